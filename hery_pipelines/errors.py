@@ -1,0 +1,51 @@
+"""The exceptions. Whatever is wrong inside a file is an `Outcome`, not one of these."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from hery_pipelines.outcome import Outcome
+
+
+class HeryError(Exception):
+    """The root of this package's exceptions. The message names the cause and the remedy."""
+
+
+class DeclarationError(HeryError):
+    """A declaration does not fit its model, its schema or the database."""
+
+
+class OptionsError(HeryError):
+    """An option, a setting or an argument cannot be used."""
+
+
+class UnknownFormatError(HeryError):
+    """No installed format has that name."""
+
+
+class UnknownResourceError(HeryError):
+    """No declaration has that name."""
+
+
+class UnknownImportError(HeryError):
+    """The ledger has no import with that id."""
+
+
+class ExportError(HeryError):
+    """An export could not be finished, and left no file."""
+
+
+class ImportFailedError(HeryError):
+    """An import stopped part of the way. `outcome` counts what was committed; it can be resumed."""
+
+    def __init__(self, message: str, outcome: Outcome) -> None:
+        super().__init__(message, outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the nearest choice. Empty if none is near."""
+    nearest = get_close_matches(word, list(choices), n=1)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""

@@ -1,0 +1,131 @@
+"""What a format is, and the values that pass between it and the engine."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal, Self
+
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.settings import Settings
+
+
+@dataclass(frozen=True)
+class BadCell:
+    """A cell that holds no value, such as #N/A. `reason` continues a sentence that begins with `text`."""
+
+    text: str
+    reason: str
+
+
+class PaddedNumber(float):
+    """A number that its sheet shows with leading zeros, such as the postal code 01234. `text` is what is shown."""
+
+    text: str
+
+    def __new__(cls, value: float, text: str = "") -> Self:
+        number = super().__new__(cls, value)
+        number.text = text
+        return number
+
+
+Cell = str | bool | int | float | Decimal | datetime | date | time | timedelta | BadCell | None
+"""An empty cell is "" or None. A float is a spreadsheet's number, good to 15 digits; an int or a Decimal is exact."""
+
+
+@dataclass(frozen=True)
+class Faulty:
+    """A cell of a rejected row that the reader should look at."""
+
+    cell: Cell
+
+
+class FileRefusal(Exception):
+    """A reader raises this to refuse the whole file. The message says what to do, in its owner's words."""
+
+    def __init__(self, message: str, code: Literal["unreadable", "too_large"] = "unreadable") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass
+class Upload:
+    """A stored file to read. The reader fills in the last three attributes as it learns them."""
+
+    path: Path
+    options: ImportOptions
+    settings: Settings
+    count_known_headers: Callable[[Sequence[Cell]], int]
+    warnings: list[str] = field(default_factory=list)
+    delimiter: str | None = None
+    epoch: datetime | None = None
+    """The day that a workbook's serial dates count from."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A column to write. All but the title is advice, for formats that can show it."""
+
+    title: str
+    kind: str = "any"
+    """text, integer, decimal, float, boolean, date, datetime, time, duration, or any."""
+    required: bool = False
+    description: str | None = None
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table to write. A row may be longer than the headings.
+
+    Only for the purpose "rejected" do rows hold `Faulty`, `BadCell` and `PaddedNumber` cells, and only to a format
+    that `highlights` are `Faulty` ones given.
+    """
+
+    name: str
+    headings: Sequence[Heading]
+    rows: Iterable[Sequence[Cell | Faulty]]
+    purpose: Literal["export", "template", "rejected"] = "export"
+    delimiter: str | None = None
+    encoding: str | None = None
+    bom: bool = True
+    escape_formulas: bool = True
+    epoch: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format. Its name is also its suffix.
+
+    `read` yields the cells of every row, blank ones too, so that the nth is the one that a spreadsheet numbers n.
+    `write` yields the file's bytes, piece by piece, and raises `ExportError` for what the format cannot hold.
+    """
+
+    name: str
+    read: Callable[[Upload], Generator[Sequence[Cell], None, None]]
+    write: Callable[[Sheet], Iterator[bytes]]
+    media_type: str = "application/octet-stream"
+    highlights: bool = False
+
+
+def column_letters(index: int) -> str:
+    """A spreadsheet's name for the column at `index`: A for 0, AA for 26."""
+    before, last = divmod(index, 26)
+    return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
+
+
+def too_many_columns(sheet_row: int, settings: Settings) -> FileRefusal:
+    return FileRefusal(
+        f"Row {sheet_row} has more than {settings.max_columns:,} columns. "
+        "Delete the columns that are not needed, or have HERY_MAX_COLUMNS raised.",
+        "too_large",
+    )
+
+
+def cell_too_long(sheet_row: int, settings: Settings) -> FileRefusal:
+    return FileRefusal(
+        f"Row {sheet_row} has a cell of more than {settings.max_cell_length:,} characters. "
+        "Shorten it, or have HERY_MAX_CELL_LENGTH raised.",
+        "too_large",
+    )

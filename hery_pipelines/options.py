@@ -1,0 +1,106 @@
+"""The options of an import and of an export. The flags and the Launchpad's form are made from these models."""
+
+import io
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from hery_pipelines.errors import OptionsError, suggestion
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding=name)
+    except LookupError:
+        raise ValueError(f'"{name}" is not a text encoding; try utf-8, cp1252 or utf-16') from None
+    return name
+
+
+def _known_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone; use a name such as Europe/Paris or UTC') from None
+    return name
+
+
+def _one_character(delimiter: str) -> str:
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    if len(delimiter) != 1 or delimiter in "\"'\r\n\0 " or delimiter.isalnum():
+        raise ValueError('give one punctuation mark, such as "," or ";", or the word tab')
+    return delimiter
+
+
+Delimiter = Annotated[str, AfterValidator(_one_character)]
+TimeZoneName = Annotated[str, AfterValidator(_known_timezone)]
+
+
+def describe_problems(error: ValidationError, names: list[str]) -> str:
+    """One sentence for each wrong option or setting."""
+    sentences = []
+    for problem in error.errors():
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            sentences.append(f'There is no option "{name}".{suggestion(name, names)}')
+        else:
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            sentences.append(f"{name} cannot be used: {reason}.")
+    return " ".join(sentences)
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise OptionsError(describe_problems(error, list(type(self).model_fields))) from None
+
+
+class ImportOptions(_Options):
+    """How to read and apply a file. An option left at None comes from the resource's options, or is the default."""
+
+    format: str | None = Field(None, description="csv, tsv, xlsx or an installed format. Default: the file's suffix.")
+    dry_run: bool | None = Field(None, description="Report what would happen, and write nothing.")
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+        None, description="The encoding of a text file, such as cp1252. Default: UTF-8."
+    )
+    delimiter: Delimiter | None = Field(
+        None, description="The character between cells, or the word tab. Default: found from the header."
+    )
+    sheet: str | None = Field(None, description="The name of the sheet to read. Default: the first visible one.")
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        None, description="Whether 03/04/2020 has the day first or the month. Default: as the file's other dates show."
+    )
+    decimal_mark: Literal[".", ","] | None = Field(
+        None, description="The mark before a number's fraction. Default: as the file's other numbers show."
+    )
+    timezone: TimeZoneName | None = Field(
+        None, description="The zone of times that have no offset, such as Europe/Paris. Default: UTC."
+    )
+    null_values: list[str] | None = Field(None, description="Texts that mean an empty cell, such as NULL.")
+    column_map: dict[str, str] | None = Field(None, description="The field that a header of another name stands for.")
+    ignore_columns: list[str] | None = Field(None, description="Headers to pass over, or * for all unknown ones.")
+    batch_size: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
+        None, description="Rows in one transaction. Default: 5,000, and fewer where rows are large."
+    )
+
+
+class ExportOptions(_Options):
+    """How to write an export."""
+
+    format: str | None = Field(None, description="csv, tsv, xlsx or an installed format. Default: the file's suffix.")
+    columns: list[str] | None = Field(None, description="The columns to write, in order. Default: all.")
+    delimiter: Delimiter | None = Field(None, description="The character between cells, or the word tab.")
+    bom: bool = Field(True, description="Begin a text file with the mark by which Excel knows UTF-8.")
+    escape_formulas: bool = Field(True, description="Put an apostrophe before text that a spreadsheet would run.")
+
+
+def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:
+    """`options`, with those that it leaves at None taken from `defaults`."""
+    merged: dict[str, Any] = {}
+    for layer in (defaults, options):
+        merged |= layer.model_dump(exclude_none=True) if layer else {}
+    return ImportOptions(**merged)

@@ -1,0 +1,88 @@
+"""What an import tells its caller."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Status = Literal["queued", "running", "completed", "refused", "failed", "cancelled"]
+Stage = Literal["waiting", "parse", "validate", "resolve", "write", "report"]
+
+LISTED = 1000
+"""How many errors and changes an outcome lists. Its files hold them all."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How many rows a stage has dealt with. `total` is None until the file has been read once."""
+
+    import_id: str
+    stage: Stage
+    done: int
+    total: int | None
+
+
+class RowError(BaseModel):
+    """One fault in a file. A fault of the whole file has no `row`."""
+
+    row: int | None
+    column: str | None
+    code: str
+    message: str
+    value: str | None = None
+    sheet_row: int | None = None
+
+    def __init__(
+        self,
+        row: int | None,
+        column: str | None,
+        code: str,
+        message: str,
+        value: Any = None,
+        sheet_row: int | None = None,
+    ) -> None:
+        shown = None if value is None else str(value)
+        super().__init__(row=row, column=column, code=code, message=message, value=shown, sheet_row=sheet_row)
+
+    def __str__(self) -> str:
+        if self.sheet_row is None:
+            return self.message
+        place = f"Row {self.sheet_row}, {self.column}" if self.column else f"Row {self.sheet_row}"
+        return f"{place}: {self.message}"
+
+
+class Change(BaseModel):
+    """One stored cell that an import replaces, with both values as an export would show them."""
+
+    row: int | None
+    sheet_row: int | None
+    action: Literal["update"]
+    column: str | None
+    old: str | None
+    new: str | None
+
+
+class Outcome(BaseModel):
+    """The state and the counts of one import."""
+
+    id: str
+    resource: str
+    status: Status
+    dry_run: bool = False
+    requested_by: str | None = None
+    total: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    created: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    related_created: dict[str, int] = {}
+    error_count: int = 0
+    errors: list[RowError] = []
+    changes: list[Change] = []
+    warnings: list[str] = []
+    progress: Progress | None = None
+    errors_file: str | None = None
+    rejected_file: str | None = None
+    changes_file: str | None = None

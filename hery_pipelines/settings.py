@@ -1,0 +1,43 @@
+"""The deployment's settings, read from the environment each time that they are needed."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError
+
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.options import describe_problems
+
+MEGABYTE = 1024 * 1024
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_default=True)
+
+    database_url: SecretStr | None = Field(default=None, alias="HERY_DATABASE_URL")
+    resources: str = Field(default="resources", alias="HERY_RESOURCES")
+    home: Folder = Field(default=Path(".hery"), alias="HERY_HOME")
+    upload_dir: Folder = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
+    export_dir: Folder = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
+    dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
+    default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
+    notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
+    import_concurrency: PositiveInt = Field(default=1, alias="IMPORT_CONCURRENCY")
+    max_file_mb: PositiveInt = Field(default=2048, alias="HERY_MAX_FILE_MB")
+    max_unpacked_mb: PositiveInt = Field(default=8192, alias="HERY_MAX_UNPACKED_MB")
+    max_columns: PositiveInt = Field(default=2000, alias="HERY_MAX_COLUMNS")
+    max_cell_length: PositiveInt = Field(default=1_000_000, alias="HERY_MAX_CELL_LENGTH")
+
+
+VARIABLES = [field.alias for field in Settings.model_fields.values() if field.alias]
+
+
+def load_settings() -> Settings:
+    """The current settings. A variable that is empty counts as unset."""
+    try:
+        return Settings.model_validate({name: os.environ[name] for name in VARIABLES if os.environ.get(name)})
+    except ValidationError as error:
+        raise OptionsError(describe_problems(error, VARIABLES)) from None
