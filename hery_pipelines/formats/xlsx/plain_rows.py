@@ -17,7 +17,7 @@ MAX_WIDTH = 512
 # (?:…|) is used for (?:…)?, which would copy every group matched so far.
 _FORMULA = r'<f(?: aca="false"|)(?: t="shared"|)(?: ref="[A-Z0-9:]+"|)(?: ca="1"|)(?: si="[0-9]+"|)(?:/>|>[^<]*</f>)'
 # Only text can be an empty result.
-_CALCULATED = rf'{_FORMULA}(?=<v>[^<\s])|(?<=t="str">){_FORMULA}'
+_CALCULATED = rf'{_FORMULA}(?=<v>[^<&\s])|(?<=t="str">){_FORMULA}'
 _INLINE = r'(?<=t="inlineStr">)<is><t(?: xml:space="preserve"|)>([^<]*)</t></is>'
 _CELL_ATTRIBUTES = re.compile(r'(?: s="([0-9]+)")?(?: t="([A-Za-z]+)")? ?')
 _ATTRIBUTE = re.compile(r' ([A-Za-z][A-Za-z0-9:]*)="([A-Za-z0-9:. ]*)"')
