@@ -71,7 +71,7 @@ def test_cell_reads_by_its_type(reads_as, cell, value):
 
 def test_placeholder_zero_of_a_program_that_cannot_calculate_is_no_value(reads_as):
     asks = '<calcPr fullCalcOnLoad="1"/>'
-    reads_as("><f>1+1</f><v>0</v>", BadCell("=1+1", UNCALCULATED), after=asks)
+    reads_as("><f>1+1</f><v>0</v>", BadCell("=1+1", UNCALCULATED.replace(" or LibreOffice", "")), after=asks)
     reads_as("><f>1+1</f><v>2</v>", 2.0, after=asks)
     reads_as("><v>0</v>", 0.0, after=asks)
 

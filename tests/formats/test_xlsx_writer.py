@@ -42,7 +42,7 @@ def tables(cells):
         ("=SUM(A1)", "=SUM(A1)", "General"),
         (StrEnum("Colour", {"RED": "red"}).RED, "red", "General"),
         (IntEnum("Level", {"HIGH": 3}).HIGH, 3.0, "0"),
-        (False, False, "General"),
+        (False, False, '"TRUE";"TRUE";"FALSE"'),
         (0, 0.0, "0"),
         (999_999_999_999_999, 999_999_999_999_999.0, "0"),
         (-(10**15), "-1000000000000000", "@"),

@@ -11,7 +11,7 @@ from hery_pipelines.formats.base import BadCell, PaddedNumber
 from hery_pipelines.formats.xlsx.dates import EPOCH_1900, MILLISECONDS_A_DAY
 from hery_pipelines.formats.xlsx.limits import MAX_TEXT_LENGTH
 from hery_pipelines.formats.xlsx.number_formats import padding_code
-from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE
+from hery_pipelines.formats.xlsx.styles import BOOLEAN, DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE
 from hery_pipelines.formats.xlsx.text import element_text, excel_length
 
 Encoded = tuple[str | None, str]
@@ -119,7 +119,7 @@ def _exact_text(value: str) -> Encoded:
 
 
 def _boolean(value: bool) -> Encoded:
-    return GENERAL, f' t="b"><v>{value:d}</v></c>'
+    return BOOLEAN, f' t="b"><v>{value:d}</v></c>'
 
 
 def _integer(value: int) -> Encoded:

@@ -158,10 +158,12 @@ class RowParser(RecordParser):
         if content.get("is") or ("is" in content and not text):
             return text_cell(content["is"], self._settings.max_cell_length)
         if "f" in content:
-            has_result = text is not None and (cell_type == "str" or text.strip() != "")
+            if text is None or (cell_type != "str" and not text.strip()):
+                return uncalculated(content["f"], "Excel or LibreOffice")
             # Programs that cannot calculate store 0 for every formula, and ask for a calculation on opening.
-            if not has_result or (self._uncalculated and text == "0"):
-                return uncalculated(content["f"][:255])
+            # LibreOffice may ignore that, and save the 0 as the result.
+            if self._uncalculated and text == "0":
+                return uncalculated(content["f"], "Excel")
         if not text:
             return ""
         return self._converters[cell_type, self._attributes.get("s", "")](text)

@@ -32,11 +32,10 @@ def text_cell(text: str, max_length: int) -> str | BadCell:
     return text
 
 
-def uncalculated(formula: str) -> BadCell:
+def uncalculated(formula: str, programs: str) -> BadCell:
     return BadCell(
-        f"={formula}",
-        "is a formula that has not been calculated. "
-        "Open the workbook in Excel or LibreOffice and save it, or type the value.",
+        f"={formula[:255]}",
+        f"is a formula that has not been calculated. Open the workbook in {programs} and save it, or type the value.",
     )
 
 
