@@ -69,6 +69,11 @@ def test_cell_reads_by_its_type(reads_as, cell, value):
     reads_as(cell, value)
 
 
+@pytest.mark.parametrize(("number", "value"), [(1, True), (0, False), (5, 5.0)])
+def test_number_that_libreoffice_shows_as_a_boolean_is_one(reads_as, number, value):
+    reads_as(f' s="1" t="n"><v>{number}</v>', value, formats=['"TRUE";"TRUE";"FALSE"'])
+
+
 def test_placeholder_zero_of_a_program_that_cannot_calculate_is_no_value(reads_as):
     asks = '<calcPr fullCalcOnLoad="1"/>'
     reads_as("><f>1+1</f><v>0</v>", BadCell("=1+1", UNCALCULATED.replace(" or LibreOffice", "")), after=asks)

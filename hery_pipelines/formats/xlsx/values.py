@@ -6,6 +6,7 @@ from math import isfinite, nan
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 from hery_pipelines.formats.xlsx.dates import from_iso, from_serial
 from hery_pipelines.formats.xlsx.number_formats import padding, temporal_kind
+from hery_pipelines.formats.xlsx.styles import BOOLEAN
 from hery_pipelines.formats.xlsx.text import decode_escapes
 from hery_pipelines.formats.xlsx.workbook import Workbook
 
@@ -65,6 +66,9 @@ class Converters(dict[tuple[str, str], Converter]):
         return text_cell(decode_escapes(text), self._max_length)
 
     def _number_converter(self, code: str) -> Converter:
+        if code == BOOLEAN:
+            # LibreOffice may save a boolean as a number in this format.
+            return lambda text: _BOOLEANS[text] if text in ("0", "1") else _number(text)
         epoch = self._workbook.epoch
         if kind := temporal_kind(code):
 
