@@ -34,6 +34,10 @@ class ExportError(HeryError):
     """An export could not be finished, and left no file."""
 
 
+class DatabaseUnavailableError(HeryError):
+    """The database cannot be reached, or its ledger cannot be used."""
+
+
 class ImportFailedError(HeryError):
     """An import stopped part of the way. `outcome` counts what was committed; it can be resumed."""
 

@@ -1,10 +1,11 @@
 """The options of an import and of an export. The flags and the Launchpad's form are made from these models."""
 
 import io
+import re
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from hery_pipelines.errors import OptionsError, suggestion
 
@@ -32,8 +33,21 @@ def _one_character(delimiter: str) -> str:
     return delimiter
 
 
+def _count_or_share(limit: object) -> int | str:
+    text = str(limit).replace(" ", "")
+    if re.fullmatch(r"[0-9]+", text):
+        return int(text)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?%", text) and float(text[:-1]) <= 100:
+        return text
+    raise ValueError('give a count, such as 20, or a share, such as "5%"')
+
+
+Limit = Annotated[int | str, PlainValidator(_count_or_share, json_schema_input_type=int | str)]
 Delimiter = Annotated[str, AfterValidator(_one_character)]
 TimeZoneName = Annotated[str, AfterValidator(_known_timezone)]
+
+_FORMAT = "csv, tsv, xlsx or an installed format. Default: the file's suffix."
+_SCOPE = "A value for each of the resource's scope columns."
 
 
 def describe_problems(error: ValidationError, names: list[str]) -> str:
@@ -62,40 +76,65 @@ class _Options(BaseModel):
 class ImportOptions(_Options):
     """How to read and apply a file. An option left at None comes from the resource's options, or is the default."""
 
-    format: str | None = Field(None, description="csv, tsv, xlsx or an installed format. Default: the file's suffix.")
-    dry_run: bool | None = Field(None, description="Report what would happen, and write nothing.")
+    format: str | None = Field(default=None, description=_FORMAT)
+    dry_run: bool | None = Field(default=None, description="Report what would happen, and write nothing.")
+    mode: Literal["upsert", "create", "update", "sync"] | None = Field(
+        default=None, description="Create and update (upsert, the default), only one of them, or also delete (sync)."
+    )
+    max_rejected: Limit | None = Field(
+        default=None,
+        description="Refuse the file if more rows than this would be rejected: a count, or a share such as 5%.",
+    )
+    max_deleted: Limit | None = Field(
+        default=None, description="Refuse a sync that would delete more stored rows than this. Default: 10%."
+    )
+    on_duplicate: Literal["keep_first", "keep_last"] | None = Field(
+        default=None, description="Which of several rows with one key is kept. Default: keep_first."
+    )
+    scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
+    amends: str | None = Field(default=None, description="The id of the import whose rejected rows this file mends.")
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
-        None, description="The encoding of a text file, such as cp1252. Default: UTF-8."
+        default=None, description="The encoding of a text file, such as cp1252. Default: UTF-8."
     )
     delimiter: Delimiter | None = Field(
-        None, description="The character between cells, or the word tab. Default: found from the header."
+        default=None, description="The character between cells, or the word tab. Default: found from the header."
     )
-    sheet: str | None = Field(None, description="The name of the sheet to read. Default: the first visible one.")
+    sheet: str | None = Field(
+        default=None, description="The name of the sheet to read. Default: the first visible one."
+    )
     date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description="Whether 03/04/2020 has the day first or the month. Default: as the file's other dates show."
+        default=None,
+        description="Whether 03/04/2020 has the day first or the month. Default: as the file's other dates show.",
     )
     decimal_mark: Literal[".", ","] | None = Field(
-        None, description="The mark before a number's fraction. Default: as the file's other numbers show."
+        default=None, description="The mark before a number's fraction. Default: as the file's other numbers show."
     )
     timezone: TimeZoneName | None = Field(
-        None, description="The zone of times that have no offset, such as Europe/Paris. Default: UTC."
+        default=None, description="The zone of times that have no offset, such as Europe/Paris. Default: UTC."
     )
-    null_values: list[str] | None = Field(None, description="Texts that mean an empty cell, such as NULL.")
-    column_map: dict[str, str] | None = Field(None, description="The field that a header of another name stands for.")
-    ignore_columns: list[str] | None = Field(None, description="Headers to pass over, or * for all unknown ones.")
+    null_values: list[str] | None = Field(default=None, description="Texts that mean an empty cell, such as NULL.")
+    column_map: dict[str, str] | None = Field(
+        default=None, description="The field that a header of another name stands for."
+    )
+    ignore_columns: list[str] | None = Field(
+        default=None, description="Headers to pass over, or * for all unknown ones."
+    )
     batch_size: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
-        None, description="Rows in one transaction. Default: 5,000, and fewer where rows are large."
+        default=None, description="Rows in one transaction. Default: 5,000, and fewer where rows are large."
     )
 
 
 class ExportOptions(_Options):
     """How to write an export."""
 
-    format: str | None = Field(None, description="csv, tsv, xlsx or an installed format. Default: the file's suffix.")
-    columns: list[str] | None = Field(None, description="The columns to write, in order. Default: all.")
-    delimiter: Delimiter | None = Field(None, description="The character between cells, or the word tab.")
-    bom: bool = Field(True, description="Begin a text file with the mark by which Excel knows UTF-8.")
-    escape_formulas: bool = Field(True, description="Put an apostrophe before text that a spreadsheet would run.")
+    format: str | None = Field(default=None, description=_FORMAT)
+    scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
+    columns: list[str] | None = Field(default=None, description="The columns to write, in order. Default: all.")
+    delimiter: Delimiter | None = Field(default=None, description="The character between cells, or the word tab.")
+    bom: bool = Field(default=True, description="Begin a text file with the mark by which Excel knows UTF-8.")
+    escape_formulas: bool = Field(
+        default=True, description="Put an apostrophe before text that a spreadsheet would run."
+    )
 
 
 def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-Status = Literal["queued", "running", "completed", "refused", "failed", "cancelled"]
+Status = Literal["queued", "running", "completed", "refused", "failed", "cancelled", "undone"]
 Stage = Literal["waiting", "parse", "validate", "resolve", "write", "report"]
 
 LISTED = 1000
@@ -52,11 +52,11 @@ class RowError(BaseModel):
 
 
 class Change(BaseModel):
-    """One stored cell that an import replaces, with both values as an export would show them."""
+    """A stored cell that an import replaces, or a row that it deletes. Values are as an export shows them."""
 
     row: int | None
     sheet_row: int | None
-    action: Literal["update"]
+    action: Literal["update", "delete"]
     column: str | None
     old: str | None
     new: str | None
@@ -86,3 +86,13 @@ class Outcome(BaseModel):
     errors_file: str | None = None
     rejected_file: str | None = None
     changes_file: str | None = None
+
+
+class UndoOutcome(BaseModel):
+    """What an undo did. The counts are of the resource's own rows; `conflicts` lists the first rows that stayed."""
+
+    id: str
+    restored: int = 0
+    removed: int = 0
+    conflict_count: int = 0
+    conflicts: list[RowError] = []

@@ -1,0 +1,169 @@
+"""Lays a schema on a table, and finds every way in which the two do not fit."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import AliasChoices, BaseModel, SecretStr
+from pydantic.fields import FieldInfo
+from sqlalchemy.orm import Mapper
+
+from hery_pipelines import kinds
+from hery_pipelines.errors import DeclarationError, suggestion
+from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key
+from hery_pipelines.lookup import LinkFinder, Lookup
+
+
+def bind(
+    model: object,
+    schema: object,
+    key: Sequence[str],
+    lookups: Mapping[str, Lookup],
+    scope: Sequence[str],
+    prepared: bool,
+) -> tuple[Binding, list[str]]:
+    """The binding, as far as it can be made, and a sentence for each problem."""
+    table, mapper = _table_of(model)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise DeclarationError(f"A resource's second argument is a pydantic model class, not {schema!r}.")
+    if not schema.__pydantic_complete__ and not schema.model_rebuild(raise_errors=False):
+        raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
+
+    columns = _columns_by_attribute(table, mapper)
+    problems = [
+        f'The scope "{name}" is not a column of {table.name}.{suggestion(name, columns)}'
+        for name in scope
+        if name not in columns
+    ]
+    scope_columns = {name: columns[name] for name in scope if name in columns}
+    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()})
+    fields: dict[str, Field] = {}
+    for name, info in schema.model_fields.items():
+        try:
+            if name not in scope:
+                fields[name] = _bind_field(name, info, lookups.get(name), finder, prepared)
+        except DeclarationError as problem:
+            problems.append(str(problem))
+
+    for role, names in (("key", key), ("lookup", lookups)):
+        problems += [
+            f'The {role} "{name}" is not a field of {schema.__name__}.{suggestion(name, schema.model_fields)}'
+            for name in names
+            if name not in schema.model_fields and not (role == "key" and name in scope)
+        ]
+    binding = Binding(table, fields, tuple(fields[name] for name in key if name in fields), scope_columns, columns)
+    problems += _problems_of(binding)
+    if not prepared:
+        unbound = schema.model_fields.keys() - fields.keys()
+        problems += _unfilled_columns(binding, unbound | {f"{name}_id" for name in unbound})
+    return binding, problems
+
+
+def _table_of(model: object) -> tuple[sa.Table, Mapper[Any] | None]:
+    inspected = sa.inspect(model, raiseerr=False)
+    if isinstance(inspected, sa.Table):
+        return inspected, None
+    if not (isinstance(inspected, Mapper) and isinstance(inspected.local_table, sa.Table)):
+        raise DeclarationError(f"A resource's first argument is a SQLAlchemy model or Table, not {model!r}.")
+    if inspected.inherits is not None:
+        raise DeclarationError(
+            f"{inspected.class_.__name__} inherits from another model, so its rows are not simply one table's. "
+            "Declare its Table, with the discriminator as a scope column, or write an Importable."
+        )
+    return inspected.local_table, inspected
+
+
+def _columns_by_attribute(table: sa.Table, mapper: Mapper[Any] | None) -> dict[str, Column]:
+    attributes = {column: name for name, column in mapper.columns.items()} if mapper else {}
+    return {attributes.get(column, column.key): column for column in table.columns}
+
+
+def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkFinder, prepared: bool) -> Field:
+    annotation, heading = info.annotation, name
+    column: Column | None = None
+    link: Link | None = None
+    if lookup is None:
+        column = finder.columns.get(name)
+        link = None if column is None else finder.confining(column)
+    elif (item := kinds.item_annotation(annotation)) is not None:
+        link, annotation = finder.many(name, lookup), item
+        holds_ids = name.endswith("_ids") and link.referred is not link.target
+        link = replace(link, schema_sees_id=holds_ids)
+        heading = name.removesuffix("_ids") + "s" if holds_ids else name
+    else:
+        column, link = finder.single(name, lookup)
+        heading = name.removesuffix("_id") if link.schema_sees_id else name
+
+    input_only = column is None and link is None
+    if input_only and not prepared:
+        raise DeclarationError(
+            f'The field "{name}" is not a column of {finder.table.name}.{suggestion(name, finder.columns)} '
+            "Give it a Lookup, use it in prepare, or take it out of the schema."
+        )
+    if column is not None and column.computed is not None:
+        raise DeclarationError(f'The field "{name}" is computed by the database. Take it out of the schema.')
+
+    sees_id = link is not None and link.schema_sees_id
+    holder = link.target if link else column
+    takes_null = kinds.allows_none(info.annotation) and (column is None or bool(column.nullable))
+    has_default = not info.is_required()
+    if column is not None and not column.nullable and kinds.allows_none(info.annotation):
+        has_default = fills_itself(column) or (has_default and info.default is not None)
+    return Field(
+        name=name,
+        heading=heading,
+        cell_type=_cell_type(kinds.ANY if sees_id else kinds.type_of_annotation(annotation), holder),
+        aliases=() if sees_id else _aliases(info),  # A column headed team_id holds ids, which are not names.
+        column=column,
+        link=link,
+        takes_null=takes_null,
+        has_default=has_default,
+        input_only=input_only,
+        secret=input_only or SecretStr in kinds.alternatives(annotation),
+        description=info.description,
+    )
+
+
+def _cell_type(declared: kinds.ValueType, holder: Column | None) -> kinds.ValueType:
+    stored = kinds.ANY if holder is None else kinds.type_of_column(holder.type)
+    if declared.kind == "any":
+        return kinds.TEXT if stored.kind == "any" else stored
+    if declared.kind == "float" and stored.kind == "decimal":
+        return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
+    if declared.kind == "text" and stored.kind == "choice" and isinstance(stored.choices[0], str):
+        return stored
+    return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
+
+
+def _aliases(info: FieldInfo) -> tuple[str, ...]:
+    choices = info.validation_alias.choices if isinstance(info.validation_alias, AliasChoices) else []
+    spellings = [info.alias, info.validation_alias, *choices, info.serialization_alias, info.title]
+    return tuple(dict.fromkeys(spelling for spelling in spellings if isinstance(spelling, str)))
+
+
+def _problems_of(binding: Binding) -> Iterator[str]:
+    fields = binding.fields.values()
+    for field in binding.key:
+        if field.column is None or field.secret or field.cell_type.kind == "json":
+            yield f'The key "{field.name}" must be a plain column, and no list, JSON value or secret.'
+    if not binding.key and not binding.table.primary_key:
+        yield f"{binding.table.name} has no primary key, so its rows cannot be told apart. Declare one, or give a key."
+    filled = Counter([field.column for field in fields if field.column is not None] + [*binding.scope.values()])
+    for column, count in filled.items():
+        if count > 1:
+            yield f'More than one field fills the column "{column.name}". Keep one, or give each Lookup its own via.'
+    for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
+        if count > 1:
+            yield f'More than one column of a file would be headed "{heading}". Rename a field.'
+
+
+def _unfilled_columns(binding: Binding, already_reported: set[str]) -> Iterator[str]:
+    filled = {field.column for field in binding.fields.values()} | set(binding.scope.values())
+    for name, column in binding.columns.items():
+        if not (column.nullable or fills_itself(column) or column in filled or name in already_reported):
+            yield (
+                f'The column "{name}" must have a value, and nothing fills it. '
+                "Add it to the schema or the scope, give it a default, or return it from prepare."
+            )

@@ -1,0 +1,120 @@
+"""How a resource's schema lies on its tables: the facts that imports and exports work from."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.kinds import ValueType
+
+Column = sa.Column[Any]
+
+ERRORS_COLUMN = "hery_errors"
+
+
+@dataclass(frozen=True, eq=False)
+class Association:
+    """The table between the two sides of a many-to-many list."""
+
+    table: sa.Table
+    owner: Column
+    """Its column that refers to the resource's row."""
+    owner_referred: Column
+    item: Column
+    """Its column that refers to the named record."""
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A lookup, with its foreign key found."""
+
+    target: Column
+    referred: Column
+    """The column of the target's table that the foreign key holds: what the engine calls the id."""
+    create: bool
+    schema_sees_id: bool = False
+    association: Association | None = None
+    separator: str = ","
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One column of a file."""
+
+    name: str
+    heading: str
+    cell_type: ValueType
+    aliases: tuple[str, ...] = ()
+    column: Column | None = None
+    link: Link | None = None
+    takes_null: bool = True
+    has_default: bool = False
+    """An empty cell, or a file without the column, can be made up for by the schema or by the table."""
+    input_only: bool = False
+    secret: bool = False
+    description: str | None = None
+
+    @property
+    def association(self) -> Association | None:
+        return self.link.association if self.link else None
+
+    @property
+    def holder(self) -> Column | None:
+        """The column whose type must hold the cell's value."""
+        return self.link.target if self.link else self.column
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """A resource's fields, key and scope, in terms of its table."""
+
+    table: sa.Table
+    fields: dict[str, Field]
+    key: tuple[Field, ...]
+    scope: dict[str, Column]
+    columns: dict[str, Column]
+    """Every column, by the name that the application's code uses."""
+
+    @property
+    def key_columns(self) -> list[Column]:
+        return [field.column for field in self.key if field.column is not None]
+
+    @property
+    def scoped_key(self) -> list[Column]:
+        return [*self.scope.values(), *self.key_columns]
+
+    @property
+    def identity(self) -> list[Column]:
+        """The columns that single out a stored row."""
+        return list(self.table.primary_key) or self.scoped_key
+
+    @property
+    def stored_fields(self) -> list[Field]:
+        return [field for field in self.fields.values() if not field.input_only]
+
+    @property
+    def links(self) -> list[tuple[Field, Link]]:
+        return [(field, field.link) for field in self.fields.values() if field.link]
+
+    @property
+    def lists(self) -> list[tuple[Field, Association]]:
+        return [(field, field.association) for field in self.fields.values() if field.association]
+
+    @property
+    def written_tables(self) -> list[sa.Table]:
+        """Other than those of the lists, which are only written with the resource's own."""
+        return [self.table, *(link.target.table for _, link in self.links if link.create)]
+
+
+def fills_itself(column: Column) -> bool:
+    """Whether an insert that leaves the column out gives it a value."""
+    generated = column.table.autoincrement_column is column
+    return generated or column.default is not None or column.server_default is not None
+
+
+def header_key(header: str) -> str:
+    """A header without what does not matter in it: case, outer spaces, and space against underscore or hyphen."""
+    visible = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
+    return re.sub(r"[\s_-]+", "_", visible.strip().casefold())

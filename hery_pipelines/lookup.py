@@ -1,0 +1,136 @@
+"""A lookup as it is declared, and the search for its foreign key."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapper, QueryableAttribute
+
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.fields import Association, Column, Link, fills_itself
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """The cell holds the related record's `target` value, in place of its id.
+
+    `via` names the foreign key column, or for a list the association table, when more than one fits.
+    """
+
+    target: Column | QueryableAttribute[Any]
+    _: KW_ONLY
+    create: bool = True
+    via: str | Column | QueryableAttribute[Any] | sa.Table | None = None
+    separator: str = ","
+
+
+def table_column(value: object) -> Column | None:
+    """The table's own column behind a column or a model's attribute."""
+    if isinstance(value, QueryableAttribute):
+        value = next(iter(getattr(value.property, "columns", ())), None)
+    return value if isinstance(value, sa.Column) and isinstance(value.table, sa.Table) else None
+
+
+def references(table: sa.Table, parent: sa.Table, scope: Collection[str]) -> Iterator[tuple[Column, Column]]:
+    """Each column of `table` that by itself, or with the scope, refers to `parent`; and the column that it holds."""
+    for constraint in sorted(table.foreign_key_constraints, key=lambda each: list(each.column_keys)):
+        own = [key for key in constraint.elements if key.parent.name not in scope]
+        if len(own) == 1 and own[0].references(parent):
+            yield own[0].parent, own[0].column
+
+
+@dataclass(frozen=True)
+class LinkFinder:
+    """Binds the lookups of one resource. Each method raises `DeclarationError` for one that does not fit."""
+
+    table: sa.Table
+    mapper: Mapper[Any] | None
+    columns: Mapping[str, Column]
+    scope: Collection[str]
+    """The scope columns' names in the database."""
+
+    def single(self, name: str, lookup: Lookup) -> tuple[Column, Link]:
+        target = self._target(name, lookup)
+        fitting = dict(references(self.table, target.table, self.scope))
+        if lookup.via is not None:
+            via = self.columns.get(lookup.via) if isinstance(lookup.via, str) else table_column(lookup.via)
+            named = [via] if via is not None else self._related_columns(getattr(lookup.via, "key", lookup.via))
+        else:
+            named = [self.columns[each] for each in (name, f"{name}_id") if each in self.columns]
+            named += self._related_columns(name)
+        chosen = [column for column in named if column in fitting]
+        if not chosen and lookup.via is None and len(fitting) == 1:
+            chosen = list(fitting)
+        if not chosen:
+            keys = " or ".join(f'via="{key}"' for key, column in self.columns.items() if column in fitting)
+            remedy = f"Give it {keys}." if keys else f"{self.table.name} has none."
+            raise DeclarationError(f'The lookup "{name}" needs one foreign key to {target.table.name}. {remedy}')
+        column, referred = chosen[0], fitting[chosen[0]]
+        sees_id = self.columns.get(name) is column and referred is not target
+        return column, Link(target, referred, lookup.create, schema_sees_id=sees_id)
+
+    def many(self, name: str, lookup: Lookup) -> Link:
+        target = self._target(name, lookup)
+        if len(lookup.separator) != 1 or lookup.separator in '" \r':
+            raise DeclarationError(f'The separator of "{name}" must be one character, and no quote or space.')
+        relationship = self.mapper.relationships.get(name) if self.mapper else None
+        fitting = [
+            (Association(table, owner, owner_referred, item), referred)
+            for table in self.table.metadata.tables.values()
+            if table not in (self.table, target.table)
+            for owner, owner_referred in references(table, self.table, self.scope)
+            for item, referred in references(table, target.table, self.scope)
+            if item is not owner
+        ]
+        if lookup.via is not None:
+            via = table_column(lookup.via)
+            fitting = [
+                (each, referred)
+                for each, referred in fitting
+                if via is each.item or lookup.via is each.table or str(lookup.via) in (each.table.name, each.item.name)
+            ]
+        elif relationship is not None and relationship.secondary is not None:
+            items = {column for _, column in relationship.secondary_synchronize_pairs or ()}
+            fitting = [(each, referred) for each, referred in fitting if each.item in items]
+        if len(fitting) != 1:
+            tables = " or ".join(sorted({f'via="{each.table.name}"' for each, _ in fitting}))
+            remedy = f"Give it {tables}, or the column that holds the items." if tables else "There is none."
+            raise DeclarationError(
+                f'The list "{name}" needs one table that links {self.table.name} to {target.table.name}. {remedy}'
+            )
+        association, referred = fitting[0]
+        if unfilled := self._unfilled(association.table, association.owner, association.item):
+            raise DeclarationError(f'The list "{name}" cannot fill {unfilled}. Import that table as a resource.')
+        return Link(target, referred, lookup.create, association=association, separator=lookup.separator)
+
+    def confining(self, column: Column) -> Link | None:
+        """For a plain foreign key to a scoped table, a lookup of the id itself: it may not be another scope's."""
+        for key in column.foreign_keys:
+            if any(each.name in self.scope for each in key.column.table.columns):
+                return Link(key.column, key.column, create=False)
+        return None
+
+    def _target(self, name: str, lookup: Lookup) -> Column:
+        target = table_column(lookup.target) if isinstance(lookup, Lookup) else None
+        if target is None:
+            raise DeclarationError(f'The lookup "{name}" must be given a column, as in Lookup(Group.name).')
+        if lookup.create and (unfilled := self._unfilled(target.table, target)):
+            raise DeclarationError(
+                f'The lookup "{name}" cannot create a missing record, because nothing fills {unfilled}. '
+                "Give it create=False."
+            )
+        return target
+
+    def _unfilled(self, table: sa.Table, *filled: Column) -> str:
+        return ", ".join(
+            f"{table.name}.{column.name}"
+            for column in table.columns
+            if not (column.nullable or fills_itself(column) or column in set(filled) or column.name in self.scope)
+        )
+
+    def _related_columns(self, name: object) -> list[Column]:
+        if self.mapper is None or not isinstance(name, str) or name not in self.mapper.relationships:
+            return []
+        local = self.mapper.relationships[name].local_columns
+        return [column for column in self.columns.values() if column in local]

@@ -1,0 +1,180 @@
+"""The declarations: values that say what is imported and exported, and do none of it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from types import MappingProxyType
+from typing import Any, Protocol, runtime_checkable
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from hery_pipelines.binding import bind
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.fields import Binding, Field, header_key
+from hery_pipelines.kinds import ANY
+from hery_pipelines.lookup import Lookup
+from hery_pipelines.options import ExportOptions, ImportOptions
+from hery_pipelines.outcome import RowError
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Resource:
+    """A table that is imported and exported through the application's own pydantic schema.
+
+    `key` names the schema's field or fields that identify a row; with None, every row is appended.
+    Raises `DeclarationError`, listing every problem, if the parts do not fit.
+    """
+
+    model: type[Any] | sa.Table
+    schema: type[BaseModel]
+    key: tuple[str, ...]
+    lookups: Mapping[str, Lookup]
+    name: str
+    options: ImportOptions | None
+    scope: tuple[str, ...]
+    prepare: Callable[[Any], Mapping[str, Any] | None] | None
+    after_commit: Callable[[list[Any]], object] | None
+    _binding: Binding
+
+    def __init__(
+        self,
+        model: type[Any] | sa.Table,
+        schema: type[BaseModel],
+        *,
+        key: str | Sequence[str] | None,
+        lookups: Mapping[str, Lookup] | None = None,
+        name: str | None = None,
+        options: ImportOptions | None = None,
+        scope: str | Sequence[str] = (),
+        prepare: Callable[[Any], Mapping[str, Any] | None] | None = None,
+        after_commit: Callable[[list[Any]], object] | None = None,
+    ) -> None:
+        key, scope, lookups = _names(key), _names(scope), MappingProxyType(dict(lookups or {}))
+        binding, problems = bind(model, schema, key, lookups, scope, prepared=prepare is not None)
+        name = str(binding.table.name) if name is None else name
+        if not isinstance(options, ImportOptions | None):
+            problems.append("options must be an ImportOptions.")
+        for role, function in (("prepare", prepare), ("after_commit", after_commit)):
+            if function is not None and not callable(function):
+                problems.append(f"{role} must be a function.")
+        _refuse(name, problems)
+        vars(self).update(model=model, schema=schema, key=key, lookups=lookups, name=name, options=options)
+        vars(self).update(scope=scope, prepare=prepare, after_commit=after_commit, _binding=binding)
+
+    def __repr__(self) -> str:
+        return f"<Resource {self.name}>"
+
+
+class Row(dict[str, Any]):
+    """A row as an `Importable` gets it: each column's cell, trimmed, or None where it is empty."""
+
+    row: int
+    sheet_row: int
+
+
+@dataclass(frozen=True)
+class Consumed:
+    """What became of one batch. The two counts add up to its length."""
+
+    accepted: int
+    rejected: int = 0
+    errors: Sequence[RowError] = ()
+
+
+@runtime_checkable
+class Importable(Protocol):
+    """Takes rows that are not one table's. `consume` owns its transactions and is never retried unasked."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    def consume(self, rows: Sequence[Row], /) -> Consumed: ...
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """Gives rows that are not one table's: mappings by column, or sequences in the columns' order."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    def rows(self) -> Iterable[Mapping[str, Any] | Sequence[Any]]: ...
+
+
+Query = sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]
+QUERIES = (sa.Select, sa.CompoundSelect)
+ExportSource = Resource | Exportable | Query
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Export:
+    """A named report. `source` may be a function from a period's start and end; `schedule` is a cron line."""
+
+    name: str
+    source: ExportSource | Callable[[datetime, datetime], ExportSource]
+    schedule: str | None
+    timezone: str
+    options: ExportOptions | None
+
+    def __init__(
+        self,
+        name: str,
+        source: ExportSource | Callable[[datetime, datetime], ExportSource],
+        *,
+        schedule: str | None = None,
+        timezone: str = "UTC",
+        options: ExportOptions | None = None,
+    ) -> None:
+        problems = []
+        if not (isinstance(source, (Resource, Exportable, *QUERIES)) or callable(source)):
+            problems.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
+        try:
+            ZoneInfo(timezone)
+        except (KeyError, ValueError, OSError):
+            problems.append(f'"{timezone}" is not a time zone. Use a name such as Europe/Paris or UTC.')
+        if isinstance(source, Resource) and (unset := set(source.scope) - set((options and options.scope) or ())):
+            problems.append(f"{source.name} is scoped. Give ExportOptions a scope with {', '.join(sorted(unset))}.")
+        _refuse(name, problems)
+        vars(self).update(name=name, source=source, schedule=schedule, timezone=timezone, options=options)
+
+
+Declaration = Resource | Importable | Exportable | Export
+
+
+def binding_of(resource: Resource) -> Binding:
+    return resource._binding
+
+
+def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Field]:
+    """The columns of a declaration's files."""
+    if isinstance(declaration, Resource):
+        return binding_of(declaration).fields
+    columns = declaration.columns
+    if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
+        _refuse(declaration.name, ["columns must be a list of different names."])
+    _refuse(declaration.name, [])
+    return {name: Field(name, name, ANY) for name in columns}
+
+
+def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    if isinstance(names, str):
+        return (names,)
+    if isinstance(names, list | tuple | None) and all(isinstance(name, str) for name in names or ()):
+        return tuple(names or ())
+    raise DeclarationError('A key or a scope is given by name, as in key="email" or key=("year", "code").')
+
+
+def _refuse(name: object, problems: list[str]) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_]{1,100}", name)):
+        problems = [*problems, "A name takes letters, digits and _. Give it another."]
+    if problems:
+        raise DeclarationError("\n- ".join([f'The declaration of "{name}" cannot be used:', *problems]))
