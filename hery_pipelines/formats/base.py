@@ -57,6 +57,7 @@ class Upload:
     options: ImportOptions
     settings: Settings
     count_known_headers: Callable[[Sequence[Cell]], int]
+    other_sheets_are_read: bool = False
     warnings: list[str] = field(default_factory=list)
     delimiter: str | None = None
     epoch: datetime | None = None

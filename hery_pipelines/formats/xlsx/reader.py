@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from pathlib import Path
 
 from hery_pipelines.formats.base import Cell, Upload
 from hery_pipelines.formats.xlsx.archive import damaged, open_archive
@@ -11,6 +12,7 @@ from hery_pipelines.formats.xlsx.rows import RowParser
 from hery_pipelines.formats.xlsx.shared_strings import SharedStrings
 from hery_pipelines.formats.xlsx.values import Converters
 from hery_pipelines.formats.xlsx.workbook import choose_sheet, load_workbook, quoted_names
+from hery_pipelines.settings import Settings
 
 
 def read(upload: Upload) -> Generator[list[Cell], None, None]:
@@ -26,7 +28,8 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
         workbook = load_workbook(archive)
         upload.epoch = workbook.epoch
         sheet = choose_sheet(workbook.sheets, upload.options.sheet)
-        if unread := [other for other in workbook.sheets if other.visible and other is not sheet]:
+        unread = [other for other in workbook.sheets if other.visible and other is not sheet]
+        if unread and not upload.other_sheets_are_read:
             upload.warnings.append(
                 f'Only the sheet "{sheet.name}" was read, not {quoted_names(unread)}. Set sheet to read another.'
             )
@@ -47,6 +50,13 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
         if not parser.has_table:
             raise damaged()
         upload.warnings += _warnings(parser)
+
+
+def sheet_names(path: Path, settings: Settings) -> list[str]:
+    """Of the visible sheets."""
+    with path.open("rb") as file, open_archive(file, settings) as archive:
+        refuse_doctypes(archive)
+        return [sheet.name for sheet in load_workbook(archive).sheets if sheet.visible]
 
 
 def _warnings(parser: RowParser) -> Iterator[str]:

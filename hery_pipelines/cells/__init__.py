@@ -1,0 +1,1 @@
+"""Pure functions over headers and cells."""

@@ -1,0 +1,215 @@
+"""Turns a column of cells into values of its field's type. The type decides, never the cell's look."""
+
+import csv
+import enum
+import json
+import math
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import partial
+from typing import Any, cast
+
+from hery_pipelines.cells import dates, numbers
+from hery_pipelines.cells.problem import CellProblem, listed
+from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.kinds import Kind, ValueType
+
+CellReader = Callable[[Cell], Any]
+Problems = dict[int, CellProblem]
+
+# Excel saves TRUE and FALSE to CSV in its own language.
+_TRUE = ("true", "t", "yes", "y", "1", "on", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "ja", "oui")
+_FALSE = ("false", "f", "no", "n", "0", "off", "falsch", "faux", "falso", "onwaar", "nein", "nee", "non")
+_BOOLEANS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_UUID = re.compile(r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?")
+
+
+def _all_like(cell: str) -> Callable[[str], object]:
+    return re.compile(rf"(?:\0(?:{cell})?)*+").fullmatch
+
+
+_PLAIN_NUMBER = r"-?+(?![1-9][0-9]{0,2}\.[0-9]{3}(?![0-9]))[0-9]{1,15}+(?:\.[0-9]{1,30}+)?+"
+_ISO_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_PLAIN: dict[Kind, tuple[Callable[[str], object], Callable[[str], Any]]] = {
+    "integer": (_all_like(r"-?[0-9]{1,18}+"), int),
+    "decimal": (_all_like(_PLAIN_NUMBER), Decimal),
+    "float": (_all_like(_PLAIN_NUMBER), float),
+    "date": (_all_like(_ISO_DAY), date.fromisoformat),
+    "datetime": (
+        _all_like(_ISO_DAY + r"[ T][012][0-9](?<!24):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"),
+        datetime.fromisoformat,
+    ),
+}
+"""For each kind, a test that a whole column is in the one spelling that needs no judgement, and its converter."""
+
+
+class ColumnReader:
+    """Reads trimmed cells. An empty cell, and one with a problem, gives None."""
+
+    def __init__(
+        self,
+        value_type: ValueType,
+        calendar: dates.Calendar | None = None,
+        mark: numbers.DecimalMark | None = None,
+        separator: str | None = None,
+    ) -> None:
+        mark = mark or numbers.DecimalMark()
+        read = cell_reader(value_type, calendar or dates.Calendar(), mark)
+        self._read: CellReader = partial(_read_list, read, separator) if separator else read
+        self._is_text = value_type.kind == "text" and not separator
+        self._shareable = value_type.kind != "json" and not separator
+        plain = not (separator or value_type.aware or (mark.mark == "," and mark.stated))
+        self._plain = _PLAIN.get(value_type.kind) if plain else None
+
+    def read(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
+        texts = cast("Sequence[str]", cells)
+        try:
+            joined = "\0" + "\0".join(texts)
+        except TypeError:
+            return self.read_each(cells)
+        if self._is_text:
+            return [text or None for text in texts], {}
+        if self._plain and self._plain[0](joined):
+            convert = self._plain[1]
+            with suppress(ValueError):  # Such as 30 February.
+                return [convert(text) if text else None for text in texts], {}
+        if not self._shareable:
+            return self.read_each(cells)
+        distinct = list(set(texts))
+        values, problems = self.read_each(distinct)
+        value_of = dict(zip(distinct, values, strict=True))
+        problem_of = {distinct[position]: problem for position, problem in problems.items()}
+        found = {n: problem_of[text] for n, text in enumerate(texts) if text in problem_of} if problems else {}
+        return list(map(value_of.__getitem__, texts)), found
+
+    def read_each(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
+        """Cell by cell, with no short cut."""
+        values: list[Any] = [None] * len(cells)
+        problems: Problems = {}
+        for position, cell in enumerate(cells):
+            if isinstance(cell, BadCell):
+                problems[position] = CellProblem(cell.reason)
+            elif cell != "":
+                try:
+                    values[position] = self._read(cell)
+                except CellProblem as problem:
+                    problems[position] = problem.with_traceback(None)
+        return values, problems
+
+
+def cell_reader(value_type: ValueType, calendar: dates.Calendar, mark: numbers.DecimalMark) -> CellReader:
+    readers: dict[Kind, CellReader] = {
+        "any": lambda cell: cell,
+        "text": read_text,
+        "integer": partial(numbers.read_integer, known=mark),
+        "decimal": partial(numbers.read_decimal, known=mark),
+        "float": partial(numbers.read_float, known=mark),
+        "boolean": _read_boolean,
+        "date": partial(dates.read_date, known=calendar),
+        "datetime": partial(dates.read_datetime, known=calendar, aware=value_type.aware),
+        "time": partial(dates.read_time, known=calendar, aware=value_type.aware),
+        "duration": dates.read_duration,
+        "uuid": _read_uuid,
+        "choice": _Choices(value_type.choices).read,
+        "json": _read_json,
+        "binary": _read_binary,
+    }
+    return readers[value_type.kind]
+
+
+def read_text(cell: Cell) -> str:
+    if isinstance(cell, bool):
+        return "TRUE" if cell else "FALSE"
+    if isinstance(cell, float):
+        number = numbers.sheet_number(cell)
+        return cell.text if isinstance(cell, PaddedNumber) else format(number, "f")
+    if isinstance(cell, datetime) and cell.timetz() == time():
+        return cell.date().isoformat()
+    return cell_text(cell)
+
+
+def _read_boolean(cell: Cell) -> bool:
+    value = _BOOLEANS.get(cell_text(cell).lower())
+    if value is None:
+        raise CellProblem("is neither yes nor no. Write true or false, yes or no, or 1 or 0.")
+    return value
+
+
+def _read_uuid(cell: Cell) -> uuid.UUID:
+    if not (isinstance(cell, str) and _UUID.fullmatch(cell.lower())):
+        raise CellProblem("is not a UUID. Write 32 hexadecimal digits, as in 123e4567-e89b-12d3-a456-426614174000.")
+    return uuid.UUID(cell.lower())
+
+
+def _read_binary(cell: Cell) -> bytes:
+    if isinstance(cell, str) and cell.startswith("\\x"):
+        with suppress(ValueError):
+            return bytes.fromhex(cell[2:])
+    raise CellProblem("is not binary data. Write \\x and then hexadecimal digits.")
+
+
+class _Choices:
+    """Takes a choice's value; or else, if only one fits, its value or its name in any case."""
+
+    def __init__(self, choices: Sequence[Any]) -> None:
+        self._exact = {cell_text(to_cell(choice)): choice for choice in choices}
+        self._by_value: dict[str, list[Any]] = {}
+        self._by_name: dict[str, list[Any]] = {}
+        for text, choice in self._exact.items():
+            self._by_value.setdefault(self._loose(text), []).append(choice)
+            if isinstance(choice, enum.Enum):
+                self._by_name.setdefault(self._loose(choice.name), []).append(choice)
+
+    @staticmethod
+    def _loose(text: str) -> str:
+        return " ".join(text.replace("_", " ").casefold().split())
+
+    def read(self, cell: Cell) -> Any:
+        text = read_text(cell)
+        if text in self._exact:
+            return self._exact[text]
+        fitting = self._by_value.get(self._loose(text)) or self._by_name.get(self._loose(text), [])
+        if len(fitting) != 1:
+            raise CellProblem(f"is not one of the choices. Use {listed(list(self._exact), 'or')}.")
+        return fitting[0]
+
+
+def _json_number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number) or len(Decimal(text).normalize().as_tuple().digits) > 17:
+        raise CellProblem("holds a number that JSON cannot keep exactly. Put that number in quotes.")
+    return number
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise CellProblem("has one name twice in an object. Remove one of the two.")
+    return members
+
+
+def _read_json(cell: Cell) -> Any:
+    text = cell_text(cell) if isinstance(cell, bool) else read_text(cell)
+    try:
+        return json.loads(text, parse_float=_json_number, parse_constant=_json_number, object_pairs_hook=_json_object)
+    except (ValueError, RecursionError):
+        raise CellProblem('is not JSON. Write it as ["a", "b"] or {"name": "value"}, with double quotes.') from None
+
+
+def _read_list(read_item: CellReader, separator: str, cell: Cell) -> list[Any]:
+    if not isinstance(cell, str):
+        return [read_item(cell)]
+    try:
+        # A line break separates items too: that is how people list them in one cell.
+        lines = csv.reader(
+            re.findall(r"[^\n]*\n?", cell), delimiter=separator.replace("\n", "\0"), skipinitialspace=True, strict=True
+        )
+        items = [item.strip() for line in lines for item in line]
+    except csv.Error:
+        raise CellProblem('has a quotation mark (") that is not closed at the end of its item.') from None
+    return [read_item(item) for item in dict.fromkeys(items) if item]

@@ -1,0 +1,30 @@
+"""Checks the scope that a caller gives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.limits import ColumnFit
+from hery_pipelines.cells.problem import listed, quoted
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.resource import Resource, binding_of
+
+
+def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: sa.Dialect) -> dict[str, Any]:
+    """The scope in its columns' types, by their names in the database."""
+    columns = binding_of(declaration).scope if isinstance(declaration, Resource) else {}
+    name, given = getattr(declaration, "name", "This query"), given or {}
+    if unknown := [each for each in given if each not in columns]:
+        remedy = f"Its scope is {listed(list(columns))}." if columns else "It has no scope, so give none."
+        raise OptionsError(f"{name} is not scoped by {listed(unknown)}. {remedy}")
+    if absent := [each for each in columns if given.get(each) in (None, "")]:
+        raise OptionsError(f"{name} is scoped. Set scope to a value for {listed(absent)}.")
+    values = {}
+    for attribute, column in columns.items():
+        fitted, problems = ColumnFit(column.type, None, dialect, Calendar()).fit([given[attribute]])
+        if problems:
+            raise OptionsError(f"The scope's {attribute}, {quoted(str(given[attribute]))}, {problems[0].reason}")
+        values[column.name] = fitted[0]
+    return values

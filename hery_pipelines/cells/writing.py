@@ -1,0 +1,68 @@
+"""Turns stored values into cells: the exported form."""
+
+import enum
+import json
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, SecretStr
+from pydantic_core import to_jsonable_python
+
+from hery_pipelines.fields import Field
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.text import cell_text
+
+_AS_THEY_ARE = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
+
+
+def to_cell(value: Any) -> Cell:
+    if type(value) in _AS_THEY_ARE:
+        return value  # type: ignore[no-any-return]
+    match value:
+        case enum.Enum():
+            return to_cell(value.value)
+        case datetime():
+            return value.astimezone(UTC) if value.tzinfo else value
+        case int() | float() | Decimal() | date():
+            return value
+        case SecretStr():
+            return value.get_secret_value()
+        case bytes() | bytearray() | memoryview():
+            return "\\x" + value.hex()
+        case dict() | list() | tuple() | set() | frozenset() | BaseModel():
+            return json_text(value)
+        case _:
+            return str(value)
+
+
+def json_text(value: Any, sort_keys: bool = False) -> str:
+    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False, sort_keys=sort_keys)
+
+
+def field_cell(field: Field, value: Any) -> Cell:
+    """The cell for what a field has stored: its column's value, its parent's name, or its list's names."""
+    if value is None:
+        return None
+    if field.link and field.association:
+        return list_text(value, field.link.separator)
+    if field.cell_type.kind == "json":
+        return json_text(value)
+    if field.cell_type.kind == "datetime" and field.cell_type.aware and isinstance(value, datetime):
+        # SQLite gives back without its zone the UTC that it was given.
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    return to_cell(value)
+
+
+def list_text(names: Iterable[Any], separator: str) -> str:
+    def item(text: str) -> str:
+        return '"' + text.replace('"', '""') + '"' if {separator, '"', "\r", "\n"} & set(text) else text
+
+    gap = separator if separator.isspace() else separator + " "
+    return gap.join(map(item, sorted(cell_text(to_cell(name)) for name in names)))
+
+
+def as_imported(cell: Cell) -> str:
+    """A cell's text as an import would see it."""
+    return cell_text(cell).replace("\r\n", "\n").strip()

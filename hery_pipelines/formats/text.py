@@ -1,0 +1,48 @@
+"""Cells as text: how a value is spelled, and how text is kept from running as a formula."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+
+from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
+
+RUNNABLE = re.compile(r"'*[=+\-@\t\r]")
+"""The start of text that a spreadsheet would run, or that looks like such text already escaped."""
+
+
+def cell_text(cell: Cell) -> str:
+    match cell:
+        case str():
+            return cell
+        case None:
+            return ""
+        case bool():
+            return "true" if cell else "false"
+        case BadCell() | PaddedNumber():
+            return cell.text
+        case float():
+            return repr(cell).removesuffix(".0")
+        case Decimal():
+            return format(cell, "f")
+        case datetime():
+            return cell.isoformat(" ")
+        case date() | time():
+            return cell.isoformat()
+        case timedelta():
+            return _duration_text(cell)
+        case _:
+            return str(cell)
+
+
+def _duration_text(duration: timedelta) -> str:
+    hours, rest = divmod(abs(duration), timedelta(hours=1))
+    fraction = f".{rest.microseconds:06}" if rest.microseconds else ""
+    return f"{'-' if duration < timedelta() else ''}{hours}:{rest.seconds // 60:02}:{rest.seconds % 60:02}{fraction}"
+
+
+def escape_formula(text: str) -> str:
+    return "'" + text if RUNNABLE.match(text) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and RUNNABLE.match(text) else text
