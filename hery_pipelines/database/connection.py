@@ -1,0 +1,137 @@
+"""Engines and transactions, and what to do when the database is not there."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
+from hery_pipelines.settings import load_settings
+
+T = TypeVar("T")
+
+ATTEMPTS = 8
+"""With the pauses between them, these outlast half a minute without the database."""
+CONNECT_SECONDS = 10
+BUSY_SECONDS = 30
+
+_PASSING_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P0")
+_PASSING_MYSQL_CODES = (1205, 1213, 2002, 2003, 2006, 2013)
+
+
+def make_engine(url: str | None) -> sa.Engine:
+    """An engine for `url`, or without one for the embedded database in `HERY_HOME`."""
+    if url is None:
+        home = load_settings().home
+        home.mkdir(parents=True, exist_ok=True)
+        engine = make_engine(sa.URL.create("sqlite", database=str(home / "app.db")).render_as_string())
+        # So that a long export and an import do not lock each other out.
+        sa.event.listen(engine, "connect", lambda connection, _: connection.execute("pragma journal_mode = wal"))
+        return engine
+    try:
+        parsed = sa.make_url(url)
+        if parsed.drivername in ("postgres", "postgresql"):
+            parsed = parsed.set(drivername="postgresql+psycopg")
+        timeouts = {"sqlite": {"timeout": BUSY_SECONDS}, "postgresql": {"connect_timeout": CONNECT_SECONDS}}
+        arguments = {k: v for k, v in timeouts.get(parsed.get_backend_name(), {}).items() if k not in parsed.query}
+        return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
+    except ImportError as error:
+        raise OptionsError(f"The driver for HERY_DATABASE_URL is not installed. Install {error.name}.") from None
+    except (sa.exc.ArgumentError, ValueError):
+        # The library's own message may quote the password.
+        raise OptionsError(
+            "HERY_DATABASE_URL is not a database URL. Write it as postgresql://user:password@host/name."
+        ) from None
+
+
+def configured_engine() -> sa.Engine:
+    url = load_settings().database_url
+    return make_engine(url.get_secret_value() if url else None)
+
+
+def connect(engine: sa.Engine) -> sa.Connection:
+    try:
+        return engine.connect()
+    except sa.exc.DBAPIError as error:
+        url = engine.url.set(query={}).render_as_string(hide_password=True)
+        raise DatabaseUnavailableError(
+            f"The database {url} cannot be reached: {first_line(error)}. "
+            "Check that it is running, and that its URL (HERY_DATABASE_URL) is right."
+        ) from error
+
+
+def first_line(error: BaseException) -> str:
+    """A driver's message without the statement, its parameters or the row that PostgreSQL adds as detail."""
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
+
+
+def has_copy(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "postgresql" and connection.dialect.driver == "psycopg"
+
+
+@contextmanager
+def transaction(engine: sa.Engine, writing: bool = False) -> Iterator[sa.Connection]:
+    """A real transaction, even on an engine that the application has set to commit each statement."""
+    with connect(engine) as connection, ExitStack() as stack:
+        driver: Any = connection.connection.driver_connection
+        sqlite = connection.dialect.name == "sqlite"
+        if not sqlite:
+            connection.execution_options(isolation_level="READ COMMITTED")
+        elif writing and not driver.execute("pragma foreign_keys").fetchone()[0]:
+            driver.execute("pragma foreign_keys = on")
+            stack.callback(lambda: connection.invalidated or driver.execute("pragma foreign_keys = off"))
+        with connection.begin():
+            if sqlite and writing and not driver.in_transaction:
+                # Left to itself, the driver begins none before a savepoint or a read.
+                connection.exec_driver_sql("begin immediate")
+            yield connection
+
+
+def prefer_indexes(connection: sa.Connection) -> None:
+    """For this transaction. A table that is being filled looks small to PostgreSQL, which would then scan it."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("select set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)")
+
+
+def sql_state(error: sa.exc.DBAPIError) -> str:
+    return str(getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None) or "")
+
+
+def error_number(error: sa.exc.DBAPIError) -> object:
+    return next(iter(getattr(error.orig, "args", ())), None)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same work may well succeed in a moment: a lost connection, a deadlock, a busy file."""
+    if isinstance(error, DatabaseUnavailableError):
+        return isinstance(error.__cause__, sa.exc.DBAPIError)
+    if not isinstance(error, sa.exc.DBAPIError):
+        return False
+    return (
+        error.connection_invalidated
+        or sql_state(error).startswith(_PASSING_STATES)
+        or error_number(error) in _PASSING_MYSQL_CODES
+        or getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    )
+
+
+def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
+    """Does `work` in a transaction, again if the cause of a failure is passing. A lost commit may have landed."""
+
+    def attempt() -> T:
+        with transaction(engine, writing) as connection:
+            return work(connection)
+
+    pauses = wait_exponential(multiplier=0.25)
+    return Retrying(retry=retry_if_exception(is_passing), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True)(
+        attempt
+    )
+
+
+def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
+    """The table's name for hand-written SQL, after the engine's `schema_translate_map`."""
+    preparer, schema = connection.dialect.identifier_preparer, connection.schema_for_object(table)
+    return (preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name)

@@ -1,0 +1,247 @@
+"""Writes the source of a declaration for a table that is already in the database."""
+
+import json
+import keyword
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.database.live import LiveTable, inspect_table
+from hery_pipelines.errors import OptionsError, suggestion
+from hery_pipelines.fields import ERRORS_COLUMN, Column
+from hery_pipelines.kinds import Kind, type_of_column
+
+_ANNOTATIONS: dict[Kind, tuple[str, str | None]] = {
+    "text": ("str", None),
+    "integer": ("int", None),
+    "float": ("float", None),
+    "boolean": ("bool", None),
+    "binary": ("bytes", None),
+    "decimal": ("Decimal", "from decimal import Decimal"),
+    "date": ("dt.date", "import datetime as dt"),
+    "datetime": ("dt.datetime", "import datetime as dt"),
+    "time": ("dt.time", "import datetime as dt"),
+    "duration": ("dt.timedelta", "import datetime as dt"),
+    "uuid": ("UUID", "from uuid import UUID"),
+    "json": ("Any", "from typing import Any"),
+    "any": ("str", None),
+}
+_TAKEN = {
+    "str",
+    "int",
+    "float",
+    "bool",
+    "bytes",
+    "dt",
+    "sa",
+    "metadata",
+    "postgresql",
+    "mysql",
+    ERRORS_COLUMN,
+    *dir(BaseModel),
+}
+_NAMING_COLUMNS = ("name", "code", "title", "label", "slug", "email")
+
+
+def draft(connection: sa.Connection, name: str, schema: str | None = None) -> tuple[str, str]:
+    """The resource's name, and the source of a module that declares it."""
+    inspector = sa.inspect(connection)
+    if not inspector.has_table(name, schema):
+        tables = [each for each in inspector.get_table_names(schema) if not each.startswith("hery_")]
+        raise OptionsError(
+            f'The database has no table "{name}".{suggestion(name, tables)} It has: {", ".join(tables) or "none"}.'
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sa.exc.SAWarning)
+        table = sa.Table(name, sa.MetaData(), schema=schema, autoload_with=connection)
+    return _identifier(name), _Draft(connection, table).source()
+
+
+def _identifier(name: str) -> str:
+    text = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_") or "column"
+    text = f"n_{text}" if text[0].isdigit() or text.startswith("model_") else text
+    return f"{text}_value" if keyword.iskeyword(text) or text in _TAKEN else text
+
+
+def _text(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class _Draft:
+    def __init__(self, connection: sa.Connection, table: sa.Table) -> None:
+        self._table, self._dialect = table, connection.dialect
+        single = [key.elements[0] for key in table.foreign_key_constraints if len(key.elements) == 1]
+        self._referred = {key.parent: key.column for key in single}
+        tables = [
+            *sorted({column.table for column in self._referred.values()} - {table}, key=lambda each: each.fullname),
+            table,
+        ]
+        self._live = {each: live for each in tables if (live := inspect_table(connection, each))}
+        self._keys: dict[Column, str] = {}
+        for each in tables:
+            for column in each.columns:
+                key, taken = _identifier(column.name), {self._keys.get(other) for other in each.columns}
+                self._keys[column] = key if key not in taken else f"{key}_{len(taken)}"
+        self._imports: set[str] = set()
+
+    def source(self) -> str:
+        table, name = self._table, _identifier(self._table.name)
+        key = self._key()
+        columns = [
+            each
+            for each in table.columns
+            if each.computed is None and (each in set(key) or not self._is_surrogate(each))
+        ]
+        lookups = {column: target for column in columns if (target := self._target(column)) is not None}
+        fields = {column: self._field_name(column, column in lookups) for column in columns}
+        schema = "".join(part.title() for part in name.split("_")) + "Row"
+        tables = [line for each in self._live for line in self._table_source(each)]
+        schema_lines = [self._field(fields[column], column, lookups.get(column)) for column in columns]
+        key_names = [_text(fields[column]) for column in key]
+        lines = [f"{name} = Resource(", f"    {self._variable(table)},", f"    {schema},"]
+        lines += [f"    key={key_names[0] if len(key) == 1 else '(' + ', '.join(key_names) + ')' if key else None},"]
+        if lookups:
+            lines += [
+                "    lookups={",
+                *(self._lookup(fields[column], column, target) for column, target in lookups.items()),
+                "    },",
+            ]
+        lines += [f"    name={_text(name)},"] if name != table.name else []
+        standard = sorted(
+            (line for line in self._imports if "sqlalchemy" not in line), key=lambda line: (line[0] == "f", line)
+        )
+        libraries = [
+            "import sqlalchemy as sa",
+            "from pydantic import BaseModel",
+            *sorted(self._imports - set(standard)),
+        ]
+        blocks = [
+            [f'"""Imports and exports {name}. The application\'s own model and schema can take the place of these."""'],
+            standard,
+            libraries,
+            [f"from hery_pipelines import {'Lookup, ' * bool(lookups)}Resource"],
+            ["metadata = sa.MetaData()", *tables],
+            ["", f"class {schema}(BaseModel):", *schema_lines],
+            ["", *lines, ")"],
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+    def _is_surrogate(self, column: Column) -> bool:
+        return column.primary_key and (self._table.autoincrement_column is column or column.server_default is not None)
+
+    def _unique_sets(self, table: sa.Table) -> list[list[Column]]:
+        by_name = {column.name: column for column in table.columns}
+        return [[by_name[name] for name in names] for _, names in self._live[table].unique]
+
+    def _key(self) -> list[Column]:
+        """The shortest natural key that every row has; or else the primary key; or else any unique one."""
+        usable = [
+            columns
+            for columns in self._unique_sets(self._table)
+            if all(each.computed is None and type_of_column(each.type).kind != "json" for each in columns)
+        ]
+        if not usable:
+            raise OptionsError(
+                f"{self._table.name} has no primary key and no unique index, so its rows cannot be told apart. Add one."
+            )
+
+        def unfitness(columns: list[Column]) -> tuple[bool, bool, bool, int]:
+            gaps = any(each.nullable and not each.primary_key for each in columns)
+            generated = any(
+                each.server_default is not None or type_of_column(each.type).kind == "uuid" for each in columns
+            )
+            return gaps, any(map(self._is_surrogate, columns)), generated, len(columns)
+
+        return min(usable, key=unfitness)
+
+    def _target(self, column: Column) -> Column | None:
+        """The parent's column that names its rows for certain: text, unique and never null."""
+        if (referred := self._referred.get(column)) is None or type_of_column(referred.type).kind == "text":
+            return None
+        naming = [each[0] for each in self._unique_sets(referred.table) if len(each) == 1 and not each[0].nullable]
+        naming = [each for each in naming if type_of_column(each.type).kind == "text"]
+        return min(naming, key=lambda each: each.name.lower() not in _NAMING_COLUMNS, default=None)
+
+    def _field_name(self, column: Column, is_lookup: bool) -> str:
+        key, others = self._keys[column], {self._keys[each] for each in self._table.columns}
+        names = (key.removesuffix("_id"), f"{key}_name") if is_lookup else ()
+        return next((name for name in names if name not in others and name == _identifier(name)), key)
+
+    def _variable(self, table: sa.Table) -> str:
+        return f"{_identifier(table.fullname)}_table"
+
+    def _table_source(self, table: sa.Table) -> Iterator[str]:
+        yield from (f"{self._variable(table)} = sa.Table(", f"    {_text(table.name)},", "    metadata,")
+        for column in table.columns:
+            yield f"    sa.Column({', '.join(self._column_arguments(column, self._live[table]))}),"
+        for columns in self._unique_sets(table):
+            if len(columns) > 1 and set(columns) != set(table.primary_key):
+                yield f"    sa.UniqueConstraint({', '.join(_text(self._keys[each]) for each in columns)}),"
+        yield from [f"    schema={_text(table.schema)},"] if table.schema else []
+        yield ")"
+
+    def _column_arguments(self, column: Column, live: LiveTable) -> Iterator[str]:
+        yield from (_text(column.name), self._type_source(column.type))
+        if (referred := self._referred.get(column)) is not None:
+            yield f"sa.ForeignKey({_text(f'{referred.table.fullname}.{self._keys[referred]}')})"
+        if column.computed is not None:
+            yield f"sa.Computed({_text(str(column.computed.sqltext))})"
+        if self._keys[column] != column.name:
+            yield f"key={_text(self._keys[column])}"
+        if column.primary_key:
+            yield "primary_key=True"
+        elif not column.nullable:
+            yield "nullable=False"
+        if not column.primary_key and any(names == [column.name] for _, names in live.unique):
+            yield "unique=True"
+        if (
+            column.server_default is not None
+            and column.computed is None
+            and column.table.autoincrement_column is not column
+        ):
+            default = live.columns[column.name]["default"]
+            yield (
+                f"server_default=sa.literal_column({_text(default)})" if default else "server_default=sa.FetchedValue()"
+            )
+
+    def _type_source(self, column_type: TypeEngine[Any]) -> str:
+        if isinstance(column_type, sa.Enum):
+            return f"sa.Enum({', '.join(map(_text, column_type.enums))}, name={_text(column_type.name or 'choice')})"
+        if isinstance(column_type, sa.ARRAY):
+            return f"sa.ARRAY({self._type_source(column_type.item_type)})"
+        if isinstance(column_type, sa.types.NullType):
+            return "sa.types.NullType()"
+        name = type(column_type).__name__
+        if type(column_type) is not getattr(sa, name, None) and (
+            name in ("JSONB", "CITEXT") or type_of_column(column_type).kind == "any"
+        ):
+            self._imports.add(f"from sqlalchemy.dialects import {self._dialect.name}")
+            return f"{self._dialect.name}.{name}()"
+        generic = column_type if isinstance(column_type, sa.REAL | sa.CHAR) else column_type.as_generic()
+        return "sa." + repr(generic).replace("'", '"').removesuffix("()")
+
+    def _field(self, name: str, column: Column, target: Column | None) -> str:
+        value_type = type_of_column((column if target is None else target).type)
+        if value_type.kind == "choice":
+            annotation, needed = f"Literal[{', '.join(map(_text, value_type.choices))}]", "from typing import Literal"
+        else:
+            annotation, needed = _ANNOTATIONS[value_type.kind][0], _ANNOTATIONS[value_type.kind][1] or ""
+        self._imports.update([needed] if needed else [])
+        optional = (
+            column.server_default is not None
+            or self._is_surrogate(column)
+            or (column.nullable and not column.primary_key)
+        )
+        return f"    {name}: {annotation}" + (" | None" * (annotation != "Any") + " = None") * bool(optional)
+
+    def _lookup(self, name: str, column: Column, target: Column) -> str:
+        siblings = [each for each, referred in self._referred.items() if referred.table is target.table]
+        via = f", via={_text(self._keys[column])}" if len(siblings) > 1 else ""
+        key = self._keys[target]
+        attribute = f"[{_text(key)}]" if hasattr(sa.ColumnCollection, key) else f".{key}"
+        return f"        {_text(name)}: Lookup({self._variable(target.table)}.c{attribute}, create=False{via}),"

@@ -1,0 +1,100 @@
+"""Where a declaration and the database have grown apart, and what else a developer should know before an import."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapper
+
+from hery_pipelines.cells.problem import listed
+from hery_pipelines.database.live import LiveTable, inspect_table, inspect_tables
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.fields import Binding, Column, fills_itself
+from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.resource import Resource, binding_of
+
+_WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update", "before_delete", "after_delete")
+_COMPARED_KINDS = {"text", "integer", "decimal", "float", "date", "datetime", "time"}
+
+
+class Finding(NamedTuple):
+    level: Literal["error", "warning"]
+    resource: str
+    message: str
+
+
+def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
+    """An error stops imports or makes them reject rows. A warning does not."""
+    binding = binding_of(resource)
+    try:
+        live = inspect_tables(connection, resource.name, binding)
+    except DeclarationError as error:
+        return [Finding("error", resource.name, line) for line in str(error).split("\n- ")[1:]]
+    own = live[binding.table]
+    errors = list(_unfillable(binding, own, resource.prepare is not None))
+    warnings = [text for column in binding.table.columns for text in _differences(column, own, connection.dialect)]
+    if binding.key and not own.is_unique(binding.scoped_key):
+        warnings.append(
+            f"The key has no unique index. Add one on {listed([each.name for each in binding.scoped_key])}: "
+            "without it two rows can share a key, and an import may have to read the whole table for each batch."
+        )
+    for target in dict.fromkeys(link.target for _, link in binding.links):
+        if (parent := inspect_table(connection, target.table)) and target.name not in parent.indexed:
+            warnings.append(f"{target.table.name}.{target.name} has no index, so each lookup reads that whole table.")
+    for model in _models(resource):
+        warnings += _code_that_will_not_run(model)
+    return [Finding("error", resource.name, each) for each in errors] + [
+        Finding("warning", resource.name, each) for each in warnings
+    ]
+
+
+def _unfillable(binding: Binding, live: LiveTable, prepared: bool) -> Iterator[str]:
+    declared = {column.name: column for column in binding.table.columns}
+    filled = {field.column for field in binding.stored_fields} | {
+        *binding.scope.values(),
+        binding.table.autoincrement_column,
+    }
+    for name, column in live.columns.items():
+        generated = column.get("default") is not None or "computed" in column or "identity" in column
+        if column["nullable"] or generated:
+            continue
+        if name not in declared:
+            yield f'The database\'s column "{name}" must have a value, and the model does not have it. Add it.'
+        elif not (prepared or declared[name] in filled or declared[name].default is not None):
+            yield f'The database\'s column "{name}" must have a value and has no default, and nothing fills it.'
+
+
+def _differences(column: Column, live: LiveTable, dialect: sa.Dialect) -> Iterator[str]:
+    actual, declared = live.columns[column.name], undecorated(column.type.dialect_impl(dialect))
+    kinds = {type_of_column(each).kind for each in (declared, actual["type"])}
+    sizes = [
+        [getattr(each, name, None) for name in ("length", "precision", "scale")] for each in (declared, actual["type"])
+    ]
+    zones = {type_of_column(each).aware for each in (declared, actual["type"])} if dialect.name == "postgresql" else {0}
+    differs = len(kinds) > 1 or len(zones) > 1 or (sizes[0] != sizes[1] and kinds <= {"text", "decimal"})
+    if kinds <= _COMPARED_KINDS and differs:
+        modelled, stored = (each.compile(dialect) for each in (column.type, actual["type"]))
+        yield f'"{column.name}" is {modelled} in the model and {stored} in the database.'
+    if column.nullable and not actual["nullable"] and not fills_itself(column):
+        yield f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
+
+
+def _models(resource: Resource) -> list[Mapper[object]]:
+    """The resource's own model, and those of the records that it may create."""
+    owners = [
+        resource.model,
+        *(getattr(each.target, "class_", None) for each in resource.lookups.values() if each.create),
+    ]
+    mappers = (sa.inspect(owner, raiseerr=False) for owner in dict.fromkeys(owners))
+    return [each for each in mappers if isinstance(each, Mapper)]
+
+
+def _code_that_will_not_run(mapper: Mapper[object]) -> Iterator[str]:
+    skipped = [f"@validates for {listed(sorted(mapper.validators))}"] if mapper.validators else []
+    skipped += [f"a listener for {name}" for name in _WRITE_EVENTS if len(getattr(mapper.dispatch, name))]
+    skipped += ["a version counter"] if mapper.version_id_col is not None and mapper.version_id_generator else []
+    if skipped:
+        yield (
+            f"{mapper.class_.__name__} has {listed(skipped)}. Rows are written in bulk, so that does not run. "
+            "Put what must happen in the schema, in prepare or in after_commit."
+        )

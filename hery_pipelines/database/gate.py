@@ -1,0 +1,96 @@
+"""The slots that limit how many imports run at once, and the lock under which they take turns at a table."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import sqlalchemy as sa
+from filelock import BaseFileLock, FileLock, Timeout
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import connect, is_passing, qualified_name
+from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.settings import load_settings
+
+POLL_SECONDS = 0.2
+OUTAGE_SECONDS = 60
+
+
+class Slot:
+    """One of `IMPORT_CONCURRENCY` slots. It dies with its process.
+
+    On PostgreSQL it is an advisory lock, which holds across machines; elsewhere, a locked file in `HERY_HOME`.
+    """
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine, self._settings = engine, load_settings()
+        self._connection: sa.Connection | None = None
+        self._file: BaseFileLock | None = None
+
+    def take(self, while_waiting: Callable[[], None]) -> None:
+        try_one = self._try_advisory_lock if self._engine.dialect.name == "postgresql" else self._try_file
+        answered = time.monotonic()
+        while True:
+            try:
+                if try_one():
+                    return
+                answered = time.monotonic()
+            except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
+                if not is_passing(error) or time.monotonic() - answered > OUTAGE_SECONDS:
+                    raise
+            while_waiting()
+            time.sleep(POLL_SECONDS)
+
+    def keep(self, while_waiting: Callable[[], None]) -> None:
+        """Takes a slot again if this one was lost with its connection."""
+        if self._connection is not None:
+            try:
+                self._connection.exec_driver_sql("select 1")
+            except sa.exc.DBAPIError:
+                self.release()
+                self.take(while_waiting)
+
+    def release(self) -> None:
+        if self._connection is not None:
+            with suppress(sa.exc.SQLAlchemyError):
+                # Closing frees it too, but only once the server has noticed.
+                self._connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+            self._connection.close()
+        if self._file is not None:
+            self._file.release()
+        self._connection = self._file = None
+
+    def _try_file(self) -> bool:
+        folder = self._settings.home / "locks"
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in range(self._settings.import_concurrency):
+            lock = FileLock(folder / f"slot-{number}", thread_local=False)
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+                self._file = lock
+                return True
+        return False
+
+    def _try_advisory_lock(self) -> bool:
+        connection = connect(self._engine)
+        try:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            for number in range(self._settings.import_concurrency):
+                if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(ledger.LOCK_CLASS, number))):
+                    connection.detach()  # The pool must never hand the lock on, and may be too small to spare this.
+                    self._connection = connection
+                    return True
+            return False
+        finally:
+            if self._connection is None:
+                connection.close()
+
+
+def lock_tables(connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
+    """Until the transaction ends, no other import writes to these tables. The application is not held up."""
+    if connection.dialect.name == "postgresql":
+        for key in sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables}):
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ledger.LOCK_CLASS + 1, key)))
+    else:
+        connection.execute(ledger.versions.update().values(version=ledger.versions.c.version))

@@ -1,0 +1,192 @@
+"""Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.sql import functions
+from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
+
+from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.selecting import Key
+from hery_pipelines.database.stored import is_json
+from hery_pipelines.fields import Column, fills_itself
+from hery_pipelines.kinds import converts_values, type_of_column
+
+Values = dict[Column, Sequence[Any]]
+
+
+class _Omitted:
+    pass
+
+
+OMITTED = _Omitted()
+"""In place of a value: the column's default applies to this row."""
+
+
+class Inserter:
+    def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable) -> None:
+        self._table, self._identity, self._live = table, identity, live
+        self._defaults = {column: make for column in table.columns if (make := _plain_default(column))}
+
+    def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
+        """Returns each row's identity."""
+        filled: Values = dict(values)
+        gapped = [column for column, cells in values.items() if _Omitted in set(map(type, cells))]
+        for column, make in self._defaults.items():
+            if column not in values:
+                filled[column] = [make() for _ in range(size)]
+            elif column in set(gapped):
+                filled[column] = [make() if value is OMITTED else value for value in values[column]]
+        gapped = [column for column in gapped if column not in self._defaults]
+        if not gapped:
+            return self._insert_alike(connection, filled, size)
+
+        groups: dict[tuple[bool, ...], list[int]] = {}
+        for position, row in enumerate(zip(*(values[column] for column in gapped), strict=True)):
+            groups.setdefault(tuple(value is OMITTED for value in row), []).append(position)
+        identities: list[Key] = [()] * size
+        for pattern, positions in sorted(groups.items()):  # Given ids go first, so that generated ones avoid them.
+            omitted = {column for column, gap in zip(gapped, pattern, strict=True) if gap}
+            group: Values = {c: [cells[n] for n in positions] for c, cells in filled.items() if c not in omitted}
+            for position, identity in zip(
+                positions, self._insert_alike(connection, group, len(positions)), strict=True
+            ):
+                identities[position] = identity
+        return identities
+
+    def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        serial = self._table.autoincrement_column
+        if serial is not None and serial in values and (sequence := self._sequence(connection, serial)):
+            _advance(connection, sequence, max(values[serial]))
+        if not (self._live.takes_copy and self._complete_for_copy(connection, values, size)):
+            return self._execute(connection, values, size)
+        self._copy(connection, values, size)
+        return list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
+
+    def _sequence(self, connection: sa.Connection, column: Column) -> str | None:
+        if connection.dialect.name != "postgresql":
+            return None
+        if isinstance(column.default, sa.Sequence) and not column.default.optional:
+            return qualified_name(connection, column.default)  # type: ignore[arg-type]
+        owned = sa.func.pg_get_serial_sequence(qualified_name(connection, self._table), column.name)
+        default = self._live.columns[column.name]["default"] or ""
+        named = (
+            default.removeprefix("nextval('").removesuffix("'::regclass)") if default.startswith("nextval('") else None
+        )
+        return named or connection.scalar(sa.select(owned))
+
+    def _complete_for_copy(self, connection: sa.Connection, values: Values, size: int) -> bool:
+        """Adds what only an INSERT would work out, and the ids, which COPY does not return. False if it cannot."""
+        absent = [column for column in self._table.columns if column not in values]
+        clocks = [column for column in absent if _is_clock(column)]
+        serial = self._table.autoincrement_column
+        unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and fills_itself(c))}
+        if unknown - {*clocks, serial} or any(map(_needs_insert, values)):
+            return False
+        if serial is not None and serial not in values:
+            if (sequence := self._sequence(connection, serial)) is None:
+                return False
+            draw = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :size)")
+            drawn: str = connection.execute(draw, {"name": sequence, "size": size}).scalar_one()
+            values[serial] = list(map(int, drawn[1:-1].split(",")))
+        for column in clocks:
+            values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
+        return bool(values)
+
+    def _copy(self, connection: sa.Connection, values: Values, size: int) -> None:
+        dialect, columns = connection.dialect, []
+        for column, cells in values.items():
+            process = column.type.dialect_impl(dialect).bind_processor(dialect)
+            columns.append(cells if process is None else [None if each is None else process(each) for each in cells])
+        names = ", ".join(dialect.identifier_preparer.quote(column.name) for column in values)
+        # SQLAlchemy doubles a percent sign in a name for the driver, which undoes that only where there are parameters.
+        statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin".replace("%%", "%")
+        with driver_cursor(connection) as cursor:
+            with cursor.copy(statement) as copy:
+                write_row = copy.write_row
+                for row in zip(*columns, strict=True):
+                    write_row(row)
+            if cursor.rowcount != size:
+                raise SkippedRowError
+
+    def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        columns = [
+            [sa.null() if v is None else v for v in cells] if is_json(c) else cells for c, cells in values.items()
+        ]
+        keys = [column.key for column in values]
+        rows = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)] if keys else [{}] * size
+        statement = self._table.insert()
+        if all(column in values for column in self._identity):
+            count = connection.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
+            identities = list(zip(*(values[column] for column in self._identity), strict=True))
+        elif keys and connection.dialect.insert_executemany_returning_sort_by_parameter_order:
+            returning = statement.returning(*self._identity, sort_by_parameter_order=True)
+            identities = list(map(tuple, connection.execute(returning, rows)))
+            count = len(identities)
+        else:
+            results = [connection.execute(statement, row) for row in rows]
+            identities, count = [tuple(result.inserted_primary_key or ()) for result in results], size
+        if count not in (size, -1):
+            raise SkippedRowError
+        return identities
+
+
+class SkippedRowError(Exception):
+    """A trigger or a conflict clause left a row out without an error."""
+
+
+def _plain_default(column: Column) -> Callable[[], Any] | None:
+    """The model's default for the column, if it needs neither SQL nor the rest of the row."""
+    default = column.default
+    if isinstance(default, ScalarElementColumnDefault):
+        return lambda: default.arg
+    if not isinstance(default, CallableColumnDefault):
+        return None
+    try:
+        inspect.signature(default.arg).bind()  # The signature is that of the application's own function.
+    except TypeError:
+        return None
+    except ValueError:
+        pass  # A built-in, such as dict.
+    return lambda: default.arg(None)  # type: ignore[arg-type]
+
+
+def _is_clock(column: Column) -> bool:
+    """Whether the default is the transaction's own time, and so the same for every row."""
+    return (
+        isinstance(column.default, ColumnElementColumnDefault)
+        and isinstance(column.default.arg, functions.now | functions.current_timestamp)
+        and type_of_column(column.type).kind in ("date", "datetime")
+    )
+
+
+def _needs_insert(column: Column) -> bool:
+    # Only for the plain types is it known that COPY's text means what a bound parameter does.
+    return converts_values(column.type) or type_of_column(column.type).kind == "any"
+
+
+def _advance(connection: sa.Connection, sequence: str, past: int) -> None:
+    statement = (
+        "select setval(seqrelid, :past) from pg_sequence where seqrelid = cast(:name as regclass) and seqincrement > 0"
+        " and :past <= seqmax and :past > coalesce(pg_sequence_last_value(seqrelid), :next - 1)"
+    )
+    upcoming = connection.exec_driver_sql(f"select last_value from {sequence}").scalar_one()
+    connection.execute(sa.text(statement), {"name": sequence, "past": past, "next": upcoming})
+
+
+@contextmanager
+def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
+    """A psycopg cursor in this connection's transaction, whose errors are raised as SQLAlchemy's."""
+    driver: Any = connection.connection.driver_connection
+    root = connection.dialect.loaded_dbapi.Error
+    try:
+        with driver.cursor() as cursor:
+            yield cursor
+    except root as error:
+        if lost := bool(driver.broken or driver.closed):
+            connection.invalidate()
+        raise sa.exc.DBAPIError.instance(None, None, error, root, connection_invalidated=lost) from error

@@ -1,0 +1,138 @@
+"""What one batch did to the tables, kept so that it can be undone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.raw import RawTable, from_json, to_json
+from hery_pipelines.database.selecting import Key
+from hery_pipelines.fields import Binding
+
+RawRow = dict[str, Any]
+Lists = dict[str, list[RawRow]]
+"""For each many-to-many field, a row's rows in the association's table."""
+
+
+@dataclass
+class Written:
+    """Rows that a batch created or changed in one table, as lists of equal length."""
+
+    watched: list[str] = field(default_factory=list)
+    """The columns that the digests cover."""
+    ids: list[Key] = field(default_factory=list)
+    digests: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    sheet_rows: list[int] = field(default_factory=list)
+    old: list[RawRow] = field(default_factory=list)
+    old_lists: list[Lists] = field(default_factory=list)
+    new_lists: list[Lists] = field(default_factory=list)
+    """These three are empty where they do not apply."""
+
+
+@dataclass
+class Deleted:
+    ids: list[Key] = field(default_factory=list)
+    old: list[RawRow] = field(default_factory=list)
+    old_lists: list[Lists] = field(default_factory=list)
+
+
+@dataclass
+class Journal:
+    created: Written = field(default_factory=Written)
+    updated: Written = field(default_factory=Written)
+    deleted: Deleted = field(default_factory=Deleted)
+    parents: dict[str, Written] = field(default_factory=dict)
+    """By the name of the field that they were created for."""
+    kept: list[Key] = field(default_factory=list)
+    """Unwritten rows that are settled all the same: the kept one of a repeated key, and those that a sync spared."""
+
+    def to_json(self) -> dict[str, Any]:
+        parts: dict[str, Written | Deleted] = {
+            "created": self.created,
+            "updated": self.updated,
+            "deleted": self.deleted,
+        }
+        document: dict[str, Any] = {name: _part_to_json(part) for name, part in parts.items()}
+        document["parents"] = {name: _part_to_json(part) for name, part in self.parents.items()}
+        return document | {"kept": _ids_to_json(self.kept)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Journal":
+        return cls(
+            Written(**_part_from_json(document["created"])),
+            Written(**_part_from_json(document["updated"])),
+            Deleted(**_part_from_json(document["deleted"])),
+            {name: Written(**_part_from_json(part)) for name, part in document["parents"].items()},
+            _ids_from_json(document["kept"]),
+        )
+
+
+def _ids_to_json(ids: Sequence[Key]) -> list[Sequence[Any]]:
+    """Column by column, which is shorter."""
+    return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in zip(*ids, strict=True)]
+
+
+def _ids_from_json(parts: list[list[Any]]) -> list[Key]:
+    return list(zip(*(map(from_json, part) for part in parts), strict=True))
+
+
+def _convert(part: Mapping[str, Any], value_of: Any) -> dict[str, Any]:
+    def row(values: RawRow) -> RawRow:
+        return {name: value_of(value) for name, value in values.items()}
+
+    converted = {**part, "old": list(map(row, part["old"]))}
+    for name in {"old_lists", "new_lists"} & part.keys():
+        converted[name] = [{field: list(map(row, rows)) for field, rows in lists.items()} for lists in part[name]]
+    return converted
+
+
+def _part_to_json(part: Written | Deleted) -> dict[str, Any]:
+    return _convert(vars(part), to_json) | {"ids": _ids_to_json(part.ids)}
+
+
+def _part_from_json(part: Mapping[str, Any]) -> dict[str, Any]:
+    return _convert(part, from_json) | {"ids": _ids_from_json(part["ids"])}
+
+
+class RawTables:
+    """The raw view of each table that a resource writes to."""
+
+    def __init__(self, connection: sa.Connection, binding: Binding, live: Mapping[sa.Table, LiveTable]) -> None:
+        self.own = RawTable(connection, binding.table, binding.identity, live[binding.table])
+        self.parents = {
+            each.name: RawTable(connection, table, list(table.primary_key) or [link.referred], live[table])
+            for each, link in binding.links
+            for table in [link.target.table]
+        }
+        self.lists = {
+            each.name: (RawTable(connection, link.table, [link.owner, link.item], live[link.table]), link)
+            for each, link in binding.lists
+        }
+
+    def read_lists(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
+        """Empty if the resource has no list."""
+        found: list[Lists] = [{} for _ in ids] if self.lists else []
+        for name, (raw, link) in self.lists.items():
+            owners = self.own.read(connection, ids, [link.owner_referred.name])
+            by_owner: dict[Key, list[RawRow]] = {}
+            for row in raw.read_where(connection, link.owner.name, {owner for (owner,) in owners.values()}):
+                by_owner.setdefault((row[link.owner.name],), []).append(row)
+            for lists, each in zip(found, ids, strict=True):
+                lists[name] = sorted(by_owner.get(owners.get(each, ()), []), key=repr)
+        return found
+
+    def replace_lists(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
+        for name, (raw, link) in self.lists.items():
+            now, then = (
+                {repr(row): row for lists in side for row in lists.get(name, ())} for side in (current, wanted)
+            )
+            raw.delete(connection, [(now[k][link.owner.name], now[k][link.item.name]) for k in now if k not in then])
+            raw.insert(connection, [row for text, row in then.items() if text not in now])
+
+    def remove(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
+        """Deletes rows of the resource's own table, with their lists."""
+        self.replace_lists(connection, self.read_lists(connection, ids), [])
+        self.own.delete(connection, ids)

@@ -1,0 +1,341 @@
+"""The record of every import, in `hery_*` tables beside the application's own.
+
+A batch's record commits with the batch, so the records are the checkpoint: a row is done if one of them lists it.
+"""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from hery_pipelines.cells.evidence import Notation
+from hery_pipelines.database.connection import first_line, persistently, transaction
+from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome, Stage, Status
+
+VERSION = 1
+LOCK_CLASS = 0x68657279
+"""The first half of every advisory lock's key on PostgreSQL: "hery" in ASCII."""
+
+_Document = sa.LargeBinary(2**32 - 1)
+
+metadata = sa.MetaData()
+versions = sa.Table("hery_version", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
+imports = sa.Table(
+    "hery_imports",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("resource", sa.String(100), nullable=False),
+    sa.Column("status", sa.String(20), nullable=False, index=True),
+    sa.Column("created_at", sa.DateTime, nullable=False, index=True),
+    sa.Column("finished_at", sa.DateTime),
+    sa.Column("request", _Document, nullable=False),
+    sa.Column("findings", _Document),
+    sa.Column("outcome", _Document),
+    sa.Column("stage", sa.String(20)),
+    sa.Column("done", sa.BigInteger, nullable=False, default=0),
+    sa.Column("total", sa.BigInteger),
+    sa.Column("run_id", sa.String(64), index=True),
+    sa.Column("unannounced", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("answer_due", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("pruned", sa.Boolean, nullable=False, default=False),
+)
+batches = sa.Table(
+    "hery_batches",
+    metadata,
+    sa.Column("import_id", sa.String(32), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("counts", _Document, nullable=False),
+    sa.Column("record", _Document, nullable=False),
+    sa.Column("journal", _Document),
+    sa.Column("undo", _Document),
+    sa.Column("hook_pending", sa.Boolean, nullable=False, default=False),
+)
+
+
+class Request(BaseModel):
+    """What was asked for. The options are complete: a later change to the resource's own does not reach them."""
+
+    options: ImportOptions
+    file_name: str | None = None
+    requested_by: str | None = None
+    too_large: bool = False
+    for_queue: bool = False
+    """Dagster's sensor is to launch it."""
+    dropped_in: str | None = None
+    """The folder, within the drop folder, that the file came from."""
+    earlier_sheets: list[str] | None = None
+    """For a sheet of a workbook, the imports of the sheets before it."""
+    warnings: list[str] = []
+
+
+class Findings(BaseModel):
+    """What reading the file showed."""
+
+    notation: Notation = Notation()
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    resource: str
+    status: Status
+    created_at: datetime
+    finished_at: datetime | None
+    request: Request
+    findings: Findings
+    outcome: Outcome | None
+    stage: Stage | None
+    done: int
+    total: int | None
+    run_id: str | None
+    unannounced: bool
+    """`import.done` has yet to be delivered."""
+    answer_due: bool
+    """The result has yet to be put beside where the file was dropped."""
+    pruned: bool
+
+
+class ErrorLine(NamedTuple):
+    row: int | None
+    sheet_row: int | None
+    column: str | None
+    code: str
+    message: str
+    value: str | None
+
+
+class ChangeLine(NamedTuple):
+    row: int | None
+    sheet_row: int | None
+    action: str
+    column: str | None
+    old: str | None
+    new: str | None
+
+
+@dataclass
+class Tally:
+    rows: Counter[str] = field(default_factory=Counter)
+    """By the names of an outcome's counts."""
+    related: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        self.rows.update(other.rows)
+        self.related.update(other.related)
+
+
+@dataclass
+class BatchRecord:
+    """What became of one batch's rows."""
+
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last of each run of consecutive rows."""
+    tally: Tally = field(default_factory=Tally)
+    errors: list[ErrorLine] = field(default_factory=list)
+    changes: list[ChangeLine] = field(default_factory=list)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def encode(document: object) -> bytes:
+    text = (
+        document.model_dump_json() if isinstance(document, BaseModel) else json.dumps(document, separators=(",", ":"))
+    )
+    return zlib.compress(text.encode(), 1)
+
+
+def decode(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))
+
+
+def ensure(engine: sa.Engine) -> None:
+    """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
+    try:
+        with transaction(engine) as connection:
+            version = _version(connection)
+        if version is None:
+            version = persistently(engine, _create, writing=True)
+    except sa.exc.DBAPIError as error:
+        raise DatabaseUnavailableError(
+            f"The hery_* tables, which record imports, cannot be read or created: {first_line(error)}. "
+            "Run `hery check` once as a database user who may create tables."
+        ) from error
+    if version > VERSION:
+        raise DatabaseUnavailableError(
+            f"The hery_* tables are of version {version}, and this release knows {VERSION}. Upgrade hery-pipelines."
+        )
+
+
+def _version(connection: sa.Connection) -> int | None:
+    if not sa.inspect(connection).has_table(versions.name, connection.schema_for_object(versions)):
+        return None
+    return max(connection.scalars(sa.select(versions.c.version)), default=None)
+
+
+def _create(connection: sa.Connection) -> int:
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
+    if (version := _version(connection)) is not None:
+        return version
+    metadata.create_all(connection)
+    connection.execute(versions.insert().values(version=VERSION))
+    return VERSION
+
+
+def add(engine: sa.Engine, import_id: str, resource: str, request: Request, run_id: str | None = None) -> None:
+    """Does nothing if the import is there already."""
+
+    def insert(connection: sa.Connection) -> None:
+        if connection.scalar(sa.select(imports.c.id).filter_by(id=import_id)) is None:
+            values = {"resource": resource, "status": "queued", "request": encode(request), "run_id": run_id}
+            connection.execute(imports.insert().values(id=import_id, created_at=now(), **values))
+
+    persistently(engine, insert, writing=True)
+
+
+def change(connection: sa.Connection, import_id: str, **values: object) -> None:
+    encoded = {name: encode(value) if isinstance(value, BaseModel) else value for name, value in values.items()}
+    connection.execute(imports.update().filter_by(id=import_id).values(encoded))
+
+
+def update(engine: sa.Engine, import_id: str, **values: object) -> None:
+    persistently(engine, lambda connection: change(connection, import_id, **values), writing=True)
+
+
+def entries(
+    engine: sa.Engine, *conditions: sa.ColumnElement[bool], limit: int | None = None, newest_first: bool = False
+) -> list[Entry]:
+    order = imports.c.created_at.desc() if newest_first else imports.c.created_at
+    query = sa.select(imports).where(*conditions).order_by(order).limit(limit)
+    return [_entry(dict(row)) for row in persistently(engine, lambda each: each.execute(query).mappings().all())]
+
+
+def _entry(row: dict[str, Any]) -> Entry:
+    row["request"] = Request.model_validate(decode(row["request"]))
+    row["findings"] = Findings.model_validate(decode(row["findings"]) if row["findings"] else {})
+    row["outcome"] = Outcome.model_validate(decode(row["outcome"])) if row["outcome"] else None
+    return Entry(**row)
+
+
+def find(engine: sa.Engine, import_id: str) -> Entry | None:
+    return next(iter(entries(engine, imports.c.id == import_id)), None) if import_id.isalnum() else None
+
+
+def entry(engine: sa.Engine, import_id: str, resource: str | None = None) -> Entry:
+    found = find(engine, import_id)
+    if found is None:
+        raise UnknownImportError(f'There is no import "{import_id}" in this database. `hery runs` lists them.')
+    if resource not in (None, found.resource):
+        raise UnknownImportError(f'The import "{import_id}" was of {found.resource}, not of {resource}.')
+    return found
+
+
+def recent(engine: sa.Engine, resource: str | None, limit: int) -> list[Entry]:
+    conditions = [imports.c.resource == resource] if resource else []
+    return entries(engine, *conditions, limit=limit, newest_first=True)
+
+
+def with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[Entry]:
+    return entries(engine, imports.c.status.in_(statuses))
+
+
+def unannounced(engine: sa.Engine) -> list[Entry]:
+    return entries(engine, imports.c.unannounced == sa.true())
+
+
+def answers_due(engine: sa.Engine) -> list[Entry]:
+    return entries(engine, imports.c.answer_due == sa.true())
+
+
+def of_run(engine: sa.Engine, run_id: str) -> Entry | None:
+    return next(iter(entries(engine, imports.c.run_id == run_id)), None)
+
+
+def ended_before(engine: sa.Engine, moment: datetime, statuses: list[str]) -> list[str]:
+    """The ids of those not yet pruned."""
+    query = sa.select(imports.c.id).where(imports.c.finished_at < moment, imports.c.status.in_(statuses))
+    return list(persistently(engine, lambda each: each.scalars(query.filter_by(pruned=False)).all()))
+
+
+def prune(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
+    def forget(connection: sa.Connection) -> None:
+        connection.execute(batches.delete().filter_by(import_id=import_id))
+        change(connection, import_id, pruned=True, unannounced=False, outcome=outcome)
+
+    persistently(engine, forget, writing=True)
+
+
+def add_batch(
+    connection: sa.Connection,
+    import_id: str,
+    number: int,
+    record: BatchRecord,
+    journal: object = None,
+    hook_pending: bool = False,
+) -> None:
+    values = {
+        "import_id": import_id,
+        "number": number,
+        "counts": encode(vars(record.tally)),
+        "record": encode({"spans": record.spans, "errors": record.errors, "changes": record.changes}),
+        "journal": None if journal is None else encode(journal),
+        "hook_pending": hook_pending,
+    }
+    connection.execute(batches.insert(), values)
+
+
+def change_batch(connection: sa.Connection, import_id: str, number: int, **values: object) -> None:
+    connection.execute(batches.update().filter_by(import_id=import_id, number=number).values(values))
+
+
+def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
+    query = sa.select(batches.c.number).filter_by(import_id=import_id, **flags).order_by(batches.c.number)
+    return list(persistently(engine, lambda connection: connection.scalars(query).all()))
+
+
+def batch_part(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
+    """One of a batch's documents, or None."""
+    data = connection.scalar(sa.select(batches.c[part]).filter_by(import_id=import_id, number=number))
+    return None if data is None else decode(data)
+
+
+def parts(engine: sa.Engine, import_id: str, *names: str) -> Iterator[list[Any]]:
+    """The named documents of each batch in turn. No connection is held between two of them."""
+    for number in batch_numbers(engine, import_id):
+        query = sa.select(*(batches.c[name] for name in names)).filter_by(import_id=import_id, number=number)
+        row = persistently(engine, lambda connection: connection.execute(query).one())  # noqa: B023
+        yield [None if data is None else decode(data) for data in row]
+
+
+def records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
+    for counts, record in parts(engine, import_id, "counts", "record"):
+        errors, changes = map(ErrorLine._make, record["errors"]), map(ChangeLine._make, record["changes"])
+        yield BatchRecord(record["spans"], _tally(counts), list(errors), list(changes))
+
+
+def tally(engine: sa.Engine, import_id: str) -> Tally:
+    query = sa.select(batches.c.counts).filter_by(import_id=import_id)
+    total = Tally()
+    for counts in persistently(engine, lambda connection: connection.scalars(query).all()):
+        total.add(_tally(decode(counts)))
+    return total
+
+
+def _tally(counts: dict[str, dict[str, int]]) -> Tally:
+    return Tally(Counter(counts["rows"]), Counter(counts["related"]))
+
+
+def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
+    query = sa.select(batches.c.number).filter_by(import_id=import_id).where(batches.c.undo.is_not(None)).limit(1)
+    return persistently(engine, lambda connection: connection.scalar(query)) is not None

@@ -1,0 +1,103 @@
+"""Tables as the database has them, which may not be as they are declared."""
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedColumn
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.database.connection import has_copy, qualified_name
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.fields import Binding, Column
+
+
+@dataclass(frozen=True)
+class LiveTable:
+    columns: dict[str, ReflectedColumn]
+    unique: list[tuple[str | None, list[str]]]
+    """The name and columns of each unique index that covers every row, the primary key's among them."""
+    indexed: set[str]
+    """The columns of all indexes."""
+    constrained: dict[str, list[str]]
+    """The columns of each named key and index."""
+    takes_copy: bool
+
+    def type_of(self, column: Column) -> TypeEngine[Any] | None:
+        return self.columns[column.name]["type"] if column.name in self.columns else None
+
+    def is_unique(self, columns: Collection[Column]) -> bool:
+        return any({column.name for column in columns} >= set(names) for _, names in self.unique)
+
+
+def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> LiveTable | None:
+    inspector, place = sa.inspect(connection), (table.name, connection.schema_for_object(table))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types and indexes that it does not know.
+        try:
+            columns = {column["name"]: column for column in inspector.get_columns(*place)}
+        except sa.exc.NoSuchTableError:
+            return None
+        if not with_keys:
+            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table))
+        primary, foreign = inspector.get_pk_constraint(*place), inspector.get_foreign_keys(*place)
+        indexes = inspector.get_indexes(*place, include_auto_indexes=True)
+    keys = [(primary["name"], primary["constrained_columns"])] if primary["constrained_columns"] else []
+    unique = list(keys)
+    for index in indexes:
+        names = [name for name in index["column_names"] if name]
+        partial = any(option.endswith("_where") for option in index.get("dialect_options", {}))
+        if names and len(names) == len(index["column_names"]):
+            keys.append((index["name"], names))
+            unique += [keys[-1]] if index["unique"] and not partial else []
+    constrained = {name: names for name, names in keys if name}
+    constrained |= {key["name"]: key["constrained_columns"] for key in foreign if key["name"]}
+    indexed = {name for _, names in keys for name in names}
+    return LiveTable(columns, unique, indexed, constrained, _takes_copy(connection, table))
+
+
+def _takes_copy(connection: sa.Connection, table: sa.Table) -> bool:
+    """COPY passes by rules, and refuses views and tables with row security."""
+    query = (
+        "select relkind in ('r', 'p') and not relhasrules and not relrowsecurity"
+        " from pg_class where oid = cast(:name as regclass)"
+    )
+    return has_copy(connection) and bool(connection.scalar(sa.text(query), {"name": qualified_name(connection, table)}))
+
+
+def tables_of(binding: Binding) -> list[sa.Table]:
+    parents = [link.target.table for _, link in binding.links]
+    return list(dict.fromkeys([binding.table, *parents, *(each.table for _, each in binding.lists)]))
+
+
+def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> dict[sa.Table, LiveTable]:
+    """Every table that a resource touches. Raises `DeclarationError` if one, or a column in use, is not there."""
+    found = {table: inspect_table(connection, table, table is binding.table) for table in tables_of(binding)}
+    live = {table: each for table, each in found.items() if each is not None}
+    problems = [
+        f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
+        for table in found
+        if table not in live
+    ]
+    problems += [
+        f'The table "{column.table.name}" has no column "{column.name}". Run your migrations, or mend the model.'
+        for column in dict.fromkeys(_used_columns(binding))
+        if column.table in live and column.name not in live[column.table].columns
+    ]
+    if problems:
+        raise DeclarationError("\n- ".join([f'The database does not fit the declaration of "{name}":', *problems]))
+    return live
+
+
+def _used_columns(binding: Binding) -> Iterator[Column]:
+    yield from binding.table.columns
+    for _, link in binding.links:
+        yield from (link.target, link.referred)
+
+
+def create_tables(engine: sa.Engine, bindings: Iterable[Binding]) -> None:
+    """Those that are missing, of the whole metadata that these resources' tables belong to."""
+    for metadata in dict.fromkeys(table.metadata for binding in bindings for table in tables_of(binding)):
+        metadata.create_all(engine)

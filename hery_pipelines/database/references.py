@@ -1,0 +1,102 @@
+"""Which rows refer to a table's rows, by the database's own foreign keys and by the declared ones."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.raw import RawTable, untyped
+from hery_pipelines.database.selecting import Key, fetch
+from hery_pipelines.fields import Association
+
+_POSTGRES_REFERENCES = """
+select nspname, relname, pg_table_is_visible(conrelid),
+    array(select attname::text from unnest(conkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = conrelid and attnum = n order by place),
+    array(select attname::text from unnest(confkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = confrelid and attnum = n order by place)
+from pg_constraint join pg_class on pg_class.oid = conrelid join pg_namespace on pg_namespace.oid = relnamespace
+where contype = 'f' and conparentid = 0 and confrelid = cast(:name as regclass)
+"""
+
+
+class Reference(NamedTuple):
+    schema: str | None
+    table: str
+    columns: tuple[str, ...]
+    referred: tuple[str, ...]
+
+
+class Referrers:
+    """The references to one table, other than from its own many-to-many lists."""
+
+    def __init__(self, connection: sa.Connection, raw: RawTable, lists: Collection[Association] = ()) -> None:
+        self._raw = raw
+        found = dict.fromkeys([*_live(connection, raw), *_declared(connection, raw.table)])
+        owned = {(each.table.name, each.owner.name) for each in lists}
+        others = [each for each in found if not any((each.table, column) in owned for column in each.columns)]
+        self.inner = [each for each in others if (each.schema, each.table) == (raw.clause.schema, raw.table.name)]
+        self._outer = [each for each in others if each not in self.inner]
+
+    def from_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Those of the rows that another table refers to, each with the name of one such table."""
+        held: dict[Key, str] = {}
+        for reference in self._outer:
+            child = untyped(reference.table, reference.schema, reference.columns).alias()
+            query = sa.select(*self._raw.raw_ids()).select_from(self._join(child, reference)).distinct()
+            held.update(dict.fromkeys(fetch(connection, query, self._raw.id_columns, ids), reference.table))
+        return held
+
+    def from_own_table(self, connection: sa.Connection, ids: Sequence[Key]) -> Iterator[tuple[Key, Key, Reference]]:
+        """Each of the rows with a different row of the same table that refers to it, and how."""
+        size = len(self._raw.identity)
+        for reference in self.inner:
+            child = self._raw.clause.alias()
+            query = sa.select(*self._raw.raw_ids(), *self._raw.raw_ids(child)).select_from(self._join(child, reference))
+            for row in fetch(connection, query, self._raw.id_columns, ids):
+                if row[:size] != row[size:]:
+                    yield row[:size], row[size:], reference
+
+    def holding(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Those of the rows that must stay even if all the others go, each with the table that holds on to it."""
+        held, going = self.from_other_tables(connection, ids), set(ids)
+        parents: dict[Key, list[Key]] = {}
+        for parent, child, _ in self.from_own_table(connection, ids):
+            parents.setdefault(child, []).append(parent)
+        staying = [child for child in parents if child in held or child not in going]
+        while staying:
+            for parent in parents.pop(staying.pop(), ()):
+                held.setdefault(parent, self._raw.table.name)
+                staying.append(parent)
+        return held
+
+    def _join(self, child: sa.FromClause, reference: Reference) -> sa.Join:
+        pairs = zip(reference.columns, reference.referred, strict=True)
+        return self._raw.clause.join(
+            child, sa.and_(*(child.c[one] == self._raw.clause.c[other] for one, other in pairs))
+        )
+
+
+def _live(connection: sa.Connection, raw: RawTable) -> Iterator[Reference]:
+    table, schema = raw.table, raw.clause.schema
+    if connection.dialect.name == "postgresql":
+        rows = connection.execute(sa.text(_POSTGRES_REFERENCES), {"name": qualified_name(connection, table)})
+        for place, name, visible, columns, referred in rows:
+            yield Reference(None if visible and schema is None else place, name, tuple(columns), tuple(referred))
+        return
+    for (_, name), keys in sa.inspect(connection).get_multi_foreign_keys(schema).items():
+        for key in keys:
+            if key["referred_table"].lower() == table.name.lower():
+                referred = key["referred_columns"] or [column.name for column in table.primary_key]
+                yield Reference(schema, name, tuple(key["constrained_columns"]), tuple(referred))
+
+
+def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]:
+    inspector = sa.inspect(connection)
+    for child in table.metadata.tables.values():
+        schema = connection.schema_for_object(child)
+        for key in child.foreign_key_constraints:
+            if key.elements[0].references(table) and inspector.has_table(child.name, schema):
+                columns, referred = zip(*((each.parent.name, each.column.name) for each in key.elements), strict=True)
+                yield Reference(schema, child.name, columns, referred)

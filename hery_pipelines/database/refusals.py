@@ -1,0 +1,101 @@
+"""Finds the rows that a database refuses, and says why in plain words."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import error_number, first_line, is_passing, sql_state
+from hery_pipelines.database.inserting import SkippedRowError
+from hery_pipelines.database.live import LiveTable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PIECES = 12
+"""A refused batch is cut into this many. Halving would write the good rows over and over."""
+
+# Bad data, a broken constraint, a view's check, a value too large for its index, and an exception from a trigger.
+_ROW_STATES = ("22", "23", "44", "54000", "P0")
+_ROW_MYSQL_CODES = (1364, 1366, 1644, 3819, 4025)
+_BY_STATE = {"23505": "unique", "23503": "foreign", "23502": "not null", "23514": "check", "23P01": "check"}
+_BY_MYSQL_CODE: dict[object, str] = {1062: "unique", 1451: "foreign", 1452: "foreign", 3819: "check", 4025: "check"}
+_SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
+
+
+class Refusal(NamedTuple):
+    columns: list[str]
+    """By their names in the database, where it tells them."""
+    message: str
+
+
+def blames_a_row(error: BaseException) -> bool:
+    if isinstance(error, sa.exc.DBAPIError):
+        return not is_passing(error) and (
+            isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
+            or sql_state(error).startswith(_ROW_STATES)
+            or error_number(error) in _ROW_MYSQL_CODES
+        )
+    # A column's type or default raised an exception over a value.
+    return isinstance(error, SkippedRowError | sa.exc.StatementError)
+
+
+def check_constraints_at_once(connection: sa.Connection) -> None:
+    """A constraint that waits for the commit could not be traced to its row."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("set constraints all immediate")
+
+
+def try_together(connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]) -> R | Exception:
+    """What `work` returns; or, with nothing of it left in the database, the exception that blames a row."""
+    try:
+        with connection.begin_nested():
+            return work(items)
+    except Exception as error:
+        if not blames_a_row(error):
+            raise
+        return error
+
+
+def sift(
+    connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]
+) -> Iterator[tuple[Sequence[T], R | Exception]]:
+    """Does `work` on all the items that the database takes, in order. Yields each piece, and each refused item."""
+    if not items:
+        return
+    result = try_together(connection, items, work)
+    if len(items) == 1 or not isinstance(result, Exception):
+        yield items, result
+        return
+    size = -(-len(items) // PIECES)
+    for start in range(0, len(items), size):
+        yield from sift(connection, items[start : start + size], work)
+
+
+def explain(error: Exception, table: sa.Table, live: LiveTable) -> Refusal:
+    if isinstance(error, SkippedRowError):
+        return Refusal([], "A rule in the database left this row out. Ask the application's owner about it.")
+    if not isinstance(error, sa.exc.DBAPIError):
+        return Refusal([], f"The application could not store this row: {first_line(error)}.")
+    kind, rule, columns = _diagnose(error, table, live)
+    named = f' (the rule "{rule}")' if rule else ""
+    messages = {
+        "unique": f"Another row already has this value, and no two may share it{named}. Change one of them.",
+        "foreign": f"This row refers to a record that is not there, or another record depends on it{named}.",
+        "not null": "The database needs a value that this row does not give. Fill it in.",
+        "check": f"The database does not allow these values{named}. Check the row against that rule.",
+    }
+    return Refusal(columns, messages.get(kind, f"The database refused this row: {first_line(error)}."))
+
+
+def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: LiveTable) -> tuple[str, str | None, list[str]]:
+    if diagnosis := getattr(error.orig, "diag", None):
+        rule, column = diagnosis.constraint_name, diagnosis.column_name
+        columns = ([column] if column else live.constrained.get(rule, [])) if diagnosis.table_name == table.name else []
+        return _BY_STATE.get(sql_state(error), ""), rule, columns
+    if match := _SQLITE_MESSAGE.fullmatch(first_line(error)):
+        kind, prefix = match[1].lower(), f"{table.name}."
+        columns = [each.removeprefix(prefix) for each in (match[2] or "").split(", ") if each.startswith(prefix)]
+        return kind, match[2] if kind == "check" else None, [] if kind == "check" else columns
+    return _BY_MYSQL_CODE.get(error_number(error), ""), None, []

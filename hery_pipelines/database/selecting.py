@@ -1,0 +1,106 @@
+"""Reads rows by a list of keys, or all of them in pieces."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from hery_pipelines.database.connection import has_copy
+from hery_pipelines.database.scratch import chunks
+from hery_pipelines.fields import Column
+from hery_pipelines.kinds import converts_values
+
+Key = tuple[Any, ...]
+Select = sa.Select[*tuple[Any, ...]]
+Expression = sa.ColumnElement[Any]
+
+LISTED_KEYS = 5000
+LISTED_KEYS_ELSEWHERE = 1000
+"""Oracle takes no longer list, and SQL Server about twice as long a one."""
+ALTERNATIVES = 100
+SCAN_ROWS = 5000
+
+
+def by_keys(
+    connection: sa.Connection, columns: Sequence[Expression], keys: Iterable[Key]
+) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
+    """Conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
+    patterns: dict[tuple[bool, ...], list[Key]] = {}
+    complete = patterns[(True,) * len(columns)] = []
+    for key in keys:
+        if None in key:
+            patterns.setdefault(tuple(part is not None for part in key), []).append(_without_nulls(key))
+        else:
+            complete.append(key)
+    for pattern, group in patterns.items():
+        given = [column for column, has_value in zip(columns, pattern, strict=True) if has_value]
+        nulls = [column.is_(None) for column, has_value in zip(columns, pattern, strict=True) if not has_value]
+        for condition, parameters in _conditions(connection, given, group) if group else ():
+            yield (sa.and_(condition, *nulls) if nulls else condition), parameters
+
+
+def _without_nulls(key: Key) -> Key:
+    return tuple(part for part in key if part is not None)
+
+
+def _conditions(
+    connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
+) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
+    untyped = any(isinstance(column.type, sa.types.NullType) for column in columns)
+    arrays = has_copy(connection) and not any(converts_values(column.type) for column in columns)
+    if not columns:
+        yield sa.true(), {}
+    elif arrays and (len(columns) == 1 or not untyped):
+        binds: list[sa.BindParameter[Any]] = [
+            sa.bindparam(f"keys_{n}", type_=None if untyped else postgresql.ARRAY(column.type, dimensions=1))
+            for n, column in enumerate(columns)
+        ]
+        if len(columns) == 1:
+            condition = columns[0] == sa.any_(binds[0])
+        else:
+            condition = sa.tuple_(*columns).in_(sa.select(*map(sa.func.unnest, binds)))
+        yield condition, {bind.key: [key[n] for key in keys] for n, bind in enumerate(binds)}
+    elif len(columns) == 1:
+        known = connection.dialect.name in ("sqlite", "postgresql", "mysql", "mariadb")
+        condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))
+        for chunk in chunks(keys, LISTED_KEYS if known else LISTED_KEYS_ELSEWHERE):
+            yield condition, {"keys": [key[0] for key in chunk]}
+    else:
+        # SQLite uses no index for a list of tuples. Each chunk is filled up, so that one statement serves all.
+        size = min(ALTERNATIVES, len(keys))
+        names = [[f"key_{row}_{part}" for part in range(len(columns))] for row in range(size)]
+        condition = sa.or_(
+            *(
+                sa.and_(*(c == sa.bindparam(n, type_=c.type) for c, n in zip(columns, row, strict=True)))
+                for row in names
+            )
+        )
+        flat_names = [name for row in names for name in row]
+        for chunk in chunks(keys, size):
+            parts = [part for key in chunk + chunk[-1:] * (size - len(chunk)) for part in key]
+            yield condition, dict(zip(flat_names, parts, strict=True))
+
+
+def fetch(connection: sa.Connection, query: Select, columns: Sequence[Expression], keys: Iterable[Key]) -> list[Key]:
+    """The rows of `query` whose `columns` equal one of the keys, as the database judges equality."""
+    rows: list[Key] = []
+    for condition, parameters in by_keys(connection, columns, keys):
+        rows += map(tuple, connection.execute(query.where(condition), parameters).all())
+    return rows
+
+
+def scan(
+    connection: sa.Connection, query: sa.Executable, size: int = SCAN_ROWS
+) -> Generator[Sequence[Sequence[Any]], None, None]:
+    with connection.execute(query, execution_options={"yield_per": size}) as result:
+        yield from result.partitions(size)
+
+
+def scoped(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
+    """The scope, which is by the columns' names in the database, as far as this table has those columns."""
+    return {column: scope[column.name] for column in table.columns if column.name in scope}
+
+
+def within(table: sa.FromClause, scope: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
+    return [column == scope[column.name] for column in table.columns if column.name in scope]

@@ -1,0 +1,104 @@
+"""Reads the rows of an export, from one snapshot."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import connect
+from hery_pipelines.database.selecting import Expression, fetch, scan, within
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.fields import Association, Binding, Field, Link
+from hery_pipelines.resource import Query
+
+EXPORT_ROWS = 2000
+
+Piece = list[Sequence[Any]]
+"""Some rows, column by column."""
+
+
+@contextmanager
+def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
+    with connect(engine) as connection:
+        if connection.dialect.name in ("postgresql", "mysql", "mariadb"):
+            connection.execution_options(isolation_level="REPEATABLE READ")
+        with connection.begin():
+            driver: Any = connection.connection.driver_connection
+            if connection.dialect.name == "sqlite" and not driver.in_transaction:
+                connection.exec_driver_sql("begin")
+            yield connection
+
+
+def query_pieces(engine: sa.Engine, query: Query) -> Generator[Piece, None, None]:
+    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
+        for rows in pieces:
+            yield list(zip(*rows, strict=True))
+
+
+def resource_query(
+    binding: Binding, fields: Sequence[Field], scope: Mapping[str, Any], where: Expression | None
+) -> Query:
+    """One column a field: a lookup's name, or for a list the value by which its table refers to the row."""
+    source: sa.FromClause = binding.table
+    names: dict[str, Expression] = {}
+    single = [
+        (field, link) for field, link in binding.links if field.column is not None and link.target is not link.referred
+    ]
+    uses = Counter([binding.table, *(link.target.table for _, link in single)])
+    for field, link in single:
+        # Under its own name where that is free, so that `where` can speak of it.
+        parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
+        source = source.outerjoin(parent, sa.and_(parent.c[link.referred.key] == field.column, *within(parent, scope)))
+        names[field.name] = parent.c[link.target.key]
+    own = {field.name: field.association.owner_referred if field.association else field.column for field in fields}
+    columns = [column.label(None) for field in fields if (column := names.get(field.name, own[field.name])) is not None]
+    query = sa.select(*columns).select_from(source).where(*within(binding.table, scope)).order_by(*binding.identity)
+    if where is not None:
+        query = query.where(where)
+        if len(query.get_final_froms()) > 1:
+            raise OptionsError(
+                f"where speaks of a table that {binding.table.name} is not joined to. Use a subquery, such as .has()."
+            )
+    return query
+
+
+def resource_pieces(
+    engine: sa.Engine, query: Query, fields: Sequence[Field], scope: Mapping[str, Any]
+) -> Generator[Piece, None, None]:
+    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
+        for rows in pieces:
+            columns: Piece = list(zip(*rows, strict=True))
+            for place, field in enumerate(fields):
+                if field.link and field.association:
+                    columns[place] = _lists(connection, field.link, field.association, columns[place], scope)
+            yield columns
+
+
+def _lists(
+    connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any], scope: Mapping[str, Any]
+) -> list[list[Any]]:
+    joined = association.table.join(link.target.table, association.item == link.referred)
+    query = sa.select(association.owner, link.target).select_from(joined).where(link.target.is_not(None))
+    query = query.where(*within(association.table, scope), *within(link.target.table, scope))
+    names: dict[Any, list[Any]] = {}
+    for owner, name in fetch(connection, query, [association.owner], zip(owners)):
+        names.setdefault(owner, []).append(name)
+    return [names.get(owner, []) for owner in owners]
+
+
+def has_value(field: Field, value: Any) -> Expression:
+    """The condition that a field's exported value is this one; for a list, that it holds it."""
+    if field.link is None:
+        assert field.column is not None
+        return field.column.is_(None) if value is None else field.column == value
+    parent = field.link.target.table.alias()
+    named = sa.select(parent.c[field.link.referred.key]).where(parent.c[field.link.target.key] == value)
+    if association := field.association:
+        owners = sa.select(association.owner)
+        if value is None:
+            return association.owner_referred.not_in(owners)
+        return association.owner_referred.in_(owners.where(association.item.in_(named)))
+    assert field.column is not None
+    return field.column.is_(None) if value is None else field.column.in_(named)

@@ -1,0 +1,146 @@
+"""A resource's stored rows: reading them by key, and changing them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
+from hery_pipelines.fields import Association, Binding, Column
+from hery_pipelines.kinds import converts_values, type_of_column, undecorated
+
+
+@dataclass
+class StoredColumns:
+    """Rows, column by column. A lookup's value is its id, and a list's the set of its ids."""
+
+    identities: list[Key]
+    keys: list[Key]
+    values: dict[str, Sequence[Any]]
+
+    def row(self, index: int) -> dict[str, Any]:
+        return {name: column[index] for name, column in self.values.items()}
+
+
+class StoredRows:
+    def __init__(self, binding: Binding, live: LiveTable, scope: Mapping[str, Any]) -> None:
+        self._binding, self._scope = binding, scope
+        self._plain = {each.name: each.column for each in binding.stored_fields if each.column is not None}
+        owners = [association.owner_referred for _, association in binding.lists]
+        self._columns = list(dict.fromkeys([*self._plain.values(), *binding.identity, *owners]))
+        self._query = sa.select(*self._columns).where(*within(binding.table, scope))
+        self._mends = {column: mend for column in self._columns if (mend := _mend_for(column, live, binding))}
+
+    def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> StoredColumns:
+        return self._shape(connection, fetch(connection, self._query, self._binding.key_columns, keys))
+
+    def lock(self, connection: sa.Connection, identities: Iterable[Key]) -> StoredColumns:
+        query = self._query.with_for_update(key_share=True)
+        return self._shape(connection, fetch(connection, query, self._binding.identity, identities))
+
+    def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
+        """The identity and the key of every row in the scope, piece by piece."""
+        identity, key = self._binding.identity, self._binding.key_columns
+        columns = list(dict.fromkeys([*identity, *key]))
+        for rows in scan(connection, self._query.with_only_columns(*columns).order_by(*identity)):
+            values = self._transpose(columns, rows)
+            yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
+
+    def _transpose(self, columns: list[Column], rows: Sequence[Sequence[Any]]) -> dict[Column, Sequence[Any]]:
+        values: dict[Column, Sequence[Any]] = dict.fromkeys(columns, ())
+        values.update(zip(columns, zip(*rows, strict=True), strict=False))
+        for column in self._mends.keys() & values.keys():
+            values[column] = [None if value is None else self._mends[column](value) for value in values[column]]
+        return values
+
+    def _shape(self, connection: sa.Connection, rows: list[Key]) -> StoredColumns:
+        columns = self._transpose(self._columns, rows)
+        values = {name: columns[column] for name, column in self._plain.items()}
+        for field, association in self._binding.lists:
+            items = self._items(connection, association, columns[association.owner_referred])
+            values[field.name] = [frozenset(items.get(owner, ())) for owner in columns[association.owner_referred]]
+        return StoredColumns(
+            _tuples(columns, self._binding.identity), _tuples(columns, self._binding.key_columns), values
+        )
+
+    def _items(
+        self, connection: sa.Connection, association: Association, owners: Sequence[Any]
+    ) -> dict[Any, list[Any]]:
+        query = sa.select(association.owner, association.item).where(*within(association.table, self._scope))
+        items: dict[Any, list[Any]] = {}
+        for owner, item in fetch(connection, query, [association.owner], zip(owners)):
+            items.setdefault(owner, []).append(item)
+        return items
+
+    def update(self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[Column, Any]]]) -> None:
+        """Sets the given columns of each row; the model's `onupdate` fills its own."""
+        groups: dict[tuple[Column, ...], list[dict[str, Any]]] = {}
+        for identity, values in rows:
+            parameters = {column.key: sql_null(column, value) for column, value in values.items()}
+            parameters.update((f"hery_row_{n}", part) for n, part in enumerate(identity))
+            groups.setdefault(tuple(values), []).append(parameters)
+        this_row = [
+            column.is_not_distinct_from(bind) if column.nullable else column == bind
+            for n, column in enumerate(self._binding.identity)
+            for bind in [sa.bindparam(f"hery_row_{n}", type_=column.type)]
+        ]
+        stamped = any(column.onupdate is not None for column in self._binding.table.columns)
+        for columns, parameter_sets in groups.items():
+            if columns:
+                connection.execute(self._binding.table.update().where(*this_row), parameter_sets)
+            elif stamped:  # Only a list has changed.
+                first = self._binding.identity[0]
+                connection.execute(self._binding.table.update().where(*this_row).values({first: first}), parameter_sets)
+
+    def owners(self, connection: sa.Connection, association: Association, identities: Sequence[Key]) -> list[Any]:
+        """For each row, the value by which the association's table refers to it."""
+        identity = self._binding.identity
+        if association.owner_referred in set(identity):
+            place = [column is association.owner_referred for column in identity].index(True)
+            return [each[place] for each in identities]
+        rows = fetch(connection, sa.select(association.owner_referred.label(None), *identity), identity, identities)
+        found = {row[1:]: row[0] for row in rows}
+        return [found[each] for each in identities]
+
+    def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
+        """Each pair is an owner and an item."""
+        table, owner, item = association.table, association.owner, association.item
+        if removed:
+            pair = (owner == sa.bindparam("hery_owner"), item == sa.bindparam("hery_item"))
+            statement = table.delete().where(*pair, *within(table, self._scope))
+            connection.execute(statement, [{"hery_owner": one, "hery_item": other} for one, other in removed])
+        if added:
+            scope = {column.key: value for column, value in scoped(table, self._scope).items()}
+            connection.execute(table.insert(), [{owner.key: one, item.key: other, **scope} for one, other in added])
+
+
+def sql_null(column: Column, value: Any) -> Any:
+    """An empty cell is SQL's NULL, where a JSON column would make JSON's null of None."""
+    return sa.null() if value is None and is_json(column) else value
+
+
+def is_json(column: Column) -> bool:
+    return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
+
+
+def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:
+    return list(zip(*(values[column] for column in columns), strict=True))
+
+
+def _mend_for(column: Column, live: LiveTable, binding: Binding) -> Callable[[Any], Any] | None:
+    """What makes a value that was read equal to the one that was written, where the database changes its form."""
+    if type_of_column(column.type).aware:
+        return _in_utc
+    if isinstance(live.type_of(column), sa.CHAR) and column in set(binding.key_columns):
+        return lambda value: value.rstrip(" ") if type(value) is str else value
+    return None
+
+
+def _in_utc(value: datetime | time) -> datetime | time:
+    if value.tzinfo is None:
+        return value.replace(tzinfo=UTC)
+    # Python holds a time in a zone's repeated hour unequal to every time in another zone.
+    return value.astimezone(UTC) if isinstance(value, datetime) else value
