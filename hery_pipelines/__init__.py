@@ -1,0 +1,50 @@
+"""Spreadsheets in and out of an application's SQL database. Importing this never imports Dagster."""
+
+from hery_pipelines.errors import (
+    DeclarationError,
+    ExportError,
+    HeryError,
+    ImportFailedError,
+    OptionsError,
+    UnknownFormatError,
+    UnknownImportError,
+    UnknownResourceError,
+)
+from hery_pipelines.exporting.calls import export_file, stream_export
+from hery_pipelines.importing.calls import get_import, import_file, resume_import
+from hery_pipelines.importing.undo import undo_import
+from hery_pipelines.importing.workbook import import_workbook
+from hery_pipelines.lookup import Lookup
+from hery_pipelines.options import ExportOptions, ImportOptions
+from hery_pipelines.outcome import Outcome, Progress, RowError, UndoOutcome
+from hery_pipelines.resource import Consumed, Export, Exportable, Importable, Resource
+
+__all__ = [
+    "Consumed",
+    "DeclarationError",
+    "Export",
+    "ExportError",
+    "ExportOptions",
+    "Exportable",
+    "HeryError",
+    "ImportFailedError",
+    "ImportOptions",
+    "Importable",
+    "Lookup",
+    "OptionsError",
+    "Outcome",
+    "Progress",
+    "Resource",
+    "RowError",
+    "UndoOutcome",
+    "UnknownFormatError",
+    "UnknownImportError",
+    "UnknownResourceError",
+    "export_file",
+    "get_import",
+    "import_file",
+    "import_workbook",
+    "resume_import",
+    "stream_export",
+    "undo_import",
+]

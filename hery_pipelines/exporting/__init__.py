@@ -1,0 +1,1 @@
+"""Rows out of the database and into a format."""

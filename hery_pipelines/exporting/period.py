@@ -1,0 +1,38 @@
+"""The period that a named export covers."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.resource import Export
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+def cron_line(export: Export) -> str:
+    line = export.schedule or "@daily"
+    return _NICKNAMES.get(line, line)
+
+
+def period_of(export: Export, moment: datetime | None = None) -> tuple[datetime, datetime]:
+    """The last whole period at `moment`: from one tick of the schedule to the next. With no schedule, yesterday."""
+    just_after = (moment or datetime.now(UTC)).astimezone(UTC) + timedelta(seconds=1)
+    try:
+        if len(cron_line(export).split()) != 5:
+            raise CronSimError("it does not have five parts")
+        ticks = CronSim(cron_line(export), just_after.astimezone(ZoneInfo(export.timezone)), reverse=True)
+        end = next(ticks)
+        return next(ticks), end
+    except (CronSimError, StopIteration) as error:
+        raise DeclarationError(
+            f'The schedule of "{export.name}" is not a cron line that ever comes due ({error}). '
+            'Write minute, hour, day, month and weekday, as in "0 6 * * 1".'
+        ) from None

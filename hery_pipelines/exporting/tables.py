@@ -1,0 +1,116 @@
+"""Each kind of source as headings and rows of cells."""
+
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.limits import ColumnFit
+from hery_pipelines.cells.problem import listed, quoted
+from hery_pipelines.cells.scope import scope_values
+from hery_pipelines.cells.writing import field_cell, to_cell
+from hery_pipelines.database import snapshot
+from hery_pipelines.database.selecting import Expression
+from hery_pipelines.errors import DeclarationError, ExportError, OptionsError, suggestion
+from hery_pipelines.fields import Field, header_key
+from hery_pipelines.formats.base import Cell, Heading
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.kinds import type_of_column
+from hery_pipelines.options import ExportOptions
+from hery_pipelines.resource import QUERIES, Exportable, ExportSource, Query, Resource, binding_of, fields_of
+
+Rows = Generator[Sequence[Cell], None, None]
+
+_AS_STORED = {str, int, bool, float, type(None)}
+
+
+class Table(NamedTuple):
+    headings: list[Heading]
+    rows: Rows
+    """Takes a connection when it is first advanced, and gives it back when it is closed."""
+
+
+def heading_of(field: Field, required: bool = False) -> Heading:
+    kind: str = field.cell_type.kind
+    choices = tuple(cell_text(to_cell(choice)) for choice in field.cell_type.choices)
+    if field.association or kind in ("uuid", "choice", "json", "binary"):
+        kind = "text"
+    return Heading(field.heading, kind, required, field.description, () if field.association else choices)
+
+
+def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
+    scope = scope_values(source, options.scope, engine.dialect)
+    if isinstance(source, Resource):
+        stored = binding_of(source).stored_fields
+        places = _chosen([field.heading for field in stored], options.columns)
+        fields = [stored[place] for place in places if options.columns or not stored[place].secret]
+        query = snapshot.resource_query(binding_of(source), fields, scope, where)
+        return Table(list(map(heading_of, fields)), _resource_rows(engine, query, fields, scope))
+    if isinstance(source, QUERIES):
+        if where is not None and not isinstance(source, sa.Select):
+            raise OptionsError("where cannot be added to a union. Put it in the union's parts.")
+        query = source.where(where) if where is not None and isinstance(source, sa.Select) else source
+        columns = list(query.selected_columns.items())
+        places = _chosen([name for name, _ in columns], options.columns)
+        headings = [heading_of(Field(name, name, type_of_column(column.type))) for name, column in columns]
+        return Table([headings[place] for place in places], _query_rows(engine, query, places))
+    if not isinstance(source, Exportable):
+        raise DeclarationError(f"{source!r} is no Resource, Select or Exportable: name, columns and rows.")
+    if where is not None:
+        raise OptionsError(f"{source.name} gives its own rows, so it takes no where.")
+    names = list(fields_of(source))
+    places = _chosen(names, options.columns)
+    return Table([Heading(names[place]) for place in places], _own_rows(source, names, places))
+
+
+def _chosen(titles: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
+    return [_place(titles, title) for title in dict.fromkeys(wanted)] if wanted else list(range(len(titles)))
+
+
+def _place(titles: Sequence[str], title: str) -> int:
+    keys = list(map(header_key, titles))
+    if header_key(title) not in keys:
+        raise OptionsError(
+            f"There is no column {quoted(title)}.{suggestion(title, titles)} "
+            f"The columns are {listed(list(titles), most=50)}."
+        )
+    return keys.index(header_key(title))
+
+
+def _resource_rows(engine: sa.Engine, query: Query, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
+    def cells(field: Field, values: Sequence[Any]) -> Iterable[Cell]:
+        plain = field.cell_type.kind != "json" and set(map(type, values)) <= _AS_STORED
+        return values if plain else [field_cell(field, value) for value in values]
+
+    with closing(snapshot.resource_pieces(engine, query, fields, scope)) as pieces:
+        for columns in pieces:
+            yield from zip(*map(cells, fields, columns), strict=True)
+
+
+def _query_rows(engine: sa.Engine, query: Query, places: list[int]) -> Rows:
+    with closing(snapshot.query_pieces(engine, query)) as pieces:
+        for columns in pieces:
+            yield from zip(*(map(to_cell, columns[place]) for place in places), strict=True)
+
+
+def _own_rows(source: Exportable, names: list[str], places: list[int]) -> Rows:
+    for number, row in enumerate(source.rows(), 1):
+        values = [row[name] for name in names if name in row] if isinstance(row, Mapping) else row
+        if isinstance(values, str) or len(values) != len(names):
+            raise ExportError(f"Row {number} of {source.name} does not have its columns, which are {listed(names)}.")
+        yield [to_cell(values[place]) for place in places]
+
+
+def condition_for(resource: Resource, values: Mapping[str, str], dialect: sa.Dialect) -> Expression:
+    """The condition that these columns have these values, written as an export would write them."""
+    fields, conditions = binding_of(resource).stored_fields, []
+    for title, text in values.items():
+        field = fields[_place([each.heading for each in fields], title)]
+        assert field.holder is not None
+        (value,), problems = ColumnFit(field.holder.type, None, dialect, Calendar()).fit([text or None])
+        if problems:
+            raise OptionsError(f"where cannot be used: {quoted(text)} {problems[0].reason}")
+        conditions.append(snapshot.has_value(field, value))
+    return sa.and_(sa.true(), *conditions)

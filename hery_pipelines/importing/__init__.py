@@ -1,0 +1,1 @@
+"""An import: its five stages, the folder that they work in, and what drives them."""

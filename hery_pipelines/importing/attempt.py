@@ -1,0 +1,147 @@
+"""Drives the five stages of one import, under its lock and a slot, and records how it ends."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Self
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import first_line
+from hery_pipelines.database.gate import Slot
+from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
+from hery_pipelines.importing.folder import ImportFolder, Work
+from hery_pipelines.importing.parse import parse
+from hery_pipelines.importing.report import announce, blank_outcome, report, report_break
+from hery_pipelines.importing.resolve import resolve
+from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.validate import validate
+from hery_pipelines.importing.write import write_batches
+from hery_pipelines.outcome import Outcome, Progress, RowError, Status
+from hery_pipelines.resource import Importable, Resource
+
+STAGES: tuple[Callable[[Run], Outcome | None], ...] = (parse, validate, resolve, write_batches, report)
+RESUMABLE = ("queued", "running", "failed", "cancelled")
+LOCK_PATIENCE = 2
+"""Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
+
+log = logging.getLogger("hery_pipelines")
+
+
+class Attempt:
+    """Open it, `advance` it as far as wanted, and close it. Any attempt starts from the stored bytes."""
+
+    def __init__(
+        self,
+        declaration: Resource | Importable,
+        import_id: str,
+        engine: sa.Engine,
+        on_progress: Callable[[Progress], object] | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        self.id, self._declaration, self._engine, self._run_id = import_id, declaration, engine, run_id
+        self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), Slot(engine)
+        self._claim, self._working = ExitStack(), ExitStack()
+        self._run: Run | None = None
+        self._stages_done = 0
+        self.outcome: Outcome | None = None
+
+    def __enter__(self) -> Self:
+        self._entry = ledger.entry(self._engine, self.id, self._declaration.name)
+        if not self._folder.upload.exists():
+            raise OptionsError(f'The file of import "{self.id}" is not in HERY_HOME, or was pruned. Import it again.')
+        with ExitStack() as claim:
+            if not claim.enter_context(self._folder.locked(LOCK_PATIENCE)):
+                raise OptionsError(f'The import "{self.id}" is still running. Wait for it, or cancel it.')
+            self._entry = ledger.entry(self._engine, self.id)
+            if self._entry.status not in RESUMABLE or ledger.undo_has_begun(self._engine, self.id):
+                state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
+                raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
+            state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
+            ledger.update(self._engine, self.id, run_id=self._run_id, unannounced=False, **state_now)
+            self._claim = claim.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._claim:
+            if self.outcome is None:
+                self._break_off("failed", "The run ended before its last stage.")
+
+    def advance(self, last: Callable[[Run], Outcome | None] = report) -> None:
+        """Runs the stages up to this one. Raises `ImportFailedError`, or lets an interruption through."""
+        try:
+            run = self._run or self._start()
+            for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
+                self.outcome = stage(run)
+                self._stages_done += 1
+        except Exception as error:
+            outcome = self._break_off("failed", _describe(error))
+            raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
+        except BaseException:
+            self._break_off("cancelled", "The import was cancelled.")
+            raise
+        if self.outcome is not None:
+            self._finish(self.outcome)
+
+    def _start(self) -> Run:
+        work = Work(self._folder, self._working)
+        self._run = run = Run(self._declaration, self._engine, self._entry, work, self._progress)
+        self._working.callback(self._slot.release)
+        self._slot.take(self._wait)
+        ledger.update(self._engine, self.id, status="running")
+        return run
+
+    def _wait(self) -> None:
+        assert self._run is not None
+        self._run.progress("waiting", 0)
+
+    def _progress(self, progress: Progress) -> None:
+        if self._on_progress is not None:
+            self._on_progress(progress)
+        if progress.stage == "write":
+            self._slot.keep(self._wait)
+
+    def _break_off(self, status: Status, cause: str) -> Outcome:
+        self._working.close()
+        cause += " What it had committed is kept, and it can be resumed."
+        try:
+            self.outcome = report_break(self._engine, ledger.entry(self._engine, self.id), status, cause)
+        except (HeryError, sa.exc.DBAPIError):
+            # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
+            self.outcome = blank_outcome(
+                self._entry, status, 0, ["The database is out of reach, so the counts are unknown."]
+            )
+            self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
+        else:
+            self._finish(self.outcome)
+        return self.outcome
+
+    def _finish(self, outcome: Outcome) -> None:
+        self._working.close()  # A slow listener must not hold the slot.
+        with suppress(HeryError, sa.exc.DBAPIError):
+            announce(self._engine, outcome)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, HeryError):
+        return str(error)
+    if isinstance(error, sa.exc.DBAPIError):
+        return f"The database said: {first_line(error)}."
+    return f"{type(error).__name__}: {first_line(error)}."
+
+
+def settle_if_abandoned(
+    engine: sa.Engine, entry: ledger.Entry, status: Status = "failed", cause: str | None = None
+) -> Outcome | None:
+    """Records the end of an unfinished import that no process holds. None if one does, or if it ended meanwhile."""
+    folder = ImportFolder(entry.id)
+    if not folder.path.exists():  # It belongs to another HERY_HOME, where alone its lock can be seen.
+        return None
+    with folder.locked() as free:
+        if not free or (current := ledger.entry(engine, entry.id)).status not in ("queued", "running"):
+            return None
+        if current.run_id != entry.run_id:
+            return None
+        cause = cause or "Its process ended before it had finished."
+        return report_break(engine, current, status, f"{cause} What it had committed is kept, and it can be resumed.")

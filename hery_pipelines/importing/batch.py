@@ -1,0 +1,146 @@
+"""A batch of rows, held column by column, and the files in which batches pass from stage to stage."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, count, repeat
+from operator import is_
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from hery_pipelines.database.scratch import pack
+
+T = TypeVar("T")
+
+
+class Fault(NamedTuple):
+    """What is wrong with a row. `field` is None where no one field is to blame."""
+
+    field: str | None
+    code: str
+    message: str
+    value: str | None = None
+
+
+Faults = dict[int, list[Fault]]
+"""By position in the batch."""
+
+
+class Columns(Mapping[str, Sequence[Any]]):
+    """Columns by name. Read from a file, each is unpacked only if a stage looks at it."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: dict[str, bytes] | None = None):
+        self._open, self._packed = dict(columns or {}), packed or {}
+        self._names = [*self._open, *self._packed]
+
+    def __getitem__(self, name: str) -> Sequence[Any]:
+        if name not in self._open:
+            self._open[name] = pickle.loads(self._packed[name])
+        return self._open[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._open or name in self._packed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Columns, (None, {name: self._packed.get(name) or pack(self._open[name]) for name in self._names})
+
+    def take(self, positions: Sequence[int]) -> "Columns":
+        return Columns({name: take(self[name], positions) for name in self})
+
+
+def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> list[T]:
+    return list(map(column.__getitem__, positions))
+
+
+def positions_of(marker: object, column: Iterable[Any]) -> list[int]:
+    """By identity, since a value's own equality may be slow, or strange."""
+    return list(compress(count(), map(is_, column, repeat(marker))))
+
+
+@dataclass
+class Batch:
+    rows: list[int]
+    sheet_rows: list[int]
+    cells: Columns
+    """Trimmed, for the fields that the file has."""
+    untrimmed: Columns
+    """The key's text cells as they were written."""
+    broken: Faults
+    """Faults that hold whatever is stored."""
+    values: Columns = field(default_factory=Columns)
+    """From `validate` on: what a new row would store, with a lookup's name in place of its id."""
+    faults: Faults = field(default_factory=dict)
+    """From `validate` on: what is wrong with each row as a new one."""
+    levels: list[int] | None = None
+    """Only for rows that were put off: a row is written after those of a lower level."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, positions: Sequence[int]) -> "Batch":
+        def moved(faults: Faults) -> Faults:
+            return {new: faults[old] for new, old in enumerate(positions) if old in faults}
+
+        return Batch(
+            take(self.rows, positions),
+            take(self.sheet_rows, positions),
+            self.cells.take(positions),
+            self.untrimmed.take(positions),
+            moved(self.broken),
+            self.values.take(positions),
+            moved(self.faults),
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Batch"]) -> "Batch":
+        def columns(name: str) -> Columns:
+            sets: list[Columns] = [getattr(part, name) for part in parts]
+            joined: dict[str, list[Any]] = {column: [] for column in sets[0]}
+            for each in sets:
+                for column, cells in joined.items():
+                    cells += each[column]
+            return Columns(joined)
+
+        batch = Batch([], [], columns("cells"), columns("untrimmed"), {}, columns("values"))
+        for part in parts:
+            batch.broken.update((len(batch) + position, faults) for position, faults in part.broken.items())
+            batch.faults.update((len(batch) + position, faults) for position, faults in part.faults.items())
+            batch.rows += part.rows
+            batch.sheet_rows += part.sheet_rows
+        return batch
+
+
+class Spool(Generic[T]):
+    """A list of large values that lives in a file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("w+b")
+        self._places: list[tuple[int, int]] = []
+
+    def append(self, value: T) -> None:
+        data = pack(value)
+        self._places.append((self._file.seek(0, os.SEEK_END), len(data)))
+        self._file.write(data)
+        self._file.flush()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> T:
+        start, size = self._places[index]
+        self._file.seek(start)
+        return pickle.loads(self._file.read(size))  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(len(self)))
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._file.close()

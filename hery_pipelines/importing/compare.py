@@ -1,0 +1,204 @@
+"""Compares a file's rows with the stored ones that they match, and judges the rows that would result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_cell
+from hery_pipelines.fields import Field
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.judge import Judge, Verdict
+from hery_pipelines.importing.keys import Matches
+from hery_pipelines.importing.names import Lookups, Match, lookup_fault, names_in
+from hery_pipelines.importing.plan import Plan, Update
+from hery_pipelines.importing.wording import LONGEST_VALUE
+
+_UNKNOWN = object()
+
+
+def comparable(field: Field, values: Sequence[Any], matches: Mapping[Any, Match] | None = None) -> list[Any]:
+    """Values in a form that is equal only where storing one over the other would change nothing."""
+    if matches is not None:
+        ids = {name: match.id if match.state == "found" else _UNKNOWN for name, match in matches.items()}
+        if field.association:
+            return [frozenset(map(ids.get, names or ())) for names in values]
+        return list(map(ids.get, values))
+    if field.cell_type.kind == "json":
+        return [json_text(value, sort_keys=True) for value in values]  # Python holds true equal to 1.
+    return list(values)
+
+
+class Comparer:
+    def __init__(self, judge: Judge, lookups: Lookups) -> None:
+        self._judge, self._lookups, self._fields = judge, lookups, judge.binding.stored_fields
+
+    def compare(
+        self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
+    ) -> None:
+        """Adds to the plan each of these matched rows that changes or is rejected."""
+        doubtful = {position for position in positions if position in batch.faults}
+        places = take(matches.places, positions)
+        for field in self._fields if positions else ():
+            if field.name in batch.cells:
+                values = take(batch.values[field.name], positions)
+                new = comparable(field, values, self._lookups.match(field, values) if field.link else None)
+                old = comparable(field, take(matches.stored.values[field.name], places))
+                if new != old:
+                    doubtful.update(n for n, one, other in zip(positions, new, old, strict=True) if one != other)
+                if (field.link or not self._judge.schema.by_column) and None in new:
+                    # No value may only mean that the schema has had nothing to say of it yet.
+                    cells = batch.cells[field.name]
+                    doubtful.update(n for n, one in zip(positions, new, strict=True) if one is None and cells[n] != "")
+        if doubtful:
+            self._look_closely(connection, batch, matches, sorted(doubtful), plan)
+
+    def _look_closely(
+        self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
+    ) -> None:
+        places = [matches.places[position] for position in positions]
+        stored = Columns(matches.stored.values).take(places)
+        cells, faults = batch.cells.take(positions), Faults()
+        shown = {field.name: self._shown(connection, field, stored[field.name], faults) for field in self._fields}
+        kept = {field.name: self._kept(field, cells, shown[field.name]) for field in self._fields}
+        everywhere = set.intersection(*kept.values()) - faults.keys()
+        inputs = {field.name for field in self._judge.binding.fields.values() if field.input_only}
+        same = {n for n in everywhere if not any(each.field in inputs for each in batch.faults.get(positions[n], ()))}
+
+        given = {
+            field.name: {n: _as_input(field, stored[field.name][n], shown[field.name][n]) for n in kept[field.name]}
+            for field in self._fields
+        }
+        verdict = judge_finally(connection, self._judge, self._lookups, cells, len(positions), given, faults, kept)
+        updates: dict[int, dict[str, Any]] = {n: {} for n in range(len(positions)) if n not in same and n not in faults}
+        for field in self._fields:
+            values = verdict.values[field.name]
+            written = [
+                n
+                for n in updates
+                if n not in kept[field.name] or self._is_derived(field, stored[field.name][n], values[n])
+            ]
+            new = take(values, written)
+            after = comparable(field, new, self._lookups.match(field, new) if field.link else None)
+            before = comparable(field, take(stored[field.name], written))
+            for n, value, one, other in zip(written, new, after, before, strict=True):
+                if one != other and (value is not None or field.column is None or field.column.nullable):
+                    updates[n][field.name] = value
+
+        for n, changed in updates.items():
+            if changed and (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
+                changes = [self._change(name, shown[name][n], value) for name, value in changed.items()]
+                row = matches.stored.row(places[n])
+                plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], row, changed, changes)
+                plan.prepared.update({positions[n]: prepared} if prepared else {})
+        plan.faults.update((positions[n], each) for n, each in faults.items() if n not in same)
+
+    def _shown(self, connection: sa.Connection, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
+        """Stored values as an export would give them: with names in place of ids."""
+        if field.link is None:
+            return stored
+        names = self._lookups.book[field.name].names_of(connection, names_in(field, stored))
+        if names is None:
+            for n in [n for n, each in enumerate(stored) if each is not None and each != frozenset()]:
+                faults.setdefault(n, []).extend(filter(None, [lookup_fault(field, Match("failed", field.heading))]))
+            names = {}
+        if field.association:
+            return [[names[each] for each in ids if names.get(each) is not None] for ids in stored]
+        return list(map(names.get, stored))
+
+    def _kept(self, field: Field, cells: Columns, shown: Sequence[Any]) -> set[int]:
+        """The rows in which the file leaves this field as it is stored."""
+        if field.name not in cells or field in self._judge.binding.key:
+            return set(range(len(shown)))
+        column = cells[field.name]
+        values, problems = self._judge.read(field.name, column)
+        keeps_if_empty = field.has_default and not field.takes_null and not field.association
+        alike = comparable(field, values), comparable(field, shown)
+        return {
+            n
+            for n, (cell, value, new, old) in enumerate(zip(column, values, *alike, strict=True))
+            if (n not in problems and (new == old or (value is None and keeps_if_empty)))
+            or cell_text(cell) == as_imported(field_cell(field, shown[n]))
+        }
+
+    def _is_derived(self, field: Field, stored: Any, value: Any) -> bool:
+        """Whether a validator of the whole row may have worked this field out from one that changed."""
+        return not (
+            self._judge.schema.by_column
+            or field.link
+            or field in self._judge.binding.key
+            or value is None
+            or (stored is None and not field.takes_null)
+            or self._judge.schema.has_own_validator(field.name)  # It may not bear running twice, as a hash does not.
+        )
+
+    def _change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
+        field = self._judge.binding.fields[name]
+        if field.link:
+            matches = self._lookups.match(field, [new])
+            new = (
+                [matches[each].name for each in new] if field.association else new if new is None else matches[new].name
+            )
+        texts = (cell_text(field_cell(field, value)) for value in (old, new))
+        before, after = ("***" if field.secret else text[:LONGEST_VALUE] or None for text in texts)
+        return field.heading, before, after
+
+
+def _as_input(field: Field, stored: Any, shown: Any) -> Any:
+    """A stored value as the schema would take it."""
+    if field.link and field.link.schema_sees_id:
+        return list(stored) if field.association else stored
+    if field.association or shown is None:
+        return shown
+    if field.cell_type.kind == "text":
+        return cell_text(to_cell(shown))
+    return to_cell(shown) if field.cell_type.kind == "choice" and shown not in field.cell_type.choices else shown
+
+
+def judge_finally(
+    connection: sa.Connection,
+    judge: Judge,
+    lookups: Lookups,
+    cells: Columns,
+    size: int,
+    given: dict[str, dict[int, Any]],
+    faults: Faults,
+    kept: Mapping[str, set[int]],
+) -> Verdict:
+    """Judges rows with the ids that their names stand for, and adds every fault to `faults`."""
+    for field in lookups.fields:
+        if field.link and field.link.schema_sees_id and field.name in cells:
+            names, _ = judge.read(field.name, cells[field.name])
+            if field.association:
+                names = [each and judge.fit(field.link.target, each)[0] for each in names]
+            else:
+                names, _ = judge.fit(field.link.target, names)
+            book, inputs = lookups.book[field.name], given.setdefault(field.name, {})
+            ids = {name: book.placeholder(match) for name, match in lookups.match(field, names, connection).items()}
+            for n, each in enumerate(names):
+                if each is not None and not (field.association and None in each):
+                    inputs.setdefault(n, take(ids, each) if field.association else ids[each])
+    verdict = judge.judge(cells, size, given, final=True)
+    for n, found in verdict.faults.items():
+        faults.setdefault(n, []).extend(found)
+    for field in lookups.fields:
+        values = {n: value for n, value in enumerate(verdict.values[field.name]) if n not in kept.get(field.name, ())}
+        add_lookup_faults(field, values, lookups.match(field, values.values(), connection), faults)
+    return verdict
+
+
+def add_lookup_faults(field: Field, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults) -> None:
+    wrong = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
+    for n, value in values.items() if wrong else ():
+        if found := [wrong[name] for name in names_in(field, [value]) if name in wrong]:
+            faults[n] = [*faults.get(n, ()), *found]
+
+
+def prepare(judge: Judge, verdict: Verdict, cells: Columns, n: int, faults: Faults) -> dict[str, Any] | None:
+    """The row's further values; or None, with a fault added, if `prepare` rejects it."""
+    result = judge.prepare(verdict.instances[n], judge.secrets(cells, n)) if judge.resource.prepare else {}
+    if isinstance(result, Fault):
+        faults[n] = [result]
+        return None
+    return result

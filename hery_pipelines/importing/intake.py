@@ -1,0 +1,141 @@
+"""Takes an import in: checks what is asked, stores the bytes, and records it as queued."""
+
+import io
+import os
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.scope import scope_values
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import persistently
+from hery_pipelines.database.ledger import Request
+from hery_pipelines.database.live import inspect_tables
+from hery_pipelines.errors import DeclarationError, OptionsError
+from hery_pipelines.formats.installed import choose_format
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.run import header_rules
+from hery_pipelines.options import ImportOptions, overlay
+from hery_pipelines.resource import Importable, Resource, binding_of
+from hery_pipelines.settings import MEGABYTE, load_settings
+
+Source = str | os.PathLike[str] | BinaryIO
+
+INHERITED = ("scope", "column_map", "ignore_columns")
+"""What an amending file takes of the amended import's options."""
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def name_of(source: Source) -> str | None:
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return Path(name).name.encode(errors="replace").decode() if isinstance(name, str | os.PathLike) else None
+
+
+def check_source(source: Source) -> None:
+    if isinstance(source, str | os.PathLike):
+        if not Path(source).exists():
+            raise OptionsError(f'There is no file "{source}". Check its name, and the folder that it is in.')
+        if Path(source).is_dir():
+            raise OptionsError(f'"{source}" is a folder. Name a file in it.')
+    elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise OptionsError(
+            'The source must be a path or a binary stream, such as open(path, "rb") or io.BytesIO(data).'
+        )
+
+
+def complete_options(
+    declaration: Resource | Importable, options: ImportOptions | None, file_name: str | None, engine: sa.Engine
+) -> ImportOptions:
+    """The options that the import will run with. Raises if they cannot be used, before anything is stored."""
+    if not isinstance(declaration, Resource | Importable) or isinstance(declaration, type):
+        raise DeclarationError(f"{declaration!r} is neither a Resource nor an Importable: name, columns and consume.")
+    if not isinstance(engine, sa.Engine):
+        raise OptionsError(
+            "The engine must be a SQLAlchemy Engine, from create_engine; not a session or an async engine."
+        )
+    if not isinstance(options, ImportOptions | None):
+        raise OptionsError("The options must be an ImportOptions.")
+    resource = declaration if isinstance(declaration, Resource) else None
+    if options and options.amends:
+        options = _amending(declaration, options, options.amends, engine)
+    merged = overlay(options, resource.options if resource else None)
+    changes: dict[str, Any] = {"format": choose_format(merged.format, file_name).name}
+    if merged.amends and merged.mode == "sync":
+        changes["mode"] = "upsert"
+    if merged.mode not in (None, "upsert") and (resource is None or (not resource.key and merged.mode != "create")):
+        raise OptionsError(
+            f'{declaration.name} has no key by which to find stored rows, so it takes no mode "{merged.mode}".'
+        )
+    scope_values(declaration, merged.scope, engine.dialect)
+    header_rules(declaration, merged)
+    return merged.model_copy(update=changes)
+
+
+def _amending(
+    declaration: Resource | Importable, options: ImportOptions, amended_id: str, engine: sa.Engine
+) -> ImportOptions:
+    ledger.ensure(engine)
+    amended = ledger.entry(engine, amended_id, declaration.name)
+    if amended.status in ("queued", "running") or amended.pruned:
+        state = "pruned, so which rows it wrote is no longer known" if amended.pruned else f"still {amended.status}"
+        raise OptionsError(f'The import "{amended_id}" cannot be amended: it is {state}.')
+    earlier = amended.request.options
+    scopes = [scope_values(declaration, each.scope, engine.dialect) for each in (options, earlier) if each.scope]
+    if scopes and scopes[0] != scopes[-1]:
+        raise OptionsError(f'The import "{amended_id}" was of another scope, so this file cannot amend it.')
+    return overlay(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
+
+
+def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:
+    ledger.ensure(engine)
+    if isinstance(declaration, Resource):
+        persistently(engine, lambda connection: inspect_tables(connection, declaration.name, binding_of(declaration)))
+
+
+def take_in(
+    declaration: Resource | Importable,
+    source: Source,
+    engine: sa.Engine,
+    options: ImportOptions | None,
+    run_id: str | None = None,
+    **request: Any,
+) -> str:
+    """Returns the new import's id. `request` holds further fields of its `Request`."""
+    check_source(source)
+    file_name, too_large = request.pop("file_name", name_of(source)), request.pop("too_large", False)
+    options = complete_options(declaration, options, file_name, engine)
+    check_database(declaration, engine)
+    import_id = new_id()
+    folder = ImportFolder(import_id)
+    try:
+        stored = store(folder, source)
+        ledger.add(
+            engine,
+            import_id,
+            declaration.name,
+            Request(options=options, file_name=file_name, too_large=too_large or not stored, **request),
+            run_id,
+        )
+    except BaseException:
+        folder.remove()
+        raise
+    return import_id
+
+
+def store(folder: ImportFolder, source: Source) -> bool:
+    """False if the file is past the limit."""
+    limit = load_settings().max_file_mb * MEGABYTE
+    with ExitStack() as stack:
+        try:
+            if isinstance(source, str | os.PathLike):
+                limit = 0 if Path(source).stat().st_size > limit else limit
+                source = stack.enter_context(Path(source).open("rb"))
+            return folder.store(source, limit)
+        except OSError as error:
+            raise OptionsError(f"The file could not be copied into HERY_HOME: {error}.") from error

@@ -1,0 +1,257 @@
+"""Judges rows: reads their cells, runs the schema, and fits the results to their columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.evidence import Notation
+from hery_pipelines.cells.limits import ColumnFit
+from hery_pipelines.cells.numbers import DecimalMark
+from hery_pipelines.cells.reading import ColumnReader, Problems
+from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.errors import DeclarationError, suggestion
+from hery_pipelines.fields import Column, Field, fills_itself
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.importing import wording
+from hery_pipelines.importing.batch import Fault, Faults, positions_of
+from hery_pipelines.importing.schema import UNSET, SchemaCheck
+from hery_pipelines.resource import Resource, binding_of
+
+Cells = Mapping[str, Sequence[Cell]]
+Given = Mapping[str, Mapping[int, Any]]
+"""For a field and a position, what the schema is to see in place of the cell."""
+
+
+class KnownId(NamedTuple):
+    """Stands where a lookup's name would: the id that is the default of a field such as `team_id`."""
+
+    id: Any
+
+
+@dataclass
+class Verdict:
+    values: dict[str, list[Any]] = field(default_factory=dict)
+    faults: Faults = field(default_factory=dict)
+    instances: dict[int, BaseModel] = field(default_factory=dict)
+
+
+class Judge:
+    def __init__(
+        self,
+        resource: Resource,
+        live: Mapping[sa.Table, LiveTable],
+        dialect: sa.Dialect,
+        notation: Notation,
+        calendar: Calendar,
+        null_values: Sequence[str],
+        scope: Mapping[str, Any],
+    ) -> None:
+        self.resource, self.binding, self.schema = resource, binding_of(resource), SchemaCheck(resource.schema)
+        self._live, self._dialect, self._calendar = live, dialect, calendar
+        self._null_values = {text.strip() for text in null_values}
+        self._fits: dict[Column, ColumnFit] = {}
+        self.scope_inputs = {
+            name: scope[column.name]
+            for name, column in self.binding.scope.items()
+            if name in resource.schema.model_fields
+        }
+        self._readers = {
+            name: ColumnReader(
+                each.cell_type,
+                replace(calendar, order=notation.date_order, stated=name in notation.stated),
+                DecimalMark(notation.marks.get(name), name in notation.stated, name not in notation.doubtful),
+                each.link.separator if each.link and each.association else None,
+            )
+            for name, each in self.binding.fields.items()
+        }
+
+    def read(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
+        if self._null_values:
+            cells = ["" if cell_text(cell) in self._null_values else cell for cell in cells]
+        return self._readers[name].read(cells)
+
+    def fit(self, column: Column, values: Sequence[Any]) -> tuple[list[Any], Problems]:
+        if column not in self._fits:
+            live = self._live[column.table].type_of(column)
+            self._fits[column] = ColumnFit(column.type, live, self._dialect, self._calendar)
+        return self._fits[column].fit(values)
+
+    def judge(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> Verdict:
+        """Unless `final`, a column that the file lacks is no fault, since a stored row may make up for it."""
+        return _Trial(self, cells, size, given or {}, final).verdict()
+
+    def prepare(self, instance: BaseModel, secrets: Sequence[str]) -> dict[str, Any] | Fault:
+        """The further column values for a new or changed row."""
+        assert self.resource.prepare is not None
+        try:
+            extra = dict(self.resource.prepare(instance) or {})
+        except ValueError as error:
+            return Fault(None, "invalid", "This row is not accepted: " + wording.sentence(str(error), secrets))
+        except Exception as error:
+            said = wording.sentence(f"{type(error).__name__}: {error}", secrets)
+            raise DeclarationError(f"The prepare function of {self.resource.name} raised {said}") from None
+        for name, value in extra.items():
+            column = self.binding.columns.get(name)
+            if column is None or name in self.binding.scope or column in set(self.binding.key_columns):
+                raise DeclarationError(
+                    f'The prepare function of {self.resource.name} returned "{name}". It may return the columns of '
+                    f"{self.binding.table.name}, other than the key and the scope."
+                    f"{suggestion(name, self.binding.columns.keys() - {name})}"
+                )
+            (extra[name],), problems = self.fit(column, [value])
+            if problems:
+                return Fault(None, "invalid", f"The {name} made for this row {problems[0].reason}")
+        return extra
+
+    def secrets(self, cells: Cells, position: int) -> list[str]:
+        texts = (cell_text(cells[name][position]) for name in cells if self.binding.fields[name].secret)
+        return [text for text in texts if text]
+
+
+class _Trial:
+    """One judgement of some rows."""
+
+    def __init__(self, judge: Judge, cells: Cells, size: int, given: Given, final: bool) -> None:
+        self._judge, self._cells, self._size, self._given, self._final = judge, cells, size, given, final
+        self._fields, self._infos = judge.binding.fields, judge.resource.schema.model_fields
+        self._result = Verdict()
+        self._names: dict[str, list[Any]] = {}
+        self._failed: dict[str, set[int]] = {name: set() for name in self._fields}
+        """The positions at which each field has no value."""
+
+    def verdict(self) -> Verdict:
+        inputs = {name: self._inputs(each) for name, each in self._fields.items()}
+        if self._judge.schema.by_column and not (self._final and self._judge.resource.prepare):
+            outputs = {name: self._by_column(name, column) for name, column in inputs.items()}
+        else:
+            outputs = self._by_row(inputs)
+        for each in self._judge.binding.stored_fields:
+            self._result.values[each.name] = self._fitted(each, outputs[each.name])
+        order = {name: place for place, name in enumerate(self._cells)}
+        for faults in self._result.faults.values():
+            faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
+        return self._result
+
+    def _fail(self, each: Field, position: int, code: str, reason: str | None = None) -> None:
+        if reason is None:
+            fault = wording.required(each, each.name in self._cells)
+        elif position in self._given.get(each.name, ()) and not (each.link and each.link.schema_sees_id):
+            stored = self._given[each.name][position]
+            fault = wording.cell_fault(
+                each, None if stored is UNSET else to_cell(stored), code, reason, "The stored value "
+            )
+        else:
+            cell = self._cells[each.name][position] if each.name in self._cells else None
+            fault = wording.cell_fault(each, cell, code, reason)
+        self._failed[each.name].add(position)
+        self._result.faults.setdefault(position, []).append(fault)
+
+    def _inputs(self, each: Field) -> list[Any]:
+        """What the schema is to see of one field."""
+        in_file, given = each.name in self._cells, self._given.get(each.name, {})
+        inputs, problems = self._judge.read(each.name, self._cells[each.name]) if in_file else ([None] * self._size, {})
+        if each.association and in_file:
+            inputs = [names or [] for names in inputs]
+        if each.link and each.link.schema_sees_id:
+            self._names[each.name] = inputs
+            inputs = [None if name is None else [1] * len(name) if each.association else 1 for name in inputs]
+        for position, problem in problems.items():
+            if position not in given:
+                self._fail(each, position, problem.code, problem.reason)
+                inputs[position] = UNSET
+        for position, value in given.items():
+            inputs[position] = value
+        if each.takes_null and in_file:
+            return inputs
+
+        default = None if self._infos[each.name].is_required() else UNSET
+        for position in positions_of(None, inputs):
+            if each.takes_null and position in given:
+                continue
+            inputs[position] = default if each.has_default else UNSET
+            if not each.has_default and (self._final or (in_file and not each.input_only)):
+                self._fail(each, position, "required")
+            elif not each.has_default:
+                self._failed[each.name].add(position)
+        return inputs
+
+    def _by_column(self, name: str, inputs: list[Any]) -> list[Any]:
+        if name in self._names and not self._final:
+            inputs = [
+                UNSET if each is not None else value for each, value in zip(self._names[name], inputs, strict=True)
+            ]
+            unknown = {n for n, each in enumerate(self._names[name]) if each is not None}
+            return self._judge.schema.column(name, inputs, self._failed[name] | unknown)[0]
+        outputs, errors = self._judge.schema.column(name, inputs, self._failed[name])
+        for position, details in errors.items():
+            self._object(name, position, {**details[0], "loc": (name, *details[0]["loc"])})
+        return outputs
+
+    def _by_row(self, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
+        incomplete = set[int]().union(*self._failed.values())
+        refused = []
+        for position, row in enumerate(zip(*inputs.values(), strict=True)):
+            result = self._judge.schema.row(dict(zip(inputs, row, strict=True)) | self._judge.scope_inputs)
+            if isinstance(result, BaseModel):
+                self._result.instances[position] = result
+                for name, column in outputs.items():
+                    column[position] = getattr(result, name)
+                continue
+            refused.append(position)
+            for blamed, error in result:
+                if blamed is not None and blamed in self._fields:
+                    if position not in self._failed[blamed]:
+                        self._object(blamed, position, error)
+                elif position not in incomplete:  # A rule across fields says nothing of a row with one missing.
+                    reason = wording.reason_for(error, self._judge.secrets(self._cells, position))
+                    self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"This row {reason}"))
+        # A refused row still needs its key and its names, since the stored row may yet make it right.
+        for each in self._fields.values() if refused else ():
+            if each.link or each in self._judge.binding.key:
+                raw = [inputs[each.name][position] for position in refused]
+                alone, errors = self._judge.schema.column(each.name, raw, set())
+                for place, position in enumerate(refused):
+                    usable = position not in self._failed[each.name] and raw[place] is not UNSET
+                    outputs[each.name][position] = raw[place] if place in errors and usable else alone[place]
+        for each in self._fields.values():
+            if not (each.link or each in self._judge.binding.key):
+                self._failed[each.name].update(refused)
+        return outputs
+
+    def _object(self, name: str, position: int, error: ErrorDetails) -> None:
+        reason = wording.reason_for(error, self._judge.secrets(self._cells, position))
+        self._fail(self._fields[name], position, "invalid", reason)
+
+    def _fitted(self, each: Field, outputs: list[Any]) -> list[Any]:
+        assert each.holder is not None
+        failed, given = self._failed[each.name], self._given.get(each.name, {})
+        for position in failed:
+            outputs[position] = None
+        judged = self._names.get(each.name, outputs)
+        if each.association:
+            fitted = [self._judge.fit(each.holder, list(names or ())) for names in judged]
+            values: list[Any] = [[name for name in dict.fromkeys(names) if name is not None] for names, _ in fitted]
+            problems = {n: next(iter(found.values())) for n, (_, found) in enumerate(fitted) if found}
+        else:
+            values, problems = self._judge.fit(each.holder, judged)
+        if each.name in self._names:
+            for position in [n for n, name in enumerate(judged) if name is None and outputs[n] is not None]:
+                values[position] = (
+                    list(map(KnownId, outputs[position])) if each.association else KnownId(outputs[position])
+                )
+        for position, problem in problems.items():
+            if position not in failed and (position not in given or each.name in self._names):
+                self._fail(each, position, problem.code, problem.reason)
+        needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column)
+        for position in positions_of(None, values) if needs_value and not self._judge.resource.prepare else ():
+            if position not in failed and position not in given:
+                self._fail(each, position, "required")
+        return values

@@ -1,0 +1,258 @@
+"""The per-run cache that turns a lookup's names into ids."""
+
+import hashlib
+import logging
+import unicodedata
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.problem import quoted
+from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.database.connection import first_line, is_passing
+from hery_pipelines.database.parents import Parents
+from hery_pipelines.database.scratch import DiskDict, Scratch, chunks
+from hery_pipelines.fields import Field, Link
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.importing.batch import Fault
+from hery_pipelines.importing.judge import KnownId
+from hery_pipelines.kinds import type_of_column, undecorated
+
+T = TypeVar("T")
+
+NAMES_A_QUERY = 5000
+
+log = logging.getLogger("hery_pipelines")
+
+
+class Match(NamedTuple):
+    """What a name stands for. A `pending` record is one that the file's `row` is yet to write, under `name`."""
+
+    state: Literal["found", "missing", "pending", "ambiguous", "failed"]
+    name: Any
+    id: Any = None
+    row: int | None = None
+
+
+def value_text(value: Any) -> str:
+    """Equal for equal values."""
+    text = cell_text(to_cell(value))
+    return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
+
+
+def fold(name: Any) -> str:
+    """Equal for names that differ only in case, runs of spaces or Unicode form."""
+    if not isinstance(name, str):
+        return value_text(name)
+    if not name.isascii():
+        name = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+    return " ".join(name.lower().split())
+
+
+class NameBook:
+    """What is known of one column's names. Inside `begin` and `commit`, what is learnt counts only if committed."""
+
+    def __init__(self, link: Link, scope: dict[str, Any], scratch: Scratch) -> None:
+        self.link, self._parents, self._scratch = link, Parents(link, scope), scratch
+        self._loose = isinstance(undecorated(link.target.type), sa.String) and not isinstance(link.target.type, sa.Enum)
+        self._asked: DiskDict[str, int] = scratch.dictionary()
+        """1 where the lookup failed."""
+        self._records: DiskDict[str, list[Match]] = scratch.dictionary()
+        self._names: DiskDict[str, Any] = scratch.dictionary()
+        self._mark: Any = None
+        self._tentative: dict[str, list[Match]] | None = None
+        self._tentative_mark: Any = None
+
+    def learn(self, connection: sa.Connection, names: Iterable[Any]) -> None:
+        """Looks up those that are new: exactly, and then the rest loosely, in one reading of the table."""
+        unmatched: DiskDict[str, list[str]] | None = None
+        for chunk in chunks(names, NAMES_A_QUERY):
+            fresh = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
+            fresh = {text: fresh[text] for text in fresh.keys() - self._asked.pick(fresh).keys()}
+            rows = self._try(connection, self._parents.named, fresh.values()) if fresh else []
+            worked, rows = rows is not None, rows or []
+            self._add(rows)
+            waiting = fresh.keys() - {value_text(name) for _, name in rows} if worked and self._loose else set()
+            self._asked.update((text, int(not worked)) for text in fresh.keys() - waiting)
+            if waiting:
+                unmatched = self._scratch.dictionary() if unmatched is None else unmatched
+                spellings = unmatched.pick({fold(text) for text in waiting})
+                for text in waiting:
+                    spellings.setdefault(fold(text), []).append(text)
+                unmatched.update(spellings.items())
+        if unmatched is not None:
+            worked = self._try(connection, self._scan, unmatched) is not None
+            self._asked.update((text, int(not worked)) for texts in unmatched.values() for text in texts)
+
+    def _scan(self, connection: sa.Connection, wanted: DiskDict[str, Any]) -> bool:
+        self._mark = self._parents.mark(connection)
+        for rows in self._parents.everything(connection):
+            folded = [fold(name) for _, name in rows]
+            hits = wanted.pick(folded)
+            self._add(row for row, each in zip(rows, folded, strict=True) if each in hits)
+        return True
+
+    def _try(self, connection: sa.Connection, read: Callable[[sa.Connection, Any], T], argument: object) -> T | None:
+        """None if the table cannot be read."""
+        try:
+            # On PostgreSQL, an error would spoil the rest of the transaction.
+            with connection.begin_nested() if connection.dialect.name == "postgresql" else nullcontext():
+                return read(connection, argument)
+        except (sa.exc.StatementError, LookupError, ValueError) as error:
+            if is_passing(error):
+                raise
+            log.warning("%s could not be read: %s.", self.link.target.table.name, first_line(error))
+            return None
+
+    def _add(self, rows: Iterable[Sequence[Any]]) -> None:
+        self.add(
+            Match("found", name, record_id) for record_id, name in rows if record_id is not None and name is not None
+        )
+
+    def add(self, records: Iterable[Match]) -> None:
+        folded = [(fold(record.name), record) for record in records]
+        known = self._known({key for key, _ in folded})
+        for key, record in folded:
+            others = known.setdefault(key, [])
+            # Two that answer to one name are as good as a million.
+            if record not in others and sum(other.name == record.name for other in others) < 2:
+                landed = record.state == "found"
+                known[key] = [
+                    other for other in others if not (landed and other.state == "pending" and other.name == record.name)
+                ]
+                known[key].append(record)
+        (self._records if self._tentative is None else self._tentative).update(known.items())
+
+    def _known(self, keys: set[str]) -> dict[str, list[Match]]:
+        tentative = self._tentative or {}
+        return self._records.pick(keys) | {key: tentative[key] for key in keys & tentative.keys()}
+
+    def match(self, names: Iterable[Any]) -> dict[Any, Match]:
+        """For names that have been learnt."""
+        matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
+        folded = {name: fold(name) for name in names if name not in matches}
+        known, failed = self._known(set(folded.values())), self._asked.pick(map(value_text, folded))
+        for name, key in folded.items():
+            records = known.get(key, [])
+            fitting = [record for record in records if record.name == name] or (records if self._loose else [])
+            if failed.get(value_text(name)):
+                matches[name] = Match("failed", name)
+            else:
+                matches[name] = fitting[0] if len(fitting) == 1 else Match("ambiguous" if fitting else "missing", name)
+        return matches
+
+    def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
+        """None if the table cannot be read. An id with no record, or another scope's, has no name."""
+        texts = {value_text(each): each for each in ids if each is not None}
+        known = self._names.pick(texts)
+        if unknown := [each for text, each in texts.items() if text not in known]:
+            if (rows := self._try(connection, self._parents.with_ids, unknown)) is None:
+                return None
+            learnt = dict.fromkeys(map(value_text, unknown)) | {value_text(each): name for each, name in rows}
+            self._names.update(learnt.items())
+            known |= learnt
+        return {each: known[text] for text, each in texts.items()}
+
+    def look_again(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
+        """For names that were missing or pending."""
+        self._add(self._parents.named(connection, names))
+        if loosely and self._loose:
+            for rows in self._parents.added_since(connection, self._mark):
+                self._add(rows)
+            self.note_all_known(connection)
+
+    def note_all_known(self, connection: sa.Connection) -> None:
+        self._tentative_mark = self._parents.mark(connection)
+
+    def ids_of_new(self, connection: sa.Connection, names: Sequence[Any]) -> dict[str, Match]:
+        """Records that were just created, by folded name. They are not learnt, since they may be rolled back."""
+        return {fold(name): Match("found", name, each) for each, name in self._parents.named(connection, names)}
+
+    def begin(self) -> None:
+        self._tentative, self._tentative_mark = {}, self._mark
+
+    def commit(self) -> None:
+        self._records.update((self._tentative or {}).items())
+        self._tentative, self._mark = None, self._tentative_mark
+
+    def placeholder(self, match: Match) -> Any:
+        """The id that a schema sees: the real one, or for a record yet to be made, one that is its own."""
+        if match.state == "found":
+            return match.id
+        digest = hashlib.blake2b(fold(match.name).encode(), digest_size=16).digest()
+        kind = type_of_column(self.link.referred.type).kind
+        if kind == "uuid":
+            return uuid.UUID(bytes=digest, version=4)
+        number = 2**30 | int.from_bytes(digest[:4]) >> 2
+        return number if kind == "integer" else str(number)
+
+
+def lookup_fault(field: Field, match: Match) -> Fault | None:
+    """None if the row can be written with this match."""
+    assert field.link is not None
+    if match.state in ("found", "pending") or (match.state == "missing" and field.link.create):
+        return None
+    return not_written(field, match) if match.state == "missing" else _unusable(field, match)
+
+
+def _unusable(field: Field, match: Match) -> Fault:
+    assert field.link is not None
+    table, name = field.link.target.table.name, value_text(match.name)
+    if match.state == "ambiguous":
+        message = f"{quoted(name)} fits more than one record in {table}. Spell it exactly, or have one of them renamed."
+        return Fault(field.name, "ambiguous_match", message, name)
+    message = f"{quoted(name)} could not be looked up, because {table} could not be read. Import this row again later."
+    return Fault(field.name, "lookup_failed", message, name)
+
+
+def not_written(field: Field, match: Match) -> Fault:
+    assert field.link is not None
+    name = value_text(match.name)
+    if match.state == "pending":
+        reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
+    else:
+        reason = f"is not in {field.link.target.table.name}. Check the spelling, or add it there first."
+    return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name)
+
+
+class Lookups:
+    """A resource's name books. Two fields that name the same column share one."""
+
+    def __init__(self, links: Sequence[tuple[Field, Link]], scope: dict[str, Any], scratch: Scratch) -> None:
+        shared = {(link.target, link.referred): link for _, link in links}
+        books = {columns: NameBook(link, scope, scratch) for columns, link in shared.items()}
+        self.books = list(books.values())
+        self.fields = [field for field, _ in links]
+        self.book = {field.name: books[link.target, link.referred] for field, link in links}
+
+    def match(self, field: Field, values: Iterable[Any], connection: sa.Connection | None = None) -> dict[Any, Match]:
+        """For every name in a field's values. With a connection, names that are new are looked up."""
+        names = names_in(field, values)
+        if connection is not None:
+            self.book[field.name].learn(connection, names)
+        return self.book[field.name].match(names)
+
+    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[int, Field, Any]]:
+        """Each use of a name that has no record, as a position, a field and the name, in the order of the rows."""
+        uses = []
+        for field in self.fields:
+            values = values_of(field.name)
+            if names := {
+                name for name, match in self.match(field, values.values()).items() if match.state == "missing"
+            }:
+                for position, value in values.items():
+                    uses += [
+                        (position, field, name) for name in (value if field.association else [value]) if name in names
+                    ]
+        return sorted(uses, key=lambda use: use[0])
+
+
+def names_in(field: Field, values: Iterable[Any]) -> list[Any]:
+    """The distinct names, in order."""
+    names = dict.fromkeys((name for each in values for name in each or ()) if field.association else values)
+    names.pop(None, None)
+    return list(names)

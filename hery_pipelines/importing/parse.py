@@ -1,0 +1,112 @@
+"""The first stage: streams the file's rows, checks its header, and gathers evidence on dates and numbers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
+
+from hery_pipelines.cells.evidence import Evidence, Notation
+from hery_pipelines.cells.headers import SEARCHED_ROWS
+from hery_pipelines.cells.problem import counted
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import ErrorLine
+from hery_pipelines.formats.base import Cell, FileRefusal
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.shaping import RowShaper, is_blank
+from hery_pipelines.resource import binding_of
+from hery_pipelines.settings import MEGABYTE
+
+PIECE_ROWS = 250
+BATCH_CHARACTERS = 8 * MEGABYTE
+
+
+def parse(run: Run) -> None:
+    run.batches, run.upload, run.header_row = run.work.spool("parsed"), run.open_upload(), 0
+    counter = _Counter()
+    run.progress("parse", 0)
+    try:
+        if run.request.too_large:
+            raise FileRefusal(
+                f"This file is larger than {run.upload.settings.max_file_mb:,} MB. "
+                "Split it into several, or have HERY_MAX_FILE_MB raised.",
+                "too_large",
+            )
+        with closing(run.format.read(run.upload)) as source:
+            rows = _past_header(run, source)
+            if run.refusal:
+                counter.rows = sum(not is_blank(row) for row in rows)
+            else:
+                _spool(run, rows, counter)
+    except FileRefusal as refusal:
+        run.refuse(refusal.code, str(refusal))
+    run.total = counter.rows
+    run.warn(*run.upload.warnings)
+    run.progress("parse", run.total)
+
+
+class _Counter:
+    """The data rows that were read, even if the file then proves unreadable."""
+
+    rows = 0
+
+
+def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequence[Cell]]:
+    """Finds and checks the header, and returns the rows after it."""
+    first: list[tuple[int, Sequence[Cell]]] = []
+    refusal = None
+    try:
+        first.extend(islice(((n, row) for n, row in enumerate(source, 1) if not is_blank(row)), SEARCHED_ROWS))
+    except FileRefusal as error:
+        refusal = error
+    if not first:
+        raise refusal or FileRefusal("This file is empty. It needs a row of column names, and the data below that.")
+    index = run.rules.find([row for _, row in first])
+    run.header_row, cells = first[index]
+    RowShaper.check_size([cells], run.header_row, run.upload.settings)
+    run.header = run.rules.match(cells)
+    if refusal is None:  # Otherwise the header itself may be what could not be read.
+        run.refusal += [ErrorLine(None, None, each.column, each.code, each.message, None) for each in run.header.errors]
+    if index:
+        run.warn(
+            f"The header was found in row {run.header_row}. The {counted(index, 'row')} of text above it went unread."
+        )
+    if not run.refusal:
+        run.warn(*run.header.warnings)
+    if run.options.mode == "sync" and run.header.errors_position is not None:
+        run.refuse(
+            "partial_file",
+            "This is a file of rejected rows, and a sync would delete every row that it lacks. "
+            "Import it without sync, or sync the whole file.",
+        )
+    if refusal is not None:
+        raise refusal
+    read = dict(first)
+    return chain((read.get(number, ()) for number in range(run.header_row + 1, first[-1][0] + 1)), source)
+
+
+def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
+    key = [field.name for field in binding_of(run.resource).key if not field.link] if run.resource else []
+    shaper = RowShaper(run.header, run.header_row, run.fields, key, run.upload)
+    evidence = Evidence([run.fields[name] for name in run.header.positions], run.options.null_values or ())
+    more = True
+    while more:
+        pieces: list[Batch] = []
+        size, start = 0, shaper.characters
+        while size < run.batch_size and shaper.characters - start < BATCH_CHARACTERS:
+            if not (more := bool(piece := list(islice(rows, min(PIECE_ROWS, run.batch_size - size))))):
+                break
+            pieces.append(shaper.shape(piece))
+            size, counter.rows = size + len(pieces[-1]), shaper.rows
+        if size:
+            batch = Batch.join(pieces)
+            # A row whose cells have slipped out of their columns proves nothing.
+            sound = [position for position in range(size) if position not in batch.broken] if batch.broken else None
+            evidence.gather(batch.cells if sound is None else batch.cells.take(sound))
+            run.batches.append(batch)
+            run.progress("parse", counter.rows)
+
+    amended = ledger.entry(run.engine, run.options.amends).findings.notation if run.options.amends else Notation()
+    run.findings.notation, inferences = evidence.settle(
+        run.options.date_order, run.options.decimal_mark, run.upload.delimiter, amended
+    )
+    run.warn(*shaper.warnings(), *inferences)

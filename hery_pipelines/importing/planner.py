@@ -1,0 +1,135 @@
+"""Decides for each row of a batch whether it is created, changed, left or rejected. Reads, and never writes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.problem import listed, quoted
+from hery_pipelines.database.journal import RawTables
+from hery_pipelines.database.scratch import DiskDict
+from hery_pipelines.database.selecting import Key
+from hery_pipelines.database.stored import StoredRows
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.importing import wording
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.compare import Comparer, add_lookup_faults, judge_finally, prepare
+from hery_pipelines.importing.judge import Judge
+from hery_pipelines.importing.keys import Matches, find_stored, keys_of, may_be_blank
+from hery_pipelines.importing.names import Lookups
+from hery_pipelines.importing.plan import Plan
+
+
+@dataclass
+class Planner:
+    judge: Judge
+    lookups: Lookups
+    stored: StoredRows
+    raw: RawTables
+    mode: str
+    kept_row: DiskDict[int, int]
+    amended: DiskDict[str, None]
+    """The raw ids of the rows that the amended imports settled."""
+
+    def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
+        keys = keys_of(self.judge.binding, batch, self.lookups)
+        return keys, find_stored(connection, self.judge.binding, self.stored, batch, keys)
+
+    def plan(self, connection: sa.Connection, batch: Batch, positions: list[int]) -> tuple[Plan, Matches]:
+        plan, (keys, matches) = Plan(positions), self.match(connection, batch)
+        kept_row = self.kept_row.pick(batch.rows)
+        ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
+        for position in ruled_out.keys() & set(positions) if ruled_out else ():
+            others = () if position in batch.broken else batch.faults.get(position, ())
+            plan.faults[position] = [*ruled_out[position], *others]
+        open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if matches.places:
+            matched = [position for position in open_rows if position in matches.places]
+            Comparer(self.judge, self.lookups).compare(connection, batch, matches, matched, plan)
+            plan.kept = [
+                matches.stored.identities[matches.places[position]]
+                for position in (matched if kept_row else ())
+                if batch.rows[position] in kept_row and position not in plan.updates and position not in plan.faults
+            ]
+            open_rows = [position for position in open_rows if position not in matches.places]
+        if open_rows:
+            self._plan_new(connection, batch, open_rows, plan)
+        return plan, matches
+
+    def _ruled_out(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        keys: Sequence[Key | None],
+        matches: Matches,
+        kept_row: dict[int, int],
+    ) -> Faults:
+        """The rows that cannot be written, whatever their other cells hold."""
+        binding, faults = self.judge.binding, Faults()
+
+        def rule_out(position: int, code: str, reason: str) -> None:
+            faults.setdefault(position, [self.key_fault(batch, position, code, reason)])
+
+        for position, row in enumerate(batch.rows) if kept_row else ():
+            if (kept := kept_row.get(row, batch.sheet_rows[position])) != batch.sheet_rows[position]:
+                rule_out(
+                    position, "duplicate_key", f"is also in row {kept}, which is the one that counts. Merge the two."
+                )
+        for position in matches.ambiguous:
+            rule_out(position, "ambiguous_match", "fits more than one stored row. Have those merged first.")
+        if self.amended and matches.places:
+            ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
+            settled = self.amended.pick(ids)
+            for position in [n for n, place in matches.places.items() if ids[place] in settled]:
+                rule_out(
+                    position,
+                    "duplicate_key",
+                    "was already imported from the file that this one amends. Remove this row.",
+                )
+        if self.mode == "create":
+            for position in matches.places:
+                rule_out(
+                    position, "already_exists", "is already stored, and this import only creates. Remove this row."
+                )
+        names = {field.name for field in binding.key}
+        for position, key in enumerate(keys) if names and (self.mode == "update" or None in keys) else ():
+            if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
+                continue
+            if key is None and (self.mode == "update" or not may_be_blank(binding)):
+                faults.setdefault(position, [wording.required(binding.key[0], in_file=True)])
+            elif self.mode == "update":
+                rule_out(
+                    position, "not_found", "is not stored, and this import only updates. Check it, or remove this row."
+                )
+        return faults | batch.broken
+
+    def key_fault(self, batch: Batch, position: int, code: str, reason: str) -> Fault:
+        key = self.judge.binding.key
+        texts = [cell_text(batch.cells[field.name][position]) for field in key]
+        value = ", ".join(texts)[: wording.LONGEST_VALUE]
+        subject = quoted(texts[0]) if len(key) == 1 else f"The key {listed(list(map(quoted, texts)))}"
+        return Fault(key[0].name, code, f"{subject} {reason}", value)
+
+    def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
+        sees_ids = any(link.schema_sees_id for _, link in self.judge.binding.links)
+        faults = Faults()
+        lacks_column = any(
+            not field.has_default and name not in batch.cells for name, field in self.judge.binding.fields.items()
+        )
+        if sees_ids or lacks_column or self.judge.resource.prepare:
+            cells = batch.cells.take(positions)
+            verdict = judge_finally(connection, self.judge, self.lookups, cells, len(positions), {}, faults, {})
+            for n, position in enumerate(positions):
+                if n not in faults and (prepared := prepare(self.judge, verdict, cells, n, faults)):
+                    plan.prepared[position] = prepared
+            faults = {positions[n]: found for n, found in faults.items()}
+            place = dict(zip(positions, range(len(positions)), strict=True))
+            spread = [place.get(position, 0) for position in range(len(batch))]
+            plan.values = Columns(verdict.values).take(spread)
+        else:
+            faults = {position: batch.faults[position] for position in positions if position in batch.faults}
+            for field in self.lookups.fields:
+                values = dict(zip(positions, take(batch.values[field.name], positions), strict=True))
+                add_lookup_faults(field, values, self.lookups.match(field, values.values()), faults)
+        plan.faults.update(faults)
+        plan.creates = [position for position in positions if position not in faults] if faults else positions

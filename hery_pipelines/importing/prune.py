@@ -1,0 +1,57 @@
+"""Frees the space that finished imports take."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.importing.attempt import RESUMABLE
+from hery_pipelines.importing.folder import ImportFolder, imports_folder
+
+
+class Pruned(NamedTuple):
+    imports: int
+    work_folders: int
+    bytes: int
+
+
+def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pruned:
+    """Takes the uploads, reports and journals of old imports that are over, and any work folder not in use.
+
+    An import's line in the ledger stays, with its counts. A folder that this ledger does not know is left alone:
+    it may be another database's.
+    """
+    ledger.ensure(engine)
+    needed, imports, work_folders, size = _still_needed(engine), 0, 0, 0
+    for import_id in ledger.ended_before(engine, ledger.now() - older_than, ["completed", "refused", "undone"]):
+        folder, entry = ImportFolder(import_id), ledger.entry(engine, import_id)
+        half_undone = entry.status != "undone" and ledger.undo_has_begun(engine, import_id)
+        if import_id in needed or half_undone or entry.answer_due:
+            continue
+        folder.create()
+        with folder.locked() as free:
+            if free:
+                imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
+            if free and not dry_run:
+                files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
+                ledger.prune(engine, import_id, entry.outcome and entry.outcome.model_copy(update=files))
+                folder.remove()
+    for work in imports_folder().glob("*/work"):
+        folder = ImportFolder(work.parent.name)
+        with folder.locked() as free:
+            if free:
+                work_folders, size = work_folders + 1, size + sum(each.stat().st_size for each in work.rglob("*"))
+            if free and not dry_run:
+                folder.clear_work()
+    return Pruned(imports, work_folders, size)
+
+
+def _still_needed(engine: sa.Engine) -> set[str]:
+    """The imports that an unfinished one amends, at any remove."""
+    needed = set()
+    for entry in ledger.with_status(engine, RESUMABLE):
+        while (amended := entry.request.options.amends) and amended not in needed:
+            needed.add(amended)
+            entry = ledger.entry(engine, amended)
+    return needed

@@ -1,0 +1,52 @@
+"""The rejected rows, with their original cells, as a sheet to mend and upload again."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+
+from hery_pipelines.database.ledger import ErrorLine
+from hery_pipelines.fields import ERRORS_COLUMN
+from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
+from hery_pipelines.importing.run import Run
+
+_POINT_FOR_THOUSANDS = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}\.[0-9]{3})([-)\s]*)")
+
+
+def rejected_rows(run: Run, errors: Iterable[list[ErrorLine]]) -> Sheet:
+    """`errors` holds each row's, in the order of the rows."""
+    header = run.header
+    places = [place for place in range(len(header.titles)) if place != header.errors_position]
+    kinds = {place: run.fields[name].cell_type.kind for name, place in header.positions.items()}
+    headings = [Heading(header.titles[place], "text" if kinds.get(place) == "text" else "any") for place in places]
+    return Sheet(
+        run.declaration.name,
+        [*headings, Heading(ERRORS_COLUMN, "text")],
+        _rows(run, places, (lines for lines in errors if lines[0].sheet_row is not None)),
+        "rejected",
+        delimiter=run.upload.delimiter,
+        encoding=run.options.encoding,
+        epoch=run.upload.epoch,
+    )
+
+
+def _rows(run: Run, places: list[int], errors: Iterable[list[ErrorLine]]) -> Iterator[Sequence[Cell | Faulty]]:
+    width = len(run.header.titles)
+    place_of = {run.fields[name].heading: place for name, place in run.header.positions.items()}
+    marks = run.findings.notation.marks if run.upload.delimiter != ";" else {}
+    comma_columns = {place for name, place in run.header.positions.items() if marks.get(name) == ","}
+    with closing(run.format.read(run.open_upload())) as source:
+        numbered = enumerate(source, 1)
+        for lines in errors:
+            row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
+            cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]
+            for place in comma_columns:
+                # Without the rows that proved the decimal comma, 1.234 would be read as a little over one.
+                if isinstance(cell := cells[place], str) and (match := _POINT_FOR_THOUSANDS.fullmatch(cell)):
+                    cells[place] = f"{match[1]},0{match[2]}"
+            faulty = {place_of[line.column] for line in lines if line.column in place_of}
+            if any(line.code == "extra_cells" for line in lines):
+                faulty.update(place for place in (*run.header.untitled, *range(width, len(row))) if cells[place] != "")
+            for place in faulty if run.format.highlights else ():
+                cells[place] = Faulty(cells[place])  # type: ignore[arg-type]
+            said = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
+            yield [*(cells[place] for place in places), said[:30_000], *cells[width:]]

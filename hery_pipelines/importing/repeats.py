@@ -1,0 +1,67 @@
+"""Finds the rows of a file that share a key, in memory that does not grow with the file."""
+
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+from hery_pipelines.database.scratch import DiskDict
+from hery_pipelines.database.selecting import Key
+from hery_pipelines.importing.batch import Batch, Spool
+from hery_pipelines.importing.folder import Work
+from hery_pipelines.importing.keys import Unwritten
+from hery_pipelines.importing.names import value_text
+
+HASHES_IN_MEMORY = 100_000
+
+
+class Repeats:
+    """Spills each key's hash, then compares in full the few keys whose hashes meet."""
+
+    def __init__(self, work: Work, total: int) -> None:
+        self._work, self._hashes = work, work.spool("hashes")
+        self._parts = total // HASHES_IN_MEMORY + 1
+        self.kept_row: DiskDict[int, int] = work.scratch.dictionary()
+        """For each row whose key is repeated, the sheet row of the one that is kept, which may be its own."""
+
+    def note(self, keys: Sequence[Key | None]) -> None:
+        hashes = sorted(map(hash, filter(None, keys)))
+        cuts = [bisect_left(hashes, -(2**63) + 2**64 * part // self._parts) for part in range(self._parts + 1)]
+        for start, end in pairwise(cuts):
+            self._hashes.append(array("q", hashes[start:end]))
+
+    def settle(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]], keep_last: bool) -> None:
+        suspects: DiskDict[int, None] = self._work.scratch.dictionary()
+        suspects.update((each, None) for each in self._repeated_hashes())
+        self._hashes.discard()
+        if not suspects:
+            return
+        kept: DiskDict[str, tuple[int, int]] = self._work.scratch.dictionary()
+        direction = -1 if keep_last else 1
+        for index in range(len(batches))[::direction]:
+            batch = batches[index]
+            keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
+            suspected = suspects.pick(map(hash, keys.values()))
+            texts = [(position, _text(key)) for position, key in keys.items() if hash(key) in suspected]
+            first, verdicts = kept.pick(text for _, text in texts), {}
+            for position, text in texts[::direction]:
+                row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
+                if row != batch.rows[position]:
+                    verdicts[row] = verdicts[batch.rows[position]] = sheet_row
+            kept.update(first.items())
+            self.kept_row.update(verdicts.items())
+
+    def _repeated_hashes(self) -> Iterator[int]:
+        for part in range(self._parts):
+            counts: Counter[int] = Counter()
+            size = 0
+            for index in range(part, len(self._hashes), self._parts):
+                counts.update(hashes := self._hashes[index])
+                size += len(hashes)
+            if len(counts) < size:
+                yield from (each for each, count in counts.items() if count > 1)
+
+
+def _text(key: Key) -> str:
+    return repr([part if isinstance(part, Unwritten | None) else value_text(part if part != 0 else 0) for part in key])

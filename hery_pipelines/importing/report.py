@@ -1,0 +1,164 @@
+"""The fifth stage: the outcome, the lists of errors and changes, and the rejected rows. Also after a failure."""
+
+import csv
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import BatchRecord, ChangeLine, Entry, ErrorLine, Tally
+from hery_pipelines.database.scratch import DiskDict, Scratch
+from hery_pipelines.errors import ExportError
+from hery_pipelines.formats.base import Heading, Sheet
+from hery_pipelines.formats.delimited import CSV
+from hery_pipelines.formats.text import unescape_formula
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.rejected import rejected_rows
+from hery_pipelines.importing.run import Run
+from hery_pipelines.notifications import ATTEMPTS, notify
+from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
+from hery_pipelines.settings import load_settings
+from hery_pipelines.whole_file import write_whole
+
+log = logging.getLogger("hery_pipelines")
+
+
+def report(run: Run) -> Outcome:
+    run.progress("report", 0)
+    entry = ledger.entry(run.engine, run.id)
+    status: Status = "refused" if run.refusal else "completed"
+    outcome = blank_outcome(entry, status, run.total or 0, run.findings.warnings)
+    halted = [ErrorLine(None, None, None, *run.sync.halted, None)] if run.sync and run.sync.halted else []
+    records = run.forecast if run.refusal or run.options.dry_run else ledger.records(run.engine, run.id)
+    errors = _summarise(outcome, records, run.refusal + halted, run.work.scratch)
+    if outcome.rejected and not run.refusal:
+        path = run.folder.rejected(run.format.name)
+        try:
+            write_whole(path, run.format.write(rejected_rows(run, errors.values())))
+            outcome.rejected_file = str(path)
+        except ExportError as error:
+            outcome.warnings.append(f"There is no file of the rejected rows. {error}")
+    run.progress("report", outcome.total)
+    _record(run.engine, entry, outcome, findings=run.findings)
+    return outcome
+
+
+def report_break(engine: sa.Engine, entry: Entry, status: Status, cause: str) -> Outcome:
+    """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
+    outcome = blank_outcome(entry, status, entry.total or 0, entry.findings.warnings)
+    reason = ErrorLine(None, None, None, status, cause, None)
+    folder = ImportFolder(entry.id)
+    try:
+        folder.clear_work()
+        folder.work.mkdir(parents=True)
+        with Scratch(folder.work / "scratch") as scratch:
+            _summarise(outcome, ledger.records(engine, entry.id), [reason], scratch)
+    except (OSError, Scratch.Error) as error:  # A full disk may be why it broke off.
+        log.warning("The report of import %s could not be written: %s", entry.id, error)
+        outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
+        outcome.error_count, outcome.errors = 1, [RowError(**reason._asdict())]
+    finally:
+        folder.clear_work()
+    _record(engine, entry, outcome)
+    return outcome
+
+
+def blank_outcome(entry: Entry, status: Status, total: int, warnings: list[str]) -> Outcome:
+    request = entry.request
+    return Outcome(
+        id=entry.id,
+        resource=entry.resource,
+        status=status,
+        dry_run=bool(request.options.dry_run),
+        requested_by=request.requested_by,
+        total=total,
+        warnings=list(warnings),
+    )
+
+
+def running_outcome(engine: sa.Engine, entry: Entry) -> Outcome:
+    outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings.warnings)
+    _count(outcome, ledger.tally(engine, entry.id))
+    return outcome
+
+
+def _count(outcome: Outcome, tally: Tally) -> None:
+    for name, count in tally.rows.items():
+        setattr(outcome, name, count)
+    outcome.related_created = dict(+tally.related)
+
+
+def _summarise(
+    outcome: Outcome, records: Iterable[BatchRecord], causes: Sequence[ErrorLine], scratch: Scratch
+) -> DiskDict[int, list[ErrorLine]]:
+    """Fills in the outcome and writes its two lists. Returns the errors by row."""
+    errors: DiskDict[int, list[ErrorLine]] = scratch.dictionary()
+    changes: DiskDict[int, list[ChangeLine]] = scratch.dictionary()
+    tally, refused = Tally(), outcome.status == "refused"
+    for number, record in enumerate(records):
+        tally.add(record.tally)
+        outcome.error_count += len(record.errors)
+        errors.update(_by_row(record.errors, number))
+        changes.update(_by_row([] if refused else record.changes, number))
+    _count(outcome, Tally() if refused else tally)
+    outcome.rejected = outcome.total if refused else outcome.rejected
+    outcome.error_count += len(causes)
+
+    def all_errors() -> Iterator[ErrorLine]:
+        return chain(causes, chain.from_iterable(errors.values()))
+
+    folder = ImportFolder(outcome.id)
+    outcome.errors = [RowError(**line._asdict()) for line in islice(all_errors(), LISTED)]
+    outcome.changes = [Change(**line._asdict()) for line in islice(chain.from_iterable(changes.values()), LISTED)]
+    outcome.errors_file = _write_list(folder.errors, ErrorLine._fields, all_errors(), bool(outcome.errors))
+    outcome.changes_file = _write_list(
+        folder.changes, ChangeLine._fields, chain.from_iterable(changes.values()), bool(changes)
+    )
+    return errors
+
+
+def _by_row(lines: Iterable[Any], batch_number: int) -> Iterable[tuple[int, list[Any]]]:
+    """Batches are not always in the order of their rows. Lines with no row, as of a sync's deletions, come last."""
+    grouped: dict[int, list[Any]] = {}
+    for line in lines:
+        grouped.setdefault(line.row or 2**40 + batch_number, []).append(line)
+    return grouped.items()
+
+
+def _write_list(path: Path, titles: Sequence[str], lines: Iterable[Any], wanted: bool) -> str | None:
+    path.unlink(missing_ok=True)
+    if wanted:
+        write_whole(path, CSV.write(Sheet(path.stem, [Heading(title) for title in titles], lines)))
+    return str(path) if wanted else None
+
+
+def _record(engine: sa.Engine, entry: Entry, outcome: Outcome, **further: object) -> None:
+    due = {"unannounced": load_settings().notify_url is not None, "answer_due": entry.request.dropped_in is not None}
+    values = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "finished_at": ledger.now()}
+    ledger.update(engine, outcome.id, **due, **values, **further)
+
+
+def announce(engine: sa.Engine, outcome: Outcome, attempts: int = ATTEMPTS) -> bool:
+    """Sends `import.done`, with every error. One that is not delivered stays due in the ledger."""
+    if load_settings().notify_url is None:
+        return True
+    event = {"event": "import.done", **outcome.model_dump(mode="json", exclude={"errors"})}
+    delivered = notify(event, _every_error(outcome), attempts)
+    if delivered:
+        ledger.update(engine, outcome.id, unannounced=False)
+    return delivered
+
+
+def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    path = ImportFolder(outcome.id).errors
+    if outcome.error_count == len(outcome.errors) or not path.exists():
+        yield from (error.model_dump() for error in outcome.errors)
+        return
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for line in csv.DictReader(file):
+            error: dict[str, Any] = {name: unescape_formula(text) or None for name, text in line.items()}
+            yield error | {name: int(error[name]) for name in ("row", "sheet_row") if error[name]}

@@ -1,0 +1,189 @@
+"""The third stage: turns names into ids, and compares each row with what is stored. It writes nothing."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import partial
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.problem import counted, listed
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import persistently
+from hery_pipelines.database.journal import Journal, RawTables
+from hery_pipelines.database.ledger import BatchRecord
+from hery_pipelines.database.scratch import DiskDict
+from hery_pipelines.database.stored import StoredRows
+from hery_pipelines.importing import foresight, order
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.keys import keys_of
+from hery_pipelines.importing.names import Lookups, NameBook, fold, names_in, value_text
+from hery_pipelines.importing.plan import Plan
+from hery_pipelines.importing.planner import Planner
+from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.sync import Sync
+
+DEFAULT_MAX_DELETED = "10%"
+
+
+def resolve(run: Run) -> None:
+    if run.refusal:
+        return
+    run.progress("resolve", 0)
+    if run.resource:
+        _set_up(run)
+    written = _rows_already_written(run)
+    foreseen = run.options.dry_run or run.options.max_rejected is not None or run.sync is not None
+    rejected_rows: DiskDict[int, None] = run.work.scratch.dictionary()
+    counted_parents: DiskDict[str, None] = run.work.scratch.dictionary()
+    run.plans, done, rejected = run.work.spool("plans"), 0, 0
+    for batch in run.batches:
+        positions = [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
+        if run.resource:
+            plan = run.read(partial(_plan, run, batch, positions))
+            order.reject_orphans(run, batch, plan, rejected_rows)
+        else:
+            plan = Plan(positions, creates=positions)
+            plan.reject(
+                {
+                    n: faults
+                    for n, faults in (batch.faults | batch.broken).items()
+                    if not (written and written[batch.rows[n]])
+                }
+            )
+        run.plans.append(plan)
+        if foreseen:
+            run.forecast.append(_forecast(run, batch, plan, counted_parents))
+        rejected += len(plan.faults)
+        run.progress("resolve", done := done + len(batch))
+    _guard(run, rejected, resumed=bool(written) or bool(run.earlier.rows))
+    if run.options.dry_run:
+        blind = "the database's constraints" if run.resource else f"{run.declaration.name} itself"
+        run.warn(f"This was a dry run, so nothing was written. It cannot foresee what only {blind} would reject.")
+
+
+def _set_up(run: Run) -> None:
+    binding, scratch = run.judge.binding, run.work.scratch
+    live = run.live[binding.table]
+    if binding.key and not live.is_unique(binding.scoped_key):
+        run.warn(
+            f"The key of {run.declaration.name} has no unique index in the database, so nothing keeps two stored rows "
+            f"from sharing one. Add one on {listed([column.name for column in binding.scoped_key])}."
+        )
+    run.planner = Planner(
+        run.judge,
+        Lookups(binding.links, run.scope, scratch),
+        StoredRows(binding, live, run.scope),
+        run.read(lambda connection: RawTables(connection, binding, run.live)),
+        run.options.mode or "upsert",
+        run.repeats.kept_row,
+        scratch.dictionary(),
+    )
+    amended = run.options.amends
+    while amended:
+        entry = ledger.entry(run.engine, amended)
+        if entry.status != "undone":
+            run.planner.amended.update(_settled_rows(run, amended))
+        amended = entry.request.options.amends
+    for book in run.planner.lookups.books:
+        _learn_names(run, book)
+    foresight.recall(run)
+    if any(field.link for field in binding.key):
+        keys = partial(keys_of, binding, lookups=run.planner.lookups)
+        for batch in run.batches:
+            run.repeats.note(keys(batch))
+        run.repeats.settle(run.batches, keys, run.options.on_duplicate == "keep_last")
+    order.offer_own_rows(run)
+    order.put_off_waiting_rows(run)
+    if run.options.mode == "sync":
+        run.sync = persistently(run.engine, lambda connection: Sync(connection, run.planner, run.work, run.batch_size))
+        run.sync.settled.update(_settled_rows(run, run.id))
+
+
+def _settled_rows(run: Run, import_id: str) -> Iterator[tuple[str, None]]:
+    own = [field.name for field in order.inner_fields(run)] if import_id == run.id else []
+    for (document,) in ledger.parts(run.engine, import_id, "journal"):
+        journal = Journal.from_json(document) if document else Journal()
+        parents = [each for name in own if name in journal.parents for each in journal.parents[name].ids]
+        yield from (
+            (repr(each), None) for each in (*journal.created.ids, *journal.updated.ids, *journal.kept, *parents)
+        )
+
+
+def _learn_names(run: Run, book: NameBook) -> None:
+    lookups = run.planner.lookups
+    names: DiskDict[str, object] = run.work.scratch.dictionary()
+    for batch in run.batches:
+        for field in lookups.fields:
+            if lookups.book[field.name] is book:
+                names.update((value_text(name), name) for name in names_in(field, batch.values[field.name]))
+    persistently(run.engine, lambda connection: book.learn(connection, names.values()))
+
+
+def _rows_already_written(run: Run) -> bytearray:
+    """By row number, whether an earlier attempt dealt with it. Empty for a first attempt."""
+    written = bytearray((run.total or 0) + 1 if run.earlier.rows else 0)
+    for record in ledger.records(run.engine, run.id) if written else ():
+        for first, last in record.spans:
+            written[first : last + 1] = b"\1" * (last + 1 - first)
+    return written
+
+
+def _plan(run: Run, batch: Batch, positions: list[int], connection: sa.Connection) -> Plan:
+    if not positions and run.sync is None:
+        return Plan([])
+    plan, matches = run.planner.plan(connection, batch, positions)
+    if run.sync:
+        run.sync.note(connection, batch, plan, matches)
+    return plan
+
+
+def _forecast(run: Run, batch: Batch, plan: Plan, counted_parents: DiskDict[str, None]) -> BatchRecord:
+    record = plan.record(batch, run.fields, counts_writes=run.resource is not None)
+    if run.resource and run.options.dry_run:
+        lookups = run.planner.lookups
+        missing = [
+            (field, f"{lookups.books.index(lookups.book[field.name])} {fold(name)}", name)
+            for _, field, name in lookups.missing(partial(plan.written_values, batch))
+        ]
+        known = counted_parents.pick(key for _, key, _ in missing)
+        new = [(field, name) for field, key, name in missing if key not in known and not known.setdefault(key, None)]
+        record.tally.related.update(field.heading for field, _ in new)
+        counted_parents.update(known.items())
+        foresight.note(run, batch, plan, new)
+    return record
+
+
+def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
+    if isinstance(limit, int):
+        return limit
+    return (math.ceil if rounding_up else math.floor)(Fraction(limit.removesuffix("%")) * whole / 100)
+
+
+def _guard(run: Run, rejected: int, resumed: bool) -> None:
+    """Refuses the file if it passes a limit. Once rows are written it is too late, and only the deleting is dropped."""
+    limit, total = run.options.max_rejected, run.total or 0
+    if not resumed and rejected and (run.sync or (limit is not None and rejected > _allowed(limit, total, False))):
+        rule = "a sync takes only a file with none" if run.sync else f"max_rejected allows {limit}"
+        run.refuse(
+            "too_many_rejected",
+            f"{rejected:,} of {counted(total, 'row')} would be rejected, and {rule}. "
+            "Mend them, and import the whole file again.",
+        )
+    elif run.sync:
+        run.sync.plan(run.read)
+        limit = DEFAULT_MAX_DELETED if run.options.max_deleted is None else run.options.max_deleted
+        before = run.earlier.rows["deleted"]
+        count, stored = run.sync.delete_count + before, run.sync.stored_count + before - run.earlier.rows["created"]
+        if count > _allowed(limit, stored, True):
+            message = (
+                f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and max_deleted allows {limit}. "
+                "Check that the file is whole, or raise max_deleted."
+            )
+            if resumed:
+                run.sync.halted = "too_many_deleted", message
+            else:
+                run.refuse("too_many_deleted", message)
+        elif run.options.dry_run:
+            for rows in run.sync.batches:
+                run.forecast.append(run.sync.record(rows))

@@ -1,0 +1,124 @@
+"""One attempt at an import: what the five stages share."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.headers import Header, HeaderRules
+from hery_pipelines.cells.scope import scope_values
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
+from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Findings
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.formats.base import Upload
+from hery_pipelines.formats.installed import choose_format
+from hery_pipelines.importing.batch import Batch, Spool
+from hery_pipelines.importing.folder import ImportFolder, Work
+from hery_pipelines.importing.judge import Judge
+from hery_pipelines.importing.plan import Plan
+from hery_pipelines.importing.planner import Planner
+from hery_pipelines.importing.repeats import Repeats
+from hery_pipelines.importing.sync import Sync
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Progress, Stage
+from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
+from hery_pipelines.settings import load_settings
+
+T = TypeVar("T")
+
+BATCH_ROWS = 5000
+BATCH_CELLS = 100_000
+RECORD_PROGRESS_SECONDS = 0.5
+
+
+def header_rules(declaration: Resource | Importable, options: ImportOptions) -> HeaderRules:
+    fields = fields_of(declaration)
+    required = set(fields)
+    if isinstance(declaration, Resource):
+        # An export lacks the secret fields, and must import all the same.
+        needed = {name for name, field in fields.items() if not (field.has_default or field.secret)}
+        required = {field.name for field in binding_of(declaration).key} | (
+            set() if options.mode == "update" else needed
+        )
+    return HeaderRules(declaration.name, fields, required, options)
+
+
+class Run:
+    # Each of these is set by the stage that finds it out.
+    header: Header
+    header_row: int
+    upload: Upload
+    batches: Spool[Batch]
+    live: dict[sa.Table, LiveTable]
+    judge: Judge
+    repeats: Repeats
+    planner: Planner
+    plans: Spool[Plan]
+
+    def __init__(
+        self,
+        declaration: Resource | Importable,
+        engine: sa.Engine,
+        entry: ledger.Entry,
+        work: Work,
+        on_progress: Callable[[Progress], object] | None,
+    ) -> None:
+        self.declaration, self.engine, self.work, self._on_progress = declaration, engine, work, on_progress
+        self.id, self.request, self.options = entry.id, entry.request, entry.request.options
+        self.resource = declaration if isinstance(declaration, Resource) else None
+        self.fields, self.folder = fields_of(declaration), ImportFolder(entry.id)
+        self.format = choose_format(self.options.format, None)
+        self.scope = scope_values(declaration, self.options.scope, engine.dialect)
+        self.rules = header_rules(declaration, self.options)
+        self.batch_size = self.options.batch_size or max(1, min(BATCH_ROWS, BATCH_CELLS // len(self.fields)))
+        self.findings = Findings(warnings=list(self.request.warnings))
+        self.total: int | None = None
+        self.refusal: list[ErrorLine] = []
+        """The faults of the whole file. With any, the later stages do nothing."""
+        self.forecast: Spool[BatchRecord] = work.spool("forecast")
+        """What `resolve` expects of each batch: the result of a dry run, and the errors of a refused file."""
+        self.sync: Sync | None = None
+        self.earlier = ledger.tally(engine, entry.id)
+        """What was committed before this attempt."""
+        self._recorded: tuple[Stage | None, float] = (None, 0.0)
+
+    def open_upload(self) -> Upload:
+        return Upload(
+            self.folder.upload,
+            self.options,
+            load_settings(),
+            self.rules.count_known,
+            self.request.earlier_sheets is not None,
+        )
+
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        """Does some reading by key, again if the connection is lost."""
+
+        def by_index(connection: sa.Connection) -> T:
+            prefer_indexes(connection)
+            return work(connection)
+
+        return persistently(self.engine, by_index)
+
+    def refuse(self, code: str, message: str) -> None:
+        self.refusal.append(ErrorLine(None, None, None, code, message, None))
+
+    def warn(self, *warnings: str) -> None:
+        self.findings.warnings += [each for each in warnings if each not in self.findings.warnings]
+
+    def progress(self, stage: Stage, done: int) -> None:
+        last_stage, last_time = self._recorded
+        if stage != last_stage or (stage != "waiting" and time.monotonic() - last_time > RECORD_PROGRESS_SECONDS):
+            # Whoever watches can do without one report; the next real work will retry.
+            with (
+                suppress(sa.exc.DBAPIError, DatabaseUnavailableError),
+                transaction(self.engine, writing=True) as connection,
+            ):
+                ledger.change(connection, self.id, stage=stage, done=done, total=self.total)
+            self._recorded = stage, time.monotonic()
+        if self._on_progress is not None:
+            self._on_progress(Progress(self.id, stage, done, self.total))

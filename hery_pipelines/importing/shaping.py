@@ -1,0 +1,156 @@
+"""Turns rows as a format gives them into trimmed columns, and notes the rows that do not fit the header."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import cast
+
+from hery_pipelines.cells.headers import Header
+from hery_pipelines.cells.problem import counted, printable, quoted
+from hery_pipelines.fields import Field
+from hery_pipelines.formats.base import BadCell, Cell, Upload, cell_too_long, column_letters, too_many_columns
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.wording import LONGEST_VALUE
+from hery_pipelines.settings import Settings
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_SHORTENED = re.compile(r"(?<![^\0])[1-9][.,][0-9]+E\+[1-9][0-9](?![^\0])")
+
+
+def is_blank(cells: Iterable[Cell]) -> bool:
+    return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
+
+
+class RowShaper:
+    def __init__(
+        self, header: Header, header_row: int, fields: Mapping[str, Field], key: Sequence[str], upload: Upload
+    ):
+        self._header, self._fields, self._key, self._upload = header, fields, key, upload
+        self._width, self._next_sheet_row = len(header.titles), header_row + 1
+        self._hides_values = any(field.secret for field in fields.values())
+        self._short_rows, self._first_short_row = 0, 0
+        self._remarks: dict[tuple[str, str], str] = {}
+        self.rows = self.characters = 0
+
+    @staticmethod
+    def check_size(rows: Sequence[Sequence[Cell]], first_sheet_row: int, settings: Settings) -> None:
+        for sheet_row, row in enumerate(rows, first_sheet_row):
+            if not is_blank(row[settings.max_columns :]):
+                raise too_many_columns(sheet_row, settings)
+            if any(isinstance(cell, str) and len(cell) > settings.max_cell_length for cell in row):
+                raise cell_too_long(sheet_row, settings)
+
+    def shape(self, rows: list[Sequence[Cell]]) -> Batch:
+        """The next rows of the file, without the blank ones."""
+        start, width = self._next_sheet_row, self._width
+        self._next_sheet_row += len(rows)
+        lengths = set(map(len, rows))
+        if max(lengths) > self._upload.settings.max_columns:
+            self.check_size(rows, start, self._upload.settings)
+        even = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
+        raw: list[Sequence[Cell]] = list(zip(*even, strict=True))
+        cells = {name: self._clean(name, raw[place], rows, start) for name, place in self._header.positions.items()}
+        untrimmed = {name: self._as_written(raw[self._header.positions[name]], cells[name]) for name in self._key}
+        batch = Batch([], list(range(start, start + len(rows))), Columns(cells), Columns(untrimmed), {})
+
+        if max(lengths) > width or any(not is_blank(raw[place]) for place in self._header.untitled):
+            batch.broken = self._extra_cells(rows)
+        name, column = next(iter(cells.items()))
+        title = self._header.titles[self._header.positions[name]]
+        if len(cells) > 1 and title in column:
+            batch.broken |= {
+                n: [_REPEATED_HEADER] for n, cell in enumerate(column) if cell == title and self._is_header(rows[n])
+            }
+        if "" in column and (
+            blank := {n for n, cell in enumerate(column) if cell == "" and self._holds_nothing(rows[n])}
+        ):
+            present = [n for n in range(len(rows)) if n not in blank]
+            batch.rows = batch.sheet_rows
+            batch, rows = batch.take(present), take(rows, present)
+        if min(lengths) < width and self._upload.delimiter:
+            short = [sheet_row for sheet_row, row in zip(batch.sheet_rows, rows, strict=True) if len(row) < width]
+            self._short_rows += len(short)
+            self._first_short_row = self._first_short_row or next(iter(short), 0)
+        batch.rows = list(range(self.rows + 1, self.rows + 1 + len(rows)))
+        self.rows += len(rows)
+        return batch
+
+    def _clean(self, name: str, cells: Sequence[Cell], rows: Sequence[Sequence[Cell]], start: int) -> list[Cell]:
+        is_text = self._fields[name].cell_type.kind == "text"
+        try:
+            joined, all_text = "\0".join(cast("Sequence[str]", cells)), True
+        except TypeError:
+            joined, all_text = "\0".join([cell for cell in cells if isinstance(cell, str)]), False
+            if is_text and any(isinstance(cell, date) for cell in cells):
+                self._remark(
+                    name, "dates", "has cells that the spreadsheet holds as dates; they were read as 2020-03-25"
+                )
+        self.characters += len(joined)
+        if len(joined) > self._upload.settings.max_cell_length:
+            self.check_size(rows, start, self._upload.settings)
+        if is_text and "E+" in joined and _SHORTENED.search(joined):
+            self._remark(
+                name, "shortened", "has values such as 1.23E+15, which a spreadsheet may have made of long numbers"
+            )
+        if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
+            return list(map(str.strip, cast("Sequence[str]", cells)))
+        return list(map(_clean_cell, cells))
+
+    @staticmethod
+    def _as_written(raw: Sequence[Cell], cleaned: list[Cell]) -> list[Cell]:
+        return [
+            one if isinstance(other, str) and one is not None else other
+            for one, other in zip(raw, cleaned, strict=True)
+        ]
+
+    def _remark(self, name: str, topic: str, remark: str) -> None:
+        self._remarks[name, topic] = (
+            f"{self._fields[name].heading} {remark}. If they are codes, format the column as text."
+        )
+
+    def _holds_nothing(self, row: Sequence[Cell]) -> bool:
+        return is_blank(cell for place, cell in enumerate(row) if place != self._header.errors_position)
+
+    def _is_header(self, row: Sequence[Cell]) -> bool:
+        return [cell_text(cell).strip() for cell in row[: self._width]] == self._header.titles
+
+    def _extra_cells(self, rows: Sequence[Sequence[Cell]]) -> Faults:
+        faults = Faults()
+        for position, row in enumerate(rows):
+            places = [place for place in self._header.untitled if place < len(row)] + list(range(self._width, len(row)))
+            place = next((place for place in places if not is_blank([row[place]])), None)
+            if place is not None:
+                text = None if self._hides_values else printable(cell_text(row[place]).strip()[:LONGEST_VALUE])
+                remedy = "Remove it, or give that column a header."
+                if self._upload.delimiter and place >= self._width:
+                    remedy += f" If a cell holds {quoted(self._upload.delimiter)}, put that cell in quotes."
+                value = quoted(text) if text else "a value"
+                message = f"Column {column_letters(place)} holds {value} but has no header. {remedy}"
+                faults[position] = [Fault(None, "extra_cells", message, text)]
+        return faults
+
+    def warnings(self) -> list[str]:
+        short = (
+            f"{counted(self._short_rows, 'row')} had fewer cells than the header, first row {self._first_short_row}. "
+            "The missing cells were read as empty."
+        )
+        return [short] * bool(self._short_rows) + list(self._remarks.values())
+
+
+_REPEATED_HEADER = Fault(None, "invalid", "This row repeats the header. Remove it.")
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def _clean_cell(cell: Cell) -> Cell:
+    if not isinstance(cell, str):
+        return "" if cell is None else cell
+    if _NOT_TEXT.search(cell):
+        return BadCell(printable(cell), "holds a character that cannot be stored, such as NUL. Type the cell again.")
+    return cell.replace("\r\n", "\n").strip()

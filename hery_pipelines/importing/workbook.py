@@ -1,0 +1,141 @@
+"""Imports a workbook whose sheets belong to several resources."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.problem import listed, quoted
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.fields import header_key
+from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.formats.xlsx.reader import sheet_names
+from hery_pipelines.importing import intake
+from hery_pipelines.importing.calls import carry_out
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome
+from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
+from hery_pipelines.settings import load_settings
+
+Target = Resource | Importable
+
+
+def import_workbook(
+    resources: Iterable[Target], source: intake.Source, engine: sa.Engine, options: ImportOptions | None = None
+) -> dict[str, Outcome]:
+    """Imports each resource from the sheet of its name, parents first. Each sheet is an import of its own."""
+    return import_sheets(list(resources), source, engine, options, lambda target, each: carry_out(target, each, engine))
+
+
+def import_sheets(
+    targets: Sequence[Target],
+    source: intake.Source,
+    engine: sa.Engine,
+    options: ImportOptions | None,
+    run: Callable[[Target, str], Outcome],
+    only_those_with_a_sheet: bool = False,
+    **request: Any,
+) -> dict[str, Outcome]:
+    options = options or ImportOptions()
+    if options.sheet or options.amends or options.format not in (None, "xlsx"):
+        raise OptionsError("A whole workbook is an XLSX file, and takes neither sheet nor amends.")
+    intake.check_source(source)
+    with ExitStack() as stack:
+        copy = ImportFolder(intake.new_id())
+        stack.callback(copy.remove)
+        request |= {"file_name": intake.name_of(source), "too_large": not intake.store(copy, source)}
+        sheets, warnings = _match_sheets(targets, copy)
+        if only_those_with_a_sheet and sheets:
+            targets = [target for target in targets if target.name in sheets]
+        chosen = {
+            target.name: _options_for(target, targets, options, sheets.get(target.name, target.name))
+            for target in targets
+        }
+        for target in targets:  # So that no sheet is written before a later one proves impossible.
+            intake.complete_options(target, chosen[target.name], None, engine)
+            intake.check_database(target, engine)
+
+        outcomes: dict[str, Outcome] = {}
+        for target in _parents_first(targets):
+            earlier = [outcome.id for outcome in outcomes.values() if outcome.status == "completed"]
+            refused = [
+                f"The sheet for {name} was refused, so its rows were not there to be found."
+                for name, outcome in outcomes.items()
+                if outcome.status == "refused"
+            ]
+            import_id = intake.take_in(
+                target,
+                copy.upload,
+                engine,
+                chosen[target.name],
+                earlier_sheets=earlier,
+                warnings=warnings + refused,
+                **request,
+            )
+            stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
+            outcomes[target.name] = run(target, import_id)
+        return outcomes
+
+
+def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[str, str], list[str]]:
+    try:
+        names = sheet_names(copy.upload, load_settings())
+    except FileRefusal:
+        return {}, []  # Each import will refuse the file, and say why.
+    sheets = {}
+    for target in targets:
+        # Excel cuts a sheet's name at 31 characters.
+        fitting = [
+            name for name in names if header_key(name) in (header_key(target.name), header_key(target.name[:31]))
+        ]
+        if fitting:
+            sheets[target.name] = target.name if target.name in fitting else fitting[0]
+    unread = [quoted(name) for name in names if name not in sheets.values()]
+    return sheets, [f"These sheets are named after no resource, and were not read: {listed(unread)}."] * bool(unread)
+
+
+def _options_for(target: Target, targets: Sequence[Target], options: ImportOptions, sheet: str) -> ImportOptions:
+    """Without the parts of the scope and of the mapping that are meant for other sheets."""
+
+    def own_part(given: dict[str, Any] | None, names_of: Callable[[Target], Iterable[str]], by_value: bool) -> Any:
+        foreign = {name for each in targets for name in names_of(each)} - set(names_of(target))
+        return (
+            {key: value for key, value in given.items() if (value if by_value else key) not in foreign}
+            if given
+            else None
+        )
+
+    scope = own_part(options.scope, lambda each: each.scope if isinstance(each, Resource) else (), by_value=False)
+    column_map = own_part(options.column_map, fields_of, by_value=True)
+    return options.model_copy(update={"format": "xlsx", "sheet": sheet, "scope": scope, "column_map": column_map})
+
+
+def _parents_first(targets: Sequence[Target]) -> list[Target]:
+    by_name = {target.name: target for target in targets}
+    if len(by_name) < len(targets):
+        raise OptionsError("Two of the resources have one name, so they would read the same sheet.")
+    tables = {name: binding_of(each).table for name, each in by_name.items() if isinstance(each, Resource)}
+    parents: dict[str, list[str]] = {name: [] for name in by_name}
+    for name, target in by_name.items():
+        if isinstance(target, Resource):
+            binding = binding_of(target)
+            needed = {link.target.table for _, link in binding.links}
+            needed |= {
+                key.column.table
+                for field in binding.stored_fields
+                if field.column is not None
+                for key in field.column.foreign_keys
+            }
+            parents[name] = [other for other, table in tables.items() if table in needed and table is not binding.table]
+        else:
+            parents[name] = list(tables)  # What it needs is not known, so it goes last.
+    try:
+        return [by_name[name] for name in TopologicalSorter(parents).static_order()]
+    except CycleError as error:
+        raise OptionsError(
+            f"{listed(sorted(set(error.args[1])))} refer to one another, so none can go first. "
+            "Import their sheets one by one, with the option sheet."
+        ) from None

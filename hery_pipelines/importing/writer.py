@@ -1,0 +1,285 @@
+"""Writes one batch of a resource, inside a transaction that the caller commits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import refusals
+from hery_pipelines.database.inserting import OMITTED, Inserter
+from hery_pipelines.database.journal import Journal, Written
+from hery_pipelines.database.ledger import BatchRecord
+from hery_pipelines.database.raw import RawTable
+from hery_pipelines.database.selecting import Key, scoped
+from hery_pipelines.fields import Column, Field, fills_itself
+from hery_pipelines.importing import wording
+from hery_pipelines.importing.batch import Batch, Fault, Faults, take
+from hery_pipelines.importing.compare import add_lookup_faults
+from hery_pipelines.importing.names import Match, NameBook, fold, names_in, not_written
+from hery_pipelines.importing.plan import Plan
+from hery_pipelines.importing.run import Run
+
+
+@dataclass
+class _Landed:
+    """What one savepoint wrote."""
+
+    created: dict[int, Key] = field(default_factory=dict)
+    parents: dict[str, list[Key]] = field(default_factory=dict)
+    names: dict[NameBook, dict[str, Match]] = field(default_factory=dict)
+
+
+class BatchWriter:
+    def __init__(self, run: Run, connection: sa.Connection, batch: Batch, plan: Plan) -> None:
+        self._run, self._connection, self._batch = run, connection, batch
+        self._plan = replace(plan, faults=dict(plan.faults))  # A retried transaction starts from the original.
+        self._binding, self._planner, self._lookups = run.judge.binding, run.planner, run.planner.lookups
+        self._live, self._raw = run.live[self._binding.table], run.planner.raw
+        self._landed = _Landed()
+        self._creates: set[int] = set()
+
+    def write(self) -> tuple[BatchRecord, Journal]:
+        if self._plan.creates or self._plan.updates:
+            self._look_for_parents_again()
+            unguarded = not self._live.is_unique(self._binding.scoped_key)
+            nullable = len(self._binding.key) > 1 and any(column.nullable for column in self._binding.key_columns)
+            if self._updates_are_stale() or ((unguarded or nullable) and self._new_keys_are_taken()):
+                self._plan_again()
+        updated = self._read_old()
+        if not self._write_all(hopeful=True):
+            # Where a unique index guards the key, new keys are checked again only once the database has objected.
+            if self._new_keys_are_taken():
+                self._plan_again()
+                updated = self._read_old()
+            self._write_all(hopeful=False)
+        record = self._plan.record(self._batch, self._run.fields)
+        record.tally.related.update(
+            {self._run.fields[name].heading: len(ids) for name, ids in self._landed.parents.items()}
+        )
+        return record, self._journal(updated)
+
+    def _look_for_parents_again(self) -> None:
+        missing: dict[NameBook, dict[Any, None]] = {}
+        for _, each, name in self._lookups.missing(lambda name: self._plan.written_values(self._batch, name)):
+            missing.setdefault(self._lookups.book[each.name], {})[name] = None
+        for book, names in missing.items():
+            book.look_again(self._connection, list(names), loosely=True)
+
+    def _updates_are_stale(self) -> bool:
+        if not self._plan.updates:
+            return False
+        stored = self._planner.stored.lock(self._connection, [each.identity for each in self._plan.updates.values()])
+        places = {identity: place for place, identity in enumerate(stored.identities)}
+        return any(
+            each.identity not in places or stored.row(places[each.identity]) != each.stored
+            for each in self._plan.updates.values()
+        )
+
+    def _new_keys_are_taken(self) -> bool:
+        if not (self._plan.creates and self._binding.key):
+            return False
+        _, matches = self._planner.match(self._connection, self._batch.take(self._plan.creates))
+        return bool(matches.stored.keys)
+
+    def _plan_again(self) -> None:
+        """Another writer has come since `resolve`."""
+        creates, faults = set(self._plan.creates), self._plan.faults
+        open_rows = [position for position in self._plan.positions if position not in faults]
+        plan, matches = self._planner.plan(self._connection, self._batch, open_rows)
+        self._plan = replace(plan, positions=self._plan.positions, faults=faults | plan.faults)
+        if self._binding.table.autoincrement_column in set(self._binding.key_columns):
+            # The database handed this number to some other record.
+            reason = "was given to another record during this import. Check this row, and import it again."
+            taken = creates & matches.places.keys()
+            self._plan.reject({n: [self._planner.key_fault(self._batch, n, "already_exists", reason)] for n in taken})
+        self._look_for_parents_again()
+        self._updates_are_stale()  # For its lock.
+
+    def _write_all(self, hopeful: bool) -> bool:
+        """With `hopeful`, writes all rows or none, and says which."""
+        self._creates = set(self._plan.creates)
+        positions, levels = sorted([*self._plan.creates, *self._plan.updates]), self._batch.levels
+        if hopeful and levels is not None:
+            return not positions
+        for _, group in groupby(positions, levels.__getitem__) if levels else [(0, iter(positions))]:
+            ready = self._with_usable_names(list(group))
+            if hopeful:
+                result = refusals.try_together(self._connection, ready, self._write_rows) if ready else _Landed()
+                if isinstance(result, Exception):
+                    return False
+                self._keep(result)
+                continue
+            for piece, result in refusals.sift(self._connection, ready, self._write_rows):
+                if isinstance(result, Exception):
+                    self._plan.faults[piece[0]] = [self._refusal(piece[0], result)]
+                else:
+                    self._keep(result)
+        self._plan.reject(dict(self._plan.faults))
+        for book in self._landed.names:
+            book.note_all_known(self._connection)
+        return True
+
+    def _values(self, name: str, positions: Sequence[int]) -> dict[int, Any]:
+        """What a field is set to in those of the rows that write it."""
+        new, updates = self._plan.new_values(self._batch)[name], self._plan.updates
+        if not updates:
+            return dict(zip(positions, take(new, positions), strict=True))
+        return {
+            n: new[n] if n in self._creates else updates[n].values[name]
+            for n in positions
+            if n in self._creates or name in updates[n].values
+        }
+
+    def _with_usable_names(self, positions: list[int]) -> list[int]:
+        """Rejects the rows whose parent in the same file did not land, or whose name has become ambiguous."""
+        faults = Faults()
+        for each in self._lookups.fields:
+            values = self._values(each.name, positions)
+            matches = self._lookups.match(each, values.values())
+            if pending := [match.name for match in matches.values() if match.state == "pending"]:
+                self._lookups.book[each.name].look_again(self._connection, pending)
+                matches = self._lookups.match(each, values.values())
+                for position, value in values.items():
+                    lost = [matches[name] for name in names_in(each, [value]) if matches[name].state == "pending"]
+                    faults.update({position: [not_written(each, match) for match in lost]} if lost else {})
+            add_lookup_faults(each, values, matches, faults)
+        self._plan.faults.update(faults)
+        return [position for position in positions if position not in faults] if faults else positions
+
+    def _keep(self, landed: _Landed) -> None:
+        self._landed.created.update(landed.created)
+        for name, identities in landed.parents.items():
+            self._landed.parents.setdefault(name, []).extend(identities)
+        for book, matches in landed.names.items():
+            book.add(matches.values())
+            self._landed.names[book] = {}
+
+    def _write_rows(self, positions: Sequence[int]) -> _Landed:
+        landed = _Landed()
+        self._create_parents(positions, landed)
+        ids = {each.name: self._ids(each, positions, landed) for each in self._lookups.fields}
+        updates = {n: self._plan.updates[n] for n in positions if n not in self._creates}
+        creates = [n for n in positions if n in self._creates] if updates else positions
+        if updates:
+            self._planner.stored.update(
+                self._connection, [(each.identity, self._changed_columns(n, ids)) for n, each in updates.items()]
+            )
+        if creates:
+            inserter = Inserter(self._binding.table, self._binding.identity, self._live)
+            identities = inserter.insert(self._connection, self._new_columns(creates, ids), len(creates))
+            landed.created = dict(zip(creates, identities, strict=True))
+        for each, association in self._binding.lists:
+            identities = [landed.created[n] if n in self._creates else updates[n].identity for n in ids[each.name]]
+            owners = self._planner.stored.owners(self._connection, association, identities)
+            added, removed = [], []
+            for (n, items), owner in zip(ids[each.name].items(), owners, strict=True):
+                before = frozenset() if n in self._creates else updates[n].stored[each.name]
+                added += [(owner, item) for item in dict.fromkeys(items) if item not in before]
+                removed += [(owner, item) for item in before.difference(items)]
+            self._planner.stored.relink(self._connection, association, added, removed)
+        return landed
+
+    def _create_parents(self, positions: Sequence[int], landed: _Landed) -> None:
+        first: dict[tuple[NameBook, str], tuple[Field, Any]] = {}
+        for _, each, name in self._lookups.missing(lambda name: self._values(name, positions)):
+            first.setdefault((self._lookups.book[each.name], fold(name)), (each, name))
+        for each, link in self._binding.links:
+            if names := [name for owner, name in first.values() if owner is each]:
+                table, book = link.target.table, self._lookups.book[each.name]
+                values = {column: [value] * len(names) for column, value in scoped(table, self._run.scope).items()}
+                inserter = Inserter(table, self._raw.parents[each.name].identity, self._run.live[table])
+                landed.parents[each.name] = inserter.insert(self._connection, values | {link.target: names}, len(names))
+                landed.names.setdefault(book, {}).update(book.ids_of_new(self._connection, names))
+
+    def _ids(self, each: Field, positions: Sequence[int], landed: _Landed) -> dict[int, Any]:
+        values, new = self._values(each.name, positions), landed.names.get(self._lookups.book[each.name], {})
+        matches = self._lookups.match(each, values.values())
+        ids = {name: (match if match.state == "found" else new[fold(name)]).id for name, match in matches.items()}
+        if each.association:
+            return {n: [ids[name] for name in names] for n, names in values.items()}
+        return dict(zip(values, map(ids.get, values.values()), strict=True))
+
+    def _changed_columns(self, position: int, ids: dict[str, dict[int, Any]]) -> dict[Column, Any]:
+        changed = {
+            column: ids[name][position] if name in ids else value
+            for name, value in self._plan.updates[position].values.items()
+            if (column := self._binding.fields[name].column) is not None
+        }
+        return changed | {
+            self._binding.columns[name]: value for name, value in self._plan.prepared.get(position, {}).items()
+        }
+
+    def _new_columns(self, positions: Sequence[int], ids: dict[str, dict[int, Any]]) -> dict[Column, list[Any]]:
+        columns = {column: [self._run.scope[column.name]] * len(positions) for column in self._binding.scope.values()}
+        for each in self._binding.stored_fields:
+            if each.column is not None:
+                values = take(ids[each.name] if each.link else self._plan.new_values(self._batch)[each.name], positions)
+                # Only an empty cell of a field that takes null means null; any other gap is the column's to fill.
+                if fills_itself(each.column) and not (each.takes_null and each.name in self._batch.cells):
+                    values = [OMITTED if value is None else value for value in values]
+                columns[each.column] = values
+        for place, position in enumerate(positions) if self._plan.prepared else ():
+            for name, value in self._plan.prepared.get(position, {}).items():
+                if (column := self._binding.columns[name]) not in columns:
+                    columns[column] = [OMITTED] * len(positions)
+                columns[column][place] = value
+        return columns
+
+    def _refusal(self, position: int, error: Exception) -> Fault:
+        refusal = refusals.explain(error, self._binding.table, self._live)
+        blamed = [
+            each
+            for each in self._binding.stored_fields
+            if each.column is not None and each.column.name in refusal.columns
+        ]
+        message = wording.sentence(refusal.message, self._run.judge.secrets(self._batch.cells, position))
+        if not blamed:
+            return Fault(None, "constraint", message)
+        cell = self._batch.cells[blamed[0].name][position] if blamed[0].name in self._batch.cells else None
+        return wording.cell_fault(blamed[0], cell, "constraint", "")._replace(message=message)
+
+    def _read_old(self) -> dict[int, Written]:
+        """Each row to be updated, as the journal will need it."""
+        own, updates = self._raw.own, self._plan.updates
+        names = {n: [column.name for column in self._changed_columns(n, {})] + own.stamps for n in updates}
+        wanted = list(dict.fromkeys(name for each in names.values() for name in each))
+        ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in updates.values()])]
+        old, lists = own.read(self._connection, ids, wanted), self._raw.read_lists(self._connection, ids)
+        rows = {each: dict(zip(wanted, values, strict=True)) for each, values in old.items()}
+        return {
+            n: Written(
+                ids=[each], old=[{name: rows[each][name] for name in names[n]}], old_lists=lists[place : place + 1]
+            )
+            for place, (n, each) in enumerate(zip(updates, ids, strict=True))
+        }
+
+    def _journal(self, before: dict[int, Written]) -> Journal:
+        own, connection = self._raw.own, self._connection
+        journal = Journal(kept=list(filter(None, own.to_raw(connection, self._plan.kept))))
+        journal.created = self._written(own, list(self._landed.created.values()), list(self._landed.created))
+        journal.updated = self._written(
+            own, [each.identity for each in self._plan.updates.values()], list(self._plan.updates)
+        )
+        for position in self._plan.updates:
+            journal.updated.old += before[position].old
+            journal.updated.old_lists += before[position].old_lists
+        for part in (journal.created, journal.updated):
+            part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
+        journal.parents = {
+            name: self._written(self._raw.parents[name], ids, []) for name, ids in self._landed.parents.items()
+        }
+        return journal
+
+    def _written(self, raw: RawTable, identities: list[Key], positions: list[int]) -> Written:
+        if not identities:
+            return Written()
+        ids = [each or () for each in raw.to_raw(self._connection, identities)]
+        digests = raw.digests(self._connection, filter(None, ids), raw.watched_columns)
+        if len(digests) < len(ids):
+            raise LookupError(
+                f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written"
+            )
+        rows, sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
+        return Written(raw.watched_columns, ids, [digests[each] for each in ids], rows, sheet_rows)
