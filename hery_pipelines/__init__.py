@@ -17,7 +17,7 @@ from hery_pipelines.importing.workbook import import_workbook
 from hery_pipelines.lookup import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions
 from hery_pipelines.outcome import Outcome, Progress, RowError, UndoOutcome
-from hery_pipelines.resource import Consumed, Export, Exportable, Importable, Resource
+from hery_pipelines.resource import Consumed, Export, Exportable, Importable, Resource, Row
 
 __all__ = [
     "Consumed",
@@ -35,6 +35,7 @@ __all__ = [
     "Outcome",
     "Progress",
     "Resource",
+    "Row",
     "RowError",
     "UndoOutcome",
     "UnknownFormatError",

@@ -17,7 +17,6 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve()
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, validate_default=True)
 
-    database_url: SecretStr | None = Field(default=None, alias="HERY_DATABASE_URL")
     resources: str = Field(default="resources", alias="HERY_RESOURCES")
     home: Folder = Field(default=Path(".hery"), alias="HERY_HOME")
     upload_dir: Folder = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
@@ -26,6 +25,7 @@ class Settings(BaseModel):
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
     import_concurrency: PositiveInt = Field(default=1, alias="IMPORT_CONCURRENCY")
+    settle_seconds: PositiveInt = Field(default=10, alias="HERY_SETTLE_SECONDS")
     max_file_mb: PositiveInt = Field(default=2048, alias="HERY_MAX_FILE_MB")
     max_unpacked_mb: PositiveInt = Field(default=8192, alias="HERY_MAX_UNPACKED_MB")
     max_columns: PositiveInt = Field(default=2000, alias="HERY_MAX_COLUMNS")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
     # Hidden, so that nothing which watches the folder takes it.
-    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.part")
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
     try:
         with partial.open("xb") as file:
             file.writelines(chunks)

@@ -13,6 +13,8 @@ from hery_pipelines.settings import load_settings
 
 T = TypeVar("T")
 
+URL_VARIABLE = "HERY_DATABASE_URL"
+
 ATTEMPTS = 8
 """With the pauses between them, these outlast half a minute without the database."""
 CONNECT_SECONDS = 10
@@ -22,7 +24,7 @@ _PASSING_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P0")
 _PASSING_MYSQL_CODES = (1205, 1213, 2002, 2003, 2006, 2013)
 
 
-def make_engine(url: str | None) -> sa.Engine:
+def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
     """An engine for `url`, or without one for the embedded database in `HERY_HOME`."""
     if url is None:
         home = load_settings().home
@@ -39,27 +41,22 @@ def make_engine(url: str | None) -> sa.Engine:
         arguments = {k: v for k, v in timeouts.get(parsed.get_backend_name(), {}).items() if k not in parsed.query}
         return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
     except ImportError as error:
-        raise OptionsError(f"The driver for HERY_DATABASE_URL is not installed. Install {error.name}.") from None
+        raise OptionsError(f"The driver for {variable} is not installed. Install {error.name}.") from None
     except (sa.exc.ArgumentError, ValueError):
         # The library's own message may quote the password.
         raise OptionsError(
-            "HERY_DATABASE_URL is not a database URL. Write it as postgresql://user:password@host/name."
+            f"{variable} is not a database URL. Write it as postgresql://user:password@host/name."
         ) from None
 
 
-def configured_engine() -> sa.Engine:
-    url = load_settings().database_url
-    return make_engine(url.get_secret_value() if url else None)
-
-
-def connect(engine: sa.Engine) -> sa.Connection:
+def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
     try:
         return engine.connect()
     except sa.exc.DBAPIError as error:
         url = engine.url.set(query={}).render_as_string(hide_password=True)
         raise DatabaseUnavailableError(
             f"The database {url} cannot be reached: {first_line(error)}. "
-            "Check that it is running, and that its URL (HERY_DATABASE_URL) is right."
+            f"Check that it is running, and that its URL ({variable}) is right."
         ) from error
 
 

@@ -250,12 +250,8 @@ def with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[Entry]:
     return entries(engine, imports.c.status.in_(statuses))
 
 
-def unannounced(engine: sa.Engine) -> list[Entry]:
-    return entries(engine, imports.c.unannounced == sa.true())
-
-
-def answers_due(engine: sa.Engine) -> list[Entry]:
-    return entries(engine, imports.c.answer_due == sa.true())
+def untold(engine: sa.Engine) -> list[Entry]:
+    return entries(engine, sa.or_(imports.c.unannounced == sa.true(), imports.c.answer_due == sa.true()))
 
 
 def of_run(engine: sa.Engine, run_id: str) -> Entry | None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.database.connection import has_copy, qualified_name
+from hery_pipelines.database.connection import has_copy, persistently, qualified_name
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column
 
@@ -100,4 +100,4 @@ def _used_columns(binding: Binding) -> Iterator[Column]:
 def create_tables(engine: sa.Engine, bindings: Iterable[Binding]) -> None:
     """Those that are missing, of the whole metadata that these resources' tables belong to."""
     for metadata in dict.fromkeys(table.metadata for binding in bindings for table in tables_of(binding)):
-        metadata.create_all(engine)
+        persistently(engine, metadata.create_all, writing=True)

@@ -116,6 +116,12 @@ def column_letters(index: int) -> str:
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
 
 
+def file_too_large(settings: Settings) -> FileRefusal:
+    return FileRefusal(
+        f"This file is larger than {settings.max_file_mb:,} MB. Split it, or have HERY_MAX_FILE_MB raised.", "too_large"
+    )
+
+
 def too_many_columns(sheet_row: int, settings: Settings) -> FileRefusal:
     return FileRefusal(
         f"Row {sheet_row} has more than {settings.max_columns:,} columns. "

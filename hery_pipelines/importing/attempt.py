@@ -1,6 +1,5 @@
 """Drives the five stages of one import, under its lock and a slot, and records how it ends."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Self
@@ -13,9 +12,10 @@ from hery_pipelines.database.gate import Slot
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.parse import parse
-from hery_pipelines.importing.report import announce, blank_outcome, report, report_break
+from hery_pipelines.importing.report import blank_outcome, report, report_break
 from hery_pipelines.importing.resolve import resolve
 from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
 from hery_pipelines.outcome import Outcome, Progress, RowError, Status
@@ -26,7 +26,8 @@ RESUMABLE = ("queued", "running", "failed", "cancelled")
 LOCK_PATIENCE = 2
 """Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
 
-log = logging.getLogger("hery_pipelines")
+
+_REMEDY = " What it had committed is kept, and it can be resumed."
 
 
 class Attempt:
@@ -59,7 +60,7 @@ class Attempt:
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
             state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
-            ledger.update(self._engine, self.id, run_id=self._run_id, unannounced=False, **state_now)
+            ledger.update(self._engine, self.id, run_id=self._run_id, unannounced=False, answer_due=False, **state_now)
             self._claim = claim.pop_all()
         return self
 
@@ -82,7 +83,7 @@ class Attempt:
             self._break_off("cancelled", "The import was cancelled.")
             raise
         if self.outcome is not None:
-            self._finish(self.outcome)
+            self._finish()
 
     def _start(self) -> Run:
         work = Work(self._folder, self._working)
@@ -104,7 +105,7 @@ class Attempt:
 
     def _break_off(self, status: Status, cause: str) -> Outcome:
         self._working.close()
-        cause += " What it had committed is kept, and it can be resumed."
+        cause += _REMEDY
         try:
             self.outcome = report_break(self._engine, ledger.entry(self._engine, self.id), status, cause)
         except (HeryError, sa.exc.DBAPIError):
@@ -114,13 +115,13 @@ class Attempt:
             )
             self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
         else:
-            self._finish(self.outcome)
+            self._finish()
         return self.outcome
 
-    def _finish(self, outcome: Outcome) -> None:
+    def _finish(self) -> None:
         self._working.close()  # A slow listener must not hold the slot.
         with suppress(HeryError, sa.exc.DBAPIError):
-            announce(self._engine, outcome)
+            tell(self._engine, self.id)
 
 
 def _describe(error: Exception) -> str:
@@ -144,4 +145,6 @@ def settle_if_abandoned(
         if current.run_id != entry.run_id:
             return None
         cause = cause or "Its process ended before it had finished."
-        return report_break(engine, current, status, f"{cause} What it had committed is kept, and it can be resumed.")
+        outcome = report_break(engine, current, status, cause + _REMEDY * folder.upload.exists())
+        tell(engine, entry.id, attempts=1)
+        return outcome

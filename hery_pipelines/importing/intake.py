@@ -104,6 +104,7 @@ def take_in(
     engine: sa.Engine,
     options: ImportOptions | None,
     run_id: str | None = None,
+    import_id: str | None = None,
     **request: Any,
 ) -> str:
     """Returns the new import's id. `request` holds further fields of its `Request`."""
@@ -111,7 +112,7 @@ def take_in(
     file_name, too_large = request.pop("file_name", name_of(source)), request.pop("too_large", False)
     options = complete_options(declaration, options, file_name, engine)
     check_database(declaration, engine)
-    import_id = new_id()
+    import_id = import_id or new_id()
     folder = ImportFolder(import_id)
     try:
         stored = store(folder, source)

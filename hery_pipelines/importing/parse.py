@@ -9,7 +9,7 @@ from hery_pipelines.cells.headers import SEARCHED_ROWS
 from hery_pipelines.cells.problem import counted
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import ErrorLine
-from hery_pipelines.formats.base import Cell, FileRefusal
+from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.shaping import RowShaper, is_blank
@@ -26,11 +26,7 @@ def parse(run: Run) -> None:
     run.progress("parse", 0)
     try:
         if run.request.too_large:
-            raise FileRefusal(
-                f"This file is larger than {run.upload.settings.max_file_mb:,} MB. "
-                "Split it into several, or have HERY_MAX_FILE_MB raised.",
-                "too_large",
-            )
+            raise file_too_large(run.upload.settings)
         with closing(run.format.read(run.upload)) as source:
             rows = _past_header(run, source)
             if run.refusal:

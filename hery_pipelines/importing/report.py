@@ -1,6 +1,5 @@
 """The fifth stage: the outcome, the lists of errors and changes, and the rejected rows. Also after a failure."""
 
-import csv
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -15,11 +14,9 @@ from hery_pipelines.database.scratch import DiskDict, Scratch
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import Heading, Sheet
 from hery_pipelines.formats.delimited import CSV
-from hery_pipelines.formats.text import unescape_formula
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.rejected import rejected_rows
 from hery_pipelines.importing.run import Run
-from hery_pipelines.notifications import ATTEMPTS, notify
 from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
 from hery_pipelines.settings import load_settings
 from hery_pipelines.whole_file import write_whole
@@ -140,25 +137,3 @@ def _record(engine: sa.Engine, entry: Entry, outcome: Outcome, **further: object
     due = {"unannounced": load_settings().notify_url is not None, "answer_due": entry.request.dropped_in is not None}
     values = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "finished_at": ledger.now()}
     ledger.update(engine, outcome.id, **due, **values, **further)
-
-
-def announce(engine: sa.Engine, outcome: Outcome, attempts: int = ATTEMPTS) -> bool:
-    """Sends `import.done`, with every error. One that is not delivered stays due in the ledger."""
-    if load_settings().notify_url is None:
-        return True
-    event = {"event": "import.done", **outcome.model_dump(mode="json", exclude={"errors"})}
-    delivered = notify(event, _every_error(outcome), attempts)
-    if delivered:
-        ledger.update(engine, outcome.id, unannounced=False)
-    return delivered
-
-
-def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
-    path = ImportFolder(outcome.id).errors
-    if outcome.error_count == len(outcome.errors) or not path.exists():
-        yield from (error.model_dump() for error in outcome.errors)
-        return
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for line in csv.DictReader(file):
-            error: dict[str, Any] = {name: unescape_formula(text) or None for name, text in line.items()}
-            yield error | {name: int(error[name]) for name in ("row", "sheet_row") if error[name]}

@@ -77,6 +77,8 @@ def import_sheets(
             )
             stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
             outcomes[target.name] = run(target, import_id)
+            if outcomes[target.name].status in ("failed", "cancelled"):
+                break
         return outcomes
 
 

@@ -1,0 +1,25 @@
+# Run history in HERY_HOME, or in PostgreSQL if HERY_DAGSTER_DATABASE_URL is set.
+storage:
+  custom:
+    module: hery_pipelines.orchestration.instance
+    class: History
+
+# Dagster's run queue, with IMPORT_CONCURRENCY as the limit on the tag hery/import.
+# Give further tag limits in this block's config: those under `concurrency` would replace it.
+run_coordinator:
+  module: hery_pipelines.orchestration.instance
+  class: ImportQueue
+  config:
+    dequeue_interval_seconds: 2
+
+# The sensors tick every few seconds, and most ticks find nothing.
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1
+
+nux:
+  enabled: false
+
+telemetry:
+  enabled: false

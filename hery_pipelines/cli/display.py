@@ -1,0 +1,117 @@
+"""What the commands print. Whatever came from a file is printed as plain text."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+from hery_pipelines.cells.problem import printable
+from hery_pipelines.cli.flags import spelled
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome, Progress
+from hery_pipelines.summary import summary_lines
+
+SHOWN = 20
+PIPED_WIDTH = 200
+
+_COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
+_STAGES = {
+    "waiting": "Waiting for another import",
+    "parse": "Reading",
+    "validate": "Checking",
+    "resolve": "Comparing",
+    "write": "Writing",
+    "report": "Reporting",
+}
+_NOT_INHERITED = ("mode", "on_duplicate", "encoding", "timezone", "null_values")
+"""What an amending file needs again, and does not take from the amended import."""
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    click.secho(printable(text), fg=colour, bold=colour is not None or None)
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in titles:
+        shown.add_column(title, overflow="fold", no_wrap=title in ("Row", "Id"))
+    for row in rows:
+        shown.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    console = Console()
+    console.width = console.width if console.is_terminal else PIPED_WIDTH
+    with console.capture() as capture:
+        console.print(shown)
+    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()), color=console.is_terminal)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[Progress], None]]:
+    """On a terminal. Elsewhere, only a wait is mentioned."""
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[rows]}"), TimeElapsedColumn())
+    with Bar(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task, stages = bar.add_task("Starting", total=None, rows=""), set()
+
+        def show(progress: Progress) -> None:
+            if progress.stage == "waiting" and "waiting" not in stages and not console.is_terminal:
+                click.echo(_STAGES["waiting"] + ".", err=True)
+            stages.add(progress.stage)
+            whole = "" if progress.total is None else f" of {progress.total:,}"
+            rows = "" if progress.stage == "waiting" else f"{progress.done:,}{whole} rows"
+            # Never quite complete, or the clock would stop at the end of the first stage.
+            total = None if progress.total is None else progress.total + 1
+            bar.update(task, description=_STAGES[progress.stage], completed=progress.done, total=total, rows=rows)
+
+        yield show
+
+
+def show_outcome(outcome: Outcome, options: ImportOptions) -> None:
+    headline, *counts = summary_lines(outcome)
+    say(headline, "yellow" if outcome.status == "completed" and outcome.error_count else _COLOURS.get(outcome.status))
+    for line in counts:
+        say(line)
+    if outcome.progress is not None and outcome.status == "running":
+        say(f"{_STAGES[outcome.progress.stage]}: {outcome.progress.done:,} rows so far.")
+    for warning in outcome.warnings:
+        say(f"Note: {warning}")
+    if outcome.dry_run and outcome.changes:
+        changes = [(each.sheet_row, each.action, each.column, each.old, each.new) for each in outcome.changes[:SHOWN]]
+        table(("Row", "Action", "Column", "Old", "New"), changes)
+    errors = outcome.errors[:SHOWN]
+    for error in errors:
+        if error.row is None:
+            say(error.message)
+    if rows := [(each.sheet_row, each.column, each.message) for each in errors if each.row is not None]:
+        table(("Row", "Column", "Problem"), rows)
+    if outcome.error_count > len(errors):
+        say(f"These are the first {len(errors)} of {outcome.error_count:,} errors.")
+    for label, text in _leads(outcome, options):
+        say(f"{label + ':':<15}{text}")
+
+
+def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]]:
+    yield "Import", outcome.id
+    files = {
+        "All errors": outcome.errors_file,
+        "All changes": outcome.changes_file,
+        "Rejected rows": outcome.rejected_file,
+    }
+    yield from ((label, _short(path)) for label, path in files.items() if path)
+    if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
+        flags = spelled(options, set(_NOT_INHERITED) - ({"mode"} if options.mode == "sync" else set()))
+        path = shlex.quote(_short(outcome.rejected_file))
+        yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
+    if outcome.status in ("failed", "cancelled"):
+        yield "To carry on", f"hery resume {outcome.id}"
+
+
+def _short(path: str) -> str:
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path

@@ -1,0 +1,71 @@
+"""Flags, made from the options' models."""
+
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
+
+import click
+from pydantic import BaseModel
+
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.option_shapes import Option, options_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+_METAVARS = {"limit": "COUNT|SHARE", "mapping": "NAME=VALUE"}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def flags_of(model: type[BaseModel], without: Collection[str] = ()) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options_of(model)):
+            if option.name not in without:
+                command = _as_flag(option)(command)
+        return command
+
+    return decorate
+
+
+def _as_flag(option: Option) -> Callable[[F], F]:
+    flag, repeated = _flag(option.name), option.shape in ("list", "mapping")
+    if option.shape == "flag":
+        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=option.description)
+    return click.option(
+        flag,
+        type=click.Choice(option.choices) if option.choices else int if option.shape == "number" else str,
+        multiple=repeated,
+        metavar=_METAVARS.get(option.shape),
+        help=option.description + " Give it once for each." * repeated,
+    )
+
+
+def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as their model takes them."""
+    values: dict[str, Any] = {}
+    for option in options_of(model):
+        if (value := flags.get(option.name)) not in (None, ()):
+            # A header may hold an equals sign; a field's name never does.
+            values[option.name] = (
+                pairs(option.name, value, option.name == "column_map") if option.shape == "mapping" else value
+            )
+    return values
+
+
+def pairs(name: str, words: Iterable[str], at_last: bool = False) -> dict[str, str]:
+    parts = [word.rpartition("=") if at_last else word.partition("=") for word in words]
+    if not all(key and sign for key, sign, _ in parts):
+        raise OptionsError(f"{_flag(name)} takes NAME=VALUE.")
+    return {key: value for key, _, value in parts}
+
+
+def spelled(options: BaseModel, names: Collection[str]) -> str:
+    """These options as flags for a shell, each with a space before it."""
+    words: list[str] = []
+    for name, value in options.model_dump(mode="json", include=set(names), exclude_none=True).items():
+        words += [f"{_flag(name)}={each}" for each in (value if isinstance(value, list) else [value])]
+    return "".join(" " + shlex.quote(word) for word in words)

@@ -1,0 +1,122 @@
+"""The commands that write to the application's tables."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any, NoReturn
+
+import click
+import sqlalchemy as sa
+
+from hery_pipelines.cli import display
+from hery_pipelines.cli.flags import flags_of, given, json_flag
+from hery_pipelines.cli.status import Status, status_of
+from hery_pipelines.database import ledger
+from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing.calls import get_import
+from hery_pipelines.importing.intake import check_source, take_in
+from hery_pipelines.importing.undo import undo_import
+from hery_pipelines.importing.workbook import import_sheets
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome
+from hery_pipelines.registry import load_registry
+from hery_pipelines.resource import Importable, Resource
+
+
+def _run(declaration: Resource | Importable, import_id: str, engine: sa.Engine) -> Outcome:
+    # What the application's own code prints must not end up in the JSON.
+    with display.progress_bar() as on_progress, redirect_stdout(sys.stderr):
+        from hery_pipelines.orchestration.in_process import run_job
+
+        return run_job(declaration, import_id, engine, on_progress)
+
+
+def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool) -> NoReturn:
+    if as_json:
+        click.echo(outcome.model_dump_json(indent=2))
+    else:
+        display.show_outcome(outcome, ledger.entry(engine, outcome.id).request.options)
+    sys.exit(status_of(outcome))
+
+
+@click.command("import")
+@click.argument("resource")
+@click.argument("file")
+@json_flag
+@click.option("--queue", is_flag=True, help="Leave it to the Dagster daemon, and return at once.")
+@flags_of(ImportOptions)
+def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) -> None:
+    """Import FILE into RESOURCE, as a Dagster run. A FILE of - is standard input."""
+    options, registry = ImportOptions(**given(ImportOptions, flags)), load_registry()
+    declaration, source = registry.importable(resource), sys.stdin.buffer if file == "-" else file
+    check_source(source)
+    with open_engine(registry) as engine:
+        import_id = take_in(declaration, source, engine, options, for_queue=queue)
+        _finish(get_import(import_id, engine) if queue else _run(declaration, import_id, engine), engine, as_json)
+
+
+@click.command()
+@click.argument("file")
+@click.argument("resources", nargs=-1)
+@json_flag
+@flags_of(ImportOptions, without=("format", "sheet", "amends", "encoding", "delimiter"))
+def workbook(file: str, resources: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Import a workbook's sheets, parents first.
+
+    Each sheet goes into the resource of its name. Name RESOURCES to import only those.
+    """
+    options, registry = ImportOptions(**given(ImportOptions, flags)), load_registry()
+    targets = list(map(registry.importable, resources or registry.imports))
+    with open_engine(registry) as engine:
+
+        def run(declaration: Resource | Importable, import_id: str) -> Outcome:
+            outcome = _run(declaration, import_id, engine)
+            if not as_json:
+                display.show_outcome(outcome, options)
+                display.say()
+            return outcome
+
+        outcomes = import_sheets(targets, file, engine, options, run, only_those_with_a_sheet=not resources)
+    if as_json:
+        click.echo(json.dumps({name: each.model_dump(mode="json") for name, each in outcomes.items()}, indent=2))
+    statuses = set(map(status_of, outcomes.values()))
+    sys.exit(Status.FAILED if Status.FAILED in statuses else max(statuses, default=Status.ACCEPTED))
+
+
+@click.command()
+@click.argument("import_id", metavar="ID")
+@json_flag
+def resume(import_id: str, as_json: bool) -> None:
+    """Carry on with a failed or cancelled import, from its stored file."""
+    registry = load_registry()
+    with open_engine(registry) as engine:
+        outcome = get_import(import_id, engine)
+        if outcome.status in ("running", "undone"):
+            raise OptionsError(f'The import "{import_id}" is {outcome.status}, so there is nothing to resume.')
+        if outcome.status not in ("completed", "refused"):
+            outcome = _run(registry.importable(outcome.resource), import_id, engine)
+        _finish(outcome, engine, as_json)
+
+
+@click.command()
+@click.argument("import_id", metavar="ID")
+@json_flag
+def undo(import_id: str, as_json: bool) -> None:
+    """Take an import back. Rows that were edited since stay, and make the exit status 3."""
+    registry = load_registry()
+    with open_engine(registry) as engine:
+        resource: Any = registry.importable(get_import(import_id, engine).resource)
+        outcome = undo_import(resource, import_id, engine)
+    if as_json:
+        click.echo(outcome.model_dump_json(indent=2))
+    else:
+        display.say(f"Restored {outcome.restored:,}, removed {outcome.removed:,}, left {outcome.conflict_count:,}.")
+        if outcome.conflicts:
+            display.table(
+                ("Row", "Conflict"), [(each.sheet_row, each.message) for each in outcome.conflicts[: display.SHOWN]]
+            )
+    sys.exit(Status.REJECTED_ROWS if outcome.conflict_count else Status.ACCEPTED)
+
+
+COMMANDS = [import_, workbook, resume, undo]

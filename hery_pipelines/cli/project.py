@@ -1,0 +1,115 @@
+"""The commands that set a deployment up and run it."""
+
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+import click
+from dotenv import dotenv_values
+
+from hery_pipelines.cells.problem import counted, listed
+from hery_pipelines.cli import display
+from hery_pipelines.cli.flags import json_flag
+from hery_pipelines.cli.status import Status
+from hery_pipelines.database import drift, ledger
+from hery_pipelines.database.connection import transaction
+from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.drafting import draft
+from hery_pipelines.database.live import create_tables
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.exporting.period import period_of
+from hery_pipelines.formats.installed import default_format
+from hery_pipelines.registry import load_registry
+from hery_pipelines.resource import Export, binding_of
+from hery_pipelines.settings import load_settings
+
+
+@click.command()
+@click.option("--create-tables", "create", is_flag=True, help="First create the tables that the database lacks.")
+@json_flag
+def check(create: bool, as_json: bool) -> None:
+    """Check the declarations against the database."""
+    registry = load_registry()
+    default_format()
+    for export in registry.exports.values():
+        if isinstance(export, Export):
+            period_of(export)
+    with open_engine(registry) as engine:
+        ledger.ensure(engine)
+        if create:
+            create_tables(engine, map(binding_of, registry.resources))
+        with transaction(engine) as connection:
+            findings = [finding for resource in registry.resources for finding in drift.check(connection, resource)]
+    names = sorted({*registry.imports, *registry.exports})
+    errors = sum(finding.level == "error" for finding in findings)
+    if as_json:
+        click.echo(json.dumps({"declarations": names, "findings": [each._asdict() for each in findings]}, indent=2))
+    else:
+        for finding in findings:
+            display.say(f"{finding.level.title()}, {finding.resource}: {finding.message}")
+        verdict = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+        display.say(f"Checked {listed(names, most=50) or 'no declarations'}: {verdict}.", "red" if errors else "green")
+    sys.exit(Status.FAILED if errors else Status.ACCEPTED)
+
+
+@click.command()
+@click.argument("table")
+@click.argument("file", required=False)
+@click.option("--schema", help="The database schema that holds the table.")
+def make(table: str, file: str | None, schema: str | None) -> None:
+    """Write a declaration for a TABLE that is in the database.
+
+    It goes to FILE; by default to TABLE.py in the folder of declarations. A FILE of - is standard output.
+    """
+    with open_engine() as engine, transaction(engine) as connection:
+        name, source = draft(connection, table, schema)
+    if file == "-":
+        click.echo(source, nl=False)
+        return
+    folder = Path(load_settings().resources)
+    if file is None and not folder.is_dir() and "." in folder.name:
+        raise OptionsError("HERY_RESOURCES is not a folder. Name the FILE to write.")
+    path = Path(file) if file else folder / f"{name}.py"
+    if path.exists():
+        raise OptionsError(f'"{path}" is already there. Name another FILE, or delete it first.')
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source, encoding="utf-8")
+    click.echo(f"Wrote {path}. Try it: hery export {name}")
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
+@click.option("--admin-port", type=click.IntRange(1, 65535), default=3001, hidden=True)
+def dev(port: int, admin_port: int) -> None:
+    """Run Dagster's UI and daemon, until Ctrl-C."""
+    if differing := [
+        name
+        for name, value in dotenv_values(".env").items()
+        if name.startswith(("HERY_", "IMPORT_", "DAGSTER_HOME")) and value not in (None, os.environ.get(name))
+    ]:
+        raise OptionsError(
+            f".env and the shell disagree on {listed(differing)}, and Dagster would follow .env. Unset one."
+        )
+    _check_port(port, "--port")
+    from hery_pipelines.orchestration import build_definitions
+    from hery_pipelines.orchestration.serving import serve
+
+    build_definitions()  # A wrong declaration is reported here, in a line, and not in the UI, in a traceback.
+    with open_engine(load_registry()) as engine:
+        ledger.ensure(engine)
+    click.echo(f"Dagster:     http://127.0.0.1:{port}\nDrop folder: {load_settings().upload_dir}\nCtrl-C stops it.")
+    sys.exit(serve(port))
+
+
+def _check_port(port: int, flag: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise OptionsError(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another with {flag}."
+        ) from None
+
+
+COMMANDS = [check, make, dev]

@@ -1,0 +1,21 @@
+"""The exit statuses."""
+
+from enum import IntEnum
+
+from hery_pipelines.outcome import Outcome
+
+
+class Status(IntEnum):
+    ACCEPTED = 0
+    FAILED = 1
+    WRONG_USAGE = 2
+    REJECTED_ROWS = 3
+    REFUSED = 4
+
+
+def status_of(outcome: Outcome) -> Status:
+    if outcome.status in ("failed", "cancelled"):
+        return Status.FAILED
+    if outcome.status == "refused":
+        return Status.REFUSED
+    return Status.REJECTED_ROWS if outcome.rejected or outcome.error_count else Status.ACCEPTED

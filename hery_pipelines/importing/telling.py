@@ -1,0 +1,78 @@
+"""Tells of an import's end: by `import.done`, and for a dropped file by files beside where it was dropped."""
+
+import csv
+import logging
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.formats.text import unescape_formula
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.notifications import ATTEMPTS, notify
+from hery_pipelines.outcome import Outcome
+from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.summary import summary_lines
+from hery_pipelines.whole_file import write_whole
+
+RESULTS = "results"
+
+log = logging.getLogger("hery_pipelines")
+
+
+def tell(engine: sa.Engine, import_id: str, attempts: int = ATTEMPTS) -> bool:
+    """Sends what is due, under the import's lock. False if something stays due."""
+    entry = ledger.entry(engine, import_id)
+    answered = not entry.answer_due or _answer(engine, entry)
+    return (not entry.unannounced or _announce(engine, entry, attempts)) and answered
+
+
+def _announce(engine: sa.Engine, entry: Entry, attempts: int) -> bool:
+    assert entry.outcome is not None
+    event = {"event": "import.done", "file_name": entry.request.file_name}
+    event |= entry.outcome.model_dump(mode="json", exclude={"errors"})
+    if delivered := notify(event, _every_error(entry.outcome), attempts):
+        ledger.update(engine, entry.id, unannounced=False)
+    return delivered
+
+
+def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    path = ImportFolder(outcome.id).errors
+    if outcome.error_count == len(outcome.errors) or not path.exists():
+        yield from (error.model_dump() for error in outcome.errors)
+        return
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for line in csv.DictReader(file):
+            error: dict[str, Any] = {name: unescape_formula(text) or None for name, text in line.items()}
+            yield error | {name: int(error[name]) for name in ("row", "sheet_row") if error[name]}
+
+
+def _answer(engine: sa.Engine, entry: Entry) -> bool:
+    assert entry.outcome is not None and entry.request.dropped_in is not None
+    try:
+        folder = load_settings().upload_dir / entry.request.dropped_in
+        write_answer(folder, entry.request.file_name or "", f"{entry.created_at:%Y%m%d-%H%M%S}", entry.outcome)
+    except OSError as error:
+        log.warning("The result of import %s could not be put in the drop folder: %s", entry.id, error)
+        return False
+    ledger.update(engine, entry.id, answer_due=False)
+    return True
+
+
+def write_answer(folder: Path, file_name: str, stamp: str, outcome: Outcome) -> Path:
+    """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
+    if (folder / RESULTS).is_symlink():
+        raise PermissionError(f"{folder / RESULTS} is a link, and is not followed")
+    (folder / RESULTS).mkdir(parents=True, exist_ok=True)
+    base = folder / RESULTS / f"{Path(file_name).stem[:50]}.{stamp}-{outcome.id[:8]}"
+    if outcome.rejected_file:
+        with Path(outcome.rejected_file).open("rb") as file:
+            write_whole(Path(f"{base}.{Path(outcome.rejected_file).name}"), iter(partial(file.read, MEGABYTE), b""))
+    lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
+    write_whole(Path(f"{base}.txt"), ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
+    write_whole(Path(f"{base}.json"), [outcome.model_dump_json(indent=2).encode()])
+    return base

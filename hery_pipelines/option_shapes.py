@@ -1,0 +1,33 @@
+"""The options in the few shapes that flags and forms have."""
+
+from typing import Literal, NamedTuple, get_args, get_origin
+
+from pydantic import BaseModel
+
+from hery_pipelines.kinds import alternatives
+
+Shape = Literal["flag", "choice", "number", "text", "limit", "list", "mapping"]
+
+
+class Option(NamedTuple):
+    name: str
+    shape: Shape
+    description: str
+    choices: tuple[str, ...]
+
+
+def options_of(model: type[BaseModel]) -> list[Option]:
+    by_class: dict[object, Shape] = {
+        bool: "flag",
+        Literal: "choice",
+        int: "number",
+        str: "text",
+        list: "list",
+        dict: "mapping",
+    }
+    options = []
+    for name, info in model.model_fields.items():
+        plain = [each for each in alternatives(info.annotation) if each is not type(None)]
+        shape = by_class[get_origin(plain[0]) or plain[0]] if len(plain) == 1 else "limit"
+        options.append(Option(name, shape, info.description or "", get_args(plain[0]) if shape == "choice" else ()))
+    return options

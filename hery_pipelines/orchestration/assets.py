@@ -1,0 +1,122 @@
+"""Exports as assets, and the schedules that materialise them."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import dagster as dg
+
+from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.exporting.calls import Exporter
+from hery_pipelines.exporting.period import cron_line, period_of
+from hery_pipelines.formats.installed import choose_format, default_format
+from hery_pipelines.notifications import notify
+from hery_pipelines.options import ExportOptions
+from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.config import config_fields
+from hery_pipelines.orchestration.resources import DATABASE, engine_for
+from hery_pipelines.registry import Registry
+from hery_pipelines.resource import Export, Exportable, Resource
+from hery_pipelines.settings import load_settings
+
+Source = Resource | Exportable | Export
+
+_CONFIG = {name: field for name, field in config_fields(ExportOptions).items() if name != "format"}
+_DUE = dg.Field(
+    str,
+    is_required=False,
+    description="A time, such as 2025-03-01T06:00. The period is the last that ended by then. Default: now.",
+)
+
+
+def _usual_format(source: Source) -> str:
+    stated = source.options.format if isinstance(source, Export) and source.options else None
+    return choose_format(stated, None).name
+
+
+def _key(source: Source, format_name: str) -> dg.AssetKey:
+    return dg.AssetKey(["exports", source.name, format_name])
+
+
+def export_assets(source: Source, registry: Registry) -> list[dg.AssetsDefinition]:
+    formats = dict.fromkeys(["csv", "xlsx", default_format().name, _usual_format(source)])
+    return [_asset(source, name, registry) for name in formats]
+
+
+def _asset(source: Source, format_name: str, registry: Registry) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=_key(source, format_name),
+        group_name="exports",
+        description=f"{source.name} as a dated {format_name.upper()} file.",
+        config_schema=_CONFIG | ({"due": _DUE} if isinstance(source, Export) else {}),
+        required_resource_keys={DATABASE},
+    )
+    def export(context: dg.AssetExecutionContext) -> dg.MaterializeResult:  # type: ignore[type-arg]
+        event = {"event": "export.done", "resource": source.name, "format": format_name, "run_id": context.run.run_id}
+        try:
+            facts = _write(context, source, format_name, registry)
+        except Exception as error:
+            cause = str(error) if isinstance(error, HeryError) else type(error).__name__
+            _announce(context, event | {"status": "failed", "error": cause})
+            if isinstance(error, HeryError):
+                raise dg.Failure(cause) from None
+            raise
+        _announce(context, event | {"status": "completed", **facts})
+        return dg.MaterializeResult(metadata=facts | {"path": dg.MetadataValue.path(facts["path"])})
+
+    return export
+
+
+def _announce(context: dg.AssetExecutionContext, event: dict[str, Any]) -> None:
+    if not notify(event):
+        context.log.warning("export.done could not be delivered to HERY_NOTIFY_URL.")
+
+
+def _write(context: dg.AssetExecutionContext, source: Source, format_name: str, registry: Registry) -> dict[str, Any]:
+    config = dict(context.op_execution_context.op_config)
+    moment = _moment(source, config.pop("due", None))
+    engine = engine_for(getattr(context.resources, DATABASE), registry)
+    exporter = Exporter(source, engine, ExportOptions(**config, format=format_name), moment=moment)
+    # A folder for each scope value, as in the drop folder, so that one tenant can be given its own.
+    scope_folders = [quote(str(value), safe="").replace(".", "%2E") for value in exporter.scope]
+    name = f"{source.name}_{moment.astimezone(UTC):%Y-%m-%d_%H%M%S}_{context.run.run_id[:8]}.{format_name}"
+    path = Path(load_settings().export_dir, source.name, *scope_folders, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    exporter.save(path)
+    if exporter.advice:
+        context.log.warning(exporter.advice)
+    facts = {"path": str(path), "rows": exporter.rows, "bytes": path.stat().st_size}
+    return facts | {
+        name: each.isoformat()
+        for name, each in zip(("period_start", "period_end"), exporter.period or (), strict=False)
+    }
+
+
+def _moment(source: Source, due: str | None) -> datetime:
+    if due is None or not isinstance(source, Export):
+        return datetime.now(UTC)
+    try:
+        moment = datetime.fromisoformat(due)
+    except ValueError:
+        raise OptionsError("due is not a time. Write it as 2025-03-01T06:00.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(source.timezone))
+
+
+def export_schedule(export: Export) -> dg.ScheduleDefinition:
+    period_of(export)  # Raises for a wrong cron line.
+    key, name = _key(export, _usual_format(export)), f"export_{export.name}"
+
+    def config(context: dg.ScheduleEvaluationContext) -> dict[str, Any]:
+        # In the config, so that a late or repeated run still covers its own period.
+        return {"ops": {key.to_python_identifier(): {"config": {"due": context.scheduled_execution_time.isoformat()}}}}
+
+    return dg.ScheduleDefinition(
+        name,
+        job=dg.define_asset_job(name, [key], executor_def=dg.in_process_executor, tags={tags.EXPORT: export.name}),
+        cron_schedule=cron_line(export),
+        execution_timezone=export.timezone,
+        run_config_fn=config,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )

@@ -1,0 +1,44 @@
+"""The Launchpad's config, made from the options' models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+from pydantic import BaseModel
+
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.option_shapes import Option, options_of
+from hery_pipelines.options import ImportOptions
+
+
+def config_fields(model: type[BaseModel]) -> dict[str, dg.Field]:
+    return {
+        each.name: dg.Field(_type(each), is_required=False, description=each.description) for each in options_of(model)
+    }
+
+
+def _type(option: Option) -> Any:
+    if option.shape == "choice":
+        return dg.Enum(f"hery_{option.name}", list(map(dg.EnumValue, option.choices)))
+    # Dagster has no type for "a number or a text", which a limit and a scope's value are.
+    mapping = dg.Map(str, dg.Any)  # type: ignore[no-untyped-call]
+    types = {"flag": bool, "number": int, "text": str, "limit": dg.Any, "list": [str], "mapping": mapping}
+    return types[option.shape]
+
+
+IMPORT_CONFIG = {
+    "path": dg.Field(str, description="The file to import, as the machine that runs the job sees it."),
+    **config_fields(ImportOptions),
+}
+
+
+def run_config_for(import_id: str, options: ImportOptions) -> dict[str, Any]:
+    """For an import that has been taken in. It travels as its stored file; the options are here to be seen."""
+    config = {"path": str(ImportFolder(import_id).upload), **options.model_dump(mode="json", exclude_none=True)}
+    return {"ops": {"parse": {"config": config}}}
+
+
+def parse_config(run: dg.DagsterRun) -> dict[str, Any]:
+    """From the run, since one that re-executes from a failure may not run `parse`."""
+    ops: Mapping[str, Any] = run.run_config.get("ops") or {}  # type: ignore[assignment]
+    return dict(ops.get("parse", {}).get("config", {}))

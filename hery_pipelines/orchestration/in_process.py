@@ -1,0 +1,43 @@
+"""Runs an import's job in this process, so that it shows in the deployment's run history."""
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.errors import HeryError
+from hery_pipelines.importing.attempt import settle_if_abandoned
+from hery_pipelines.importing.calls import outcome_of
+from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.config import run_config_for
+from hery_pipelines.orchestration.instance import open_instance
+from hery_pipelines.orchestration.jobs import OnProgress, import_job
+from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
+from hery_pipelines.orchestration.resources import HeryDatabase
+from hery_pipelines.outcome import Outcome
+from hery_pipelines.resource import Importable, Resource
+
+
+def run_job(
+    declaration: Resource | Importable, import_id: str, engine: sa.Engine, on_progress: OnProgress | None = None
+) -> Outcome:
+    """Starts or resumes a recorded import. However it ends, returns its outcome."""
+    entry = ledger.entry(engine, import_id, declaration.name)
+    config = run_config_for(import_id, entry.request.options) | {
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}
+    }
+    run_tags = {tags.IMPORT_ID: import_id} | ({tags.RESUMES: import_id} if entry.stage or entry.outcome else {})
+    job = import_job(declaration, HeryDatabase(), on_progress)
+    try:
+        with open_instance() as instance:
+            result = job.execute_in_process(config, instance, tags=run_tags, raise_on_error=False)
+    except (KeyboardInterrupt, DagsterExecutionInterruptedError):
+        settle_if_abandoned(engine, ledger.entry(engine, import_id), "cancelled", "The import was cancelled.")
+    except HeryError as error:
+        settle_if_abandoned(engine, entry, "failed", str(error))
+        raise
+    else:
+        if ledger.entry(engine, import_id).run_id != result.run_id:
+            failures = [event.step_failure_data for event in result.get_step_failure_events()]
+            cause = next((each.user_failure_data.description for each in failures if each.user_failure_data), None)
+            if not settle_if_abandoned(engine, entry, "failed", cause or "Dagster did not start the run."):
+                raise HeryError(cause or f"Dagster did not start the run {result.run_id}.")
+    return outcome_of(engine, ledger.entry(engine, import_id))

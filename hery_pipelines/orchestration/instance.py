@@ -1,0 +1,98 @@
+"""The deployment's Dagster instance. `dagster.yaml` names the two classes, which take their settings from variables."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+import dagster as dg
+import sqlalchemy as sa
+import yaml
+from filelock import FileLock
+
+from hery_pipelines.database.connection import connect, make_engine
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.private import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
+from hery_pipelines.settings import load_settings
+from hery_pipelines.whole_file import write_whole
+
+HISTORY_VARIABLE = "HERY_DAGSTER_DATABASE_URL"
+
+_DISPLACED_BY = {"storage": ("run_storage", "event_log_storage", "schedule_storage"), "run_coordinator": ("run_queue",)}
+
+
+class History(DagsterSqliteStorage):
+    """Run history in `HERY_HOME`, or in the PostgreSQL database that `HERY_DAGSTER_DATABASE_URL` names."""
+
+    @classmethod
+    def config_type(cls) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Any) -> Any:
+        if (url := _history_url()) is None:
+            return DagsterSqliteStorage.from_local(str(dagster_home()), inst_data)
+        from dagster_postgres import DagsterPostgresStorage
+
+        # dagster-postgres works with psycopg2 alone.
+        address = url.set(drivername="postgresql+psycopg2").render_as_string(hide_password=False)
+        return DagsterPostgresStorage(address, inst_data=inst_data)
+
+
+class ImportQueue(dg.QueuedRunCoordinator):
+    """Dagster's run queue, which lets `IMPORT_CONCURRENCY` imports run at once."""
+
+    @classmethod
+    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Self:
+        own = {"key": tags.IMPORT, "limit": load_settings().import_concurrency}
+        others = [each for each in config_value.get("tag_concurrency_limits") or () if each["key"] != tags.IMPORT]
+        # Imports must not be able to take up all of the queue's room, or exports would wait behind them.
+        room = {"max_concurrent_runs": load_settings().import_concurrency + 10}
+        return super().from_config_value(inst_data, {**room, **config_value, "tag_concurrency_limits": [own, *others]})
+
+
+def _history_url() -> sa.URL | None:
+    secret = load_settings().dagster_database_url
+    if secret is None:
+        return None
+    if not secret.get_secret_value().startswith("postgres"):
+        raise OptionsError(f"{HISTORY_VARIABLE} must be a PostgreSQL URL, as in postgresql://user:password@host/name.")
+    return make_engine(secret.get_secret_value(), HISTORY_VARIABLE).url
+
+
+def dagster_home() -> Path:
+    return load_settings().home / "dagster"
+
+
+def prepare_home() -> Path:
+    """Gives Dagster's home its `dagster.yaml`: the default one, under whatever the project's own sets."""
+    config = yaml.safe_load(files(__package__).joinpath("dagster.yaml").read_text())
+    if (path := Path("dagster.yaml")).exists():
+        try:
+            own = dict(yaml.safe_load(path.read_bytes()) or {})
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise OptionsError(f"dagster.yaml cannot be read: {error}") from None
+        config = {
+            key: value for key, value in config.items() if own.keys().isdisjoint(_DISPLACED_BY.get(key, ()))
+        } | own
+    if (url := _history_url()) is not None:
+        engine = make_engine(url.set(drivername="postgresql").render_as_string(hide_password=False))
+        connect(engine, HISTORY_VARIABLE).close()  # Dagster's own error would come late and at length.
+        engine.dispose()
+    home = dagster_home()
+    home.mkdir(parents=True, exist_ok=True)
+    write_whole(
+        home / "dagster.yaml",
+        [b"# Generated. Edit dagster.yaml in the project's root.\n", yaml.safe_dump(config).encode()],
+    )
+    return home
+
+
+def open_instance() -> dg.DagsterInstance:
+    """For a run in this process, which keeps its standard output and error to itself."""
+    home = prepare_home()
+    with FileLock(home / "lock"):  # Two processes that create the history at once trip over each other.
+        instance = dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": NO_CAPTURE})
+        instance.get_runs(limit=1)
+    return instance

@@ -1,0 +1,118 @@
+"""Brings Dagster's runs and the ledger to an end where a process could not."""
+
+import random
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.importing.attempt import settle_if_abandoned
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.telling import tell
+from hery_pipelines.orchestration import launch, liveness, tags
+from hery_pipelines.outcome import Status
+
+SILENCE_SECONDS = 180
+"""How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
+UNLAUNCHED = timedelta(minutes=10)
+OVERLAP_SECONDS = 30
+
+_State = dg.DagsterRunStatus
+
+
+@dataclass
+class Recovery:
+    instance: dg.DagsterInstance
+    engine: sa.Engine
+    resources: list[str]
+    deadline: float
+    deeds: list[str] = field(default_factory=list)
+
+    def _import_runs(self, *states: dg.DagsterRunStatus, since: datetime | None = None) -> list[dg.RunRecord]:
+        wanted = dg.RunsFilter(statuses=states, tags={tags.IMPORT: self.resources}, updated_after=since)
+        return (
+            list(self.instance.get_run_records(wanted, order_by="update_timestamp", ascending=True))
+            if self.resources
+            else []
+        )
+
+    def end_lost_runs(self) -> None:
+        active = [record.dagster_run for record in self._import_runs(_State.STARTING, _State.STARTED, _State.CANCELING)]
+        marked = liveness.marked_runs()
+        silent = [run.run_id for run in active if run.run_id not in marked and self._is_silent(run)]
+        for run_id in [*silent, *(run_id for run_id, lost in marked.items() if lost)]:
+            run = self.instance.get_run_by_id(run_id)
+            if run is not None and not run.is_finished:
+                end = (
+                    self.instance.report_run_canceled
+                    if run.status == _State.CANCELING
+                    else self.instance.report_run_failed
+                )
+                end(run, "The run's process is gone. An import keeps what it had committed, and can be resumed.")
+                self.deeds.append(f"Ended the run {run_id}.")
+            if run is not None:  # Else it is another instance's, which shares HERY_HOME.
+                liveness.forget(run_id)
+
+    def _is_silent(self, run: dg.DagsterRun) -> bool:
+        latest = self.instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
+        return bool(latest) and time.time() - latest[0].timestamp > SILENCE_SECONDS
+
+    def close_abandoned_imports(self) -> None:
+        for entry in ledger.with_status(self.engine, ["queued", "running"]):
+            if time.monotonic() > self.deadline:
+                return
+            run = self._run_of(entry)
+            if run is not None:
+                abandoned = run.is_finished
+            else:  # A direct call, or a command that died before it reached Dagster.
+                overdue = not entry.request.for_queue and ledger.now() - entry.created_at > UNLAUNCHED
+                abandoned = entry.stage is not None or overdue
+            if abandoned and settle_if_abandoned(self.engine, entry, *_ending(run)):
+                self.deeds.append(f"Recorded the end of import {entry.id}.")
+
+    def _run_of(self, entry: Entry) -> dg.DagsterRun | None:
+        if entry.run_id or entry.stage:
+            return self.instance.get_run_by_id(entry.run_id) if entry.run_id else None
+        return next(iter(self.instance.get_runs(dg.RunsFilter(tags={tags.IMPORT_ID: entry.id}), limit=1)), None)
+
+    def record_unstarted_runs(self, cursor: float) -> float:
+        """Looks at the runs that ended badly since `cursor`, a time. Returns the next one."""
+        started = time.time()
+        since = datetime.fromtimestamp(cursor - OVERLAP_SECONDS, UTC) if cursor else None
+        for record in self._import_runs(_State.FAILURE, _State.CANCELED, since=since):
+            if time.monotonic() > self.deadline:
+                return cursor
+            run = record.dagster_run
+            recorded = ledger.find(self.engine, launch.own_import_id(run)) or ledger.of_run(self.engine, run.run_id)
+            if not (recorded or launch.was_for_a_recorded_import(self.engine, self.instance, run)):
+                launch.record_unstarted(self.engine, run, *_ending(run))
+                self.deeds.append(f"Recorded the run {run.run_id}, which never began its import.")
+                recorded = ledger.find(self.engine, launch.own_import_id(run))
+            result = _ending(run)[0]
+            if run.tags.get(tags.RESULT) not in (result, "refused"):
+                self.instance.add_run_tags(
+                    run.run_id, {tags.RESULT: result} | ({tags.IMPORT_ID: recorded.id} if recorded else {})
+                )
+        return started
+
+    def repeat_what_is_due(self) -> None:
+        due = ledger.untold(self.engine)
+        random.shuffle(due)  # So that one event which the listener always refuses does not hold up the rest.
+        for entry in sorted(due, key=lambda each: not each.answer_due):
+            folder = ImportFolder(entry.id)
+            if time.monotonic() > self.deadline:
+                return
+            if folder.path.exists():
+                with folder.locked() as free:
+                    if free and not tell(self.engine, entry.id, attempts=1) and not entry.answer_due:
+                        return
+
+
+def _ending(run: dg.DagsterRun | None) -> tuple[Status, str]:
+    if run is not None and run.status == _State.CANCELED:
+        return "cancelled", "The import was cancelled."
+    return "failed", "Its process ended before it had finished."

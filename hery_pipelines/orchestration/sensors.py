@@ -1,0 +1,77 @@
+"""The two sensors: one launches what is dropped or queued, and one clears up after runs that were lost."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+from filelock import FileLock, Timeout
+
+from hery_pipelines.database import ledger
+from hery_pipelines.importing.drop_folder import DropFolder
+from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.config import run_config_for
+from hery_pipelines.orchestration.jobs import job_name
+from hery_pipelines.orchestration.recovery import Recovery
+from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
+from hery_pipelines.registry import Registry
+from hery_pipelines.settings import load_settings
+
+TICK_SECONDS = 5
+BUDGET_SECONDS = 25
+"""Dagster gives a tick 60. What is left over waits for the next."""
+
+
+def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
+    @dg.sensor(
+        jobs=jobs,
+        minimum_interval_seconds=TICK_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Imports the files in the drop folder, and those that were queued.",
+    )
+    def hery_uploads(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> Iterator[dg.RunRequest]:
+        engine = engine_for(hery_database, registry)
+        ledger.ensure(engine)
+        try:
+            # The UI's preview is a tick too, and may come beside the daemon's.
+            with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
+                deadline = time.monotonic() + BUDGET_SECONDS
+                sightings = DropFolder(registry, engine).sweep(json.loads(context.cursor or "{}"), deadline)
+                context.update_cursor(json.dumps(sightings))
+        except Timeout:
+            context.log.info("Another tick is at the drop folder.")
+        for entry in ledger.with_status(engine, ["queued"]):
+            if (
+                entry.request.for_queue
+                and entry.run_id is None
+                and entry.stage is None
+                and entry.resource in registry.imports
+            ):
+                yield dg.RunRequest(
+                    run_key=entry.id,
+                    job_name=job_name(entry.resource),
+                    run_config=run_config_for(entry.id, entry.request.options),
+                    tags={tags.IMPORT_ID: entry.id, tags.FILE: entry.request.file_name or "", tags.RESULT: "waiting"},
+                )
+
+    return hery_uploads
+
+
+def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
+    @dg.sensor(
+        minimum_interval_seconds=TICK_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Fails runs whose process is gone, records how their imports ended, and repeats notifications.",
+    )
+    def hery_recovery(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> dg.SkipReason:
+        recovery = Recovery(
+            context.instance, hery_database.engine, list(registry.imports), time.monotonic() + BUDGET_SECONDS
+        )
+        recovery.end_lost_runs()  # First, since the queue must move on even if the application's database is down.
+        ledger.ensure(hery_database.engine)
+        recovery.close_abandoned_imports()
+        context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
+        recovery.repeat_what_is_due()
+        return dg.SkipReason(" ".join(recovery.deeds) or "Nothing was lost.")
+
+    return hery_recovery

@@ -1,0 +1,17 @@
+"""The tags by which runs are limited, found and filtered."""
+
+from hery_pipelines.outcome import Outcome
+
+IMPORT = "hery/import"
+"""On every import run, with the resource's name. The run queue's limit is on this tag."""
+EXPORT = "hery/export"
+IMPORT_ID = "hery/import_id"
+FILE = "hery/file"
+RESULT = "hery/result"
+RESUMES = "hery/resumes"
+
+
+def result_of(outcome: Outcome) -> str:
+    if outcome.status != "completed":
+        return outcome.status
+    return "dry_run" if outcome.dry_run else "completed_with_errors" if outcome.error_count else "completed"

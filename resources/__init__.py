@@ -1,0 +1,1 @@
+"""This deployment's declarations: a small address book."""

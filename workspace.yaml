@@ -1,0 +1,2 @@
+load_from:
+  - python_module: hery_pipelines.orchestration.location
