@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import sqlalchemy as sa
+from shop import Base, Shop
+
+from benchmarks.server import HOW_TO_GET, find_binaries, running_server
+
+PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every program that a test needs, so a skip there hides something. Only public data may be absent."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and "public data" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, with none of the developer's settings."""
+    for name in [name for name in os.environ if name.startswith(("HERY_", "IMPORT_", "DAGSTER_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if (binaries := find_binaries()) is None:
+        pytest.skip(HOW_TO_GET)
+    with running_server(binaries, "fsync=off", "synchronous_commit=off") as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    with postgres_server.database() as url:
+        yield (engine := sa.create_engine(url))
+        engine.dispose()
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path / 'app.db'}")
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("pragma synchronous = off"))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def shop(engine):
+    Base.metadata.create_all(engine)
+    return Shop(engine)
+
+
+@pytest.fixture
+def public_data():
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("The public data is absent")
+    return PUBLIC_DATA
