@@ -24,6 +24,8 @@ class Settings(BaseModel):
     dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
+    admin_token: SecretStr | None = Field(default=None, alias="HERY_ADMIN_TOKEN")
+    dagster_url: str | None = Field(default=None, alias="HERY_DAGSTER_URL", pattern=r"^https?://")
     import_concurrency: PositiveInt = Field(default=1, alias="IMPORT_CONCURRENCY")
     settle_seconds: PositiveInt = Field(default=10, alias="HERY_SETTLE_SECONDS")
     max_file_mb: PositiveInt = Field(default=2048, alias="HERY_MAX_FILE_MB")

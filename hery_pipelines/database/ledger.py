@@ -18,7 +18,7 @@ from hery_pipelines.cells.evidence import Notation
 from hery_pipelines.database.connection import first_line, persistently, transaction
 from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, Stage, Status
+from hery_pipelines.outcome import LISTED, Outcome, Stage, Status, UndoOutcome
 
 VERSION = 1
 LOCK_CLASS = 0x68657279
@@ -46,6 +46,12 @@ imports = sa.Table(
     sa.Column("unannounced", sa.Boolean, nullable=False, default=False, index=True),
     sa.Column("answer_due", sa.Boolean, nullable=False, default=False, index=True),
     sa.Column("pruned", sa.Boolean, nullable=False, default=False),
+    sa.Column("scope_key", sa.String(64)),
+    sa.Column("preview", sa.Boolean, nullable=False, default=False),
+    sa.Column("queued_at", sa.DateTime, nullable=False),
+    sa.Column("requeues", sa.Integer, nullable=False, default=0),
+    sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),
+    sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
 )
 batches = sa.Table(
     "hery_batches",
@@ -102,6 +108,22 @@ class Entry:
     answer_due: bool
     """The result has yet to be put beside where the file was dropped."""
     pruned: bool
+    scope_key: str | None
+    """The same for all imports of one scope, however its values were spelled."""
+    preview: bool
+    """A dry run of the admin's dialog. It is not announced, and is forgotten with its upload."""
+    queued_at: datetime
+    requeues: int
+    cancel_requested: bool
+
+    @property
+    def run_key(self) -> str:
+        """Of its present turn in the queue. Dagster launches a key only once."""
+        return f"{self.id}-{self.requeues}" if self.requeues else self.id
+
+    @property
+    def awaits_launch(self) -> bool:
+        return self.status == "queued" and self.stage is None
 
 
 class ErrorLine(NamedTuple):
@@ -193,13 +215,24 @@ def _create(connection: sa.Connection) -> int:
     return VERSION
 
 
-def add(engine: sa.Engine, import_id: str, resource: str, request: Request, run_id: str | None = None) -> None:
+def add(
+    engine: sa.Engine,
+    import_id: str,
+    resource: str,
+    request: Request,
+    run_id: str | None = None,
+    scope_key: str | None = None,
+    preview: bool = False,
+) -> None:
     """Does nothing if the import is there already."""
 
     def insert(connection: sa.Connection) -> None:
         if connection.scalar(sa.select(imports.c.id).filter_by(id=import_id)) is None:
             values = {"resource": resource, "status": "queued", "request": encode(request), "run_id": run_id}
-            connection.execute(imports.insert().values(id=import_id, created_at=now(), **values))
+            times = dict.fromkeys(("created_at", "queued_at"), now())
+            connection.execute(
+                imports.insert().values(id=import_id, scope_key=scope_key, preview=preview, **times, **values)
+            )
 
     persistently(engine, insert, writing=True)
 
@@ -214,10 +247,14 @@ def update(engine: sa.Engine, import_id: str, **values: object) -> None:
 
 
 def entries(
-    engine: sa.Engine, *conditions: sa.ColumnElement[bool], limit: int | None = None, newest_first: bool = False
+    engine: sa.Engine,
+    *conditions: sa.ColumnElement[bool],
+    limit: int | None = None,
+    newest_first: bool = False,
+    skip: int | None = None,
 ) -> list[Entry]:
     order = imports.c.created_at.desc() if newest_first else imports.c.created_at
-    query = sa.select(imports).where(*conditions).order_by(order).limit(limit)
+    query = sa.select(imports).where(*conditions).order_by(order).limit(limit).offset(skip)
     return [_entry(dict(row)) for row in persistently(engine, lambda each: each.execute(query).mappings().all())]
 
 
@@ -241,9 +278,12 @@ def entry(engine: sa.Engine, import_id: str, resource: str | None = None) -> Ent
     return found
 
 
-def recent(engine: sa.Engine, resource: str | None, limit: int) -> list[Entry]:
+def recent(
+    engine: sa.Engine, resource: str | None, limit: int, scope_key: str | None = None, skip: int | None = None
+) -> list[Entry]:
     conditions = [imports.c.resource == resource] if resource else []
-    return entries(engine, *conditions, limit=limit, newest_first=True)
+    conditions += [imports.c.scope_key == scope_key] if scope_key else []
+    return entries(engine, imports.c.preview == sa.false(), *conditions, limit=limit, newest_first=True, skip=skip)
 
 
 def with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[Entry]:
@@ -330,6 +370,18 @@ def tally(engine: sa.Engine, import_id: str) -> Tally:
 
 def _tally(counts: dict[str, dict[str, int]]) -> Tally:
     return Tally(Counter(counts["rows"]), Counter(counts["related"]))
+
+
+def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome:
+    """Of an import whose every batch has been undone."""
+    outcome = UndoOutcome(id=import_id)
+    for (document,) in parts(engine, import_id, "undo"):
+        part = UndoOutcome.model_validate(document)
+        outcome.restored += part.restored
+        outcome.removed += part.removed
+        outcome.conflict_count += part.conflict_count
+        outcome.conflicts += part.conflicts[: LISTED - len(outcome.conflicts)]
+    return outcome
 
 
 def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:

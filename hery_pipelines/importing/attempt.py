@@ -14,7 +14,7 @@ from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.parse import parse
 from hery_pipelines.importing.report import blank_outcome, report, report_break
 from hery_pipelines.importing.resolve import resolve
-from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.run import CancelRequested, Run
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
@@ -28,10 +28,18 @@ LOCK_PATIENCE = 2
 
 
 _REMEDY = " What it had committed is kept, and it can be resumed."
+CANCELLED = "The import was cancelled."
+
+
+class CalledOff(Exception):
+    """The turn in the queue that an attempt was launched for has been cancelled since."""
 
 
 class Attempt:
-    """Open it, `advance` it as far as wanted, and close it. Any attempt starts from the stored bytes."""
+    """Open it, `advance` it as far as wanted, and close it. Any attempt starts from the stored bytes.
+
+    With a `run_key` it is for that turn in the queue alone, and opening it raises `CalledOff` if the turn is over.
+    """
 
     def __init__(
         self,
@@ -40,7 +48,9 @@ class Attempt:
         engine: sa.Engine,
         on_progress: Callable[[Progress], object] | None = None,
         run_id: str | None = None,
+        run_key: str | None = None,
     ) -> None:
+        self._run_key = run_key
         self.id, self._declaration, self._engine, self._run_id = import_id, declaration, engine, run_id
         self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), Slot(engine)
         self._claim, self._working = ExitStack(), ExitStack()
@@ -56,6 +66,8 @@ class Attempt:
             if not claim.enter_context(self._folder.locked(LOCK_PATIENCE)):
                 raise OptionsError(f'The import "{self.id}" is still running. Wait for it, or cancel it.')
             self._entry = ledger.entry(self._engine, self.id)
+            if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
+                raise CalledOff
             if self._entry.status not in RESUMABLE or ledger.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
@@ -76,11 +88,14 @@ class Attempt:
             for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
                 self.outcome = stage(run)
                 self._stages_done += 1
+        except CancelRequested:
+            outcome = self._break_off("cancelled", CANCELLED)
+            raise ImportFailedError(f"The import {self.id} was cancelled.{_REMEDY}", outcome) from None
         except Exception as error:
             outcome = self._break_off("failed", _describe(error))
             raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
         except BaseException:
-            self._break_off("cancelled", "The import was cancelled.")
+            self._break_off("cancelled", CANCELLED)
             raise
         if self.outcome is not None:
             self._finish()

@@ -1,8 +1,11 @@
 """Takes an import in: checks what is asked, stores the bytes, and records it as queued."""
 
+import hashlib
 import io
+import json
 import os
 import uuid
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -92,6 +95,12 @@ def _amending(
     return overlay(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
 
 
+def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.Engine) -> str | None:
+    """What the ledger files a scope's imports under. 7 and "7" give one key where the column holds numbers."""
+    values = scope_values(declaration, scope, engine.dialect)
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
+
+
 def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:
     ledger.ensure(engine)
     if isinstance(declaration, Resource):
@@ -122,6 +131,7 @@ def take_in(
             declaration.name,
             Request(options=options, file_name=file_name, too_large=too_large or not stored, **request),
             run_id,
+            scope_key(declaration, options.scope, engine),
         )
     except BaseException:
         folder.remove()

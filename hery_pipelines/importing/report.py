@@ -134,6 +134,7 @@ def _write_list(path: Path, titles: Sequence[str], lines: Iterable[Any], wanted:
 
 
 def _record(engine: sa.Engine, entry: Entry, outcome: Outcome, **further: object) -> None:
-    due = {"unannounced": load_settings().notify_url is not None, "answer_due": entry.request.dropped_in is not None}
+    is_news = load_settings().notify_url is not None and not entry.preview
+    due = {"unannounced": is_news, "answer_due": entry.request.dropped_in is not None, "cancel_requested": False}
     values = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "finished_at": ledger.now()}
     ledger.update(engine, outcome.id, **due, **values, **further)

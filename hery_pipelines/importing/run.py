@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.headers import Header, HeaderRules
 from hery_pipelines.cells.scope import scope_values
-from hery_pipelines.database import ledger
+from hery_pipelines.database import ledger, turns
 from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
 from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Findings
 from hery_pipelines.database.live import LiveTable
@@ -33,6 +33,10 @@ T = TypeVar("T")
 BATCH_ROWS = 5000
 BATCH_CELLS = 100_000
 RECORD_PROGRESS_SECONDS = 0.5
+
+
+class CancelRequested(Exception):
+    """Somebody has asked, through the ledger, that the import stop."""
 
 
 def header_rules(declaration: Resource | Importable, options: ImportOptions) -> HeaderRules:
@@ -111,14 +115,21 @@ class Run:
         self.findings.warnings += [each for each in warnings if each not in self.findings.warnings]
 
     def progress(self, stage: Stage, done: int) -> None:
+        """Called between batches, so it is also where a request to cancel is heeded."""
         last_stage, last_time = self._recorded
-        if stage != last_stage or (stage != "waiting" and time.monotonic() - last_time > RECORD_PROGRESS_SECONDS):
+        cancelled = False
+        if stage != last_stage or time.monotonic() - last_time > RECORD_PROGRESS_SECONDS:
+            still_waiting = stage == last_stage == "waiting"
             # Whoever watches can do without one report; the next real work will retry.
             with (
                 suppress(sa.exc.DBAPIError, DatabaseUnavailableError),
-                transaction(self.engine, writing=True) as connection,
+                transaction(self.engine, writing=not still_waiting) as connection,
             ):
-                ledger.change(connection, self.id, stage=stage, done=done, total=self.total)
+                if not still_waiting:
+                    ledger.change(connection, self.id, stage=stage, done=done, total=self.total)
+                cancelled = stage != "report" and turns.is_cancel_requested(connection, self.id)
             self._recorded = stage, time.monotonic()
+        if cancelled:
+            raise CancelRequested
         if self._on_progress is not None:
             self._on_progress(Progress(self.id, stage, done, self.total))

@@ -1,0 +1,42 @@
+"""Cancels and resumes imports through the ledger, from any process, without reaching Dagster."""
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger, turns
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing.attempt import CANCELLED, LOCK_PATIENCE, settle_if_abandoned
+from hery_pipelines.importing.folder import ImportFolder
+
+
+def cancel(engine: sa.Engine, entry: Entry) -> None:
+    """A queued import ends at once, and a running one after its batch. One that has ended stays as it is."""
+    # A caller who is about to start it would take an ended import for one to do again. It will see the request.
+    about_to_start = entry.awaits_launch and not entry.request.for_queue
+    if turns.request_cancel(engine, entry.id) and not about_to_start:
+        settle_if_abandoned(engine, entry, "cancelled", CANCELLED)
+
+
+def can_resume(engine: sa.Engine, entry: Entry) -> bool:
+    return (
+        entry.status in turns.BROKEN_OFF
+        and not entry.preview
+        and ImportFolder(entry.id).upload.exists()
+        and not ledger.undo_has_begun(engine, entry.id)
+    )
+
+
+def queue_again(engine: sa.Engine, entry: Entry) -> None:
+    """Leaves a failed or cancelled import for the sensor `hery_uploads` to resume. Asking twice resumes it once."""
+    if entry.status in turns.UNFINISHED:
+        return
+    if not can_resume(engine, entry):
+        raise OptionsError(
+            "Only an import that failed or was cancelled can be resumed, while its file is kept and nothing of it "
+            "has been undone. Import the file again."
+        )
+    with ImportFolder(entry.id).locked(LOCK_PATIENCE) as free:
+        if not free:
+            raise OptionsError("Something else is at work on this import. Try again in a moment.")
+        if can_resume(engine, current := ledger.entry(engine, entry.id)):
+            turns.requeue(engine, current)
