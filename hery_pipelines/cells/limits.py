@@ -47,6 +47,9 @@ class ColumnFit:
         if self._decorator is None and (as_text or as_float or as_decimal):
             self._finish = str if as_text else float if as_float else lambda value: Decimal(repr(value))
         types = [] if self._type.kind == "choice" else [undecorated(declared.dialect_impl(dialect)), live]
+        self._items = None
+        if isinstance(self._plain, sa.ARRAY):
+            self._items = ColumnFit(self._plain.item_type, getattr(live, "item_type", None), dialect, calendar)
         self._checks = [check for each in types if each is not None for check in _checks(each, dialect)]
 
     def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:
@@ -75,7 +78,7 @@ class ColumnFit:
     def _convert(self, value: Any) -> Any:
         kind = self._type.kind
         if kind == "json":
-            return list(value) if isinstance(self._plain, sa.ARRAY) else to_jsonable_python(value, fallback=str)
+            return self._array(value) if self._items else to_jsonable_python(value, fallback=str)
         if kind == "any":
             return value
         if kind == "choice" and value in self._type.choices:
@@ -88,6 +91,17 @@ class ColumnFit:
         if isinstance(cell, datetime) and cell.tzinfo and kind == "datetime" and not self._type.aware:
             return cell.astimezone(UTC).replace(tzinfo=None)
         return self._read(Decimal(repr(cell)) if isinstance(cell, float) else cell)
+
+    def _array(self, items: Any) -> list[Any]:
+        assert self._items is not None
+        if not isinstance(items, list | tuple | set | frozenset):
+            raise CellProblem('is not a list. Write it as ["a", "b"].')
+        if any(isinstance(item, list) for item in items) and self._items._type.kind != "json":
+            return [self._array(row) for row in items]
+        fitted, problems = self._items.fit(list(items))
+        if problems:
+            raise CellProblem("holds an item that " + next(iter(problems.values())).reason)
+        return fitted
 
     def _check(self, values: list[Any]) -> list[Any]:
         stored = [each for each in map(self._processed, values) if each is not None] if self._decorator else values

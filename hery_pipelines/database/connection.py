@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 URL_VARIABLE = "HERY_DATABASE_URL"
 
+COPY_DRIVER = "psycopg"
+"""With any other, PostgreSQL too takes the portable path."""
 ATTEMPTS = 8
 """With the pauses between them, these outlast half a minute without the database."""
 CONNECT_SECONDS = 10
@@ -66,7 +68,7 @@ def first_line(error: BaseException) -> str:
 
 
 def has_copy(connection: sa.Connection) -> bool:
-    return connection.dialect.name == "postgresql" and connection.dialect.driver == "psycopg"
+    return connection.dialect.name == "postgresql" and connection.dialect.driver == COPY_DRIVER
 
 
 @contextmanager
@@ -80,6 +82,9 @@ def transaction(engine: sa.Engine, writing: bool = False) -> Iterator[sa.Connect
         elif writing and not driver.execute("pragma foreign_keys").fetchone()[0]:
             driver.execute("pragma foreign_keys = on")
             stack.callback(lambda: connection.invalidated or driver.execute("pragma foreign_keys = off"))
+        if sqlite and writing:
+            # A commit that fails leaves SQLite's transaction open.
+            stack.callback(lambda: connection.invalidated or driver.rollback())
         with connection.begin():
             if sqlite and writing and not driver.in_transaction:
                 # Left to itself, the driver begins none before a savepoint or a read.
@@ -131,4 +136,9 @@ def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing:
 def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
     """The table's name for hand-written SQL, after the engine's `schema_translate_map`."""
     preparer, schema = connection.dialect.identifier_preparer, connection.schema_for_object(table)
-    return (preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name)
+    return as_written((preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name), connection)
+
+
+def as_written(quoted: str, connection: sa.Connection) -> str:
+    """Undoes the doubling of percent signs, which SQLAlchemy does for drivers that mark parameters with them."""
+    return quoted.replace("%%", "%") if "format" in connection.dialect.paramstyle else quoted

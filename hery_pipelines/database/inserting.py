@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql import functions
 from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
 
-from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.connection import as_written, qualified_name
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import is_json
@@ -103,8 +103,7 @@ class Inserter:
             process = column.type.dialect_impl(dialect).bind_processor(dialect)
             columns.append(cells if process is None else [None if each is None else process(each) for each in cells])
         names = ", ".join(dialect.identifier_preparer.quote(column.name) for column in values)
-        # SQLAlchemy doubles a percent sign in a name for the driver, which undoes that only where there are parameters.
-        statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin".replace("%%", "%")
+        statement = f"copy {qualified_name(connection, self._table)} ({as_written(names, connection)}) from stdin"
         with driver_cursor(connection) as cursor:
             with cursor.copy(statement) as copy:
                 write_row = copy.write_row
@@ -174,7 +173,9 @@ def _advance(connection: sa.Connection, sequence: str, past: int) -> None:
         "select setval(seqrelid, :past) from pg_sequence where seqrelid = cast(:name as regclass) and seqincrement > 0"
         " and :past <= seqmax and :past > coalesce(pg_sequence_last_value(seqrelid), :next - 1)"
     )
-    upcoming = connection.exec_driver_sql(f"select last_value from {sequence}").scalar_one()
+    upcoming = connection.exec_driver_sql(
+        f"select last_value from {sequence}", None, {"no_parameters": True}
+    ).scalar_one()
     connection.execute(sa.text(statement), {"name": sequence, "past": past, "next": upcoming})
 
 

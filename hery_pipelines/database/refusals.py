@@ -1,12 +1,13 @@
 """Finds the rows that a database refuses, and says why in plain words."""
 
 import re
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import error_number, first_line, is_passing, sql_state
+from hery_pipelines.database.connection import error_number, first_line, is_passing, persistently, sql_state
 from hery_pipelines.database.inserting import SkippedRowError
 from hery_pipelines.database.live import LiveTable
 
@@ -47,11 +48,35 @@ def check_constraints_at_once(connection: sa.Connection) -> None:
         connection.exec_driver_sql("set constraints all immediate")
 
 
+def commit_sifted(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R:
+    """Does `work`, which sifts its rows, in a transaction.
+
+    SQLite cannot be told to check a deferred foreign key at once. If one fails the commit, the work is done again
+    with a search for broken references after each piece.
+    """
+    try:
+        return persistently(engine, work, writing=True)
+    except sa.exc.IntegrityError:
+        if engine.dialect.name != "sqlite":
+            raise
+        return persistently(engine.execution_options(hery_searches_references=True), work, writing=True)
+
+
+def _broken_references(connection: sa.Connection) -> int:
+    if not connection.get_execution_options().get("hery_searches_references"):
+        return 0
+    return len(connection.exec_driver_sql("pragma foreign_key_check").all())
+
+
 def try_together(connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]) -> R | Exception:
     """What `work` returns; or, with nothing of it left in the database, the exception that blames a row."""
     try:
         with connection.begin_nested():
-            return work(items)
+            before = _broken_references(connection)
+            result = work(items)
+            if _broken_references(connection) > before:
+                raise sa.exc.IntegrityError(None, None, sqlite3.IntegrityError("FOREIGN KEY constraint failed"))
+            return result
     except Exception as error:
         if not blames_a_row(error):
             raise

@@ -11,7 +11,7 @@ from typing import TextIO
 
 from hery_pipelines.formats.base import Cell, Faulty, FileRefusal, Format, Sheet, Upload, cell_too_long
 from hery_pipelines.formats.text import cell_text, escape_formula, unescape_formula
-from hery_pipelines.settings import MEGABYTE
+from hery_pipelines.settings import MEGABYTE, Settings
 
 DELIMITERS = ",;\t|"
 SAMPLE_LINES = 100
@@ -19,7 +19,7 @@ LINE_IN_CELLS = 8
 """A line may be this many times as long as a cell."""
 CHUNK_ROWS = 1000
 
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE | re.DOTALL)
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
 _LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SIGNATURES = {
@@ -71,40 +71,68 @@ def _lines(file: TextIO, upload: Upload) -> Iterator[str]:
 
 
 def _rows(lines: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterator[Sequence[Cell]]:
+    sample = _first_lines(lines, upload)
+    if not sample:
+        return
+    stated = _SEP_LINE.fullmatch(sample[0])
+    if stated:
+        del sample[0]  # Excel does not show this line, so it has no row number.
+    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
+    lines = chain(sample, lines)
+    if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
+        lines = (line[:-1] + "\n" if line.endswith("\r") else line for line in lines)  # Also inside cells.
+    yield from _Records(lines, upload.delimiter, upload.settings)
+
+
+def _first_lines(lines: Iterator[str], upload: Upload) -> list[str]:
     sample: list[str] = []
-    number = last_line = 0
+    size = 0
     try:
-        size = 0
         while len(sample) < SAMPLE_LINES and size < MEGABYTE and (line := next(lines, None)) is not None:
             sample.append(line if sample else line.removeprefix("\ufeff"))
             size += len(line)
-        if not sample:
-            return
-        if "\0" in sample[0]:
-            raise _wrong_encoding(upload)
-        stated = _SEP_LINE.fullmatch(sample[0])
-        if stated and stated[1] not in '"\r\n ':
-            del sample[0]  # Excel does not show this line, so it has no row number.
-        else:
-            stated = None
-        upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
-        lines = chain(sample, lines)
-        if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
-            lines = (line[:-1] + "\n" if line.endswith("\r") else line for line in lines)  # Also inside cells.
-
-        reader = csv.reader(lines, delimiter=upload.delimiter, skipinitialspace=True, strict=True)
-        for number, row in enumerate(reader, 1):  # noqa: B007
-            last_line = reader.line_num
-            yield list(map(unescape_formula, row)) if "'" in "".join(row) else row
     except _LineTooLong:
-        raise cell_too_long(number + 1 if number else len(sample) + 1, upload.settings) from None
-    except csv.Error as error:
-        if "field limit" in str(error) and reader.line_num == last_line + 1:
-            raise cell_too_long(number + 1, upload.settings) from None
-        raise FileRefusal(
-            f'Row {number + 1} has a quotation mark (") that is not closed at the end of its cell. '
-            'Close it there, with no space after it, and write a quotation mark inside the cell twice ("").'
-        ) from None
+        raise cell_too_long(len(sample) + 1, upload.settings) from None
+    if sample and "\0" in sample[0]:
+        raise _wrong_encoding(upload)
+    return sample
+
+
+class _Records:
+    """The standard library's strict reader, but for spaces after a closing quote, which it would refuse."""
+
+    def __init__(self, lines: Iterator[str], delimiter: str, settings: Settings) -> None:
+        self._lines, self._delimiter, self._settings = lines, delimiter, settings
+        ends = re.escape(delimiter)
+        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
+        self._record_lines = 0
+        self._has_apostrophe = False
+
+    def _feed(self) -> Iterator[str]:
+        for line in self._lines:
+            if '" ' in line:
+                opening = '"' if self._record_lines else ""  # A record's later lines begin inside quotes.
+                line = self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
+            if "'" in line:
+                self._has_apostrophe = True
+            self._record_lines += 1
+            yield line
+
+    def __iter__(self) -> Iterator[list[str]]:
+        number = 1
+        try:
+            for row in csv.reader(self._feed(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
+                yield list(map(unescape_formula, row)) if self._has_apostrophe else row
+                number, self._record_lines, self._has_apostrophe = number + 1, 0, False
+        except _LineTooLong:
+            raise cell_too_long(number, self._settings) from None
+        except csv.Error as error:
+            if "field limit" in str(error) and self._record_lines == 1:
+                raise cell_too_long(number, self._settings) from None
+            raise FileRefusal(
+                f'Row {number} has a quotation mark (") that is not closed at the end of its cell. '
+                'Close it there, and write a quotation mark inside the cell twice ("").'
+            ) from None
 
 
 def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
@@ -114,7 +142,7 @@ def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
         rows: list[list[str]] = []
         with suppress(csv.Error):  # The real reading reports it, with its row.
             rows.extend(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
-        filled = [row for row in rows if any(row)] or [[]]
+        filled = [row for row in rows if any(row)] or [[""]]
         header = max(filled, key=upload.count_known_headers)
         return upload.count_known_headers(header), len(header)
 

@@ -70,7 +70,7 @@ class _Committer:
 
     def commit(self, step: Step) -> None:
         self._number += 1
-        persistently(self._run.engine, partial(self._attempt, step), writing=True)
+        refusals.commit_sifted(self._run.engine, partial(self._attempt, step))
         for book in self._books:
             book.commit()
         self._call_hook(self._number)

@@ -10,7 +10,7 @@ import pytest
 
 from hery_pipelines.formats.base import BadCell, Faulty, Heading, PaddedNumber
 
-pytestmark = pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
+pytestmark = pytest.mark.skipif(not shutil.which("soffice"), reason="`apt-get install libreoffice-calc`")
 
 VALUES = [
     *("007", "=1+1", " é😀 <&> ", "a\nb", "a\tb", "a\vb", "_x000D_", "pos_x1_y", "TRUE", "#N/A"),

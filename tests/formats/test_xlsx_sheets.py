@@ -125,7 +125,7 @@ def filled(rows):
     return {(r, c): cell for r, row in enumerate(rows) for c, cell in enumerate(row) if cell not in ("", None)}
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the calamine sample workbooks")
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="The public data is absent")
 class TestWorkbooksOfManyWriters:
     # What openpyxl cannot open or gets wrong: the number of rows, and the start of the first.
     BEYOND_OPENPYXL = (

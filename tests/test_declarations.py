@@ -1,0 +1,135 @@
+import dataclasses
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from pydantic import BaseModel, create_model
+from shop import Brand, Product, ProductIn, products
+
+from hery_pipelines import DeclarationError, Export, ImportOptions, Lookup, OptionsError, Resource, UnknownResourceError
+from hery_pipelines.registry import load_registry
+from hery_pipelines.settings import load_settings
+
+
+def test_wrong_declaration_lists_every_problem_with_its_remedy():
+    class Wrong(BaseModel):
+        titel: str
+        stock: int
+
+    with pytest.raises(DeclarationError) as raised:
+        Resource(Product, Wrong, key="code", lookups={"brand": Lookup(Brand.name)}, name="my products")
+    assert [line.partition(".")[0] for line in str(raised.value).splitlines()] == [
+        'The declaration of "my products" cannot be used:',
+        '- The field "titel" is not a column of products',
+        '- The key "code" is not a field of Wrong',
+        '- The lookup "brand" is not a field of Wrong',
+        '- The column "sku" must have a value, and nothing fills it',
+        '- The column "title" must have a value, and nothing fills it',
+        "- A name takes letters, digits and _",
+    ]
+    assert 'Did you mean "title"?' in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: Resource(ProductIn, ProductIn, key="sku"), "SQLAlchemy model or Table"),
+        (lambda: Resource(Product, dict, key="sku"), "pydantic model class"),
+        (lambda: Resource(Product, ProductIn, key=Product.sku), "given by name"),
+        (lambda: Resource(Product, ProductIn, key="sku", lookups={"brand": Lookup("name")}), "must be given a column"),
+        (
+            lambda: Resource(
+                Brand,
+                create_model("In", name=(str, ...), best=(str, ...)),
+                key="name",
+                lookups={"best": Lookup(Product.sku)},
+            ),
+            "create=False",
+        ),
+        (lambda: Export("report", "select 1"), "source must be"),
+        (lambda: Export("report", sa.select(Product.sku), timezone="Paris"), "not a time zone"),
+    ],
+)
+def test_part_of_the_wrong_kind_is_named(declare, message):
+    with pytest.raises(DeclarationError, match=message):
+        declare()
+
+
+def test_resource_is_a_frozen_value_named_after_its_table():
+    assert (products.name, products.key) == ("products", ("sku",))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        products.name = "other"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dryrun": True}, 'There is no option "dryrun". Did you mean "dry_run"'),
+        ({"encoding": "klingon"}, "try utf-8, cp1252 or utf-16"),
+        ({"encoding": "hex"}, "not a text encoding"),
+        ({"timezone": "../etc"}, "Europe/Paris"),
+        ({"delimiter": ";;"}, "one punctuation mark"),
+        ({"max_rejected": "-1"}, "a count"),
+        ({"batch_size": 0}, "batch_size cannot be used"),
+    ],
+)
+def test_wrong_option_is_explained(options, message):
+    with pytest.raises(OptionsError, match=message):
+        ImportOptions(**options)
+
+
+def test_wrong_setting_is_named(monkeypatch):
+    monkeypatch.setenv("IMPORT_CONCURRENCY", "many")
+    with pytest.raises(OptionsError, match="IMPORT_CONCURRENCY cannot be used"):
+        load_settings()
+
+
+@pytest.fixture
+def declare(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(folder, **modules):
+        Path(folder).mkdir()
+        for name, source in modules.items():
+            Path(folder, f"{name}.py").write_text(source)
+        monkeypatch.setenv("HERY_RESOURCES", folder)
+
+    return write
+
+
+@pytest.mark.parametrize("folder", [f"f{uuid.uuid4().hex}", "json", "with space"], ids=["plain", "taken", "space"])
+def test_folder_of_any_name_gives_its_top_level_declarations(declare, folder):
+    declare(
+        folder,
+        first="from shop import products",
+        email="from .first import products\nclass Sink: name, columns, consume = 'sink', ['a'], print\nsink = Sink()",
+    )
+    registry = load_registry()
+    assert (sorted(registry.imports), list(registry.exports)) == (["products", "sink"], ["products"])
+    with pytest.raises(UnknownResourceError, match='Did you mean "products"'):
+        registry.importable("product")
+
+
+def test_module_name_will_do(monkeypatch):
+    monkeypatch.setenv("HERY_RESOURCES", "shop")
+    assert load_registry().importable("products") is products
+
+
+def test_declarations_that_do_not_load_are_reported_in_a_line(declare, monkeypatch):
+    declare("faulty", bad="\nimport nowhere_to_be_found")
+    with pytest.raises(DeclarationError, match=r"bad\.py, line 2: ModuleNotFoundError"):
+        load_registry()
+    declare("twice", a="from shop import *\nagain = Resource(Product, ProductIn, key='sku', lookups=products.lookups)")
+    with pytest.raises(DeclarationError, match='Two declarations are named "products"'):
+        load_registry()
+    monkeypatch.setenv("HERY_RESOURCES", "no/such")
+    with pytest.raises(DeclarationError, match="set HERY_RESOURCES"):
+        load_registry()
+
+
+def test_neither_the_package_nor_the_command_line_imports_dagster():
+    program = "import sys, hery_pipelines.cli; sys.exit('dagster' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
