@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 
+from hery_pipelines.cells.numbers import FULL_WIDTH
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.formats.base import Cell
 
@@ -13,6 +14,7 @@ MONTHS = "January February March April May June July August September October No
 _MONTH_NUMBERS = {name[:size].lower(): n for n, name in enumerate(MONTHS, 1) for size in (3, None)} | {"sept": 9}
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
+LONGEST = 100
 PLAUSIBLE_SERIALS = range(10_000, 73_051)
 """1927 to 2099. A plain number outside these is more likely a year, an age or a code than a date."""
 
@@ -58,7 +60,9 @@ class Calendar:
 
 
 def _split(text: str) -> Parts | None:
-    text = " ".join(text[:100].split())
+    if len(text) > LONGEST:
+        return None
+    text = " ".join(text.translate(FULL_WIDTH).split())
     return next((match.groupdict() for form in _FORMS if (match := form.fullmatch(text))), None)
 
 

@@ -56,7 +56,7 @@ class Evidence:
             if each.cell_type.kind in DATES:
                 for text in dict.fromkeys(_DAY_OR_MONTH_FIRST.findall(joined)):
                     signs.note(text, dates.readings(text))
-            elif "." in joined or "," in joined:
+            elif "." in joined or "," in joined or not joined.isascii():
                 if "." in signs.proofs and _PLAIN_DECIMALS.fullmatch(joined):
                     texts = _LIKE_THOUSANDS.findall(joined)[:1]
                 for text in dict.fromkeys(texts):

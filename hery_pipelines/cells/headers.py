@@ -56,6 +56,16 @@ class HeaderRules:
             )
         return name if name in self._fields else self._known[header_key(name)]
 
+    def field_of(self, title: str) -> str | None:
+        return self._known.get(header_key(title[:LONGEST_HEADER]))
+
+    def passes_over(self, title: str) -> bool:
+        key = header_key(title[:LONGEST_HEADER])
+        return key not in self._known and (key == ERRORS_COLUMN or not self._ignored.isdisjoint((key, EVERY_UNKNOWN)))
+
+    def requires(self, name: str) -> bool:
+        return name in self._required
+
     def count_known(self, row: Sequence[Cell]) -> int:
         texts = (text for text in map(cell_text, row) if 0 < len(text) <= LONGEST_HEADER)
         return len({self._known.get(header_key(text)) for text in texts} - {None})
@@ -111,12 +121,13 @@ class HeaderRules:
         return RowError(None, heading, "duplicate_column", message)
 
     def _unknown(self, title: str, absent: list[Field], any_known: bool) -> RowError:
-        spellings = {header_key(text): each.heading for each in absent for text in (each.heading, *each.aliases)}
-        if nearest := _nearest(title, spellings):
+        if nearest := likely_heading(title, absent):
             remedy = f'Did you mean "{nearest}"? Rename the column, or set column_map.'
         else:
             headings = listed([each.heading for each in self._fields.values()], most=20)
-            remedy = "Remove it, or set ignore_columns." if any_known else "Is the header row missing?"
+            remedy = (
+                "Remove it, or set ignore_columns." if any_known else "Is the header row missing, or on another sheet?"
+            )
             remedy += f" The columns are {headings}."
         message = f"Column {quoted(title)} is not part of {self._name}. {remedy}"
         return RowError(None, quoted(title)[1:-1], "unknown_column", message)
@@ -126,6 +137,12 @@ class HeaderRules:
         remedy = f"If {quoted(nearest)} is that column, rename it or set column_map." if nearest else "Add it."
         message = f'The file has no column "{missing.heading}", which {self._name} needs. {remedy}'
         return RowError(None, missing.heading, "missing_column", message)
+
+
+def likely_heading(title: str, absent: Sequence[Field]) -> str | None:
+    """Of the field that an unknown header most resembles."""
+    spellings = {header_key(text): each.heading for each in absent for text in (each.heading, *each.aliases)}
+    return _nearest(title, spellings)
 
 
 def _nearest(title: str, choices: Mapping[str, str]) -> str | None:

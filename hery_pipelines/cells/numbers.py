@@ -14,7 +14,9 @@ SHORTENED_FROM = 10**11
 """A spreadsheet shows numbers from here on with an exponent, and saves them to CSV as it shows them."""
 
 _SIGNED = re.compile(r"\(\s*(?P<bracketed>[^()]*?)\s*\)|(?P<before>[+-]?)\s*(?P<body>.*?)(?P<after>-?)", re.DOTALL)
-_LOOK_ALIKES = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
+FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)}
+"""As East Asian keyboards type them. Unicode's own folding would also make 2 of a superscript two."""
+_LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 _UNIT = re.compile(r"[%$€£¥₹₽₩]|\b[A-Z]{3}\b")
 
 
@@ -67,7 +69,7 @@ def _from_text(text: str, known: DecimalMark, whole: bool = False) -> Decimal:
         raise CellProblem(f'does not have "{known.mark}" as its decimal mark. Rewrite it, or change decimal_mark.')
     if len(set(found.values())) == 1:
         return next(iter(found.values()))
-    if "." in text and known.point_is_usual and not whole:
+    if "." in text.translate(FULL_WIDTH) and known.point_is_usual and not whole:
         return found["."]
     fraction, thousands = sorted(found.values(), key=abs)
     raise CellProblem(

@@ -5,6 +5,7 @@ import enum
 import json
 import math
 import re
+import unicodedata
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -168,7 +169,7 @@ class _Choices:
 
     @staticmethod
     def _loose(text: str) -> str:
-        return " ".join(text.replace("_", " ").casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").casefold().split())
 
     def read(self, cell: Cell) -> Any:
         text = read_text(cell)

@@ -15,6 +15,8 @@ from hery_pipelines.importing.wording import LONGEST_VALUE
 from hery_pipelines.settings import Settings
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_AS_TEXT = " If they are codes, format the column as text and type them again."
+_ERROR_TEXT = re.compile(r"(?<![^\0])#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?|##+)(?![^\0])")
 _SHORTENED = re.compile(r"(?<![^\0])[1-9][.,][0-9]+E\+[1-9][0-9](?![^\0])")
 
 
@@ -84,14 +86,22 @@ class RowShaper:
             joined, all_text = "\0".join([cell for cell in cells if isinstance(cell, str)]), False
             if is_text and any(isinstance(cell, date) for cell in cells):
                 self._remark(
-                    name, "dates", "has cells that the spreadsheet holds as dates; they were read as 2020-03-25"
+                    name,
+                    "dates",
+                    "has cells that the spreadsheet holds as dates; they were read as 2020-03-25." + _AS_TEXT,
                 )
         self.characters += len(joined)
         if len(joined) > self._upload.settings.max_cell_length:
             self.check_size(rows, start, self._upload.settings)
         if is_text and "E+" in joined and _SHORTENED.search(joined):
             self._remark(
-                name, "shortened", "has values such as 1.23E+15, which a spreadsheet may have made of long numbers"
+                name,
+                "shortened",
+                "has values such as 1.23E+15, which a spreadsheet may have made of long numbers." + _AS_TEXT,
+            )
+        if is_text and "#" in joined and _ERROR_TEXT.search(joined):
+            self._remark(
+                name, "errors", "has texts such as #N/A. They were read as text; if they mean empty, set null_values."
             )
         if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
             return list(map(str.strip, cast("Sequence[str]", cells)))
@@ -105,9 +115,7 @@ class RowShaper:
         ]
 
     def _remark(self, name: str, topic: str, remark: str) -> None:
-        self._remarks[name, topic] = (
-            f"{self._fields[name].heading} {remark}. If they are codes, format the column as text."
-        )
+        self._remarks[name, topic] = f"{self._fields[name].heading} {remark}"
 
     def _holds_nothing(self, row: Sequence[Cell]) -> bool:
         return is_blank(cell for place, cell in enumerate(row) if place != self._header.errors_position)

@@ -42,6 +42,7 @@ def problem(read, cell, known=UNKNOWN):
         ("1,234E-2", "0.01234"),
         ("1.234", "1.234"),
         ("007", "7"),
+        ("１２０．５", "120.5"),
     ],
 )
 def test_number_that_can_mean_one_thing_needs_no_evidence(cell, number):
@@ -50,7 +51,23 @@ def test_number_that_can_mean_one_thing_needs_no_evidence(cell, number):
 
 @pytest.mark.parametrize(
     "cell",
-    ["abc", "NaN", "inf", "1_000", "0x10", "1,23,4", "12 34", "1.2.3", "--1", "-1-", "(-1)", ".", "1e9999", "٣", "1/2"],
+    [
+        "abc",
+        "NaN",
+        "inf",
+        "1_000",
+        "0x10",
+        "1,23,4",
+        "12 34",
+        "1.2.3",
+        "--1",
+        "-1-",
+        "(-1)",
+        ".",
+        "1e9999",
+        "5²",
+        "1/2",
+    ],
 )
 def test_what_is_no_number_is_invalid(cell):
     assert problem(read_decimal, cell).code == "invalid"

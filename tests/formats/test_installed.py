@@ -32,7 +32,7 @@ def test_option_outranks_the_suffix_and_the_default_serves_only_without_either(s
     (path := Path("list.txt")).write_text("sku,title\nA,Lamp\n")
     assert shop.load(path, format="csv").created == 1
     assert shop.load('["sku", "title"]\n["B", "Desk"]\n').created == 1
-    with pytest.raises(UnknownFormatError, match='no format "txt". The formats are csv, tsv, xlsx, bad, jsonl'):
+    with pytest.raises(UnknownFormatError, match=r'no format "txt"\. The formats are csv, tsv, xlsx, bad, jsonl'):
         shop.load(path)
 
 

@@ -81,7 +81,7 @@ def test_header_repeated_among_the_rows_is_not_stored(shop):
         ("sku,title\nA,Lamp\n".encode("utf-16-le"), "unreadable", "utf-16"),
         (b'sku,title\nA,Lamp\nB,"Desk\nC,Sofa\n', "unreadable", "Row 3"),
         (b'sku,title\nA,"Lamp\nB,"Desk"\n', "unreadable", "Row 2"),
-        (b"A,Lamp\nB,Desk\n", "unknown_column", "Is the header row missing?"),
+        (b"A,Lamp\nB,Desk\n", "unknown_column", "Is the header row missing"),
         (b"sku,price\nA,1\n", "missing_column", '"title"'),
         (b"sku,title,Title\nA,Lamp,Desk\n", "duplicate_column", 'Columns B ("title") and C ("Title")'),
     ],
@@ -157,6 +157,12 @@ def test_aliases_titles_and_the_options_name_columns(shop):
 
 def test_ignoring_every_unknown_column_says_which_they_were(shop):
     assert 'passed over: "colour".' in shop.load("sku,title,colour\nA,Lamp,red\n", ignore_columns=["*"]).warnings[0]
+
+
+@pytest.mark.parametrize(("cell", "warning"), [("#N/A", "set null_values"), ("1.23457E+15", "long numbers")])
+def test_text_that_a_spreadsheet_seems_to_have_spoilt_stays_text_with_a_warning(shop, cell, warning):
+    assert warning in shop.load(f"sku,title,barcode\nA,Lamp,{cell}\n").warnings[-1]
+    assert shop.column(Product.barcode) == [cell]
 
 
 def test_one_date_anywhere_in_the_file_settles_the_others_with_a_warning(shop):
