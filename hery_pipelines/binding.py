@@ -12,7 +12,7 @@ from sqlalchemy.orm import Mapper
 
 from hery_pipelines import kinds
 from hery_pipelines.errors import DeclarationError, suggestion
-from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key
+from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key, referred_by
 from hery_pipelines.lookup import LinkFinder, Lookup
 
 
@@ -38,7 +38,8 @@ def bind(
         if name not in columns
     ]
     scope_columns = {name: columns[name] for name in scope if name in columns}
-    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()})
+    given = {column for name, column in columns.items() if name in schema.model_fields}
+    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()}, given)
     fields: dict[str, Field] = {}
     for name, info in schema.model_fields.items():
         try:
@@ -54,7 +55,7 @@ def bind(
             if name not in schema.model_fields and not (role == "key" and name in scope)
         ]
     binding = Binding(table, fields, tuple(fields[name] for name in key if name in fields), scope_columns, columns)
-    problems += _problems_of(binding)
+    problems += [*_problems_of(binding), *_scope_under_another_name(binding, mapper)]
     if not prepared:
         unbound = schema.model_fields.keys() - fields.keys()
         problems += _unfilled_columns(binding, unbound | {f"{name}_id" for name in unbound})
@@ -86,7 +87,7 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
     link: Link | None = None
     if lookup is None:
         column = finder.columns.get(name)
-        link = None if column is None else finder.confining(column)
+        link = None if column is None else finder.by_id(column)
     elif (item := kinds.item_annotation(annotation)) is not None:
         link, annotation = finder.many(name, lookup), item
         holds_ids = name.endswith("_ids") and link.referred is not link.target
@@ -157,6 +158,21 @@ def _problems_of(binding: Binding) -> Iterator[str]:
     for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field.'
+
+
+def _scope_under_another_name(binding: Binding, mapper: Mapper[Any] | None) -> Iterator[str]:
+    """The scope goes by its columns' names in the database, so it would pass such a table by without a word."""
+    keys = [key for field in binding.stored_fields if field.column is not None for key in field.column.foreign_keys]
+    named = [*(link.target for _, link in binding.links), *map(referred_by, keys)]
+    mappers = {each.local_table: each for each in mapper.registry.mappers} if mapper and binding.scope else {}
+    for table in dict.fromkeys(column.table for column in named if column is not None):
+        columns = _columns_by_attribute(table, mappers.get(table))
+        for name, own in binding.scope.items():
+            if name in columns and all(column.name != own.name for column in table.columns):
+                yield (
+                    f'The scope "{name}" is the column "{own.name}" in {binding.table.name} but "{columns[name].name}" '
+                    f"in {table.name}, whose records it could not confine. Give both columns one name."
+                )
 
 
 def _unfilled_columns(binding: Binding, already_reported: set[str]) -> Iterator[str]:

@@ -25,6 +25,16 @@ class Association:
     item: Column
     """Its column that refers to the named record."""
 
+    @property
+    def owner_key(self) -> dict[Column, Column]:
+        """The whole foreign key that `owner` is part of, with the scope where ids repeat from tenant to tenant."""
+        keys = [
+            constraint.elements
+            for constraint in self.table.foreign_key_constraints
+            if any(key.parent is self.owner and referred_by(key) is self.owner_referred for key in constraint.elements)
+        ]
+        return {key.parent: key.column for key in max(keys, key=len)}
+
 
 @dataclass(frozen=True, eq=False)
 class Link:
@@ -37,6 +47,8 @@ class Link:
     schema_sees_id: bool = False
     association: Association | None = None
     separator: str = ","
+    exact: bool = False
+    """For a plain foreign key, whose cell is stored as it is written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +115,32 @@ class Binding:
         return [(field, field.association) for field in self.fields.values() if field.association]
 
     @property
+    def inner_links(self) -> list[tuple[Field, Link]]:
+        """The lookups that name rows of the resource's own table."""
+        return [(field, link) for field, link in self.links if link.target.table is self.table]
+
+    def field_of(self, column: Column | None) -> Field | None:
+        """The field whose cells are this column's own values."""
+        plain = (field for field in self.fields.values() if field.column is not None and not field.link)
+        return next((field for field in plain if field.column is column), None)
+
+    @property
     def written_tables(self) -> list[sa.Table]:
         """Other than those of the lists, which are only written with the resource's own."""
         return [self.table, *(link.target.table for _, link in self.links if link.create)]
+
+
+def referred_by(key: sa.ForeignKey) -> Column | None:
+    """None where the key names a table that the metadata does not hold."""
+    try:
+        return key.column
+    except sa.exc.NoReferenceError:
+        return None
+
+
+def refers_to(key: sa.ForeignKey, table: sa.Table) -> bool:
+    referred = referred_by(key)
+    return referred is not None and referred.table is table
 
 
 def fills_itself(column: Column) -> bool:

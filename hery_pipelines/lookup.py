@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapper, QueryableAttribute
 
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Association, Column, Link, fills_itself
+from hery_pipelines.fields import Association, Column, Link, fills_itself, referred_by, refers_to
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ def references(table: sa.Table, parent: sa.Table, scope: Collection[str]) -> Ite
     """Each column of `table` that by itself, or with the scope, refers to `parent`; and the column that it holds."""
     for constraint in sorted(table.foreign_key_constraints, key=lambda each: list(each.column_keys)):
         own = [key for key in constraint.elements if key.parent.name not in scope]
-        if len(own) == 1 and own[0].references(parent):
+        if len(own) == 1 and refers_to(own[0], parent):
             yield own[0].parent, own[0].column
 
 
@@ -49,6 +49,8 @@ class LinkFinder:
     columns: Mapping[str, Column]
     scope: Collection[str]
     """The scope columns' names in the database."""
+    given: Collection[Column]
+    """The columns that the schema has a field for."""
 
     def single(self, name: str, lookup: Lookup) -> tuple[Column, Link]:
         target = self._target(name, lookup)
@@ -104,17 +106,35 @@ class LinkFinder:
             raise DeclarationError(f'The list "{name}" cannot fill {unfilled}. Import that table as a resource.')
         return Link(target, referred, lookup.create, association=association, separator=lookup.separator)
 
-    def confining(self, column: Column) -> Link | None:
-        """For a plain foreign key to a scoped table, a lookup of the id itself: it may not be another scope's."""
+    def by_id(self, column: Column) -> Link | None:
+        """A lookup of the id itself, for a plain foreign key that the database alone cannot be left to check.
+
+        In a scoped table the id may be another tenant's. In the resource's own, it may be that of a later row.
+        """
         for key in column.foreign_keys:
-            if any(each.name in self.scope for each in key.column.table.columns):
-                return Link(key.column, key.column, create=False)
+            referred = referred_by(key)
+            if referred is None and self.scope:
+                raise DeclarationError(
+                    f'The column "{column.name}" refers to {key.target_fullname}, which is not declared, so it cannot '
+                    "be kept within the scope. Import that table's model first."
+                )
+            if referred is not None and any(each.name in self.scope for each in referred.table.columns):
+                return Link(referred, referred, create=False, exact=True)
+        referred = dict(references(self.table, self.table, self.scope)).get(column)
+        if referred is not None and referred in self.given:
+            return Link(referred, referred, create=False, exact=True)
         return None
 
     def _target(self, name: str, lookup: Lookup) -> Column:
         target = table_column(lookup.target) if isinstance(lookup, Lookup) else None
         if target is None:
             raise DeclarationError(f'The lookup "{name}" must be given a column, as in Lookup(Group.name).')
+        model = sa.inspect(getattr(lookup.target, "class_", None), raiseerr=False)
+        if isinstance(model, Mapper) and (model.single or (model.inherits and model.local_table is not target.table)):
+            raise DeclarationError(
+                f'The lookup "{name}" would find every kind of record in {target.table.name}, and not only '
+                f"a {model.class_.__name__}. If that will do, give it the base model's attribute."
+            )
         if lookup.create and (unfilled := self._unfilled(target.table, target)):
             raise DeclarationError(
                 f'The lookup "{name}" cannot create a missing record, because nothing fills {unfilled}. '

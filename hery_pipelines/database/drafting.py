@@ -3,17 +3,19 @@
 import json
 import keyword
 import re
-import warnings
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.database.live import LiveTable, inspect_table
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.reflecting import Reflection
 from hery_pipelines.errors import OptionsError, suggestion
-from hery_pipelines.fields import ERRORS_COLUMN, Column
+from hery_pipelines.fields import ERRORS_COLUMN, Column, header_key
 from hery_pipelines.kinds import Kind, type_of_column
 
 _ANNOTATIONS: dict[Kind, tuple[str, str | None]] = {
@@ -31,20 +33,8 @@ _ANNOTATIONS: dict[Kind, tuple[str, str | None]] = {
     "json": ("Any", "from typing import Any"),
     "any": ("str", None),
 }
-_TAKEN = {
-    "str",
-    "int",
-    "float",
-    "bool",
-    "bytes",
-    "dt",
-    "sa",
-    "metadata",
-    "postgresql",
-    "mysql",
-    ERRORS_COLUMN,
-    *dir(BaseModel),
-}
+_USED_BY_THE_SOURCE = ("str", "int", "float", "bool", "bytes", "dt", "sa", "metadata", "postgresql", "mysql")
+_TAKEN = {*_USED_BY_THE_SOURCE, ERRORS_COLUMN, *dir(BaseModel)}
 _NAMING_COLUMNS = ("name", "code", "title", "label", "slug", "email")
 
 
@@ -56,16 +46,26 @@ def draft(connection: sa.Connection, name: str, schema: str | None = None) -> tu
         raise OptionsError(
             f'The database has no table "{name}".{suggestion(name, tables)} It has: {", ".join(tables) or "none"}.'
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", sa.exc.SAWarning)
-        table = sa.Table(name, sa.MetaData(), schema=schema, autoload_with=connection)
-    return _identifier(name), _Draft(connection, table).source()
+    return _resource_name(name), _Draft(Reflection(connection, name, schema), connection.dialect).source()
 
 
-def _identifier(name: str) -> str:
-    text = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_") or "column"
-    text = f"n_{text}" if text[0].isdigit() or text.startswith("model_") else text
-    return f"{text}_value" if keyword.iskeyword(text) or text in _TAKEN else text
+def _identifier(name: str, taken: Collection[str] = ()) -> str:
+    """A name in the database as Python would spell it, in whatever script, and unlike those that are taken."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
+    text = "_".join("".join(char if char != "_" and f"a{char}".isidentifier() else " " for char in words).split())
+    text = text or "column"
+    if not text.isidentifier() or text.startswith("model_"):
+        text = f"n_{text}"
+    if keyword.iskeyword(text) or text in _TAKEN:
+        text = f"{text}_value"
+    headers = set(map(header_key, taken))
+    numbered = (f"{text}_{n}" for n in range(2, len(taken) + 2))
+    return next(each for each in (text, *numbered) if header_key(each) not in headers)
+
+
+def _resource_name(table_name: str) -> str:
+    """In ASCII, as Dagster needs it."""
+    return _identifier(unicodedata.normalize("NFKD", table_name).encode("ascii", "ignore").decode() or "table")
 
 
 def _text(value: str) -> str:
@@ -73,63 +73,57 @@ def _text(value: str) -> str:
 
 
 class _Draft:
-    def __init__(self, connection: sa.Connection, table: sa.Table) -> None:
-        self._table, self._dialect = table, connection.dialect
-        single = [key.elements[0] for key in table.foreign_key_constraints if len(key.elements) == 1]
-        self._referred = {key.parent: key.column for key in single}
-        tables = [
-            *sorted({column.table for column in self._referred.values()} - {table}, key=lambda each: each.fullname),
-            table,
-        ]
-        self._live = {each: live for each in tables if (live := inspect_table(connection, each))}
+    def __init__(self, reflection: Reflection, dialect: sa.Dialect) -> None:
+        self._table, self._dialect = reflection.table, dialect
+        self._referred, self._live = reflection.referred, reflection.live
         self._keys: dict[Column, str] = {}
-        for each in tables:
-            for column in each.columns:
-                key, taken = _identifier(column.name), {self._keys.get(other) for other in each.columns}
-                self._keys[column] = key if key not in taken else f"{key}_{len(taken)}"
+        for table in self._live:
+            taken: list[str] = []
+            for column in table.columns:
+                taken.append(_identifier(column.name, taken))
+            self._keys.update(zip(table.columns, taken, strict=True))
         self._imports: set[str] = set()
 
     def source(self) -> str:
-        table, name = self._table, _identifier(self._table.name)
-        key = self._key()
-        columns = [
-            each
-            for each in table.columns
-            if each.computed is None and (each in set(key) or not self._is_surrogate(each))
-        ]
+        name, key = _resource_name(self._table.name), self._key()
+        columns = [each for each in self._table.columns if each in set(key) or self._is_for_people(each)]
         lookups = {column: target for column in columns if (target := self._target(column)) is not None}
         fields = {column: self._field_name(column, column in lookups) for column in columns}
         schema = "".join(part.title() for part in name.split("_")) + "Row"
         tables = [line for each in self._live for line in self._table_source(each)]
         schema_lines = [self._field(fields[column], column, lookups.get(column)) for column in columns]
-        key_names = [_text(fields[column]) for column in key]
-        lines = [f"{name} = Resource(", f"    {self._variable(table)},", f"    {schema},"]
-        lines += [f"    key={key_names[0] if len(key) == 1 else '(' + ', '.join(key_names) + ')' if key else None},"]
+
+        key_names = ", ".join(_text(fields[column]) for column in key)
+        arguments = [self._variable(self._table), schema, f"key={key_names}" if len(key) == 1 else f"key=({key_names})"]
+        resource = [f"{name} = Resource(", *(f"    {argument}," for argument in arguments)]
         if lookups:
-            lines += [
-                "    lookups={",
-                *(self._lookup(fields[column], column, target) for column, target in lookups.items()),
-                "    },",
-            ]
-        lines += [f"    name={_text(name)},"] if name != table.name else []
-        standard = sorted(
-            (line for line in self._imports if "sqlalchemy" not in line), key=lambda line: (line[0] == "f", line)
-        )
-        libraries = [
-            "import sqlalchemy as sa",
-            "from pydantic import BaseModel",
-            *sorted(self._imports - set(standard)),
-        ]
+            entries = [self._lookup(fields[column], column, target) for column, target in lookups.items()]
+            resource += ["    lookups={", *entries, "    },"]
+        if name != self._table.name:
+            resource.append(f"    name={_text(name)},")
+
         blocks = [
             [f'"""Imports and exports {name}. The application\'s own model and schema can take the place of these."""'],
-            standard,
-            libraries,
-            [f"from hery_pipelines import {'Lookup, ' * bool(lookups)}Resource"],
+            *self._import_blocks("Lookup, Resource" if lookups else "Resource"),
             ["metadata = sa.MetaData()", *tables],
             ["", f"class {schema}(BaseModel):", *schema_lines],
-            ["", *lines, ")"],
+            ["", *resource, ")"],
         ]
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+    def _import_blocks(self, own_names: str) -> list[list[str]]:
+        """In the order that isort keeps."""
+        dialects = {line for line in self._imports if "sqlalchemy" in line}
+        return [
+            sorted(self._imports - dialects, key=lambda line: (line.startswith("from"), line)),
+            ["import sqlalchemy as sa", "from pydantic import BaseModel", *sorted(dialects)],
+            [f"from hery_pipelines import {own_names}"],
+        ]
+
+    def _is_for_people(self, column: Column) -> bool:
+        """Whether a file should have it: not if only the database can fill it, or if it means nothing outside."""
+        always = self._live[self._table].columns[column.name].get("identity", {}).get("always")
+        return column.computed is None and not always and not self._is_surrogate(column)
 
     def _is_surrogate(self, column: Column) -> bool:
         return column.primary_key and (self._table.autoincrement_column is column or column.server_default is not None)
@@ -195,23 +189,21 @@ class _Draft:
             yield f"key={_text(self._keys[column])}"
         if column.primary_key:
             yield "primary_key=True"
+            if len(column.table.primary_key) == 1 and isinstance(column.type, sa.Integer) and not column.autoincrement:
+                yield "autoincrement=False"
         elif not column.nullable:
             yield "nullable=False"
         if not column.primary_key and any(names == [column.name] for _, names in live.unique):
             yield "unique=True"
-        if (
-            column.server_default is not None
-            and column.computed is None
-            and column.table.autoincrement_column is not column
-        ):
+        if column.server_default is not None and column.computed is None and not column.autoincrement:
             default = live.columns[column.name]["default"]
-            yield (
-                f"server_default=sa.literal_column({_text(default)})" if default else "server_default=sa.FetchedValue()"
-            )
+            yield f"server_default=sa.{f'literal_column({_text(default)})' if default else 'FetchedValue()'}"
 
     def _type_source(self, column_type: TypeEngine[Any]) -> str:
         if isinstance(column_type, sa.Enum):
-            return f"sa.Enum({', '.join(map(_text, column_type.enums))}, name={_text(column_type.name or 'choice')})"
+            schema = f", schema={_text(column_type.schema)}" if column_type.schema else ""
+            choices = ", ".join(map(_text, column_type.enums))
+            return f"sa.Enum({choices}, name={_text(column_type.name or 'choice')}{schema})"
         if isinstance(column_type, sa.ARRAY):
             return f"sa.ARRAY({self._type_source(column_type.item_type)})"
         if isinstance(column_type, sa.types.NullType):
@@ -221,7 +213,8 @@ class _Draft:
             name in ("JSONB", "CITEXT") or type_of_column(column_type).kind == "any"
         ):
             self._imports.add(f"from sqlalchemy.dialects import {self._dialect.name}")
-            return f"{self._dialect.name}.{name}()"
+            sized = isinstance(column_type, postgresql.BIT)
+            return f"{self._dialect.name}.{column_type!r}" if sized else f"{self._dialect.name}.{name}()"
         generic = column_type if isinstance(column_type, sa.REAL | sa.CHAR) else column_type.as_generic()
         return "sa." + repr(generic).replace("'", '"').removesuffix("()")
 
@@ -237,7 +230,9 @@ class _Draft:
             or self._is_surrogate(column)
             or (column.nullable and not column.primary_key)
         )
-        return f"    {name}: {annotation}" + (" | None" * (annotation != "Any") + " = None") * bool(optional)
+        if not optional:
+            return f"    {name}: {annotation}"
+        return f"    {name}: Any = None" if annotation == "Any" else f"    {name}: {annotation} | None = None"
 
     def _lookup(self, name: str, column: Column, target: Column) -> str:
         siblings = [each for each, referred in self._referred.items() if referred.table is target.table]

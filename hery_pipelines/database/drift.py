@@ -31,7 +31,11 @@ def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
     except DeclarationError as error:
         return [Finding("error", resource.name, line) for line in str(error).split("\n- ")[1:]]
     own = live[binding.table]
-    errors = list(_unfillable(binding, own, resource.prepare is not None))
+    errors = [
+        text
+        for table, filled in _filled_columns(binding, resource.prepare is not None).items()
+        for text in _unfillable(table, filled, binding, live[table], connection.dialect)
+    ]
     warnings = [text for column in binding.table.columns for text in _differences(column, own, connection.dialect)]
     if binding.key and not own.is_unique(binding.scoped_key):
         warnings.append(
@@ -48,20 +52,35 @@ def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
     ]
 
 
-def _unfillable(binding: Binding, live: LiveTable, prepared: bool) -> Iterator[str]:
-    declared = {column.name: column for column in binding.table.columns}
-    filled = {field.column for field in binding.stored_fields} | {
-        *binding.scope.values(),
-        binding.table.autoincrement_column,
-    }
-    for name, column in live.columns.items():
-        generated = column.get("default") is not None or "computed" in column or "identity" in column
-        if column["nullable"] or generated:
+def _filled_columns(binding: Binding, prepared: bool) -> dict[sa.Table, set[Column]]:
+    """Each table that an import inserts into, with the columns that it may give a value."""
+    own = {field.column for field in binding.stored_fields if field.column is not None}
+    filled = {binding.table: set(binding.table.columns) if prepared else own}
+    for _, link in binding.links:
+        if link.create:
+            filled.setdefault(link.target.table, {link.target})
+        if link.association:
+            filled.setdefault(link.association.table, {link.association.owner, link.association.item})
+    return filled
+
+
+def _unfillable(
+    table: sa.Table, filled: set[Column], binding: Binding, live: LiveTable, dialect: sa.Dialect
+) -> Iterator[str]:
+    declared = {column.name: column for column in table.columns}
+    scope = {column.name for column in binding.scope.values()}
+    for name, actual in live.columns.items():
+        generated = actual.get("default") is not None or "computed" in actual or "identity" in actual
+        if actual["nullable"] or generated:
             continue
-        if name not in declared:
-            yield f'The database\'s column "{name}" must have a value, and the model does not have it. Add it.'
-        elif not (prepared or declared[name] in filled or declared[name].default is not None):
-            yield f'The database\'s column "{name}" must have a value and has no default, and nothing fills it.'
+        subject = f'The database\'s column "{table.name}.{name}" must have a value'
+        if (column := declared.get(name)) is None:
+            yield f"{subject}, and the model does not have it. Add it."
+            continue
+        # On PostgreSQL, a column that counts up shows it by its default or its identity.
+        counts_up = column is table.autoincrement_column and dialect.name != "postgresql"
+        if not (counts_up or column in filled or name in scope or column.default is not None):
+            yield f"{subject} and has no default, and nothing fills it."
 
 
 def _differences(column: Column, live: LiveTable, dialect: sa.Dialect) -> Iterator[str]:
@@ -75,6 +94,9 @@ def _differences(column: Column, live: LiveTable, dialect: sa.Dialect) -> Iterat
     if kinds <= _COMPARED_KINDS and differs:
         modelled, stored = (each.compile(dialect) for each in (column.type, actual["type"]))
         yield f'"{column.name}" is {modelled} in the model and {stored} in the database.'
+    choices = getattr(actual["type"], "enums", None)
+    if choices and (lacking := [each for each in getattr(declared, "enums", ()) if each not in choices]):
+        yield f'"{column.name}" takes {listed(lacking)} in the model but not in the database.'
     if column.nullable and not actual["nullable"] and not fills_itself(column):
         yield f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
 

@@ -97,18 +97,23 @@ def _part_from_json(part: Mapping[str, Any]) -> dict[str, Any]:
     return _convert(part, from_json) | {"ids": _ids_from_json(part["ids"])}
 
 
+def _rows_by_text(all_lists: Sequence[Lists], name: str) -> dict[str, RawRow]:
+    return {repr(row): row for lists in all_lists for row in lists.get(name, ())}
+
+
 class RawTables:
     """The raw view of each table that a resource writes to."""
 
     def __init__(self, connection: sa.Connection, binding: Binding, live: Mapping[sa.Table, LiveTable]) -> None:
         self.own = RawTable(connection, binding.table, binding.identity, live[binding.table])
-        self.parents = {
-            each.name: RawTable(connection, table, list(table.primary_key) or [link.referred], live[table])
-            for each, link in binding.links
-            for table in [link.target.table]
-        }
+        self.parents: dict[str, RawTable] = {}
+        for each, link in binding.links:
+            table = link.target.table
+            self.parents[each.name] = RawTable(
+                connection, table, list(table.primary_key) or [link.referred], live[table]
+            )
         self.lists = {
-            each.name: (RawTable(connection, link.table, [link.owner, link.item], live[link.table]), link)
+            each.name: (RawTable(connection, link.table, [*link.owner_key, link.item], live[link.table]), link)
             for each, link in binding.lists
         }
 
@@ -116,20 +121,20 @@ class RawTables:
         """Empty if the resource has no list."""
         found: list[Lists] = [{} for _ in ids] if self.lists else []
         for name, (raw, link) in self.lists.items():
-            owners = self.own.read(connection, ids, [link.owner_referred.name])
+            referring = [column.name for column in link.owner_key]
+            owners = self.own.read(connection, ids, [column.name for column in link.owner_key.values()])
             by_owner: dict[Key, list[RawRow]] = {}
-            for row in raw.read_where(connection, link.owner.name, {owner for (owner,) in owners.values()}):
-                by_owner.setdefault((row[link.owner.name],), []).append(row)
+            for row in raw.read_where(connection, referring, {owner for owner in owners.values() if None not in owner}):
+                by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
             for lists, each in zip(found, ids, strict=True):
                 lists[name] = sorted(by_owner.get(owners.get(each, ()), []), key=repr)
         return found
 
     def replace_lists(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
-        for name, (raw, link) in self.lists.items():
-            now, then = (
-                {repr(row): row for lists in side for row in lists.get(name, ())} for side in (current, wanted)
-            )
-            raw.delete(connection, [(now[k][link.owner.name], now[k][link.item.name]) for k in now if k not in then])
+        for name, (raw, _) in self.lists.items():
+            now, then = _rows_by_text(current, name), _rows_by_text(wanted, name)
+            surplus = [row for text, row in now.items() if text not in then]
+            raw.delete(connection, [tuple(row[column.name] for column in raw.identity) for row in surplus])
             raw.insert(connection, [row for text, row in then.items() if text not in now])
 
     def remove(self, connection: sa.Connection, ids: Sequence[Key]) -> None:

@@ -113,13 +113,12 @@ class RawTable:
         rows = fetch(connection, query.with_for_update() if lock else query, self.id_columns, ids)
         return {row[:size]: row[size:] for row in rows}
 
-    def read_where(self, connection: sa.Connection, name: str, values: Iterable[Any]) -> list[dict[str, Any]]:
-        """The whole rows whose column `name` has one of these raw values."""
+    def read_where(self, connection: sa.Connection, by: Sequence[str], keys: Iterable[Key]) -> list[dict[str, Any]]:
+        """The whole rows whose columns `by` have one of these raw keys."""
         names = self.writable_columns
-        query = sa.select(*(self.raw(self.clause.c[each], each) for each in names))
-        return [
-            dict(zip(names, row, strict=True)) for row in fetch(connection, query, [self.clause.c[name]], zip(values))
-        ]
+        query = sa.select(*(self.raw(self.clause.c[name], name) for name in names))
+        rows = fetch(connection, query, [self.clause.c[name] for name in by], keys)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def update(self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[str, Any]]]) -> None:
         groups: dict[tuple[tuple[str, ...], tuple[bool, ...]], list[dict[str, Any]]] = {}
@@ -146,16 +145,13 @@ class RawTable:
         start = f"insert into {qualified_name(connection, self.table)} ({', '.join(map(quote, names))})"
         override = "overriding system value" if self._postgres else ""
         places = ", ".join(f":value_{n}" for n in range(len(names)))
-        start = start.replace("%%", "%").replace(
-            ":", "\\:"
-        )  # A text clause escapes the one again, and reads the other.
+        # A text clause would escape a name's percent sign again, and read its colon as a parameter.
+        start = start.replace("%%", "%").replace(":", "\\:")
         statement = sa.text(f"{start} {override} values ({places})")
         connection.execute(statement, [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows])
 
-    def delete(self, connection: sa.Connection, keys: Iterable[Key], names: Sequence[str] | None = None) -> None:
-        """By their ids, or by the raw values of other columns."""
-        columns = self.id_columns if names is None else [self.clause.c[name] for name in names]
-        for condition, parameters in by_keys(connection, columns, keys):
+    def delete(self, connection: sa.Connection, ids: Iterable[Key]) -> None:
+        for condition, parameters in by_keys(connection, self.id_columns, ids):
             connection.execute(self.clause.delete().where(condition), parameters)
 
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.connection import qualified_name
 from hery_pipelines.database.raw import RawTable, untyped
 from hery_pipelines.database.selecting import Key, fetch
-from hery_pipelines.fields import Association
+from hery_pipelines.fields import Association, Column, refers_to
 
 _POSTGRES_REFERENCES = """
 select nspname, relname, pg_table_is_visible(conrelid),
@@ -27,33 +27,50 @@ class Reference(NamedTuple):
     columns: tuple[str, ...]
     referred: tuple[str, ...]
 
+    def is_from(self, column: Column) -> bool:
+        return self.table == column.table.name and column.name in self.columns
+
 
 class Referrers:
     """The references to one table, other than from its own many-to-many lists."""
 
     def __init__(self, connection: sa.Connection, raw: RawTable, lists: Collection[Association] = ()) -> None:
         self._raw = raw
+        self.inner: dict[Reference, Reference | None] = {}
+        """Those by which one of its rows refers to another. For a list's item, with the reference to its owner."""
+        self._outer: list[Reference] = []
         found = dict.fromkeys([*_live(connection, raw), *_declared(connection, raw.table)])
-        owned = {(each.table.name, each.owner.name) for each in lists}
-        others = [each for each in found if not any((each.table, column) in owned for column in each.columns)]
-        self.inner = [each for each in others if (each.schema, each.table) == (raw.clause.schema, raw.table.name)]
-        self._outer = [each for each in others if each not in self.inner]
+        owners = {each: reference for each in lists for reference in found if reference.is_from(each.owner)}
+        for reference in found:
+            if any(reference.is_from(each.owner) for each in lists):
+                continue
+            owner = next((owners[each] for each in owners if reference.is_from(each.item)), None)
+            if owner or (reference.schema, reference.table) == (raw.clause.schema, raw.table.name):
+                self.inner[reference] = owner
+            else:
+                self._outer.append(reference)
 
     def from_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Those of the rows that another table refers to, each with the name of one such table."""
         held: dict[Key, str] = {}
         for reference in self._outer:
             child = untyped(reference.table, reference.schema, reference.columns).alias()
-            query = sa.select(*self._raw.raw_ids()).select_from(self._join(child, reference)).distinct()
+            joined = self._raw.clause.join(child, _refers(child, reference, self._raw.clause))
+            query = sa.select(*self._raw.raw_ids()).select_from(joined).distinct()
             held.update(dict.fromkeys(fetch(connection, query, self._raw.id_columns, ids), reference.table))
         return held
 
     def from_own_table(self, connection: sa.Connection, ids: Sequence[Key]) -> Iterator[tuple[Key, Key, Reference]]:
         """Each of the rows with a different row of the same table that refers to it, and how."""
-        size = len(self._raw.identity)
-        for reference in self.inner:
-            child = self._raw.clause.alias()
-            query = sa.select(*self._raw.raw_ids(), *self._raw.raw_ids(child)).select_from(self._join(child, reference))
+        size, parent = len(self._raw.identity), self._raw.clause
+        for reference, owner in self.inner.items():
+            child = parent.alias()
+            if owner is None:
+                joined = parent.join(child, _refers(child, reference, parent))
+            else:
+                links = untyped(reference.table, reference.schema, reference.columns + owner.columns).alias()
+                joined = parent.join(links, _refers(links, reference, parent)).join(child, _refers(links, owner, child))
+            query = sa.select(*self._raw.raw_ids(), *self._raw.raw_ids(child)).select_from(joined)
             for row in fetch(connection, query, self._raw.id_columns, ids):
                 if row[:size] != row[size:]:
                     yield row[:size], row[size:], reference
@@ -71,11 +88,10 @@ class Referrers:
                 staying.append(parent)
         return held
 
-    def _join(self, child: sa.FromClause, reference: Reference) -> sa.Join:
-        pairs = zip(reference.columns, reference.referred, strict=True)
-        return self._raw.clause.join(
-            child, sa.and_(*(child.c[one] == self._raw.clause.c[other] for one, other in pairs))
-        )
+
+def _refers(child: sa.FromClause, reference: Reference, parent: sa.FromClause) -> sa.ColumnElement[bool]:
+    pairs = zip(reference.columns, reference.referred, strict=True)
+    return sa.and_(*(child.c[one] == parent.c[other] for one, other in pairs))
 
 
 def _live(connection: sa.Connection, raw: RawTable) -> Iterator[Reference]:
@@ -97,6 +113,6 @@ def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]
     for child in table.metadata.tables.values():
         schema = connection.schema_for_object(child)
         for key in child.foreign_key_constraints:
-            if key.elements[0].references(table) and inspector.has_table(child.name, schema):
+            if refers_to(key.elements[0], table) and inspector.has_table(child.name, schema):
                 columns, referred = zip(*((each.parent.name, each.column.name) for each in key.elements), strict=True)
                 yield Reference(schema, child.name, columns, referred)

@@ -82,28 +82,21 @@ class StoredRows:
             parameters = {column.key: sql_null(column, value) for column, value in values.items()}
             parameters.update((f"hery_row_{n}", part) for n, part in enumerate(identity))
             groups.setdefault(tuple(values), []).append(parameters)
-        this_row = [
-            column.is_not_distinct_from(bind) if column.nullable else column == bind
-            for n, column in enumerate(self._binding.identity)
-            for bind in [sa.bindparam(f"hery_row_{n}", type_=column.type)]
-        ]
+        this_row = [_equals(column, f"hery_row_{n}") for n, column in enumerate(self._binding.identity)]
         stamped = any(column.onupdate is not None for column in self._binding.table.columns)
         for columns, parameter_sets in groups.items():
-            if columns:
+            if columns or stamped:  # With no columns, only a list has changed.
                 connection.execute(self._binding.table.update().where(*this_row), parameter_sets)
-            elif stamped:  # Only a list has changed.
-                first = self._binding.identity[0]
-                connection.execute(self._binding.table.update().where(*this_row).values({first: first}), parameter_sets)
 
-    def owners(self, connection: sa.Connection, association: Association, identities: Sequence[Key]) -> list[Any]:
-        """For each row, the value by which the association's table refers to it."""
+    def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
+        """What each of the rows holds in a column that others refer to."""
         identity = self._binding.identity
-        if association.owner_referred in set(identity):
-            place = [column is association.owner_referred for column in identity].index(True)
-            return [each[place] for each in identities]
-        rows = fetch(connection, sa.select(association.owner_referred.label(None), *identity), identity, identities)
+        for place, part in enumerate(identity):
+            if part is column:
+                return [each[place] for each in identities]
+        rows = fetch(connection, sa.select(column.label(None), *identity), identity, identities)
         found = {row[1:]: row[0] for row in rows}
-        return [found[each] for each in identities]
+        return list(map(found.get, identities))
 
     def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
         """Each pair is an owner and an item."""
@@ -115,6 +108,11 @@ class StoredRows:
         if added:
             scope = {column.key: value for column, value in scoped(table, self._scope).items()}
             connection.execute(table.insert(), [{owner.key: one, item.key: other, **scope} for one, other in added])
+
+
+def _equals(column: Column, parameter: str) -> sa.ColumnElement[bool]:
+    value = sa.bindparam(parameter, type_=column.type)
+    return column.is_not_distinct_from(value) if column.nullable else column == value
 
 
 def sql_null(column: Column, value: Any) -> Any:

@@ -5,15 +5,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
-from hery_pipelines.importing.names import Lookups, Match, lookup_fault, names_in
+from hery_pipelines.importing.names import Lookups, Match, fold, lookup_fault, names_in
 from hery_pipelines.importing.plan import Plan, Update
-from hery_pipelines.importing.wording import LONGEST_VALUE
+from hery_pipelines.importing.wording import LONGEST_VALUE, cell_fault
 
 _UNKNOWN = object()
 
@@ -33,14 +34,19 @@ def comparable(field: Field, values: Sequence[Any], matches: Mapping[Any, Match]
 class Comparer:
     def __init__(self, judge: Judge, lookups: Lookups) -> None:
         self._judge, self._lookups, self._fields = judge, lookups, judge.binding.stored_fields
+        identity = set(judge.binding.identity)
+        self._identifying = [field for field in self._fields if field.column in identity]
+        self._identity_names = {name for name, column in judge.binding.columns.items() if column in identity}
 
     def compare(
         self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
     ) -> None:
         """Adds to the plan each of these matched rows that changes or is rejected."""
+        if not positions:
+            return
         doubtful = {position for position in positions if position in batch.faults}
         places = take(matches.places, positions)
-        for field in self._fields if positions else ():
+        for field in self._fields:
             if field.name in batch.cells:
                 values = take(batch.values[field.name], positions)
                 new = comparable(field, values, self._lookups.match(field, values) if field.link else None)
@@ -62,37 +68,63 @@ class Comparer:
         cells, faults = batch.cells.take(positions), Faults()
         shown = {field.name: self._shown(connection, field, stored[field.name], faults) for field in self._fields}
         kept = {field.name: self._kept(field, cells, shown[field.name]) for field in self._fields}
-        everywhere = set.intersection(*kept.values()) - faults.keys()
         inputs = {field.name for field in self._judge.binding.fields.values() if field.input_only}
-        same = {n for n in everywhere if not any(each.field in inputs for each in batch.faults.get(positions[n], ()))}
-
+        # A row that the file leaves as it is stays accepted, even if today's schema would not take it.
+        same = {
+            n
+            for n in set.intersection(*kept.values()) - faults.keys()
+            if not any(fault.field in inputs for fault in batch.faults.get(positions[n], ()))
+        }
         given = {
             field.name: {n: _as_input(field, stored[field.name][n], shown[field.name][n]) for n in kept[field.name]}
             for field in self._fields
         }
         verdict = judge_finally(connection, self._judge, self._lookups, cells, len(positions), given, faults, kept)
-        updates: dict[int, dict[str, Any]] = {n: {} for n in range(len(positions)) if n not in same and n not in faults}
+        open_rows = [n for n in range(len(positions)) if n not in same and n not in faults]
+        for n, changed in self._changed_values(open_rows, verdict, stored, kept).items():
+            if moved := [field for field in self._identifying if field.name in changed]:
+                faults[n] = [_identity_fault(field, changed[field.name], shown[field.name][n]) for field in moved]
+            elif changed and (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
+                row = matches.stored.row(places[n])
+                prepared = self._overlay(prepared, changed, row)
+                if changed:
+                    changes = [self._change(name, shown[name][n], value) for name, value in changed.items()]
+                    plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], row, changed, changes)
+                if changed and prepared:
+                    plan.prepared[positions[n]] = prepared
+        plan.faults.update((positions[n], each) for n, each in faults.items() if n not in same)
+
+    def _changed_values(
+        self, rows: list[int], verdict: Verdict, stored: Columns, kept: Mapping[str, set[int]]
+    ) -> dict[int, dict[str, Any]]:
+        """For each of the rows, the fields whose judged value is not the stored one."""
+        changed: dict[int, dict[str, Any]] = {n: {} for n in rows}
         for field in self._fields:
-            values = verdict.values[field.name]
-            written = [
-                n
-                for n in updates
-                if n not in kept[field.name] or self._is_derived(field, stored[field.name][n], values[n])
-            ]
+            values, old, left = verdict.values[field.name], stored[field.name], kept[field.name]
+            written = [n for n in rows if n not in left or self._is_derived(field, old[n], values[n])]
             new = take(values, written)
             after = comparable(field, new, self._lookups.match(field, new) if field.link else None)
-            before = comparable(field, take(stored[field.name], written))
+            before = comparable(field, take(old, written))
+            takes_null = field.column is None or field.column.nullable
             for n, value, one, other in zip(written, new, after, before, strict=True):
-                if one != other and (value is not None or field.column is None or field.column.nullable):
-                    updates[n][field.name] = value
+                if one != other and (value is not None or takes_null):
+                    changed[n][field.name] = value
+        return changed
 
-        for n, changed in updates.items():
-            if changed and (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
-                changes = [self._change(name, shown[name][n], value) for name, value in changed.items()]
-                row = matches.stored.row(places[n])
-                plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], row, changed, changes)
-                plan.prepared.update({positions[n]: prepared} if prepared else {})
-        plan.faults.update((positions[n], each) for n, each in faults.items() if n not in same)
+    def _overlay(self, prepared: dict[str, Any], changed: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """Puts into `changed` what `prepare` gives in place of a cell, and returns its other values."""
+        further = {}
+        for name, value in prepared.items():
+            field = self._judge.binding.fields.get(name)
+            if name in self._identity_names:
+                continue  # A stored row keeps the primary key that it was first given.
+            if field is None or field.link:
+                further[name] = value
+            elif comparable(field, [value]) == comparable(field, [stored[name]]):
+                changed.pop(name, None)
+            else:
+                changed[name] = value
+        return further
 
     def _shown(self, connection: sa.Connection, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
         """Stored values as an export would give them: with names in place of ids."""
@@ -100,8 +132,10 @@ class Comparer:
             return stored
         names = self._lookups.book[field.name].names_of(connection, names_in(field, stored))
         if names is None:
-            for n in [n for n, each in enumerate(stored) if each is not None and each != frozenset()]:
-                faults.setdefault(n, []).extend(filter(None, [lookup_fault(field, Match("failed", field.heading))]))
+            failure = lookup_fault(field, Match("failed", field.heading))
+            for n, each in enumerate(stored):
+                if failure and each is not None and each != frozenset():
+                    faults.setdefault(n, []).append(failure)
             names = {}
         if field.association:
             return [[names[each] for each in ids if names.get(each) is not None] for ids in stored]
@@ -135,14 +169,26 @@ class Comparer:
 
     def _change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
         field = self._judge.binding.fields[name]
-        if field.link:
-            matches = self._lookups.match(field, [new])
-            new = (
-                [matches[each].name for each in new] if field.association else new if new is None else matches[new].name
-            )
+        if field.link and new is not None:
+            names = _names_once_stored(self._lookups.match(field, [new]))
+            new = names if field.association else names[0]
         texts = (cell_text(field_cell(field, value)) for value in (old, new))
         before, after = ("***" if field.secret else text[:LONGEST_VALUE] or None for text in texts)
         return field.heading, before, after
+
+
+def _names_once_stored(matches: Mapping[Any, Match]) -> list[Any]:
+    """Each record's own name, once. Spellings of one missing name become one record, under the first of them."""
+    names: dict[object, Any] = {}
+    for match in matches.values():
+        names.setdefault(fold(match.name) if match.state == "missing" else repr(match), match.name)
+    return list(names.values())
+
+
+def _identity_fault(field: Field, new: Any, old: Any) -> Fault:
+    stored = quoted(cell_text(to_cell(old)))
+    reason = f"is not the {field.heading} of the stored row with this key, which is {stored} and cannot change."
+    return cell_fault(field, to_cell(new), "invalid", f"{reason} Check the row.")
 
 
 def _as_input(field: Field, stored: Any, shown: Any) -> Any:
@@ -190,7 +236,9 @@ def judge_finally(
 
 def add_lookup_faults(field: Field, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults) -> None:
     wrong = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
-    for n, value in values.items() if wrong else ():
+    if not wrong:
+        return
+    for n, value in values.items():
         if found := [wrong[name] for name in names_in(field, [value]) if name in wrong]:
             faults[n] = [*faults.get(n, ()), *found]
 

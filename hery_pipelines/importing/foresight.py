@@ -1,11 +1,12 @@
 """Lets the dry run of a workbook's sheet count as found what the sheets before it would create."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.fields import Column, Field
+from hery_pipelines.fields import Binding, Column, Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.folder import ImportFolder
@@ -21,29 +22,38 @@ def _place(column: Column) -> str:
 def note(run: Run, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]) -> None:
     if run.request.earlier_sheets is None:
         return
-    values: list[tuple[Column, list[Any]]] = [
-        (field.column, list(plan.written_values(batch, field.name).values()))
-        for field in run.judge.binding.stored_fields
-        if field.column is not None and not field.link and not field.secret
-    ]
-    values += [
-        (link.target, [name for each, name in new_parents if each is field]) for field, link in run.judge.binding.links
-    ]
     with run.folder.foreseen.open("a", encoding="utf-8") as file:
-        for column, names in values:
-            print(
-                json.dumps([_place(column), [cell_text(to_cell(each)) for each in names if each is not None]]),
-                file=file,
-            )
+        for column, names in _new_names(run.judge.binding, batch, plan, new_parents):
+            texts = [cell_text(to_cell(name)) for name in names if name is not None]
+            print(json.dumps([_place(column), texts]), file=file)
+
+
+def _new_names(
+    binding: Binding, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
+) -> Iterator[tuple[Column, Iterable[Any]]]:
+    """Each column that the batch would write to, with the values that a later sheet might look up."""
+    prepared = {n: plan.prepared[n] for n in [*plan.creates, *plan.updates] if n in plan.prepared}
+    for name, column in binding.columns.items():
+        field = binding.field_of(column)
+        if field is None or not field.secret:
+            values = plan.written_values(batch, field.name) if field else {}
+            yield column, (values | {n: row[name] for n, row in prepared.items() if name in row}).values()
+    for field, link in binding.links:
+        yield link.target, [name for owner, name in new_parents if owner is field]
 
 
 def recall(run: Run) -> None:
     run.folder.foreseen.unlink(missing_ok=True)
-    paths = [ImportFolder(each).foreseen for each in run.request.earlier_sheets or ()]
-    for path in [path for path in paths if path.exists()]:
-        with path.open(encoding="utf-8") as file:
-            for place, texts in map(json.loads, file):
-                for book in run.planner.lookups.books:
-                    if place == _place(book.link.target):
-                        names, _ = run.judge.fit(book.link.target, texts)
-                        book.add(Match("pending", name) for name in names if name is not None)
+    serials = count()  # Two rows with one name are two records, and so an ambiguous match.
+    for place, texts in _foreseen(run.request.earlier_sheets or ()):
+        for book in run.planner.lookups.books:
+            if place == _place(book.link.target):
+                names, _ = run.judge.fit(book.link.target, texts)
+                book.add(Match("pending", name, id=next(serials)) for name in names if name is not None)
+
+
+def _foreseen(import_ids: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    for path in (ImportFolder(each).foreseen for each in import_ids):
+        if path.exists():
+            with path.open(encoding="utf-8") as file:
+                yield from map(json.loads, file)

@@ -12,6 +12,7 @@ from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.evidence import Notation
 from hery_pipelines.cells.limits import ColumnFit
 from hery_pipelines.cells.numbers import DecimalMark
+from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import ColumnReader, Problems
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.live import LiveTable
@@ -20,7 +21,7 @@ from hery_pipelines.fields import Column, Field, fills_itself
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
-from hery_pipelines.importing.batch import Fault, Faults, positions_of
+from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
 from hery_pipelines.importing.schema import UNSET, SchemaCheck
 from hery_pipelines.resource import Resource, binding_of
 
@@ -107,12 +108,15 @@ class Judge:
                 )
             (extra[name],), problems = self.fit(column, [value])
             if problems:
-                return Fault(None, "invalid", f"The {name} made for this row {problems[0].reason}")
+                return Fault(
+                    None, "invalid", f"The {name} made for this row {wording.sentence(problems[0].reason, secrets)}"
+                )
         return extra
 
     def secrets(self, cells: Cells, position: int) -> list[str]:
+        """What no message may quote: the row's secret cells, also as a validator is likely to have changed them."""
         texts = (cell_text(cells[name][position]) for name in cells if self.binding.fields[name].secret)
-        return [text for text in texts if text]
+        return [spelling for text in texts if text for spelling in {text, text.lower(), text.upper()}]
 
 
 class _Trial:
@@ -164,7 +168,7 @@ class _Trial:
             inputs = [None if name is None else [1] * len(name) if each.association else 1 for name in inputs]
         for position, problem in problems.items():
             if position not in given:
-                self._fail(each, position, problem.code, problem.reason)
+                self._fail(each, position, problem.code, _discreet(problem) if each.secret else problem.reason)
                 inputs[position] = UNSET
         for position, value in given.items():
             inputs[position] = value
@@ -213,18 +217,27 @@ class _Trial:
                 elif position not in incomplete:  # A rule across fields says nothing of a row with one missing.
                     reason = wording.reason_for(error, self._judge.secrets(self._cells, position))
                     self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"This row {reason}"))
-        # A refused row still needs its key and its names, since the stored row may yet make it right.
-        for each in self._fields.values() if refused else ():
-            if each.link or each in self._judge.binding.key:
-                raw = [inputs[each.name][position] for position in refused]
-                alone, errors = self._judge.schema.column(each.name, raw, set())
-                for place, position in enumerate(refused):
-                    usable = position not in self._failed[each.name] and raw[place] is not UNSET
-                    outputs[each.name][position] = raw[place] if place in errors and usable else alone[place]
-        for each in self._fields.values():
-            if not (each.link or each in self._judge.binding.key):
-                self._failed[each.name].update(refused)
+        if refused:
+            self._salvage(inputs, outputs, refused)
         return outputs
+
+    def _salvage(self, inputs: dict[str, list[Any]], outputs: dict[str, list[Any]], refused: list[int]) -> None:
+        """Keeps a refused row's key, the names that it gives and those that other rows know it by.
+
+        The stored row may yet make it right; and if not, its children must not be given some other parent.
+        """
+        binding = self._judge.binding
+        named_by = [binding.field_of(link.target) for _, link in binding.inner_links]
+        for each in self._fields.values():
+            failed = self._failed[each.name]
+            if not (each.link or each in binding.key or each in named_by):
+                failed.update(refused)
+                continue
+            given = take(inputs[each.name], refused)
+            judged_alone, errors = self._judge.schema.column(each.name, given, set())
+            for place, position in enumerate(refused):
+                usable = position not in failed and given[place] is not UNSET
+                outputs[each.name][position] = given[place] if place in errors and usable else judged_alone[place]
 
     def _object(self, name: str, position: int, error: ErrorDetails) -> None:
         reason = wording.reason_for(error, self._judge.secrets(self._cells, position))
@@ -251,7 +264,15 @@ class _Trial:
             if position not in failed and (position not in given or each.name in self._names):
                 self._fail(each, position, problem.code, problem.reason)
         needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column)
-        for position in positions_of(None, values) if needs_value and not self._judge.resource.prepare else ():
-            if position not in failed and position not in given:
-                self._fail(each, position, "required")
+        if needs_value and not self._judge.resource.prepare:
+            for position in positions_of(None, values):
+                if position not in failed and position not in given:
+                    self._fail(each, position, "required")
         return values
+
+
+def _discreet(problem: CellProblem) -> str:
+    """An ambiguous cell's reason spells out both readings. A secret keeps only its last sentence, the remedy."""
+    if problem.code != "ambiguous_value":
+        return problem.reason
+    return "can be read in more than one way. " + problem.reason.rpartition(". ")[2]

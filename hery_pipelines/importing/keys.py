@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns, StoredRows
 from hery_pipelines.fields import Binding, fills_itself
@@ -54,6 +55,12 @@ def may_be_blank(binding: Binding) -> bool:
     return any(fills_itself(column) and not column.nullable for column in binding.key_columns)
 
 
+def key_is_guarded(binding: Binding, live: LiveTable) -> bool:
+    """Whether the database itself refuses a second row with one key. No unique index holds two nulls alike."""
+    has_null_part = len(binding.key) > 1 and any(column.nullable for column in binding.key_columns)
+    return live.is_unique(binding.scoped_key) and not has_null_part
+
+
 @dataclass
 class Matches:
     stored: StoredColumns
@@ -69,10 +76,8 @@ def find_stored(
     if any(field.link for field in binding.key):
         usable = {n: key for n, key in usable.items() if Unwritten not in map(type, key)}
     literal = _literal_keys(binding, batch, keys)
-    stored = rows.by_key(
-        connection,
-        {*usable.values(), *(key for each in literal.values() for key in each)} if literal else usable.values(),
-    )
+    wanted = set(usable.values()).union(*literal.values()) if literal else usable.values()
+    stored = rows.by_key(connection, wanted)
     place_of = {key: place for place, key in enumerate(stored.keys)}
     if not place_of:
         return Matches(stored, {}, set())
@@ -82,8 +87,9 @@ def find_stored(
     places = {position: place_of[key] for position, key in usable.items() if key in place_of}
     ambiguous: set[int] = set()
     if len(place_of) < len(stored.keys):
-        counts = Counter(key for key, _ in set(zip(stored.keys, stored.identities, strict=True)))
-        counts = counts if binding.table.primary_key else Counter(stored.keys)
+        # A row may have been read twice, for two spellings that the database holds equal.
+        distinct = dict(zip(stored.identities, stored.keys, strict=True)).values()
+        counts = Counter(distinct if binding.table.primary_key else stored.keys)
         ambiguous = {position for position in places if counts[usable[position]] > 1}
     return Matches(stored, {n: place for n, place in places.items() if n not in ambiguous}, ambiguous)
 

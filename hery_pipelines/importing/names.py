@@ -16,7 +16,7 @@ from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
 from hery_pipelines.database.parents import Parents
 from hery_pipelines.database.scratch import DiskDict, Scratch, chunks
-from hery_pipelines.fields import Field, Link
+from hery_pipelines.fields import Column, Field, Link
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Fault
 from hery_pipelines.importing.judge import KnownId
@@ -58,7 +58,8 @@ class NameBook:
 
     def __init__(self, link: Link, scope: dict[str, Any], scratch: Scratch) -> None:
         self.link, self._parents, self._scratch = link, Parents(link, scope), scratch
-        self._loose = isinstance(undecorated(link.target.type), sa.String) and not isinstance(link.target.type, sa.Enum)
+        is_text = isinstance(undecorated(link.target.type), sa.String) and not isinstance(link.target.type, sa.Enum)
+        self._loose = is_text and not link.exact
         self._asked: DiskDict[str, int] = scratch.dictionary()
         """1 where the lookup failed."""
         self._records: DiskDict[str, list[Match]] = scratch.dictionary()
@@ -119,12 +120,11 @@ class NameBook:
         for key, record in folded:
             others = known.setdefault(key, [])
             # Two that answer to one name are as good as a million.
-            if record not in others and sum(other.name == record.name for other in others) < 2:
-                landed = record.state == "found"
-                known[key] = [
-                    other for other in others if not (landed and other.state == "pending" and other.name == record.name)
-                ]
-                known[key].append(record)
+            if record in others or sum(other.name == record.name for other in others) >= 2:
+                continue
+            if record.state == "found":  # The row that was to bring this name has landed.
+                others = [other for other in others if (other.state, other.name) != ("pending", record.name)]
+            known[key] = [*others, record]
         (self._records if self._tentative is None else self._tentative).update(known.items())
 
     def _known(self, keys: set[str]) -> dict[str, list[Match]]:
@@ -191,6 +191,11 @@ class NameBook:
         return number if kind == "integer" else str(number)
 
 
+def is_own_id(field: Field, match: Match, row: int) -> bool:
+    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
+    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
+
+
 def lookup_fault(field: Field, match: Match) -> Fault | None:
     """None if the row can be written with this match."""
     assert field.link is not None
@@ -223,11 +228,14 @@ class Lookups:
     """A resource's name books. Two fields that name the same column share one."""
 
     def __init__(self, links: Sequence[tuple[Field, Link]], scope: dict[str, Any], scratch: Scratch) -> None:
-        shared = {(link.target, link.referred): link for _, link in links}
-        books = {columns: NameBook(link, scope, scratch) for columns, link in shared.items()}
-        self.books = list(books.values())
-        self.fields = [field for field, _ in links]
-        self.book = {field.name: books[link.target, link.referred] for field, link in links}
+        books: dict[tuple[Column, Column, bool], NameBook] = {}
+        self.book: dict[str, NameBook] = {}
+        for field, link in links:
+            question = link.target, link.referred, link.exact
+            if question not in books:
+                books[question] = NameBook(link, scope, scratch)
+            self.book[field.name] = books[question]
+        self.books, self.fields = list(books.values()), [field for field, _ in links]
 
     def match(self, field: Field, values: Iterable[Any], connection: sa.Connection | None = None) -> dict[Any, Match]:
         """For every name in a field's values. With a connection, names that are new are looked up."""
@@ -241,13 +249,11 @@ class Lookups:
         uses = []
         for field in self.fields:
             values = values_of(field.name)
-            if names := {
-                name for name, match in self.match(field, values.values()).items() if match.state == "missing"
-            }:
-                for position, value in values.items():
-                    uses += [
-                        (position, field, name) for name in (value if field.association else [value]) if name in names
-                    ]
+            missing = {name for name, match in self.match(field, values.values()).items() if match.state == "missing"}
+            if missing and field.association:
+                uses += [(n, field, name) for n, names in values.items() for name in names if name in missing]
+            elif missing:
+                uses += [(n, field, name) for n, name in values.items() if name in missing]
         return sorted(uses, key=lambda use: use[0])
 
 

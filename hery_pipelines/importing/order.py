@@ -1,43 +1,43 @@
 """Puts off the rows that must wait for others of the same file: children for their parents, new ids for given ones."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, to_cell
 from hery_pipelines.database.scratch import DiskDict, chunks
 from hery_pipelines.fields import Field
-from hery_pipelines.importing.batch import Batch, Fault, Faults
+from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
 from hery_pipelines.importing.depths import depths
-from hery_pipelines.importing.keys import keys_of, may_be_blank
-from hery_pipelines.importing.names import Lookups, Match, names_in, not_written, value_text
+from hery_pipelines.importing.names import Lookups, Match, is_own_id, names_in, not_written, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
 
+GIVEN_IDS = 0
+"""In place of a row's number, for what a row with a blank id waits for."""
+
 
 def inner_fields(run: Run) -> list[Field]:
-    """The lookups that name rows of the resource's own table."""
-    return [field for field, link in run.judge.binding.links if link.target.table is run.judge.binding.table]
+    return [field for field, _ in run.judge.binding.inner_links]
 
 
 def offer_own_rows(run: Run) -> None:
     """Makes each row that brings a new name known to the lookups of that name."""
-    lookups, binding = run.planner.lookups, run.judge.binding
-    for book in dict.fromkeys(lookups.book[field.name] for field in inner_fields(run)):
-        source = next(
-            (each for each in binding.stored_fields if each.column is book.link.target and not each.link), None
-        )
-        for batch in run.batches if source else ():
-            assert source is not None
-            _, matches = run.read(lambda connection: run.planner.match(connection, batch))  # noqa: B023
-            kept_row, stored = run.repeats.kept_row.pick(batch.rows), matches.stored.values[source.name]
-            book.add(
-                Match("pending", name, row=batch.rows[n])
-                for n, name in enumerate(batch.values[source.name])
-                if name is not None
-                and n not in matches.ambiguous
-                and kept_row.get(batch.rows[n], batch.sheet_rows[n]) == batch.sheet_rows[n]
-                and (n not in matches.places or _renames(batch, source, n, stored[matches.places[n]]))
-            )
+    for book in dict.fromkeys(run.planner.lookups.book[field.name] for field in inner_fields(run)):
+        if source := run.judge.binding.field_of(book.link.target):
+            for batch in run.batches:
+                book.add(_new_names(run, batch, source))
+
+
+def _new_names(run: Run, batch: Batch, source: Field) -> Iterator[Match]:
+    _, matches = run.read(partial(run.planner.match, batch=batch))
+    kept_row, stored = run.repeats.kept_row.pick(batch.rows), matches.stored.values[source.name]
+    for n, name in enumerate(batch.values[source.name]):
+        is_repeat = kept_row.get(batch.rows[n], batch.sheet_rows[n]) != batch.sheet_rows[n]
+        if name is None or is_repeat or n in matches.ambiguous:
+            continue
+        if n not in matches.places or _renames(batch, source, n, stored[matches.places[n]]):
+            yield Match("pending", name, row=batch.rows[n])
 
 
 def _renames(batch: Batch, field: Field, position: int, stored: object) -> bool:
@@ -48,38 +48,56 @@ def _renames(batch: Batch, field: Field, position: int, stored: object) -> bool:
     )
 
 
-def _awaited(lookups: Lookups, field: Field, values: dict[int, object]) -> Iterator[tuple[int, Match]]:
-    matches = lookups.match(field, values.values())
-    if pending := {name: match for name, match in matches.items() if match.row is not None}:
-        for position, value in values.items():
-            yield from ((position, pending[name]) for name in names_in(field, [value]) if name in pending)
+def _awaited(
+    lookups: Lookups, batch: Batch, field: Field, values: dict[int, object]
+) -> Iterator[tuple[int, int, Match]]:
+    """Each position whose value names a row of the file, with that row's number and its match."""
+    rows = {name: (each.row, each) for name, each in lookups.match(field, values.values()).items() if each.row}
+    if not rows:
+        return
+    for position, value in values.items():
+        for name in names_in(field, [value]):
+            if name in rows and not is_own_id(field, rows[name][1], batch.rows[position]):
+                yield position, *rows[name]
+
+
+def _field_of_given_ids(run: Run) -> Field | None:
+    """The field of the ids that the database counts up, if the file gives any."""
+    field = run.judge.binding.field_of(run.judge.binding.table.autoincrement_column)
+    if field and any(each is not None for batch in run.batches for each in batch.values[field.name]):
+        return field
+    return None
+
+
+def _waits(run: Run) -> DiskDict[int, list[int]]:
+    """For each row that must wait, the rows that it waits for."""
+    waits_for: DiskDict[int, list[int]] = run.work.scratch.dictionary()
+    fields, ids = inner_fields(run), _field_of_given_ids(run)
+    if not (fields or ids):
+        return waits_for
+    for batch in run.batches:
+        blank = positions_of(None, batch.values[ids.name]) if ids else []
+        waits = {batch.rows[position]: [GIVEN_IDS] for position in blank}
+        for field in fields:
+            values = dict(enumerate(batch.values[field.name]))
+            for position, row, _ in _awaited(run.planner.lookups, batch, field, values):
+                waits.setdefault(batch.rows[position], []).append(row)
+        waits_for.update(waits.items())
+    return waits_for
 
 
 def put_off_waiting_rows(run: Run) -> None:
     """Rewrites the batches so that every row comes after those that it waits for."""
-    binding, lookups, fields = run.judge.binding, run.planner.lookups, inner_fields(run)
-    if not (fields or may_be_blank(binding)):
+    if not (waits_for := _waits(run)):
         return
-    waits_for: DiskDict[int, list[int]] = run.work.scratch.dictionary()
-    for batch in run.batches:
-        keys = keys_of(binding, batch, lookups) if may_be_blank(binding) else []
-        waits: dict[int, list[int]] = {batch.rows[n]: [] for n, key in enumerate(keys) if key is None}
-        for field in fields:
-            for position, match in _awaited(lookups, field, dict(enumerate(batch.values[field.name]))):
-                waits.setdefault(batch.rows[position], []).append(match.row or 0)
-        waits_for.update(waits.items())
-    if not waits_for:
-        return
-
-    depth, cyclic = depths(waits_for, run.work.scratch)
+    # No chain is longer than the file, so blank ids come after every row that does not need one of them.
+    depth, cyclic = depths(waits_for, run.work.scratch, given=[(GIVEN_IDS, run.total or 0)])
     waiting: DiskDict[str, Batch] = run.work.scratch.dictionary()
     source, run.batches = run.batches, run.work.spool("ordered")
     for batch in source:
         levels, in_cycle = depth.pick(batch.rows), cyclic.pick(batch.rows)
-        for field in fields if in_cycle else ():
-            values = {n: value for n, value in enumerate(batch.values[field.name]) if batch.rows[n] in in_cycle}
-            for position, match in _awaited(lookups, field, values):
-                batch.broken.setdefault(position, [_cycle(field, match)])
+        if in_cycle:
+            _break_cycles(run, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
         later = {n: levels[row] for n, row in enumerate(batch.rows) if row in levels and row not in in_cycle}
         waiting.update((f"{level:012} {batch.rows[n]:012}", batch.take([n])) for n, level in later.items())
         if len(later) < len(batch):
@@ -89,6 +107,13 @@ def put_off_waiting_rows(run: Run) -> None:
         batch = Batch.join([row for _, row in chunk])
         batch.levels = [int(place.split()[0]) for place, _ in chunk]
         run.batches.append(batch)
+
+
+def _break_cycles(run: Run, batch: Batch, positions: list[int]) -> None:
+    for field in inner_fields(run):
+        values = {position: batch.values[field.name][position] for position in positions}
+        for position, _, match in _awaited(run.planner.lookups, batch, field, values):
+            batch.broken.setdefault(position, [_cycle(field, match)])
 
 
 def _cycle(field: Field, match: Match) -> Fault:
@@ -102,16 +127,16 @@ def reject_orphans(run: Run, batch: Batch, plan: Plan, rejected: DiskDict[int, N
     if not (fields := inner_fields(run)):
         return
     awaited = [
-        (position, field, match)
+        (position, row, field, match)
         for field in fields
-        for position, match in _awaited(run.planner.lookups, field, plan.written_values(batch, field.name))
+        for position, row, match in _awaited(run.planner.lookups, batch, field, plan.written_values(batch, field.name))
     ]
     # A row that an earlier attempt dealt with, and whose name is still not stored, was rejected then.
     planned = set(plan.positions)
     lost = {row for n, row in enumerate(batch.rows) if n in plan.faults or n not in planned}
-    lost_earlier, orphans = rejected.pick(match.row or 0 for _, _, match in awaited), Faults()
-    for position, field, match in sorted(awaited, key=lambda each: each[0]):
-        if match.row in lost or match.row in lost_earlier:
+    lost_earlier, orphans = rejected.pick(row for _, row, _, _ in awaited), Faults()
+    for position, row, field, match in sorted(awaited, key=lambda each: each[0]):
+        if row in lost or row in lost_earlier:
             orphans.setdefault(position, []).append(not_written(field, match))
             lost.add(batch.rows[position])
     plan.reject(orphans)

@@ -75,6 +75,5 @@ def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:
     if ordered and ordered[-1] - ordered[0] + 1 == len(ordered):
         return [(ordered[0], ordered[-1])]
     present = set(ordered)
-    return list(
-        zip((n for n in ordered if n - 1 not in present), (n for n in ordered if n + 1 not in present), strict=True)
-    )
+    firsts, lasts = [n for n in ordered if n - 1 not in present], [n for n in ordered if n + 1 not in present]
+    return list(zip(firsts, lasts, strict=True))

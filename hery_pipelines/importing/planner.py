@@ -19,6 +19,13 @@ from hery_pipelines.importing.keys import Matches, find_stored, keys_of, may_be_
 from hery_pipelines.importing.names import Lookups
 from hery_pipelines.importing.plan import Plan
 
+# Each continues a sentence that begins with the row's key.
+_REPEATED = "is also in row {}, which is the one that counts. Merge the two."
+_AMBIGUOUS = "fits more than one stored row. Have those merged first."
+_AMENDED = "was already imported from the file that this one amends. Remove this row."
+_STORED = "is already stored, and this import only creates. Remove this row."
+_NOT_STORED = "is not stored, and this import only updates. Check it, or remove this row."
+
 
 @dataclass
 class Planner:
@@ -39,18 +46,18 @@ class Planner:
         plan, (keys, matches) = Plan(positions), self.match(connection, batch)
         kept_row = self.kept_row.pick(batch.rows)
         ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
-        for position in ruled_out.keys() & set(positions) if ruled_out else ():
+        for position in ruled_out.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
             plan.faults[position] = [*ruled_out[position], *others]
         open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
         if matches.places:
             matched = [position for position in open_rows if position in matches.places]
             Comparer(self.judge, self.lookups).compare(connection, batch, matches, matched, plan)
-            plan.kept = [
-                matches.stored.identities[matches.places[position]]
-                for position in (matched if kept_row else ())
-                if batch.rows[position] in kept_row and position not in plan.updates and position not in plan.faults
-            ]
+            if kept_row:
+                unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
+                plan.kept = [
+                    matches.stored.identities[matches.places[n]] for n in unchanged if batch.rows[n] in kept_row
+                ]
             open_rows = [position for position in open_rows if position not in matches.places]
         if open_rows:
             self._plan_new(connection, batch, open_rows, plan)
@@ -70,37 +77,30 @@ class Planner:
         def rule_out(position: int, code: str, reason: str) -> None:
             faults.setdefault(position, [self.key_fault(batch, position, code, reason)])
 
-        for position, row in enumerate(batch.rows) if kept_row else ():
-            if (kept := kept_row.get(row, batch.sheet_rows[position])) != batch.sheet_rows[position]:
-                rule_out(
-                    position, "duplicate_key", f"is also in row {kept}, which is the one that counts. Merge the two."
-                )
+        if kept_row:
+            for position, (row, sheet_row) in enumerate(zip(batch.rows, batch.sheet_rows, strict=True)):
+                if (kept := kept_row.get(row, sheet_row)) != sheet_row:
+                    rule_out(position, "duplicate_key", _REPEATED.format(kept))
         for position in matches.ambiguous:
-            rule_out(position, "ambiguous_match", "fits more than one stored row. Have those merged first.")
+            rule_out(position, "ambiguous_match", _AMBIGUOUS)
         if self.amended and matches.places:
             ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
             settled = self.amended.pick(ids)
-            for position in [n for n, place in matches.places.items() if ids[place] in settled]:
-                rule_out(
-                    position,
-                    "duplicate_key",
-                    "was already imported from the file that this one amends. Remove this row.",
-                )
+            for position, place in matches.places.items():
+                if ids[place] in settled:
+                    rule_out(position, "duplicate_key", _AMENDED)
         if self.mode == "create":
             for position in matches.places:
-                rule_out(
-                    position, "already_exists", "is already stored, and this import only creates. Remove this row."
-                )
-        names = {field.name for field in binding.key}
-        for position, key in enumerate(keys) if names and (self.mode == "update" or None in keys) else ():
-            if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
-                continue
-            if key is None and (self.mode == "update" or not may_be_blank(binding)):
-                faults.setdefault(position, [wording.required(binding.key[0], in_file=True)])
-            elif self.mode == "update":
-                rule_out(
-                    position, "not_found", "is not stored, and this import only updates. Check it, or remove this row."
-                )
+                rule_out(position, "already_exists", _STORED)
+        if binding.key and (self.mode == "update" or None in keys):
+            names = {field.name for field in binding.key}
+            for position, key in enumerate(keys):
+                if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
+                    continue
+                if key is None and (self.mode == "update" or not may_be_blank(binding)):
+                    faults.setdefault(position, [wording.required(binding.key[0], in_file=True)])
+                elif self.mode == "update":
+                    rule_out(position, "not_found", _NOT_STORED)
         return faults | batch.broken
 
     def key_fault(self, batch: Batch, position: int, code: str, reason: str) -> Fault:
@@ -123,6 +123,7 @@ class Planner:
                 if n not in faults and (prepared := prepare(self.judge, verdict, cells, n, faults)):
                     plan.prepared[position] = prepared
             faults = {positions[n]: found for n, found in faults.items()}
+            # Back at the rows' positions in the batch. The others get the first row's values, which nothing reads.
             place = dict(zip(positions, range(len(positions)), strict=True))
             spread = [place.get(position, 0) for position in range(len(batch))]
             plan.values = Columns(verdict.values).take(spread)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +15,7 @@ from hery_pipelines.database.journal import Journal, RawTables
 from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.stored import StoredRows
+from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.keys import keys_of
@@ -44,13 +46,8 @@ def resolve(run: Run) -> None:
             order.reject_orphans(run, batch, plan, rejected_rows)
         else:
             plan = Plan(positions, creates=positions)
-            plan.reject(
-                {
-                    n: faults
-                    for n, faults in (batch.faults | batch.broken).items()
-                    if not (written and written[batch.rows[n]])
-                }
-            )
+            faults = batch.faults | batch.broken
+            plan.reject({n: faults[n] for n in faults.keys() & positions})
         run.plans.append(plan)
         if foreseen:
             run.forecast.append(_forecast(run, batch, plan, counted_parents))
@@ -122,8 +119,10 @@ def _learn_names(run: Run, book: NameBook) -> None:
 
 def _rows_already_written(run: Run) -> bytearray:
     """By row number, whether an earlier attempt dealt with it. Empty for a first attempt."""
-    written = bytearray((run.total or 0) + 1 if run.earlier.rows else 0)
-    for record in ledger.records(run.engine, run.id) if written else ():
+    if not run.earlier.rows:
+        return bytearray()
+    written = bytearray((run.total or 0) + 1)
+    for record in ledger.records(run.engine, run.id):
         for first, last in record.spans:
             written[first : last + 1] = b"\1" * (last + 1 - first)
     return written
@@ -141,17 +140,20 @@ def _plan(run: Run, batch: Batch, positions: list[int], connection: sa.Connectio
 def _forecast(run: Run, batch: Batch, plan: Plan, counted_parents: DiskDict[str, None]) -> BatchRecord:
     record = plan.record(batch, run.fields, counts_writes=run.resource is not None)
     if run.resource and run.options.dry_run:
-        lookups = run.planner.lookups
-        missing = [
-            (field, f"{lookups.books.index(lookups.book[field.name])} {fold(name)}", name)
-            for _, field, name in lookups.missing(partial(plan.written_values, batch))
-        ]
-        known = counted_parents.pick(key for _, key, _ in missing)
-        new = [(field, name) for field, key, name in missing if key not in known and not known.setdefault(key, None)]
+        new = _new_parents(run.planner.lookups, batch, plan, counted_parents)
         record.tally.related.update(field.heading for field, _ in new)
-        counted_parents.update(known.items())
         foresight.note(run, batch, plan, new)
     return record
+
+
+def _new_parents(lookups: Lookups, batch: Batch, plan: Plan, counted: DiskDict[str, None]) -> list[tuple[Field, Any]]:
+    """The records that this batch would be the first to need, which are then counted."""
+    first: dict[str, tuple[Field, Any]] = {}
+    for _, field, name in lookups.missing(partial(plan.written_values, batch)):
+        first.setdefault(f"{lookups.books.index(lookups.book[field.name])} {fold(name)}", (field, name))
+    earlier = counted.pick(first)
+    counted.update((record, None) for record in first)
+    return [use for record, use in first.items() if record not in earlier]
 
 
 def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
@@ -162,28 +164,38 @@ def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
 
 def _guard(run: Run, rejected: int, resumed: bool) -> None:
     """Refuses the file if it passes a limit. Once rows are written it is too late, and only the deleting is dropped."""
+    if rejected and not resumed:
+        _guard_rejections(run, rejected)
+    if run.sync and not run.refusal:
+        _guard_deletions(run, run.sync, resumed)
+
+
+def _guard_rejections(run: Run, rejected: int) -> None:
     limit, total = run.options.max_rejected, run.total or 0
-    if not resumed and rejected and (run.sync or (limit is not None and rejected > _allowed(limit, total, False))):
+    if run.sync or (limit is not None and rejected > _allowed(limit, total, rounding_up=False)):
         rule = "a sync takes only a file with none" if run.sync else f"max_rejected allows {limit}"
         run.refuse(
             "too_many_rejected",
             f"{rejected:,} of {counted(total, 'row')} would be rejected, and {rule}. "
             "Mend them, and import the whole file again.",
         )
-    elif run.sync:
-        run.sync.plan(run.read)
-        limit = DEFAULT_MAX_DELETED if run.options.max_deleted is None else run.options.max_deleted
-        before = run.earlier.rows["deleted"]
-        count, stored = run.sync.delete_count + before, run.sync.stored_count + before - run.earlier.rows["created"]
-        if count > _allowed(limit, stored, True):
-            message = (
-                f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and max_deleted allows {limit}. "
-                "Check that the file is whole, or raise max_deleted."
-            )
-            if resumed:
-                run.sync.halted = "too_many_deleted", message
-            else:
-                run.refuse("too_many_deleted", message)
-        elif run.options.dry_run:
-            for rows in run.sync.batches:
-                run.forecast.append(run.sync.record(rows))
+
+
+def _guard_deletions(run: Run, sync: Sync, resumed: bool) -> None:
+    sync.plan(run.read)
+    limit = DEFAULT_MAX_DELETED if run.options.max_deleted is None else run.options.max_deleted
+    # Counted as from before the first attempt.
+    count = sync.delete_count + run.earlier.rows["deleted"]
+    stored = sync.stored_count + run.earlier.rows["deleted"] - run.earlier.rows["created"]
+    if count > _allowed(limit, stored, rounding_up=True):
+        message = (
+            f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and max_deleted allows {limit}. "
+            "Check that the file is whole, or raise max_deleted."
+        )
+        if resumed:
+            sync.halted = "too_many_deleted", message
+        else:
+            run.refuse("too_many_deleted", message)
+    elif run.options.dry_run:
+        for rows in sync.batches:
+            run.forecast.append(sync.record(rows))

@@ -1,7 +1,7 @@
 """Finds, and later deletes, the stored rows that a synced file lacks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ from hery_pipelines.cells.problem import quoted
 from hery_pipelines.database import refusals
 from hery_pipelines.database.journal import Deleted, Journal
 from hery_pipelines.database.ledger import BatchRecord, ChangeLine, ErrorLine, Tally
-from hery_pipelines.database.references import Referrers
+from hery_pipelines.database.references import Reference, Referrers
 from hery_pipelines.database.scratch import DiskDict, chunks
 from hery_pipelines.database.selecting import Key
-from hery_pipelines.importing.batch import Batch, Spool
+from hery_pipelines.fields import Column, Field
+from hery_pipelines.importing.batch import Batch, Spool, take
 from hery_pipelines.importing.depths import depths
 from hery_pipelines.importing.folder import Work
 from hery_pipelines.importing.keys import Matches
@@ -23,6 +24,9 @@ from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 
 Reader = Callable[[Callable[[sa.Connection], Any]], Any]
+
+_REFUSED = ""
+"""In place of a table's name, where the database would not delete a row."""
 
 
 class Lacking(NamedTuple):
@@ -44,8 +48,12 @@ class Sync:
         self._referrers = Referrers(connection, self._raw, [association for _, association in self._binding.lists])
         self._stock: Spool[list[tuple[Key, Key]]] = work.spool("stock")
         self._seen: DiskDict[str, None] = work.scratch.dictionary()
+        """The identities of the stored rows that the file has."""
+        self._inner = list(self._inner_references())
         self._moved: DiskDict[str, None] = work.scratch.dictionary()
+        """The stored references within the table that the file replaces."""
         self._needed: DiskDict[str, None] = work.scratch.dictionary()
+        """The values that the file's new references within the table hold."""
         self.settled: DiskDict[str, None] = work.scratch.dictionary()
         """The raw ids of rows that an earlier attempt created or spared."""
         self.batches: Spool[list[Lacking]] = work.spool("lacking")
@@ -56,19 +64,27 @@ class Sync:
             self._stock.append(rows)
             self.stored_count += len(rows)
 
+    def _inner_references(self) -> Iterator[tuple[Field, Reference, Column]]:
+        """Each field by which a row refers to another of the same table, and the column whose value it holds."""
+        columns = {column.name: column for column in self._binding.table.columns}
+        for field in self._binding.stored_fields:
+            source = field.association.item if field.association else field.column
+            for reference in self._referrers.inner:
+                if source is not None and reference.is_from(source):
+                    referred = reference.referred[reference.columns.index(source.name)]
+                    if referred in columns:
+                        yield field, reference, columns[referred]
+
     def note(self, connection: sa.Connection, batch: Batch, plan: Plan, matches: Matches) -> None:
         self._seen.update((repr(identity), None) for identity in matches.stored.identities)
-        inner = {name: reference for reference in self._referrers.inner for name in reference.columns}
-        for field in self._binding.stored_fields:
-            if field.column is None or field.column.name not in inner:
-                continue
+        for field, reference, referred in self._inner:
             moved = [update.identity for update in plan.updates.values() if field.name in update.values]
-            reference = inner[field.column.name]
             self._moved.update((repr((each, reference)), None) for each in self._raw.to_raw(connection, moved))
             values = list(plan.written_values(batch, field.name).values())
-            ids = [match.id for match in self._planner.lookups.match(field, values).values()] if field.link else values
-            if list(reference.referred[-1:]) == [column.name for column in self._binding.identity[-1:]]:
-                self._needed.update((repr(each), None) for each in ids)
+            if field.link:
+                named = self._planner.lookups.match(field, values).values()
+                values = [match.id for match in named if match.state == "found"]
+            self._needed.update((_cell(referred, value), None) for value in values if value is not None)
 
     def plan(self, read: Reader) -> None:
         """Orders the lacking rows children first, and finds those that must stay."""
@@ -81,7 +97,11 @@ class Sync:
                 found, edges = read(partial(self._examine, rows))
                 lacking.update((repr(row.raw_id), row) for row in found)
                 children.update(edges.items())
-        depth, _ = depths(children, scratch)
+        depth, cyclic = depths(children, scratch)
+        # Rows that refer to one another stay: none could be deleted first, or brought back first.
+        table = self._binding.table.name
+        for names in chunks((name for name, _ in cyclic.items()), self._batch_size):
+            lacking.update((name, row._replace(held_by=table)) for name, row in lacking.pick(names).items())
         ordered: DiskDict[str, Lacking] = scratch.dictionary()
         for chunk in chunks(lacking.items(), self._batch_size):
             levels = depth.pick(name for name, _ in chunk)
@@ -95,22 +115,34 @@ class Sync:
     ) -> tuple[list[Lacking], dict[str, list[str]]]:
         raw_ids = self._raw.to_raw(connection, [identity for identity, _ in rows])
         settled = self.settled.pick(map(repr, raw_ids))
-        pairs = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in settled}
-        held = self._referrers.from_other_tables(connection, list(pairs))
-        needed = self._needed.pick(repr(identity[-1]) for identity, _ in pairs.values())
-        held |= {
-            each: self._binding.table.name for each, (identity, _) in pairs.items() if repr(identity[-1]) in needed
-        }
-        edges = list(self._referrers.from_own_table(connection, list(pairs)))
+        open_rows = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in settled}
+        identities = {each: identity for each, (identity, _) in open_rows.items()}
+        held = self._referrers.from_other_tables(connection, list(open_rows))
+        held |= dict.fromkeys(self._needed_by_the_file(connection, identities), self._binding.table.name)
+        shown = self._key_texts(connection, [key for _, key in open_rows.values()])
+        lacking = [
+            Lacking(identity, key, raw_id, text, held.get(raw_id))
+            for (raw_id, (identity, key)), text in zip(open_rows.items(), shown, strict=True)
+        ]
+        return lacking, self._children(connection, open_rows)
+
+    def _needed_by_the_file(self, connection: sa.Connection, identities: dict[Key, Key]) -> Iterator[Key]:
+        """The raw ids of those that the file's rows are about to refer to."""
+        for _, _, referred in self._inner:
+            values = self._planner.stored.values_of(connection, referred, list(identities.values()))
+            cells = [_cell(referred, value) for value in values]
+            needed = self._needed.pick(cells)
+            yield from (raw_id for raw_id, cell in zip(identities, cells, strict=True) if cell in needed)
+
+    def _children(self, connection: sa.Connection, raw_ids: Iterable[Key]) -> dict[str, list[str]]:
+        """For each row, the stored rows that will still refer to it once the file is written."""
+        edges = list(self._referrers.from_own_table(connection, list(raw_ids)))
         moved = self._moved.pick(repr((child, reference)) for _, child, reference in edges)
         children: dict[str, list[str]] = {}
         for parent, child, reference in edges:
             if repr((child, reference)) not in moved:
                 children.setdefault(repr(parent), []).append(repr(child))
-        shown = self._key_texts(connection, [key for _, key in pairs.values()])
-        return [
-            Lacking(*row, each, text, held.get(each)) for (each, row), text in zip(pairs.items(), shown, strict=True)
-        ], children
+        return children
 
     def _key_texts(self, connection: sa.Connection, keys: list[Key]) -> list[str]:
         columns = []
@@ -142,7 +174,7 @@ class Sync:
 
     @staticmethod
     def _spared(row: Lacking) -> str:
-        cause = f"rows in {row.held_by} refer to it" if row.held_by else "the database refuses to delete it"
+        cause = "the database refuses to delete it" if row.held_by == _REFUSED else f"rows in {row.held_by} refer to it"
         return f"{quoted(row.shown)} is not in the file, but it stays, because {cause}."
 
     def delete(self, connection: sa.Connection, planned: Sequence[Lacking]) -> tuple[BatchRecord, Journal]:
@@ -153,14 +185,20 @@ class Sync:
         rows = {row.raw_id: row for row in planned if keys.get(row.identity) == row.key}
         names = raw.own.writable_columns
         old = raw.own.read(connection, rows, names, lock=True)
-        held = self._referrers.holding(connection, list(rows))
+        # What was to stay does, even if it is free by now: the guard and the preview did not count it.
+        held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
+        held |= self._referrers.holding(connection, [each for each in rows if each not in held])
         going = [each for each in rows if each not in held]
         lists = dict(zip(going, raw.read_lists(connection, going), strict=False))
         for piece, result in refusals.sift(connection, going, partial(raw.remove, connection)):
-            held |= dict.fromkeys(piece, "") if isinstance(result, Exception) else {}
+            if isinstance(result, Exception):
+                held[piece[0]] = _REFUSED
         gone = [each for each in going if each not in held]
-        deleted = Deleted(
-            gone, [dict(zip(names, old[each], strict=True)) for each in gone], [lists[each] for each in gone if lists]
-        )
+        old_rows = [dict(zip(names, old[each], strict=True)) for each in gone]
+        deleted = Deleted(gone, old_rows, take(lists, gone) if lists else [])
         record = self.record([row._replace(held_by=held.get(each)) for each, row in rows.items()])
         return record, Journal(deleted=deleted, kept=list(held))
+
+
+def _cell(column: Column, value: object) -> str:
+    return repr((column.name, value_text(value)))

@@ -18,6 +18,7 @@ from hery_pipelines.importing.attempt import LOCK_PATIENCE
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.report import running_outcome
 from hery_pipelines.outcome import LISTED, RowError, UndoOutcome
 from hery_pipelines.resource import Resource, binding_of
@@ -41,10 +42,11 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
             raise OptionsError(f'The import "{import_id}" is still queued or running. Wait for it, or cancel it.')
         slot.take(lambda: None)
         try:
-            undoer = persistently(engine, partial(_Undoer, resource))
-            for number in reversed(ledger.batch_numbers(engine, import_id)):
+            numbers = ledger.batch_numbers(engine, import_id)
+            undoer = persistently(engine, partial(_Undoer, resource, import_id, numbers))
+            for number in reversed(numbers):
                 slot.keep(lambda: None)
-                persistently(engine, partial(undoer.undo_batch, import_id, number), writing=True)
+                persistently(engine, partial(undoer.undo_batch, number), writing=True)
         finally:
             slot.release()
         entry = ledger.entry(engine, import_id)
@@ -57,30 +59,61 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
         outcome.restored += part.restored
         outcome.removed += part.removed
         outcome.conflict_count += part.conflict_count
-        outcome.conflicts += part.conflicts[: LISTED - len(outcome.conflicts)]
+        outcome.conflicts = _first_conflicts(outcome.conflicts + part.conflicts)
     return outcome
 
 
+def _first_conflicts(conflicts: list[RowError]) -> list[RowError]:
+    return sorted(conflicts, key=lambda conflict: (conflict.row is None, conflict.row or 0))[:LISTED]
+
+
 class _Undoer:
-    def __init__(self, resource: Resource, connection: sa.Connection) -> None:
+    def __init__(self, resource: Resource, import_id: str, numbers: Sequence[int], connection: sa.Connection) -> None:
         self._binding = binding = binding_of(resource)
-        self.raw = RawTables(connection, binding, inspect_tables(connection, resource.name, binding))
+        self._id, self._numbers = import_id, numbers
+        live = inspect_tables(connection, resource.name, binding)
+        self._key_is_guarded = not binding.key or key_is_guarded(binding, live[binding.table])
+        self.raw = RawTables(connection, binding, live)
         self.referrers = {self.raw.own: Referrers(connection, self.raw.own, [each for _, each in binding.lists])}
         self.referrers |= {raw: Referrers(connection, raw) for raw in self.raw.parents.values()}
 
-    def undo_batch(self, import_id: str, number: int, connection: sa.Connection) -> None:
+    def undo_batch(self, number: int, connection: sa.Connection) -> None:
         lock_tables(connection, self._binding.written_tables)
-        if ledger.batch_part(connection, import_id, number, "undo") is None:
+        if ledger.batch_part(connection, self._id, number, "undo") is None:
             prefer_indexes(connection)
             refusals.check_constraints_at_once(connection)
-            journal = Journal.from_json(ledger.batch_part(connection, import_id, number, "journal"))
-            outcome = _BatchUndo(self, connection, UndoOutcome(id=import_id)).undo(journal)
-            ledger.change_batch(connection, import_id, number, undo=ledger.encode(outcome))
+            outcome = _BatchUndo(self, connection, UndoOutcome(id=self._id)).undo(self._journal(connection, number))
+            ledger.change_batch(connection, self._id, number, undo=ledger.encode(outcome))
+
+    def _journal(self, connection: sa.Connection, number: int) -> Journal:
+        return Journal.from_json(ledger.batch_part(connection, self._id, number, "journal"))
+
+    def displaced(self, connection: sa.Connection, deleted: Deleted) -> set[int]:
+        """The places of the deleted rows whose key another has taken since, where no index would object."""
+        if self._key_is_guarded or not deleted.ids:
+            return set()
+        own, names = self.raw.own, [column.name for column in self._binding.scoped_key]
+        keys = {
+            place: tuple(row.get(name) for name in names)
+            for place, row in enumerate(deleted.old)
+            if any(row.get(column.name) is not None for column in self._binding.key_columns)
+        }
+        holders = {
+            tuple(row[column.name] for column in own.identity): tuple(row[name] for name in names)
+            for row in own.read_where(connection, names, set(keys.values()))
+        }
+        if holders:  # Twins that this import deleted, and that are back already, have taken nothing.
+            for number in self._numbers:
+                for each in self._journal(connection, number).deleted.ids:
+                    holders.pop(each, None)
+        taken = set(holders.values())
+        return {place for place, key in keys.items() if key in taken}
 
 
 class _BatchUndo:
     def __init__(self, undoer: _Undoer, connection: sa.Connection, outcome: UndoOutcome) -> None:
         self._raw, self._referrers, self._connection, self._outcome = undoer.raw, undoer.referrers, connection, outcome
+        self._displaced = undoer.displaced
 
     def undo(self, journal: Journal) -> UndoOutcome:
         own, created, updated = self._raw.own, journal.created, journal.updated
@@ -110,8 +143,7 @@ class _BatchUndo:
                 raw, parents, self._unedited(raw, parents), partial(raw.delete, self._connection)
             )
             self._report_held(raw, parents, staying, held)
-        self._outcome.conflicts.sort(key=lambda conflict: (conflict.row is None, conflict.row or 0))
-        del self._outcome.conflicts[LISTED:]
+        self._outcome.conflicts = _first_conflicts(self._outcome.conflicts)
         return self._outcome
 
     def _unedited(self, raw: RawTable, written: Written, must_exist: bool = False) -> list[int]:
@@ -169,7 +201,9 @@ class _BatchUndo:
             self._raw.own.insert(self._connection, take(deleted.old, places))
             self._raw.replace_lists(self._connection, [], take(deleted.old_lists, places) if deleted.old_lists else [])
 
-        refused = self._each_that_can(range(len(deleted.ids))[::-1], insert)
+        displaced = self._displaced(self._connection, deleted)
+        parents_first = [place for place in reversed(range(len(deleted.ids))) if place not in displaced]
+        refused = [*displaced, *self._each_that_can(parents_first, insert)]
         self._outcome.restored += len(deleted.ids) - len(refused)
         for place in refused:
             reason = "it cannot be brought back: another row has taken its key, or a record that it needs is gone"

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.fields import header_key
+from hery_pipelines.fields import header_key, referred_by
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.reader import sheet_names
 from hery_pipelines.importing import intake
@@ -96,23 +96,33 @@ def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[s
         if fitting:
             sheets[target.name] = target.name if target.name in fitting else fitting[0]
     unread = [quoted(name) for name in names if name not in sheets.values()]
-    return sheets, [f"These sheets are named after no resource, and were not read: {listed(unread)}."] * bool(unread)
+    if not unread:
+        return sheets, []
+    return sheets, [f"These sheets are named after no resource, and were not read: {listed(unread)}."]
 
 
 def _options_for(target: Target, targets: Sequence[Target], options: ImportOptions, sheet: str) -> ImportOptions:
     """Without the parts of the scope and of the mapping that are meant for other sheets."""
+    changes: dict[str, Any] = {"format": "xlsx", "sheet": sheet}
+    if options.scope:
+        foreign = {name for each in targets for name in _scope_of(each)} - set(_scope_of(target))
+        changes["scope"] = {name: value for name, value in options.scope.items() if name not in foreign}
+    if options.column_map:
+        foreign = {name for each in targets for name in fields_of(each)} - set(fields_of(target))
+        changes["column_map"] = {header: name for header, name in options.column_map.items() if name not in foreign}
+    return options.model_copy(update=changes)
 
-    def own_part(given: dict[str, Any] | None, names_of: Callable[[Target], Iterable[str]], by_value: bool) -> Any:
-        foreign = {name for each in targets for name in names_of(each)} - set(names_of(target))
-        return (
-            {key: value for key, value in given.items() if (value if by_value else key) not in foreign}
-            if given
-            else None
-        )
 
-    scope = own_part(options.scope, lambda each: each.scope if isinstance(each, Resource) else (), by_value=False)
-    column_map = own_part(options.column_map, fields_of, by_value=True)
-    return options.model_copy(update={"format": "xlsx", "sheet": sheet, "scope": scope, "column_map": column_map})
+def _scope_of(target: Target) -> tuple[str, ...]:
+    return target.scope if isinstance(target, Resource) else ()
+
+
+def _tables_needed(resource: Resource) -> set[sa.Table]:
+    """The other tables whose rows its cells name, by a lookup or by a plain id."""
+    binding = binding_of(resource)
+    keys = [key for field in binding.stored_fields if field.column is not None for key in field.column.foreign_keys]
+    columns = [*(link.target for _, link in binding.links), *map(referred_by, keys)]
+    return {column.table for column in columns if column is not None} - {binding.table}
 
 
 def _parents_first(targets: Sequence[Target]) -> list[Target]:
@@ -123,15 +133,8 @@ def _parents_first(targets: Sequence[Target]) -> list[Target]:
     parents: dict[str, list[str]] = {name: [] for name in by_name}
     for name, target in by_name.items():
         if isinstance(target, Resource):
-            binding = binding_of(target)
-            needed = {link.target.table for _, link in binding.links}
-            needed |= {
-                key.column.table
-                for field in binding.stored_fields
-                if field.column is not None
-                for key in field.column.foreign_keys
-            }
-            parents[name] = [other for other, table in tables.items() if table in needed and table is not binding.table]
+            needed = _tables_needed(target)
+            parents[name] = [other for other, table in tables.items() if table in needed]
         else:
             parents[name] = list(tables)  # What it needs is not known, so it goes last.
     try:

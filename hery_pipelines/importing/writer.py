@@ -13,11 +13,12 @@ from hery_pipelines.database.journal import Journal, Written
 from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.selecting import Key, scoped
-from hery_pipelines.fields import Column, Field, fills_itself
+from hery_pipelines.fields import Association, Column, Field, fills_itself
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Fault, Faults, take
 from hery_pipelines.importing.compare import add_lookup_faults
-from hery_pipelines.importing.names import Match, NameBook, fold, names_in, not_written
+from hery_pipelines.importing.keys import key_is_guarded
+from hery_pipelines.importing.names import Match, NameBook, fold, is_own_id, names_in, not_written
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
 
@@ -43,9 +44,8 @@ class BatchWriter:
     def write(self) -> tuple[BatchRecord, Journal]:
         if self._plan.creates or self._plan.updates:
             self._look_for_parents_again()
-            unguarded = not self._live.is_unique(self._binding.scoped_key)
-            nullable = len(self._binding.key) > 1 and any(column.nullable for column in self._binding.key_columns)
-            if self._updates_are_stale() or ((unguarded or nullable) and self._new_keys_are_taken()):
+            guarded = key_is_guarded(self._binding, self._live)
+            if self._updates_are_stale() or (not guarded and self._new_keys_are_taken()):
                 self._plan_again()
         updated = self._read_old()
         if not self._write_all(hopeful=True):
@@ -100,11 +100,11 @@ class BatchWriter:
     def _write_all(self, hopeful: bool) -> bool:
         """With `hopeful`, writes all rows or none, and says which."""
         self._creates = set(self._plan.creates)
-        positions, levels = sorted([*self._plan.creates, *self._plan.updates]), self._batch.levels
-        if hopeful and levels is not None:
-            return not positions
-        for _, group in groupby(positions, levels.__getitem__) if levels else [(0, iter(positions))]:
-            ready = self._with_usable_names(list(group))
+        positions = sorted([*self._plan.creates, *self._plan.updates])
+        if hopeful and self._batch.levels is not None:
+            return not positions  # The levels are not one savepoint, so they could not be given up together.
+        for level in self._by_level(positions):
+            ready = self._with_usable_names(level)
             if hopeful:
                 result = refusals.try_together(self._connection, ready, self._write_rows) if ready else _Landed()
                 if isinstance(result, Exception):
@@ -120,6 +120,11 @@ class BatchWriter:
         for book in self._landed.names:
             book.note_all_known(self._connection)
         return True
+
+    def _by_level(self, positions: list[int]) -> list[list[int]]:
+        if self._batch.levels is None:
+            return [positions]
+        return [list(group) for _, group in groupby(positions, self._batch.levels.__getitem__)]
 
     def _values(self, name: str, positions: Sequence[int]) -> dict[int, Any]:
         """What a field is set to in those of the rows that write it."""
@@ -142,8 +147,9 @@ class BatchWriter:
                 self._lookups.book[each.name].look_again(self._connection, pending)
                 matches = self._lookups.match(each, values.values())
                 for position, value in values.items():
-                    lost = [matches[name] for name in names_in(each, [value]) if matches[name].state == "pending"]
-                    faults.update({position: [not_written(each, match) for match in lost]} if lost else {})
+                    for match in take(matches, names_in(each, [value])):
+                        if match.state == "pending" and not is_own_id(each, match, self._batch.rows[position]):
+                            faults.setdefault(position, []).append(not_written(each, match))
             add_lookup_faults(each, values, matches, faults)
         self._plan.faults.update(faults)
         return [position for position in positions if position not in faults] if faults else positions
@@ -171,15 +177,19 @@ class BatchWriter:
             identities = inserter.insert(self._connection, self._new_columns(creates, ids), len(creates))
             landed.created = dict(zip(creates, identities, strict=True))
         for each, association in self._binding.lists:
-            identities = [landed.created[n] if n in self._creates else updates[n].identity for n in ids[each.name]]
-            owners = self._planner.stored.owners(self._connection, association, identities)
-            added, removed = [], []
-            for (n, items), owner in zip(ids[each.name].items(), owners, strict=True):
-                before = frozenset() if n in self._creates else updates[n].stored[each.name]
-                added += [(owner, item) for item in dict.fromkeys(items) if item not in before]
-                removed += [(owner, item) for item in before.difference(items)]
-            self._planner.stored.relink(self._connection, association, added, removed)
+            self._write_list(each.name, association, ids[each.name], landed)
         return landed
+
+    def _write_list(self, name: str, association: Association, item_ids: dict[int, list[Any]], landed: _Landed) -> None:
+        updates, stored = self._plan.updates, self._planner.stored
+        identities = [landed.created[n] if n in self._creates else updates[n].identity for n in item_ids]
+        owners = stored.values_of(self._connection, association.owner_referred, identities)
+        added, removed = [], []
+        for (n, items), owner in zip(item_ids.items(), owners, strict=True):
+            before = frozenset() if n in self._creates else updates[n].stored[name]
+            added += [(owner, item) for item in dict.fromkeys(items) if item not in before]
+            removed += [(owner, item) for item in before.difference(items)]
+        stored.relink(self._connection, association, added, removed)
 
     def _create_parents(self, positions: Sequence[int], landed: _Landed) -> None:
         first: dict[tuple[NameBook, str], tuple[Field, Any]] = {}
@@ -195,8 +205,12 @@ class BatchWriter:
 
     def _ids(self, each: Field, positions: Sequence[int], landed: _Landed) -> dict[int, Any]:
         values, new = self._values(each.name, positions), landed.names.get(self._lookups.book[each.name], {})
-        matches = self._lookups.match(each, values.values())
-        ids = {name: (match if match.state == "found" else new[fold(name)]).id for name, match in matches.items()}
+        ids = {}
+        for name, match in self._lookups.match(each, values.values()).items():
+            if match.state == "pending":  # Only a row's own id still is.
+                ids[name] = name
+            else:
+                ids[name] = match.id if match.state == "found" else new[fold(name)].id
         if each.association:
             return {n: [ids[name] for name in names] for n, names in values.items()}
         return dict(zip(values, map(ids.get, values.values()), strict=True))
@@ -220,7 +234,9 @@ class BatchWriter:
                 if fills_itself(each.column) and not (each.takes_null and each.name in self._batch.cells):
                     values = [OMITTED if value is None else value for value in values]
                 columns[each.column] = values
-        for place, position in enumerate(positions) if self._plan.prepared else ():
+        if not self._plan.prepared:
+            return columns
+        for place, position in enumerate(positions):
             for name, value in self._plan.prepared.get(position, {}).items():
                 if (column := self._binding.columns[name]) not in columns:
                     columns[column] = [OMITTED] * len(positions)
