@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 from pathlib import Path
 
@@ -24,6 +23,8 @@ from hery_pipelines.formats.installed import default_format
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, binding_of
 from hery_pipelines.settings import load_settings
+
+LOOPBACK = "127.0.0.1"
 
 
 @click.command()
@@ -81,9 +82,9 @@ def make(table: str, file: str | None, schema: str | None) -> None:
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
-@click.option("--admin-port", type=click.IntRange(1, 65535), default=3001, hidden=True)
+@click.option("--admin-port", type=click.IntRange(1, 65535), default=3001, show_default=True, help="Of the admin.")
 def dev(port: int, admin_port: int) -> None:
-    """Run Dagster's UI and daemon, until Ctrl-C."""
+    """Run the admin, and Dagster's UI and daemon, until Ctrl-C."""
     if differing := [
         name
         for name, value in dotenv_values(".env").items()
@@ -92,24 +93,40 @@ def dev(port: int, admin_port: int) -> None:
         raise OptionsError(
             f".env and the shell disagree on {listed(differing)}, and Dagster would follow .env. Unset one."
         )
-    _check_port(port, "--port")
+    if port == admin_port:
+        raise OptionsError(f"Dagster and the admin cannot share port {port}. Give another with --admin-port.")
+    from hery_pipelines.admin import create_app, server
+
+    server.listen(LOOPBACK, port, "--port").close()
+    server.listen(LOOPBACK, admin_port, "--admin-port").close()
     from hery_pipelines.orchestration import build_definitions
     from hery_pipelines.orchestration.serving import serve
 
     build_definitions()  # A wrong declaration is reported here, in a line, and not in the UI, in a traceback.
     with open_engine(load_registry()) as engine:
         ledger.ensure(engine)
-    click.echo(f"Dagster:     http://127.0.0.1:{port}\nDrop folder: {load_settings().upload_dir}\nCtrl-C stops it.")
-    sys.exit(serve(port))
+    os.environ["HERY_DAGSTER_URL"] = load_settings().dagster_url or f"http://{LOOPBACK}:{port}"
+    with server.serving(create_app(), server.listen(LOOPBACK, admin_port, "--admin-port")):
+        click.echo(f"Admin:       http://{LOOPBACK}:{admin_port}\nDagster:     http://{LOOPBACK}:{port}")
+        click.echo(f"Drop folder: {load_settings().upload_dir}\nCtrl-C stops it.")
+        status = serve(port)
+    sys.exit(status)
 
 
-def _check_port(port: int, flag: str) -> None:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise OptionsError(
-            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another with {flag}."
-        ) from None
+@click.command()
+@click.option("--host", default=LOOPBACK, show_default=True, help="Any other address needs HERY_ADMIN_TOKEN.")
+@click.option("--port", type=click.IntRange(1, 65535), default=3001, show_default=True)
+def admin(host: str, port: int) -> None:
+    """Run the admin alone, until Ctrl-C.
+
+    Its imports wait until a Dagster daemon with the same settings launches them.
+    """
+    from hery_pipelines.admin import create_app, server
+
+    with server.listen(host, port, "--port") as listener:
+        app = create_app()
+        click.echo(f"Admin: http://{f'[{host}]' if ':' in host else host}:{port}\nCtrl-C stops it.")
+        server.serve(app, listener)
 
 
-COMMANDS = [check, make, dev]
+COMMANDS = [check, make, dev, admin]

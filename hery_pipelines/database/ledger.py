@@ -47,7 +47,7 @@ imports = sa.Table(
     sa.Column("answer_due", sa.Boolean, nullable=False, default=False, index=True),
     sa.Column("pruned", sa.Boolean, nullable=False, default=False),
     sa.Column("scope_key", sa.String(64)),
-    sa.Column("preview", sa.Boolean, nullable=False, default=False),
+    sa.Column("preview", sa.Boolean, nullable=False, default=False, index=True),
     sa.Column("queued_at", sa.DateTime, nullable=False),
     sa.Column("requeues", sa.Integer, nullable=False, default=0),
     sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),

@@ -50,6 +50,10 @@ def requeue(engine: sa.Engine, entry: Entry) -> None:
     )
 
 
+def previews(engine: sa.Engine) -> list[Entry]:
+    return ledger.entries(engine, imports.c.preview == sa.true())
+
+
 def forget_preview(engine: sa.Engine, import_id: str) -> None:
     """A preview has no batches, so its line is all that the ledger holds of it."""
     forget = imports.delete().filter_by(id=import_id, preview=True)

@@ -27,7 +27,7 @@ LOCK_PATIENCE = 2
 """Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
 
 
-_REMEDY = " What it had committed is kept, and it can be resumed."
+REMEDY = " What it had committed is kept, and it can be resumed."
 CANCELLED = "The import was cancelled."
 
 
@@ -90,7 +90,7 @@ class Attempt:
                 self._stages_done += 1
         except CancelRequested:
             outcome = self._break_off("cancelled", CANCELLED)
-            raise ImportFailedError(f"The import {self.id} was cancelled.{_REMEDY}", outcome) from None
+            raise ImportFailedError(f"The import {self.id} was cancelled.{REMEDY}", outcome) from None
         except Exception as error:
             outcome = self._break_off("failed", _describe(error))
             raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
@@ -120,7 +120,7 @@ class Attempt:
 
     def _break_off(self, status: Status, cause: str) -> Outcome:
         self._working.close()
-        cause += _REMEDY
+        cause += REMEDY
         try:
             self.outcome = report_break(self._engine, ledger.entry(self._engine, self.id), status, cause)
         except (HeryError, sa.exc.DBAPIError):
@@ -160,6 +160,6 @@ def settle_if_abandoned(
         if current.run_id != entry.run_id:
             return None
         cause = cause or "Its process ended before it had finished."
-        outcome = report_break(engine, current, status, cause + _REMEDY * folder.upload.exists())
+        outcome = report_break(engine, current, status, cause + REMEDY * folder.upload.exists())
         tell(engine, entry.id, attempts=1)
         return outcome

@@ -1,0 +1,39 @@
+"""What can be done to an import, for a button and a JSON route alike."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.exceptions import HTTPException
+
+from hery_pipelines.admin.visitor import Visitor
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing import steering
+from hery_pipelines.importing.undo import undo_import
+from hery_pipelines.outcome import UndoOutcome
+from hery_pipelines.resource import Resource
+
+
+@contextmanager
+def _as_conflict() -> Iterator[None]:
+    """The request is sound, but the import is not in a state for it."""
+    try:
+        yield
+    except OptionsError as error:
+        raise HTTPException(409, str(error)) from None
+
+
+def cancel(visitor: Visitor, import_id: str) -> None:
+    steering.cancel(visitor.engine, visitor.entry(import_id))
+
+
+def resume(visitor: Visitor, import_id: str) -> None:
+    with _as_conflict():
+        steering.queue_again(visitor.engine, visitor.entry(import_id))
+
+
+def undo(visitor: Visitor, import_id: str) -> UndoOutcome:
+    declaration = visitor.importable(visitor.entry(import_id).resource)
+    if not isinstance(declaration, Resource):
+        raise HTTPException(409, f"{declaration.name} writes its own rows, so its imports cannot be undone.")
+    with _as_conflict():
+        return undo_import(declaration, import_id, visitor.engine)

@@ -1,0 +1,33 @@
+"""The declarations and the database that an admin serves."""
+
+import os
+import threading
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import URL_VARIABLE, make_engine
+from hery_pipelines.database.deployment import furnish_if_embedded
+from hery_pipelines.registry import Registry
+
+
+class Deployment:
+    def __init__(self, registry: Registry, engine: sa.Engine | None) -> None:
+        self.registry, self._owns_engine = registry, engine is None
+        self._engine = engine or make_engine(os.environ.get(URL_VARIABLE) or None)
+        self._ready, self._lock = False, threading.Lock()
+
+    @property
+    def engine(self) -> sa.Engine:
+        """Prepared at its first use, so that an application starts even while its database is down. May block."""
+        with self._lock:
+            if not self._ready:
+                if self._owns_engine:
+                    furnish_if_embedded(self._engine, self.registry)
+                ledger.ensure(self._engine)
+                self._ready = True
+        return self._engine
+
+    def close(self) -> None:
+        if self._owns_engine:
+            self._engine.dispose()

@@ -1,0 +1,100 @@
+"""The pages: the resources, one resource's imports, and one import."""
+
+from typing import Any
+
+from starlette.responses import RedirectResponse, Response
+
+from hery_pipelines.admin import actions, results, uploads
+from hery_pipelines.admin.overview import Standing, offer, offers
+from hery_pipelines.admin.rendering import render
+from hery_pipelines.admin.routing import Call, address, route
+from hery_pipelines.errors import UnknownImportError
+from hery_pipelines.exporting.calls import LARGE_SHEET_ROWS
+from hery_pipelines.formats.installed import format_names
+from hery_pipelines.formats.xlsx.limits import MAX_ROWS
+
+RECENT = 3
+HISTORY = 25
+
+
+def _export_menu() -> dict[str, Any]:
+    formats = [name for name in format_names() if name != "tsv"]
+    return {"formats": formats, "large_rows": LARGE_SHEET_ROWS, "sheet_rows": MAX_ROWS}
+
+
+def home(call: Call) -> Response:
+    visitor = call.visitor
+    uploads.tidy(visitor)
+    shown = offers(visitor)
+    recent = {
+        each.name: [Standing.of(visitor, entry) for entry in visitor.recent(each.importable, RECENT)]
+        for each in shown
+        if each.importable
+    }
+    return render(call.request, "home.html", offers=shown, recent=recent, menu=_export_menu())
+
+
+def history(call: Call) -> Response:
+    visitor, page = call.visitor, call.page_number()
+    declaration = visitor.importable(call.path("name"))
+    entries = visitor.recent(declaration, HISTORY + 1, (page - 1) * HISTORY)
+    return render(
+        call.request,
+        "history.html",
+        offer=offer(visitor, declaration.name, declaration, visitor.exports().get(declaration.name)),
+        imports=[Standing.of(visitor, entry) for entry in entries[:HISTORY]],
+        page=page,
+        has_older=len(entries) > HISTORY,
+        menu=_export_menu(),
+    )
+
+
+def result(call: Call) -> Response:
+    visitor = call.visitor
+    standing = Standing.of(visitor, visitor.entry(call.path("id")))
+    if standing.entry.preview:
+        raise UnknownImportError("This was a preview, which is shown only in its dialog.")
+    values = results.action_values(visitor, standing)
+    if standing.is_over:
+        values |= results.result_values(call, standing, f"/imports/{standing.entry.id}")
+    else:
+        values |= results.progress_values(visitor, standing)
+    return render(call.request, "import.html", **values)
+
+
+def progress(call: Call) -> Response:
+    """The part of a page that its script renews. It is empty once the import is over."""
+    standing = Standing.of(call.visitor, call.visitor.entry(call.path("id")))
+    if standing.is_over:
+        return Response(status_code=204)
+    return render(call.request, "progress.html", **results.progress_values(call.visitor, standing))
+
+
+def _back_to_result(call: Call) -> Response:
+    return RedirectResponse(address(call.request, f"/imports/{call.path('id')}"), 303)
+
+
+def press_cancel(call: Call) -> Response:
+    actions.cancel(call.visitor, call.path("id"))
+    return _back_to_result(call)
+
+
+def press_resume(call: Call) -> Response:
+    actions.resume(call.visitor, call.path("id"))
+    return _back_to_result(call)
+
+
+def press_undo(call: Call) -> Response:
+    actions.undo(call.visitor, call.path("id"))
+    return _back_to_result(call)
+
+
+ROUTES = [
+    route("GET", "/", home),
+    route("GET", "/resources/{name}", history),
+    route("GET", "/imports/{id}", result),
+    route("GET", "/imports/{id}/progress", progress),
+    route("POST", "/imports/{id}/cancel", press_cancel),
+    route("POST", "/imports/{id}/resume", press_resume),
+    route("POST", "/imports/{id}/undo", press_undo),
+]

@@ -1,0 +1,113 @@
+"""Receives a file, and passes it to the engine with the options that its owner may give."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from hery_pipelines.admin.visitor import Visitor
+from hery_pipelines.cells.problem import printable
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.formats.base import file_too_large
+from hery_pipelines.formats.installed import choose_format
+from hery_pipelines.importing import confirming, intake
+from hery_pipelines.importing.inspection import Inspection, inspect_file
+from hery_pipelines.importing.staged import StagedFile, UnknownUploadError, remove_abandoned
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.resource import Resource
+from hery_pipelines.settings import MEGABYTE, load_settings
+
+LONGEST_NAME = 200
+
+
+async def receive(request: Request, visitor: Visitor, name: str) -> StagedFile:
+    """The request's body is the file. It goes to disk as it arrives, under a generated name."""
+    staged = await run_in_threadpool(_begin, request, visitor, name)
+    try:
+        with await run_in_threadpool(staged.path.open, "wb") as file:
+            size, limit = 0, load_settings().max_file_mb * MEGABYTE
+            async for chunk in request.stream():
+                if (size := size + len(chunk)) > limit:  # A body need not state its length.
+                    raise _too_large()
+                await run_in_threadpool(file.write, chunk)
+            await run_in_threadpool(_finish, visitor, staged, file)
+    except BaseException:
+        staged.remove()
+        raise
+    return staged
+
+
+def _begin(request: Request, visitor: Visitor, name: str) -> StagedFile:
+    declaration = visitor.importable(name)
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise HTTPException(415, "Send the file itself as the request's body, not in a form.")
+    # The name is only ever shown. Its end is kept, since that is where the suffix is.
+    file_name = printable(re.split(r"[/\\]", request.query_params.get("file_name", ""))[-1])[-LONGEST_NAME:] or None
+    own = declaration.options.format if isinstance(declaration, Resource) and declaration.options else None
+    file_format = choose_format(request.query_params.get("format") or own, file_name)
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > load_settings().max_file_mb * MEGABYTE:
+        raise _too_large()
+    staged = StagedFile(
+        id=intake.new_id(), resource=name, file_name=file_name, format=file_format.name, owner=visitor.owner
+    )
+    staged.create()
+    return staged
+
+
+def _finish(visitor: Visitor, staged: StagedFile, file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+    staged.save()
+    tidy(visitor)
+
+
+def tidy(visitor: Visitor) -> None:
+    remove_abandoned(visitor.owner)
+    confirming.forget_stale_previews(visitor.engine)
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, str(file_too_large(load_settings())))
+
+
+def permitted(visitor: Visitor, staged: StagedFile, given: dict[str, Any]) -> ImportOptions:
+    """The given options, with the visitor's scope in them."""
+    if "self" in given:  # Python would take it for the model itself.
+        raise OptionsError('There is no option "self".')
+    options = ImportOptions(**given)
+    if options.amends and visitor.entry(options.amends).preview:
+        raise OptionsError("A preview wrote nothing, so there is nothing to amend. Leave amends out.")
+    scope = visitor.scope_for(visitor.importable(staged.resource), options.scope)
+    return options.model_copy(update={"scope": scope, "format": options.format or staged.format})
+
+
+def completed(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> ImportOptions:
+    return intake.complete_options(visitor.importable(staged.resource), options, staged.file_name, visitor.engine)
+
+
+def inspect(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> Inspection:
+    return inspect_file(visitor.importable(staged.resource), staged.path, completed(visitor, staged, options))
+
+
+def preview(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> Entry:
+    declaration = visitor.importable(staged.resource)
+    return visitor.entry(confirming.preview(declaration, staged, visitor.engine, options, visitor.name))
+
+
+def confirm(visitor: Visitor, upload_id: str, options_for: Callable[[StagedFile], ImportOptions]) -> Entry:
+    """A request that is sent again, as after a lost answer, gets the import that the first one made."""
+    try:
+        staged = visitor.staged(upload_id)
+        declaration = visitor.importable(staged.resource)
+        confirming.confirm(declaration, staged, visitor.engine, options_for(staged), visitor.name)
+    except UnknownUploadError:
+        if ledger.find(visitor.engine, upload_id) is None:
+            raise
+    return visitor.entry(upload_id)

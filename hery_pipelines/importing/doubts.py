@@ -1,0 +1,43 @@
+"""The doubts about a file that one option settles. By design, an error's message names that option."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from hery_pipelines.outcome import RowError
+from hery_pipelines.settings import MEGABYTE
+
+ENCODINGS = ("cp1252", "cp1250", "cp1251", "mac_roman")
+
+_REMEDIES = {
+    "date_order": ("ambiguous_value", "Set date_order"),
+    "decimal_mark": ("ambiguous_value", "Set decimal_mark"),
+    "encoding": ("unreadable", "set encoding"),
+}
+_ACCENTED = re.compile(rb"[A-Za-z ]{0,12}[\x80-\xff][A-Za-z \x80-\xff]{0,20}")
+
+
+def doubts_in(errors: Iterable[RowError]) -> dict[str, RowError]:
+    """For each option that is called for, the first error that calls for it."""
+    doubts: dict[str, RowError] = {}
+    for error in errors:
+        for option, (code, remedy) in _REMEDIES.items():
+            if error.code == code and remedy in error.message:
+                doubts.setdefault(option, error)
+    return doubts
+
+
+def likely_encodings(path: Path) -> dict[str, str]:
+    """Each with some of the file's words as it reads them, by which their owner can tell the right one."""
+    with path.open("rb") as file:
+        start = file.read(MEGABYTE)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:100]:
+        return {"utf-16": ""}
+    words, readings = _ACCENTED.search(start), {}
+    for encoding in ENCODINGS:
+        with suppress(UnicodeError):
+            start.decode(encoding)
+            readings[encoding] = words[0].decode(encoding).strip() if words else ""
+    return readings

@@ -1,0 +1,120 @@
+"""An admin on a real socket, and a worker that stands in for Dagster."""
+
+import time
+from contextlib import suppress
+
+import requests
+import sqlalchemy as sa
+from pydantic import BaseModel, SecretStr
+
+from hery_pipelines import ImportFailedError, Resource
+from hery_pipelines.database import ledger
+from hery_pipelines.importing.attempt import Attempt
+
+PATIENCE = 60
+
+metadata = sa.MetaData()
+note_table = sa.Table(
+    "notes",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("tenant_id", sa.Integer, nullable=False),
+    sa.Column("code", sa.String(20), nullable=False),
+    sa.Column("size", sa.Integer),
+    sa.UniqueConstraint("tenant_id", "code"),
+)
+account_table = sa.Table(
+    "accounts",
+    metadata,
+    sa.Column("login", sa.String(20), primary_key=True),
+    sa.Column("age", sa.Integer),
+    sa.Column("pin", sa.String(40)),
+)
+
+
+class NoteIn(BaseModel):
+    code: str
+    size: int | None = None
+
+
+class AccountIn(BaseModel):
+    login: str
+    age: int | None = None
+    pin: SecretStr
+
+
+notes = Resource(note_table, NoteIn, key="code", scope="tenant_id")
+accounts = Resource(account_table, AccountIn, key="login")
+
+
+def eventually(look):
+    """What `look` returns, once that is true."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := look()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return found
+
+
+class Client:
+    """Calls the JSON routes of the admin at `url`, as one user."""
+
+    def __init__(self, url, engine=None, declarations=(), headers=None):
+        self.url, self.engine, self.declarations, self.headers = url, engine, declarations, headers or {}
+
+    def as_user(self, name):
+        return Client(self.url, self.engine, self.declarations, {"X-User": name})
+
+    def call(self, method, path, headers=None, **arguments):
+        with requests.Session() as session:
+            session.trust_env = False
+            headers = self.headers | (headers or {})
+            return session.request(
+                method, self.url + path, headers=headers, timeout=PATIENCE, allow_redirects=False, **arguments
+            )
+
+    def get(self, path, **arguments):
+        return self.call("GET", path, **arguments)
+
+    def post(self, path, **arguments):
+        return self.call("POST", path, **arguments)
+
+    def upload(self, content, resource="products", file_name="file.csv"):
+        data = content.encode() if isinstance(content, str) else content
+        response = self.post(f"/api/resources/{resource}/uploads", params={"file_name": file_name}, data=data)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def step(self, upload_id, step, **options):
+        response = self.post(f"/api/uploads/{upload_id}/{step}", json=options)
+        assert response.ok, response.text
+        return response.json()
+
+    def state(self, import_id):
+        return self.get(f"/api/imports/{import_id}").json()
+
+    def ended(self, import_id):
+        return eventually(lambda: (state := self.state(import_id))["status"] not in ("queued", "running") and state)
+
+    def preview(self, upload_id, **options):
+        return self.ended(self.step(upload_id, "preview", **options)["id"])
+
+    def queue(self, content, resource="products", file_name="file.csv", **options):
+        return self.step(self.upload(content, resource, file_name), "confirm", **options)["id"]
+
+    def load(self, *arguments, **options):
+        """Queues a file and has it imported."""
+        import_id = self.queue(*arguments, **options)
+        self.work()
+        return import_id
+
+    def work(self, on_progress=None):
+        """Carries out what is queued, as the sensor and the job would."""
+        for entry in ledger.with_status(self.engine, ["queued"]):
+            if entry.request.for_queue and entry.awaits_launch:
+                declaration = next(each for each in self.declarations if each.name == entry.resource)
+                attempt = Attempt(
+                    declaration, entry.id, self.engine, on_progress, f"run-{entry.run_key}", entry.run_key
+                )
+                with attempt, suppress(ImportFailedError):
+                    attempt.advance()
