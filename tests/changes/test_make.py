@@ -28,7 +28,7 @@ def assert_round_trip(app, resource, rows):
         assert (outcome.errors, outcome.changes, counts(outcome)) == ([], [], (0, 0, rows, 0))
 
 
-def test_declaration_reads_as_if_written_by_hand(app, hery):
+def test_declaration_is_plain_and_names_parents(app, hery):
     run_script(
         app,
         """create table teams (id $id, name varchar(20) not null unique);

@@ -1,5 +1,7 @@
 """Two tenants in one set of tables. Here even the ids repeat from one tenant to the next."""
 
+from pathlib import Path
+
 import pytest
 import sqlalchemy as sa
 from changes.firm import contents, schema, table
@@ -177,6 +179,16 @@ def test_parent_whose_scope_column_has_another_name_is_refused(lookup):
     lookups = {"client_id": Lookup(Client.name)} if lookup else None
     with pytest.raises(DeclarationError, match='"job_tenant" in jobs but "client_tenant" in clients'):
         Resource(Job, schema(id=int, client_id=int), key="id", scope="tenant", lookups=lookups)
+
+
+def test_command_line_takes_the_scope(app, hery):
+    (hery.folder / "jobs.py").write_text("from changes.test_scope import by_name\n")
+    app.load("id,title\n1,Theirs\n", by_name, **TWO)
+    Path("jobs.csv").write_text("id,title\n1,Ours\n")
+    assert hery("import", "jobs", "jobs.csv").exit_code == 2
+    assert hery("import", "jobs", "jobs.csv", "--scope", "tenant=1").exit_code == 0
+    assert hery("export", "jobs", "-", "--scope", "tenant=1").stdout.splitlines()[1:] == ["1,Ours,,,,"]
+    assert app.sql("select tenant, title from jobs order by tenant") == [(1, "Ours"), (2, "Theirs")]
 
 
 def test_amending_file_takes_the_scope_and_cannot_name_another(app):

@@ -1,11 +1,13 @@
 import itertools
+import time
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
 from changes.firm import broken_off, contents, schema, staff
 
 from hery_pipelines import OptionsError, Resource, get_import, resume_import, undo_import
-from hery_pipelines.database import ledger
+from hery_pipelines.database import gate, ledger
 
 CHANGING = "code,age,team,boss,skills\nbob,41,Blue,cy,go\ncy,5,Blue,di,go\ndi,6,Green,,c\ned,7,Red,ann,\n"
 
@@ -133,6 +135,18 @@ def test_running_import_cannot_be_undone(firm):
 
     firm.load("code\ncy\n", staff, on_progress=try_undo)
     assert refusals == [1]
+
+
+def test_undo_waits_for_the_gate(firm, monkeypatch):
+    outcome, slot, seen_while_waiting = firm.load("code\ncy\n", staff), gate.Slot(firm.engine), []
+
+    def look_and_make_way(_seconds):
+        seen_while_waiting.extend(firm.sql("select code from staff where code = 'cy'"))
+        slot.release()
+
+    slot.take(lambda: None)
+    monkeypatch.setattr(gate, "time", SimpleNamespace(monotonic=time.monotonic, sleep=look_and_make_way))
+    assert (undo(firm, outcome.id), seen_while_waiting) == ((0, 1, []), [("cy",)])
 
 
 AWKWARD = {
