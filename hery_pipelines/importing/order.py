@@ -1,13 +1,14 @@
 """Puts off the rows that must wait for others of the same file: children for their parents, new ids for given ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, to_cell
-from hery_pipelines.database.scratch import DiskDict, chunks
+from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.fields import Field
-from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
+from hery_pipelines.importing.batch import Batch, Fault, Faults, Spool, positions_of
 from hery_pipelines.importing.depths import depths
 from hery_pipelines.importing.names import Lookups, Match, is_own_id, names_in, not_written, value_text
 from hery_pipelines.importing.plan import Plan
@@ -92,21 +93,40 @@ def put_off_waiting_rows(run: Run) -> None:
         return
     # No chain is longer than the file, so blank ids come after every row that does not need one of them.
     depth, cyclic = depths(waits_for, run.work.scratch, given=[(GIVEN_IDS, run.total or 0)])
-    waiting: DiskDict[str, Batch] = run.work.scratch.dictionary()
+    pieces: Spool[Batch] = run.work.spool("waiting")
+    order: DiskDict[str, int] = run.work.scratch.dictionary()  # A piece's place, by its level and its first row.
     source, run.batches = run.batches, run.work.spool("ordered")
     for batch in source:
         levels, in_cycle = depth.pick(batch.rows), cyclic.pick(batch.rows)
         if in_cycle:
             _break_cycles(run, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
-        later = {n: levels[row] for n, row in enumerate(batch.rows) if row in levels and row not in in_cycle}
-        waiting.update((f"{level:012} {batch.rows[n]:012}", batch.take([n])) for n, level in later.items())
-        if len(later) < len(batch):
-            run.batches.append(batch.take([n for n in range(len(batch)) if n not in later]))
+        by_level: dict[int, list[int]] = {}
+        for position, row in enumerate(batch.rows):
+            by_level.setdefault(0 if row in in_cycle else levels.get(row, 0), []).append(position)
+        if ready := by_level.pop(0, None):
+            run.batches.append(batch.take(ready))
+        for level, positions in by_level.items():
+            order.update([(f"{level:012} {batch.rows[positions[0]]:012}", len(pieces))])
+            pieces.append(batch.take(positions))
     source.discard()
-    for chunk in chunks(waiting.items(), run.batch_size):
-        batch = Batch.join([row for _, row in chunk])
-        batch.levels = [int(place.split()[0]) for place, _ in chunk]
+    leveled = ((int(place.split()[0]), pieces[index]) for place, index in order.items())
+    for batch in _in_batches(leveled, run.batch_size):
         run.batches.append(batch)
+    pieces.discard()
+
+
+def _in_batches(pieces: Iterable[tuple[int, Batch]], size: int) -> Iterator[Batch]:
+    """Joins pieces, each with its level, into batches of at most `size` rows."""
+    parts: list[Batch] = []
+    levels: list[int] = []
+    for level, piece in pieces:
+        if parts and len(levels) + len(piece) > size:
+            yield replace(Batch.join(parts), levels=levels)
+            parts, levels = [], []
+        parts.append(piece)
+        levels += [level] * len(piece)
+    if parts:
+        yield replace(Batch.join(parts), levels=levels)
 
 
 def _break_cycles(run: Run, batch: Batch, positions: list[int]) -> None:
