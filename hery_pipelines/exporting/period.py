@@ -22,15 +22,27 @@ def cron_line(export: Export) -> str:
     return _NICKNAMES.get(line, line)
 
 
+def _as_dagster_reads_it(line: str) -> str:
+    """cronsim and Dagster differ where a part starts with a star: when the clocks change, and on day with weekday."""
+    parts = line.split()
+    if len(parts) != 5:
+        raise CronSimError("it does not have five parts")
+    minute, hour, day, month, weekday = parts
+    if hour in ("*", "*/1", "0-23"):
+        hour = "*"
+    else:
+        minute, hour = minute.replace("*", "0-59"), hour.replace("*", "0-23")
+    return " ".join([minute, hour, day.replace("*/", "1-31/"), month, weekday.replace("*/", "0-6/")])
+
+
 def period_of(export: Export, moment: datetime | None = None) -> tuple[datetime, datetime]:
     """The last whole period at `moment`: from one tick of the schedule to the next. With no schedule, yesterday."""
     just_after = (moment or datetime.now(UTC)).astimezone(UTC) + timedelta(seconds=1)
     try:
-        if len(cron_line(export).split()) != 5:
-            raise CronSimError("it does not have five parts")
-        ticks = CronSim(cron_line(export), just_after.astimezone(ZoneInfo(export.timezone)), reverse=True)
+        line = _as_dagster_reads_it(cron_line(export))
+        ticks = CronSim(line, just_after.astimezone(ZoneInfo(export.timezone)), reverse=True)
         end = next(ticks)
-        return next(ticks), end
+        return next(tick for tick in ticks if tick.timestamp() < end.timestamp()), end
     except (CronSimError, StopIteration) as error:
         raise DeclarationError(
             f'The schedule of "{export.name}" is not a cron line that ever comes due ({error}). '
