@@ -5,8 +5,9 @@ A file is first renamed into a hidden folder that bears its import's id. Every l
 
 import logging
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,8 +51,8 @@ class DropFolder:
         files, claims = self._look()
         now, sightings = time.time(), Sightings()
         for path in files:
-            with suppress(FileNotFoundError):
-                state, earlier = [(stat := path.lstat()).st_size, stat.st_mtime], before.get(str(path), [])
+            with suppress(OSError):
+                state, earlier = _state(path), before.get(str(path), [])
                 sightings[str(path)] = earlier if earlier[:2] == state else [*state, now]
         settled = [path for path, (_, _, since) in sightings.items() if now - since >= self._settings.settle_seconds]
         being_written = _open_for_writing() if settled else set()
@@ -61,24 +62,30 @@ class DropFolder:
             if time.monotonic() > deadline:
                 break
             try:
-                self._take(path if path in claims else self._claim(path))
-                sightings.pop(str(path), None)
-            except OSError as error:
-                log.warning("%s could not be taken from the drop folder: %s", path, error)
+                if path in claims:
+                    self._finish(path)
+                elif _state(path) == sightings[str(path)][:2]:  # It may have been replaced while others were taken.
+                    self._finish(self._claim(path))
+                    del sightings[str(path)]
+            except (DatabaseUnavailableError, sa.exc.DBAPIError):
+                raise
+            except Exception as error:  # One file must not hold up the rest. It is tried again by the next sweep.
+                log.warning("%s could not be taken from the drop folder: %s", _legible(path), error)
         return sightings
 
     def _look(self) -> tuple[list[Path], list[Path]]:
-        """The dropped files, and those whose taking was cut short."""
+        """The dropped files, and the claims whose taking was cut short."""
         files: list[Path] = []
         claims: list[Path] = []
         for place, folders, names in os.walk(self._root):
             folder = Path(place)
             if TAKEN in folders and not (folder / TAKEN).is_symlink():
-                claims += [each for claim in _real_folders(folder / TAKEN) for each in claim.iterdir()]
+                claims += _claims_in(folder / TAKEN)
             ours = () if folder == self._root and RESULTS in self._registry.imports else (RESULTS,)
             folders[:] = [name for name in folders if not name.startswith(".") and name not in ours]
-            files += [folder / name for name in names if not _is_passed_over(name)]
-        return files, claims
+            links = [name for name in folders if (folder / name).is_symlink()]  # Not followed, but answered.
+            files += [folder / name for name in names + links if not _is_passed_over(name)]
+        return files, sorted(claims, key=lambda claim: claim.stat().st_mtime)
 
     @staticmethod
     def _claim(path: Path) -> Path:
@@ -87,10 +94,16 @@ class DropFolder:
         claim = path.parent / TAKEN / intake.new_id()
         claim.mkdir(parents=True)
         try:
-            return path.rename(claim / path.name)
+            path.rename(claim / path.name)
         except OSError:
             claim.rmdir()
             raise
+        return claim
+
+    def _finish(self, claim: Path) -> None:
+        for claimed in list(claim.iterdir())[:1]:  # It is empty if a sweep died just after its first or last step.
+            self._take(claimed)
+        claim.rmdir()
 
     def _take(self, claimed: Path) -> None:
         import_id, dropped_in = claimed.parent.name, claimed.parents[2]
@@ -104,15 +117,16 @@ class DropFolder:
             except HeryError as error:
                 self._hand_back(claimed, import_id, dropped_in, str(error))
         claimed.unlink(missing_ok=True)
-        claimed.parent.rmdir()
 
     def _record(self, claimed: Path, import_id: str, place: Path) -> None:
         if claimed.is_symlink() or not claimed.is_file():
-            raise OptionsError("This is a link or a device, not a file. Drop a copy of the file itself.")
+            raise OptionsError("This is a link or a device, and is not followed. Drop a copy of the file itself.")
         if not place.parts:
             raise OptionsError(
                 f"Drop the file in the folder of its resource: {listed(list(self._registry.imports), 'or')}."
             )
+        if _legible(place) != str(place):
+            raise OptionsError(f'The name of the folder "{_legible(place)}" is not UTF-8. Rename it.')
         name, *values = place.parts
         declaration = self._registry.importable(name)
         scope = declaration.scope if isinstance(declaration, Resource) else ()
@@ -127,23 +141,35 @@ class DropFolder:
             raise file_too_large(self._settings)
         intake.store(ImportFolder(import_id), claimed)
         request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
-        ledger.add(self._engine, import_id, name, request)
+        scope_key = intake.scope_key(declaration, options.scope, self._engine)
+        ledger.add(self._engine, import_id, name, request, scope_key=scope_key)
 
     def _hand_back(
         self, claimed: Path, import_id: str, dropped_in: Path, reason: str, code: str = "unreadable"
     ) -> None:
         """For a file that cannot become an import: it goes to the results, with the reason."""
-        resource = next(iter(dropped_in.relative_to(self._root).parts), "this file")
+        ImportFolder(import_id).remove()
+        resource = _legible(next(iter(dropped_in.relative_to(self._root).parts), "this file"))
         error = RowError(None, None, code, reason)
         outcome = Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(claimed.parent.stat().st_mtime))
         base = write_answer(dropped_in, intake.name_of(claimed) or "", stamp, outcome)
         claimed.rename(f"{base}.original{claimed.suffix[:20]}")
-        log.warning("%s was not imported. %s", dropped_in / claimed.name, reason)
+        log.warning("%s was not imported. %s", _legible(dropped_in / claimed.name), reason)
 
 
-def _real_folders(folder: Path) -> Iterator[Path]:
-    return (each for each in folder.iterdir() if each.is_dir() and not each.is_symlink() and each.name.isalnum())
+def _state(path: Path) -> list[float]:
+    stat = path.lstat()
+    return [stat.st_size, stat.st_mtime]
+
+
+def _legible(path: Path | str) -> str:
+    return str(path).encode(errors="replace").decode()
+
+
+def _claims_in(folder: Path) -> list[Path]:
+    named_so = [each for each in folder.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
+    return [each for each in named_so if each.is_dir() and not each.is_symlink()]
 
 
 def _is_passed_over(name: str) -> bool:

@@ -27,9 +27,12 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     for import_id in ledger.ended_before(engine, ledger.now() - older_than, ["completed", "refused", "undone"]):
         folder, entry = ImportFolder(import_id), ledger.entry(engine, import_id)
         half_undone = entry.status != "undone" and ledger.undo_has_begun(engine, import_id)
-        if import_id in needed or half_undone or entry.answer_due:
+        if import_id in needed or half_undone or entry.answer_due or entry.unannounced:
             continue
-        folder.create()
+        if dry_run and not folder.path.exists():
+            imports += 1
+            continue
+        folder.create()  # For the lock.
         with folder.locked() as free:
             if free:
                 imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))

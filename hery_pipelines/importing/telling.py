@@ -45,6 +45,8 @@ def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
     if outcome.error_count == len(outcome.errors) or not path.exists():
         yield from (error.model_dump() for error in outcome.errors)
         return
+    # The limit is the process's, and this one may have read no upload yet.
+    csv.field_size_limit(max(csv.field_size_limit(), path.stat().st_size))
     with path.open(encoding="utf-8-sig", newline="") as file:
         for line in csv.DictReader(file):
             error: dict[str, Any] = {name: unescape_formula(text) or None for name, text in line.items()}
