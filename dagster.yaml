@@ -18,6 +18,10 @@ retention:
     purge_after_days:
       skipped: 1
 
+# Keeps each step's events, which the UI shows anyway, out of the terminal.
+python_logs:
+  python_log_level: INFO
+
 nux:
   enabled: false
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import dagster as dg
 
-from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
 from hery_pipelines.exporting.calls import Exporter
 from hery_pipelines.exporting.period import cron_line, period_of
 from hery_pipelines.formats.installed import choose_format, default_format
@@ -16,6 +16,7 @@ from hery_pipelines.notifications import notify
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import config_fields
+from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.resources import DATABASE, engine_for
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Export, Exportable, Resource
@@ -57,6 +58,9 @@ def _asset(source: Source, format_name: str, registry: Registry) -> dg.AssetsDef
         event = {"event": "export.done", "resource": source.name, "format": format_name, "run_id": context.run.run_id}
         try:
             facts = _write(context, source, format_name, registry)
+        except (KeyboardInterrupt, DagsterExecutionInterruptedError):
+            _announce(context, event | {"status": "cancelled"})
+            raise
         except Exception as error:
             cause = str(error) if isinstance(error, HeryError) else type(error).__name__
             _announce(context, event | {"status": "failed", "error": cause})
@@ -81,17 +85,17 @@ def _write(context: dg.AssetExecutionContext, source: Source, format_name: str, 
     exporter = Exporter(source, engine, ExportOptions(**config, format=format_name), moment=moment)
     # A folder for each scope value, as in the drop folder, so that one tenant can be given its own.
     scope_folders = [quote(str(value), safe="").replace(".", "%2E") for value in exporter.scope]
-    name = f"{source.name}_{moment.astimezone(UTC):%Y-%m-%d_%H%M%S}_{context.run.run_id[:8]}.{format_name}"
+    zone = ZoneInfo(source.timezone) if isinstance(source, Export) else UTC
+    name = f"{source.name}_{moment.astimezone(zone):%Y-%m-%d_%H%M%S}_{context.run.run_id[:8]}.{format_name}"
     path = Path(load_settings().export_dir, source.name, *scope_folders, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     exporter.save(path)
     if exporter.advice:
         context.log.warning(exporter.advice)
-    facts = {"path": str(path), "rows": exporter.rows, "bytes": path.stat().st_size}
-    return facts | {
-        name: each.isoformat()
-        for name, each in zip(("period_start", "period_end"), exporter.period or (), strict=False)
-    }
+    facts: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": path.stat().st_size}
+    if exporter.period is not None:
+        facts["period_start"], facts["period_end"] = (each.isoformat() for each in exporter.period)
+    return facts
 
 
 def _moment(source: Source, due: str | None) -> datetime:
@@ -107,16 +111,30 @@ def _moment(source: Source, due: str | None) -> datetime:
 def export_schedule(export: Export) -> dg.ScheduleDefinition:
     period_of(export)  # Raises for a wrong cron line.
     key, name = _key(export, _usual_format(export)), f"export_{export.name}"
+    job = dg.define_asset_job(name, [key], executor_def=dg.in_process_executor, tags={tags.EXPORT: export.name})
 
-    def config(context: dg.ScheduleEvaluationContext) -> dict[str, Any]:
+    def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        due = context.scheduled_execution_time
+        period = {tags.PERIOD_END: period_of(export, due)[1].isoformat()}
+        # Dagster may tick more than once in a period where the clocks skip an hour that has several ticks.
+        earlier = context.instance.get_runs(dg.RunsFilter(job_name=name, tags=period))
+        if any(run.status != dg.DagsterRunStatus.NOT_STARTED for run in earlier):
+            return dg.SkipReason("This period already has a run.")
         # In the config, so that a late or repeated run still covers its own period.
-        return {"ops": {key.to_python_identifier(): {"config": {"due": context.scheduled_execution_time.isoformat()}}}}
+        config = {"ops": {key.to_python_identifier(): {"config": {"due": due.isoformat()}}}}
+        return dg.RunRequest(run_config=config, tags=period)
 
-    return dg.ScheduleDefinition(
-        name,
-        job=dg.define_asset_job(name, [key], executor_def=dg.in_process_executor, tags={tags.EXPORT: export.name}),
-        cron_schedule=cron_line(export),
-        execution_timezone=export.timezone,
-        run_config_fn=config,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
+    try:
+        return dg.ScheduleDefinition(
+            name,
+            job=job,
+            cron_schedule=cron_line(export),
+            execution_timezone=export.timezone,
+            execution_fn=request,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise DeclarationError(
+            f'Dagster cannot run the schedule of "{export.name}", "{export.schedule}". '
+            'Write it with numbers, lists, ranges and steps, as in "0 6 * * 1-5".'
+        ) from None

@@ -1,6 +1,7 @@
 """The Launchpad's config, made from the options' models."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -32,10 +33,17 @@ IMPORT_CONFIG = {
 }
 
 
-def run_config_for(import_id: str, options: ImportOptions) -> dict[str, Any]:
+def stored_config(import_id: str, options: ImportOptions) -> dict[str, Any]:
     """For an import that has been taken in. It travels as its stored file; the options are here to be seen."""
-    config = {"path": str(ImportFolder(import_id).upload), **options.model_dump(mode="json", exclude_none=True)}
-    return {"ops": {"parse": {"config": config}}}
+    return {"path": str(ImportFolder(import_id).upload), **options.model_dump(mode="json", exclude_none=True)}
+
+
+def is_stored_file(path: Path) -> bool:
+    return ImportFolder(path.parent.name).upload == path
+
+
+def run_config_for(import_id: str, options: ImportOptions) -> dict[str, Any]:
+    return {"ops": {"parse": {"config": stored_config(import_id, options)}}}
 
 
 def parse_config(run: dg.DagsterRun) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """Runs an import's job in this process, so that it shows in the deployment's run history."""
 
+import dagster as dg
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.errors import HeryError
-from hery_pipelines.importing.attempt import settle_if_abandoned
+from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.instance import open_instance
-from hery_pipelines.orchestration.jobs import OnProgress, import_job
+from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.resources import HeryDatabase
+from hery_pipelines.orchestration.run_attempt import OnProgress
 from hery_pipelines.outcome import Outcome
 from hery_pipelines.resource import Importable, Resource
 
@@ -29,8 +31,11 @@ def run_job(
     try:
         with open_instance() as instance:
             result = job.execute_in_process(config, instance, tags=run_tags, raise_on_error=False)
+            if result.dagster_run.status == dg.DagsterRunStatus.CANCELED:
+                settle_if_abandoned(engine, entry, "cancelled", CANCELLED)  # If that was before its first op.
+                return outcome_of(engine, ledger.entry(engine, import_id))
     except (KeyboardInterrupt, DagsterExecutionInterruptedError):
-        settle_if_abandoned(engine, ledger.entry(engine, import_id), "cancelled", "The import was cancelled.")
+        settle_if_abandoned(engine, ledger.entry(engine, import_id), "cancelled", CANCELLED)
     except HeryError as error:
         settle_if_abandoned(engine, entry, "failed", str(error))
         raise

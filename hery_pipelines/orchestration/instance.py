@@ -13,6 +13,7 @@ from filelock import FileLock
 from hery_pipelines.database.connection import connect, make_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.config import is_stored_file, parse_config
 from hery_pipelines.orchestration.private import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
 from hery_pipelines.settings import load_settings
 from hery_pipelines.whole_file import write_whole
@@ -50,6 +51,15 @@ class ImportQueue(dg.QueuedRunCoordinator):
         # Imports must not be able to take up all of the queue's room, or exports would wait behind them.
         room = {"max_concurrent_runs": load_settings().import_concurrency + 10}
         return super().from_config_value(inst_data, {**room, **config_value, "tag_concurrency_limits": [own, *others]})
+
+    def submit_run(self, context: dg.SubmitRunContext) -> dg.DagsterRun:
+        """Tags an import as waiting. A run that was copied from another still has that one's result and file."""
+        run = context.dagster_run
+        if tags.IMPORT in run.tags and run.status == dg.DagsterRunStatus.NOT_STARTED:
+            path = Path(parse_config(run).get("path", ""))
+            file = {} if is_stored_file(path) else {tags.FILE: path.name}
+            self._instance.add_run_tags(run.run_id, {tags.RESULT: "waiting", **file})
+        return super().submit_run(context)
 
 
 def _history_url() -> sa.URL | None:

@@ -8,12 +8,13 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry, Request
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import RESUMABLE, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.intake import name_of, take_in
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.config import parse_config
+from hery_pipelines.orchestration.config import is_stored_file, parse_config, stored_config
 from hery_pipelines.outcome import Outcome, Status
 from hery_pipelines.resource import Importable, Resource
 
@@ -23,44 +24,64 @@ def own_import_id(run: dg.DagsterRun) -> str:
     return uuid.uuid5(uuid.NAMESPACE_OID, run.run_id).hex
 
 
-def _earlier_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> Entry | None:
-    """The import whose stored bytes the run is to read: that of the run that it re-executes, or that of its path."""
+def _parent_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dg.DagsterRun | None:
+    """The run that this one re-executes, unless its config was changed."""
     parent = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
-    if parent is not None and parse_config(parent) == parse_config(run):
-        entry = ledger.find(engine, parent.tags.get(tags.IMPORT_ID, ""))
-        if entry is not None and ImportFolder(entry.id).upload.exists():
-            return entry
-    path = Path(parse_config(run).get("path", ""))
-    return ledger.find(engine, path.parent.name) if ImportFolder(path.parent.name).upload == path else None
+    return parent if parent is not None and parse_config(parent) == parse_config(run) else None
 
 
-def _continued_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> Entry | None:
-    """The recorded import that this run starts or resumes. Tags alone do not say, since the Launchpad copies them."""
-    entry = _earlier_import(engine, instance, run)
-    if entry is None or entry.status not in RESUMABLE:
-        return None
-    asked = run.parent_run_id is not None or run.tags.get(tags.RESUMES) == entry.id
-    return entry if asked or (entry.status == "queued" and entry.stage is None) else None
+def _with_stored_file(engine: sa.Engine, import_id: str) -> Entry | None:
+    entry = ledger.find(engine, import_id)
+    return entry if entry is not None and ImportFolder(entry.id).upload.exists() else None
 
 
-def was_for_a_recorded_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    entry = _earlier_import(engine, instance, run)
-    return entry is not None and (run.parent_run_id is not None or run.tags.get(tags.IMPORT_ID) == entry.id)
+def recorded_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> Entry | None:
+    """The import that the run was launched for, if the ledger had it before.
+
+    A tag alone does not say: the Launchpad copies tags to a run whose path or options may have been edited.
+    """
+    if parent := _parent_of(instance, run):
+        return _with_stored_file(engine, parent.tags.get(tags.IMPORT_ID, ""))
+    entry = ledger.find(engine, run.tags.get(tags.IMPORT_ID, ""))
+    return entry if entry is not None and parse_config(run) == stored_config(entry.id, entry.request.options) else None
+
+
+def turn_of(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
+    """The run key, if the run is for a queued import's turn. The attempt checks it under the import's lock."""
+    return run.tags.get(tags.RUN_KEY) if run.parent_run_id is None and recorded_import(engine, instance, run) else None
 
 
 def import_for(
     declaration: Resource | Importable, engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> str:
+    """Takes a new import in, or names the one to carry on with. Raises if the run would repeat one unasked."""
     ledger.ensure(engine)
-    if continued := _continued_import(engine, instance, run):
-        return continued.id
-    config, earlier = parse_config(run), _earlier_import(engine, instance, run)
-    path = Path(config.pop("path")).expanduser()
-    source, file_name = (
-        (ImportFolder(earlier.id).upload, earlier.request.file_name) if earlier else (path, name_of(path))
-    )
-    return take_in(
-        declaration, source, engine, ImportOptions(**config), run.run_id, own_import_id(run), file_name=file_name
+    config = parse_config(run)
+    path = Path(config.pop("path", "")).expanduser()
+    earlier = recorded_import(engine, instance, run)
+    if earlier is None:
+        earlier = _with_stored_file(engine, path.parent.name) if is_stored_file(path) else None
+    elif turn_of(engine, instance, run) or not _imports_anew(earlier, _parent_of(instance, run), run):
+        return earlier.id
+    source = ImportFolder(earlier.id).upload if earlier else path
+    file_name = earlier.request.file_name if earlier else name_of(path)
+    options = ImportOptions(**config)
+    return take_in(declaration, source, engine, options, run.run_id, own_import_id(run), file_name=file_name)
+
+
+def _imports_anew(entry: Entry, parent: dg.DagsterRun | None, run: dg.DagsterRun) -> bool:
+    """Whether the run makes a second import of the entry's file. If not, it starts or resumes the entry itself."""
+    if entry.status in RESUMABLE:
+        if entry.awaits_launch or parent is not None or run.tags.get(tags.RESUMES) == entry.id:
+            return False
+        remedy = "Wait for it." if entry.outcome is None else f"To carry on with it, run `hery resume {entry.id}`."
+        raise OptionsError(f'Another run has already begun the import "{entry.id}". {remedy}')
+    from_the_start = run.step_keys_to_execute is None or "parse" in run.step_keys_to_execute
+    if parent is not None and (entry.status == "refused" or (parent.is_success and from_the_start)):
+        return True
+    raise OptionsError(
+        f'The import "{entry.id}" is already {entry.status}, so this run did nothing. '
+        f"To import its file again, launch it without the tag {tags.IMPORT_ID}."
     )
 
 

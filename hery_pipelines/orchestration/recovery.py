@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
-from hery_pipelines.importing.attempt import settle_if_abandoned
+from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.orchestration import launch, liveness, tags
@@ -77,7 +77,10 @@ class Recovery:
     def _run_of(self, entry: Entry) -> dg.DagsterRun | None:
         if entry.run_id or entry.stage:
             return self.instance.get_run_by_id(entry.run_id) if entry.run_id else None
-        return next(iter(self.instance.get_runs(dg.RunsFilter(tags={tags.IMPORT_ID: entry.id}), limit=1)), None)
+        wanted = {tags.RUN_KEY: entry.run_key} if entry.requeues else {tags.IMPORT_ID: entry.id}
+        runs = self.instance.get_runs(dg.RunsFilter(tags=wanted))
+        own = [run for run in runs if launch.recorded_import(self.engine, self.instance, run)]
+        return min(own, key=lambda run: run.is_finished, default=None)
 
     def record_unstarted_runs(self, cursor: float) -> float:
         """Looks at the runs that ended badly since `cursor`, a time. Returns the next one."""
@@ -86,18 +89,23 @@ class Recovery:
         for record in self._import_runs(_State.FAILURE, _State.CANCELED, since=since):
             if time.monotonic() > self.deadline:
                 return cursor
-            run = record.dagster_run
-            recorded = ledger.find(self.engine, launch.own_import_id(run)) or ledger.of_run(self.engine, run.run_id)
-            if not (recorded or launch.was_for_a_recorded_import(self.engine, self.instance, run)):
-                launch.record_unstarted(self.engine, run, *_ending(run))
-                self.deeds.append(f"Recorded the run {run.run_id}, which never began its import.")
-                recorded = ledger.find(self.engine, launch.own_import_id(run))
-            result = _ending(run)[0]
-            if run.tags.get(tags.RESULT) not in (result, "refused"):
-                self.instance.add_run_tags(
-                    run.run_id, {tags.RESULT: result} | ({tags.IMPORT_ID: recorded.id} if recorded else {})
-                )
+            self._account_for(record.dagster_run)
         return started
+
+    def _account_for(self, run: dg.DagsterRun) -> None:
+        entry = ledger.find(self.engine, launch.own_import_id(run)) or ledger.of_run(self.engine, run.run_id)
+        if entry is None and launch.recorded_import(self.engine, self.instance, run) is None:
+            launch.record_unstarted(self.engine, run, *_ending(run))
+            self.deeds.append(f"Recorded the run {run.run_id}, which never began its import.")
+            entry = ledger.entry(self.engine, launch.own_import_id(run))
+        right: dict[str, str] = {tags.RESULT: _ending(run)[0]}
+        if entry is not None:
+            right[tags.IMPORT_ID] = entry.id
+        # A run may be lost after its import has ended, such as while it waits for the listener.
+        if entry and entry.outcome and entry.run_id == run.run_id and entry.status != "undone":
+            right[tags.RESULT] = tags.result_of(entry.outcome)
+        if not right.items() <= run.tags.items():
+            self.instance.add_run_tags(run.run_id, right)
 
     def repeat_what_is_due(self) -> None:
         due = ledger.untold(self.engine)
@@ -114,5 +122,5 @@ class Recovery:
 
 def _ending(run: dg.DagsterRun | None) -> tuple[Status, str]:
     if run is not None and run.status == _State.CANCELED:
-        return "cancelled", "The import was cancelled."
+        return "cancelled", CANCELLED
     return "failed", "Its process ended before it had finished."

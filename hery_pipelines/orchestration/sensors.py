@@ -41,14 +41,10 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
         except Timeout:
             context.log.info("Another tick is at the drop folder.")
         for entry in ledger.with_status(engine, ["queued"]):
-            if (
-                entry.request.for_queue
-                and entry.run_id is None
-                and entry.stage is None
-                and entry.resource in registry.imports
-            ):
+            unlaunched = entry.request.for_queue and entry.awaits_launch and entry.run_id is None
+            if unlaunched and entry.resource in registry.imports:
                 yield dg.RunRequest(
-                    run_key=entry.id,
+                    run_key=entry.run_key,
                     job_name=job_name(entry.resource),
                     run_config=run_config_for(entry.id, entry.request.options),
                     tags={tags.IMPORT_ID: entry.id, tags.FILE: entry.request.file_name or "", tags.RESULT: "waiting"},

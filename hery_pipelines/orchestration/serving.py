@@ -11,6 +11,7 @@ import psutil
 from hery_pipelines.orchestration.instance import open_instance, prepare_home
 
 LOCATION = "hery_pipelines.orchestration.location"
+DEV_SERVER = "hery_pipelines.orchestration.dev_server"
 NOTICE_SECONDS = 3
 STOP_SECONDS = 20
 
@@ -22,7 +23,7 @@ def serve(port: int) -> int:
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: stops.append(number))
-    command = [sys.executable, "-W", "ignore", "-m", "dagster", "dev", "--module-name", LOCATION, "--port", str(port)]
+    command = [sys.executable, "-W", "ignore", "-m", DEV_SERVER, "dev", "--module-name", LOCATION, "--port", str(port)]
     dagster = psutil.Popen([*command, "--log-level", "warning"], env=os.environ | {"DAGSTER_HOME": str(prepare_home())})
     family: set[psutil.Process] = {dagster}
     while not stops and dagster.poll() is None:

@@ -5,10 +5,12 @@ from hery_pipelines.outcome import Outcome
 IMPORT = "hery/import"
 """On every import run, with the resource's name. The run queue's limit is on this tag."""
 EXPORT = "hery/export"
+PERIOD_END = "hery/period_end"
 IMPORT_ID = "hery/import_id"
 FILE = "hery/file"
 RESULT = "hery/result"
 RESUMES = "hery/resumes"
+RUN_KEY = "dagster/run_key"
 
 
 def result_of(outcome: Outcome) -> str:
