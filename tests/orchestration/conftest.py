@@ -1,0 +1,50 @@
+import signal
+
+import dagster as dg
+import pytest
+from orchestration.support import SETTINGS, Deployment, listening
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.orchestration.instance import open_instance
+from hery_pipelines.registry import load_registry
+
+
+@pytest.fixture(autouse=True)
+def settings(own_folder, monkeypatch):
+    for name, value in SETTINGS.items():
+        monkeypatch.setenv(name, value)
+    # Dagster leaves its own handler of SIGTERM behind, and a shell's background job starts with SIGINT ignored.
+    earlier = {signal.SIGTERM: signal.getsignal(signal.SIGTERM), signal.SIGINT: signal.getsignal(signal.SIGINT)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    for number, handler in earlier.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def listener(settings, monkeypatch):
+    with listening() as listener:
+        monkeypatch.setenv("HERY_NOTIFY_URL", listener.url)
+        yield listener
+
+
+@pytest.fixture
+def embedded(settings):
+    """The engine of the database in HERY_HOME."""
+    with open_engine(load_registry()) as engine:
+        ledger.ensure(engine)
+        yield engine
+
+
+@pytest.fixture
+def deployment(embedded):
+    with dg.DagsterInstance.ephemeral(settings={"telemetry": {"enabled": False}}) as instance:
+        yield Deployment(instance, embedded)
+
+
+@pytest.fixture
+def shared(embedded):
+    """With the run history in HERY_HOME, which other processes see too."""
+    with open_instance() as instance:
+        yield Deployment(instance, embedded)

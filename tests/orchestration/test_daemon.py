@@ -1,0 +1,189 @@
+"""`hery dev` itself: Dagster's webserver, daemon and queue, driven as the UI drives them."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import pytest
+import requests
+import sqlalchemy as sa
+from orchestration.support import ROOT, SETTINGS, config, consumed, hery, listening, process_at, until, write
+
+from benchmarks.server import free_port
+
+LOCATION = "hery_pipelines.orchestration.location"
+RUNS = """query($tags: [ExecutionTag!]) {
+    runsOrError(filter: {tags: $tags}) { ... on Runs { results { id status tags { key value } } } } }"""
+LAUNCH = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
+FROM_FAILURE = """mutation($id: String!) {
+    launchRunReexecution(reexecutionParams: {parentRunId: $id, strategy: FROM_FAILURE}) { __typename } }"""
+TERMINATE = "mutation($id: String!) { terminateRun(runId: $id) { __typename } }"
+LOADED = "{ repositoriesOrError { ... on RepositoryConnection { nodes { name } } } }"
+
+
+class Dev:
+    def __init__(self, folder, listener, **settings):
+        self.folder, self.listener = folder, listener
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HERY_", "IMPORT_", "DAGSTER_"))}
+        self.place = {"cwd": folder, "env": inherited | SETTINGS | {"HERY_NOTIFY_URL": listener.url} | settings}
+        write(folder / "dagster.yaml", (ROOT / "dagster.yaml").read_text())
+
+    @contextmanager
+    def running(self):
+        self.port = free_port()
+        with ExitStack() as stack:
+            output = {"stdout": stack.enter_context((self.folder / "output").open("a")), "stderr": subprocess.STDOUT}
+            command = hery("dev", "--port", self.port, "--admin-port", free_port(), **self.place, **output)
+            self.process = stack.enter_context(command)
+            until(lambda: self.process.poll() is not None or self.ask(LOADED)["repositoriesOrError"].get("nodes"))
+            assert self.process.poll() is None, self.output()
+            yield self
+
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def ask(self, query, **variables):
+        body = {"query": query, "variables": variables}
+        return requests.post(f"http://127.0.0.1:{self.port}/graphql", json=body, timeout=60).json()["data"]
+
+    def runs(self, value, key="hery/file"):
+        """Oldest first."""
+        return self.ask(RUNS, tags=[{"key": key, "value": value}])["runsOrError"]["results"][::-1]
+
+    def states(self, file_name):
+        results = [(run["status"], {tag["key"]: tag["value"] for tag in run["tags"]}) for run in self.runs(file_name)]
+        return [(status, tags["hery/result"]) for status, tags in results]
+
+    def reaches(self, file_name, *states):
+        until(lambda: self.states(file_name) == list(states))
+
+    def told(self, file_name, count):
+        def events():
+            return [each for each in self.listener.events if each.get("file_name") == file_name]
+
+        until(lambda: len(events()) >= count)
+        return [(event["status"], event["accepted"]) for event in events()]
+
+    def steps(self, name):
+        """A file of the steps name1, name2 and name3, of which the second waits."""
+        write(self.folder / f"{name}2.hold")
+        return write(self.folder / f"{name}.csv", f"step\n{name}1\n{name}2\n{name}3\n")
+
+    def release(self, name):
+        (self.folder / f"{name}2.hold").unlink()
+
+    def consumed(self, name):
+        return [step.removeprefix(name) for step in consumed(self.folder) if step.startswith(name)]
+
+    def launch(self, path):
+        selector = {"repositoryName": "__repository__", "repositoryLocationName": LOCATION, "jobName": "import_steps"}
+        run = {"selector": selector, "runConfigData": config(path, batch_size=1)}
+        assert self.ask(LAUNCH, run=run)["launchRun"]["__typename"] == "LaunchRunSuccess"
+
+    def terminate(self, file_name):
+        self.ask(TERMINATE, id=self.runs(file_name)[-1]["id"])
+
+
+def survivors(processes):
+    return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+class TestOneDeployment:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def dev(tmp_path_factory):
+        folder = tmp_path_factory.mktemp("dev")
+        with listening() as listener, Dev(folder, listener, OFFICE_SCHEDULE="* * * * *").running() as dev:
+            yield dev
+
+    def test_dropped_files_and_a_queued_one_are_each_imported_once(self, dev):
+        for name in ("drop1", "drop2"):
+            write(dev.folder / "uploads" / "steps" / f"{name}.csv", f"step\n{name}\n")
+        with hery("import", "steps", write(dev.folder / "drop3.csv", "step\ndrop3\n"), "--queue", **dev.place) as queue:
+            queue.communicate()
+        for name in ("drop1.csv", "drop2.csv", "drop3.csv"):
+            dev.reaches(name, ("SUCCESS", "completed"))
+            assert dev.told(name, 1) == [("completed", 1)]
+        assert sorted(dev.consumed("drop")) == ["1", "2", "3"]
+        assert len(list(dev.folder.glob("uploads/steps/results/*.json"))) == 2
+
+    def test_imports_wait_in_the_queue_which_exports_pass_and_a_killed_run_frees(self, dev):
+        dev.launch(dev.steps("killed"))
+        process = process_at("killed2", dev.folder)
+        dev.launch(write(dev.folder / "next.csv", "step\nnext\n"))
+        dev.launch(write(dev.folder / "withdrawn.csv", "step\nwithdrawn\n"))
+        earlier = len(dev.runs("pulse", "hery/export"))
+        until(lambda: "SUCCESS" in [run["status"] for run in dev.runs("pulse", "hery/export")[earlier:]])
+        assert dev.states("next.csv") == dev.states("withdrawn.csv") == [("QUEUED", "waiting")]
+        export = next(event for event in dev.listener.events if event["event"] == "export.done")
+        assert (dev.folder / export["path"]).read_text("utf-8-sig") == "state\nalive\n"
+
+        dev.terminate("withdrawn.csv")
+        process.kill()
+        dev.reaches("next.csv", ("SUCCESS", "completed"))
+        dev.reaches("killed.csv", ("FAILURE", "failed"))
+        dev.reaches("withdrawn.csv", ("CANCELED", "cancelled"))
+        assert (dev.told("killed.csv", 1), dev.told("withdrawn.csv", 1)) == ([("failed", 1)], [("cancelled", 0)])
+
+    def test_terminated_run_stops_at_a_batchs_edge_and_is_reexecuted_from_there(self, dev):
+        source = dev.steps("launched")
+        dev.launch(source)
+        process_at("launched2", dev.folder)
+        dev.terminate("launched.csv")
+        until(lambda: dev.states("launched.csv")[0][0] == "CANCELING")
+        dev.release("launched")
+        dev.reaches("launched.csv", ("CANCELED", "cancelled"))
+        assert dev.told("launched.csv", 1) == [("cancelled", len(dev.consumed("launched")))]
+
+        source.unlink()
+        dev.ask(FROM_FAILURE, id=dev.runs("launched.csv")[0]["id"])
+        dev.reaches("launched.csv", ("CANCELED", "cancelled"), ("SUCCESS", "completed"))
+        assert (dev.told("launched.csv", 2)[1], dev.consumed("launched")) == (("completed", 3), ["1", "2", "3"])
+
+    def test_command_is_cancelled_from_the_ui(self, dev):
+        endless = write(dev.folder / "command.csv", "step\n" + "command\n" * 100_000)
+        with hery("import", "steps", endless, "--batch-size=10", "--json", **dev.place) as command:
+            process_at("command", dev.folder)
+            dev.terminate("command.csv")
+            outcome = json.loads(command.communicate()[0])
+        assert (outcome["status"], outcome["accepted"]) == ("cancelled", len(dev.consumed("command")))
+        assert dev.states("command.csv") == [("CANCELED", "cancelled")]
+
+    def test_terminal_gets_no_debug_lines_and_no_warning_about_dagster_yaml(self, dev):
+        dev.launch(write(dev.folder / "quiet.csv", "step\nquiet\n"))
+        dev.reaches("quiet.csv", ("SUCCESS", "completed"))
+        assert "The import of steps completed." in dev.output()
+        assert [text for text in (" DEBUG ", "dagster.yaml", "s3cret") if text in dev.output()] == []
+
+
+def test_history_in_postgresql_outlasts_a_crash_and_ctrl_c_leaves_no_process(postgres_server, listener, tmp_path):
+    with postgres_server.database() as application, postgres_server.database() as history:
+        urls = [each.set(password="s3cret").render_as_string(hide_password=False) for each in (application, history)]
+        dev = Dev(tmp_path, listener, HERY_DATABASE_URL=urls[0], HERY_DAGSTER_DATABASE_URL=urls[1])
+        with dev.running():
+            dev.launch(dev.steps("crashed"))
+            process_at("crashed2")
+            write("uploads/steps/dropped.csv", "step\ndropped\n")
+            dev.reaches("dropped.csv", ("QUEUED", "waiting"))
+            family = dev.family()
+            assert "s3cret" not in str([dev.ask("{ instance { info } }"), *(each.cmdline() for each in family)])
+            os.killpg(dev.process.pid, signal.SIGKILL)
+            until(lambda: not survivors(family))
+
+        with dev.running():
+            dev.reaches("crashed.csv", ("FAILURE", "failed"))
+            dev.reaches("dropped.csv", ("SUCCESS", "completed"))
+            assert (dev.told("crashed.csv", 1), consumed()) == ([("failed", 1)], ["crashed1", "dropped"])
+            family = dev.family()
+            os.killpg(dev.process.pid, signal.SIGINT)
+            assert (dev.process.wait(), survivors(family)) == (0, [])
+
+        with sa.create_engine(history, poolclass=sa.NullPool).connect() as connection:
+            assert list(connection.scalars(sa.text("select status from runs order by id"))) == ["FAILURE", "SUCCESS"]
+    assert (list(tmp_path.glob(".hery/dagster/history")), "s3cret" in dev.output()) == ([], False)
