@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from pydantic import BaseModel
 
@@ -51,7 +52,9 @@ class Evidence:
 
     def gather(self, cells: Mapping[str, Sequence[Cell]]) -> None:
         for name, each in self._fields.items():
-            texts = [cell for cell in cells[name] if isinstance(cell, str) and cell not in self._null_values]
+            texts = cast("Sequence[str]", cells[name])
+            if self._null_values or set(map(type, texts)) != {str}:
+                texts = [cell for cell in texts if isinstance(cell, str) and cell not in self._null_values]
             joined, signs = "\0" + "\0".join(texts), self._signs[name]
             if each.cell_type.kind in DATES:
                 for text in dict.fromkeys(_DAY_OR_MONTH_FIRST.findall(joined)):

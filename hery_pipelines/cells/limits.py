@@ -3,7 +3,9 @@
 import struct
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, time
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
+from itertools import repeat
+from types import NoneType
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,6 +26,10 @@ Check = Callable[[list[Any]], None]
 
 SQLITE_PLACES = 10
 """What SQLAlchemy reads back from SQLite of a Numeric that has no scale."""
+
+_UNROUNDED = Context(prec=MAX_PREC, traps=[])
+"""Decimal's usual arithmetic rounds at 28 digits."""
+_AS_FLOAT = Context(prec=SHEET_DIGITS)
 
 _NATIVE: dict[Kind, str] = {
     "text": "str", "integer": "int", "decimal": "Decimal", "float": "float", "boolean": "bool", "date": "date",
@@ -55,8 +61,9 @@ class ColumnFit:
     def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:
         """The values as SQLAlchemy takes and returns them for this column; None where there is a problem."""
         fitted, problems = list(values), Problems()
-        present = [value for value in values if value is not None]
-        if {each.__name__ for each in set(map(type, present))} - {_NATIVE.get(self._type.kind)}:
+        kinds = set(map(type, values))
+        present = [value for value in values if value is not None] if NoneType in kinds else fitted
+        if {each.__name__ for each in kinds - {NoneType}} - {_NATIVE.get(self._type.kind)}:
             self._each(fitted, problems, self._convert)
             present = [value for value in fitted if value is not None]
         try:
@@ -179,16 +186,16 @@ def _digits_check(precision: int | None, places: int) -> Check:
         numbers = values if isinstance(values[0], Decimal) else [Decimal(repr(value)) for value in values]
         if precision and max(map(Decimal.copy_abs, numbers)) >= Decimal(10) ** (precision - places):
             raise CellProblem(f"is too large. This column holds {precision - places} digits before the decimal mark.")
-        # In whole numbers, because Decimal's own arithmetic rounds at 28 digits.
-        up, down = 10 ** max(places, 0), 10 ** max(-places, 0)
-        if any(top * up % (bottom * down) for top, bottom in map(Decimal.as_integer_ratio, numbers)):
+        if list(map(_UNROUNDED.quantize, numbers, repeat(Decimal(f"1e{-places}")))) != numbers:
             raise CellProblem(f"has more than the {counted(places, 'decimal place')} that this column keeps. Round it.")
 
     return check
 
 
 def _float_storage_check(values: list[Any]) -> None:
-    if isinstance(values[0], Decimal) and any(Decimal(f"{float(each):.{SHEET_DIGITS}g}") != each for each in values):
+    if isinstance(values[0], Decimal) and (
+        list(map(_AS_FLOAT.plus, values)) != values or max(map(abs, values)) > 1e308
+    ):
         raise CellProblem(f"has more than the {SHEET_DIGITS} digits that this database keeps of a number.")
 
 

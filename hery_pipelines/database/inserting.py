@@ -1,18 +1,21 @@
 """Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import functions
+from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
 
+from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.connection import as_written, qualified_name
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import is_json
+from hery_pipelines.database.wire import copy_text, driver_cursor, processed
 from hery_pipelines.fields import Column, fills_itself
 from hery_pipelines.kinds import converts_values, type_of_column
 
@@ -35,7 +38,7 @@ class Inserter:
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
         filled: Values = dict(values)
-        gapped = [column for column, cells in values.items() if _Omitted in set(map(type, cells))]
+        gapped = [column for column, cells in values.items() if _has_gaps(cells)]
         for column, make in self._defaults.items():
             if column not in values:
                 filled[column] = [make() for _ in range(size)]
@@ -92,23 +95,24 @@ class Inserter:
                 return False
             draw = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :size)")
             drawn: str = connection.execute(draw, {"name": sequence, "size": size}).scalar_one()
-            values[serial] = list(map(int, drawn[1:-1].split(",")))
+            values[serial] = Spelled(int, drawn[1:-1].replace(",", "\0"), size)
         for column in clocks:
             values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
         return bool(values)
 
     def _copy(self, connection: sa.Connection, values: Values, size: int) -> None:
-        dialect, columns = connection.dialect, []
-        for column, cells in values.items():
-            process = column.type.dialect_impl(dialect).bind_processor(dialect)
-            columns.append(cells if process is None else [None if each is None else process(each) for each in cells])
-        names = ", ".join(dialect.identifier_preparer.quote(column.name) for column in values)
-        statement = f"copy {qualified_name(connection, self._table)} ({as_written(names, connection)}) from stdin"
+        columns = [processed(column, cells, connection.dialect) for column, cells in values.items()]
+        spelled = [each for column in columns if (each := spell(column))]
+        names = as_written(", ".join(connection.dialect.identifier_preparer.quote(c.name) for c in values), connection)
+        statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin"
         with driver_cursor(connection) as cursor:
-            with cursor.copy(statement) as copy:
-                write_row = copy.write_row
-                for row in zip(*columns, strict=True):
-                    write_row(row)
+            if len(spelled) == len(columns):
+                with cursor.copy(statement + " (null '')") as copy:
+                    copy.write(copy_text(spelled))
+            else:
+                with cursor.copy(statement) as copy:
+                    for row in zip(*columns, strict=True):
+                        copy.write_row(row)
             if cursor.rowcount != size:
                 raise SkippedRowError
 
@@ -118,7 +122,9 @@ class Inserter:
         ]
         keys = [column.key for column in values]
         rows = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)] if keys else [{}] * size
-        statement = self._table.insert()
+        given = [self._live.columns[column.name].get("identity") for column in values]
+        always = connection.dialect.name == "postgresql" and any(each and each["always"] for each in given)
+        statement = _OverridingInsert(self._table) if always else self._table.insert()
         if all(column in values for column in self._identity):
             count = connection.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
             identities = list(zip(*(values[column] for column in self._identity), strict=True))
@@ -134,8 +140,24 @@ class Inserter:
         return identities
 
 
+class _OverridingInsert(sa.Insert):
+    """Gives a value to a column that is GENERATED ALWAYS, as COPY may."""
+
+    inherit_cache = True
+
+
+@compiles(_OverridingInsert)
+def _overriding(statement: _OverridingInsert, compiler: SQLCompiler, **options: Any) -> str:
+    text: str = compiler.visit_insert(statement, **options)  # type: ignore[no-untyped-call]
+    return text.replace(") VALUES (", ") OVERRIDING SYSTEM VALUE VALUES (", 1)
+
+
 class SkippedRowError(Exception):
     """A trigger or a conflict clause left a row out without an error."""
+
+
+def _has_gaps(values: Sequence[Any]) -> bool:
+    return not isinstance(values, Spelled) and _Omitted in set(map(type, values))
 
 
 def _plain_default(column: Column) -> Callable[[], Any] | None:
@@ -177,17 +199,3 @@ def _advance(connection: sa.Connection, sequence: str, past: int) -> None:
         f"select last_value from {sequence}", None, {"no_parameters": True}
     ).scalar_one()
     connection.execute(sa.text(statement), {"name": sequence, "past": past, "next": upcoming})
-
-
-@contextmanager
-def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
-    """A psycopg cursor in this connection's transaction, whose errors are raised as SQLAlchemy's."""
-    driver: Any = connection.connection.driver_connection
-    root = connection.dialect.loaded_dbapi.Error
-    try:
-        with driver.cursor() as cursor:
-            yield cursor
-    except root as error:
-        if lost := bool(driver.broken or driver.closed):
-            connection.invalidate()
-        raise sa.exc.DBAPIError.instance(None, None, error, root, connection_invalidated=lost) from error

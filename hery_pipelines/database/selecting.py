@@ -1,6 +1,7 @@
 """Reads rows by a list of keys, or all of them in pieces."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,8 +9,9 @@ from sqlalchemy.dialects import postgresql
 
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.scratch import chunks
+from hery_pipelines.database.wire import array_text, processed
 from hery_pipelines.fields import Column
-from hery_pipelines.kinds import converts_values
+from hery_pipelines.kinds import converts_values, type_of_column
 
 Key = tuple[Any, ...]
 Select = sa.Select[*tuple[Any, ...]]
@@ -26,17 +28,17 @@ def by_keys(
     connection: sa.Connection, columns: Sequence[Expression], keys: Iterable[Key]
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
     """Conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
+    keys = list(keys)
+    if keys and None not in chain.from_iterable(keys):
+        yield from _conditions(connection, columns, keys)
+        return
     patterns: dict[tuple[bool, ...], list[Key]] = {}
-    complete = patterns[(True,) * len(columns)] = []
     for key in keys:
-        if None in key:
-            patterns.setdefault(tuple(part is not None for part in key), []).append(_without_nulls(key))
-        else:
-            complete.append(key)
+        patterns.setdefault(tuple(part is not None for part in key), []).append(_without_nulls(key))
     for pattern, group in patterns.items():
         given = [column for column, has_value in zip(columns, pattern, strict=True) if has_value]
         nulls = [column.is_(None) for column, has_value in zip(columns, pattern, strict=True) if not has_value]
-        for condition, parameters in _conditions(connection, given, group) if group else ():
+        for condition, parameters in _conditions(connection, given, group):
             yield (sa.and_(condition, *nulls) if nulls else condition), parameters
 
 
@@ -49,8 +51,14 @@ def _conditions(
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
     untyped = any(isinstance(column.type, sa.types.NullType) for column in columns)
     arrays = has_copy(connection) and not any(converts_values(column.type) for column in columns)
+    single = list(chain.from_iterable(keys)) if len(columns) == 1 else []
     if not columns:
         yield sa.true(), {}
+    elif _is_a_run(single) and (untyped or type_of_column(columns[0].type).kind == "integer"):
+        yield columns[0].between(sa.bindparam("first"), sa.bindparam("last")), {"first": single[0], "last": single[-1]}
+    elif arrays and single and (text := array_text(processed(columns[0], single, connection.dialect))):
+        # With no type, so that the server gives it the column's own.
+        yield columns[0] == sa.any_(sa.bindparam("keys", type_=sa.types.NullType())), {"keys": text}
     elif arrays and (len(columns) == 1 or not untyped):
         binds: list[sa.BindParameter[Any]] = [
             sa.bindparam(f"keys_{n}", type_=None if untyped else postgresql.ARRAY(column.type, dimensions=1))
@@ -80,6 +88,11 @@ def _conditions(
         for chunk in chunks(keys, size):
             parts = [part for key in chunk + chunk[-1:] * (size - len(chunk)) for part in key]
             yield condition, dict(zip(flat_names, parts, strict=True))
+
+
+def _is_a_run(values: list[Any]) -> bool:
+    """Of consecutive whole numbers, as the ids of a batch of new rows are."""
+    return bool(values) and type(values[0]) is int and values == list(range(values[0], values[0] + len(values)))
 
 
 def fetch(connection: sa.Connection, query: Select, columns: Sequence[Expression], keys: Iterable[Key]) -> list[Key]:

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import connect
-from hery_pipelines.database.selecting import Expression, fetch, scan, within
+from hery_pipelines.database.selecting import Expression, Select, fetch, scan, within
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.fields import Association, Binding, Field, Link
 from hery_pipelines.resource import Query
@@ -39,7 +39,7 @@ def query_pieces(engine: sa.Engine, query: Query) -> Generator[Piece, None, None
 
 def resource_query(
     binding: Binding, fields: Sequence[Field], scope: Mapping[str, Any], where: Expression | None
-) -> Query:
+) -> Select:
     """One column a field: a lookup's name, or for a list the value by which its table refers to the row."""
     source: sa.FromClause = binding.table
     names: dict[str, Expression] = {}

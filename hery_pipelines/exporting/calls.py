@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +17,7 @@ from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.exporting.tables import heading_of, table_of
 from hery_pipelines.formats.base import Cell, Format, Sheet
+from hery_pipelines.formats.delimited import USUAL_DELIMITERS
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import (
@@ -89,11 +91,22 @@ class Exporter:
         )
         with closing(self._table.rows):
             try:
-                yield from self.format.write(sheet)
+                yield from self._written(sheet)
             except sa.exc.DBAPIError as error:
                 raise ExportError(f"{self.name} could not be read from the database: {first_line(error)}.") from error
         if self.advice:
             log.warning(self.advice)
+
+    def _written(self, sheet: Sheet) -> Iterator[bytes]:
+        usual = USUAL_DELIMITERS.get(self.format.name)
+        if not (usual and (copy_out := self._table.copy_out(sheet.delimiter or usual))):
+            yield from self.format.write(sheet)
+            return
+        yield from self.format.write(replace(sheet, rows=()))
+        with closing(copy_out.chunks()) as chunks:
+            for chunk in chunks:
+                self.rows += chunk.rows
+                yield chunk.text
 
     def _counted(self) -> Iterator[Sequence[Cell]]:
         for self.rows, row in enumerate(self._table.rows, 1):  # noqa: B020

@@ -1,7 +1,10 @@
 """Each kind of source as headings and rows of cells."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -12,6 +15,7 @@ from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.cells.writing import field_cell, to_cell
 from hery_pipelines.database import snapshot
+from hery_pipelines.database.copy_out import CopyOut
 from hery_pipelines.database.selecting import Expression
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError, suggestion
 from hery_pipelines.fields import Field, header_key
@@ -23,13 +27,15 @@ from hery_pipelines.resource import QUERIES, Exportable, ExportSource, Query, Re
 
 Rows = Generator[Sequence[Cell], None, None]
 
-_AS_STORED = {str, int, bool, float, type(None)}
+_AS_STORED = {str, int, bool, float, Decimal, date, type(None)}
 
 
 class Table(NamedTuple):
     headings: list[Heading]
     rows: Rows
     """Takes a connection when it is first advanced, and gives it back when it is closed."""
+    copy_out: Callable[[str], CopyOut | None] = lambda delimiter: None
+    """The database's own way to write the rows with this delimiter, if it has one."""
 
 
 def heading_of(field: Field, required: bool = False) -> Heading:
@@ -46,8 +52,9 @@ def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, wh
         stored = binding_of(source).stored_fields
         places = _chosen([field.heading for field in stored], options.columns)
         fields = [stored[place] for place in places if options.columns or not stored[place].secret]
-        query = snapshot.resource_query(binding_of(source), fields, scope, where)
-        return Table(list(map(heading_of, fields)), _resource_rows(engine, query, fields, scope))
+        select = snapshot.resource_query(binding_of(source), fields, scope, where)
+        copy_out = partial(CopyOut.plan, engine, select, fields, escape=options.escape_formulas)
+        return Table(list(map(heading_of, fields)), _resource_rows(engine, select, fields, scope), copy_out)
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")

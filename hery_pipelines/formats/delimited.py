@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import io
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,15 +12,19 @@ from typing import TextIO
 
 from hery_pipelines.formats.base import Cell, Faulty, FileRefusal, Format, Sheet, Upload, cell_too_long
 from hery_pipelines.formats.text import cell_text, escape_formula, unescape_formula
-from hery_pipelines.settings import MEGABYTE, Settings
+from hery_pipelines.settings import Settings
 
 DELIMITERS = ",;\t|"
+USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
 SAMPLE_LINES = 100
 LINE_IN_CELLS = 8
 """A line may be this many times as long as a cell."""
+BLOCK_CHARACTERS = 128 * 1024
 CHUNK_ROWS = 1000
 
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+_ESCAPE = re.compile(r"'[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
 _LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SIGNATURES = {
@@ -38,7 +43,7 @@ def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None
     csv.field_size_limit(max(csv.field_size_limit(), upload.settings.max_cell_length))
     with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
         try:
-            yield from _rows(_lines(file, upload), upload, usual_delimiter)
+            yield from _rows(_blocks(file, upload.settings), upload, usual_delimiter)
         except UnicodeError:
             raise _wrong_encoding(upload) from None
 
@@ -62,75 +67,67 @@ class _LineTooLong(Exception):
     pass
 
 
-def _lines(file: TextIO, upload: Upload) -> Iterator[str]:
-    longest = upload.settings.max_cell_length * LINE_IN_CELLS
-    for line in iter(partial(file.readline, longest), ""):
-        if len(line) == longest:
+def _blocks(file: TextIO, settings: Settings) -> Iterator[str]:
+    """The text in pieces that end with a line."""
+    longest = settings.max_cell_length * LINE_IN_CELLS
+    while block := file.read(min(BLOCK_CHARACTERS, longest)):
+        if len(rest := file.readline(longest)) == longest:
+            yield block[: max(block.rfind("\n"), block.rfind("\r")) + 1]
             raise _LineTooLong
-        yield line
+        yield block + rest
 
 
-def _rows(lines: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterator[Sequence[Cell]]:
-    sample = _first_lines(lines, upload)
-    if not sample:
-        return
-    stated = _SEP_LINE.fullmatch(sample[0])
-    if stated:
-        del sample[0]  # Excel does not show this line, so it has no row number.
-    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
-    lines = chain(sample, lines)
-    if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
-        lines = (line[:-1] + "\n" if line.endswith("\r") else line for line in lines)  # Also inside cells.
-    yield from _Records(lines, upload.delimiter, upload.settings)
+def _lines(block: str) -> Iterator[str]:
+    return io.StringIO(block, newline="")
 
 
-def _first_lines(lines: Iterator[str], upload: Upload) -> list[str]:
-    sample: list[str] = []
-    size = 0
-    try:
-        while len(sample) < SAMPLE_LINES and size < MEGABYTE and (line := next(lines, None)) is not None:
-            sample.append(line if sample else line.removeprefix("\ufeff"))
-            size += len(line)
-    except _LineTooLong:
-        raise cell_too_long(len(sample) + 1, upload.settings) from None
+def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterator[Sequence[Cell]]:
+    first = next(blocks, "").removeprefix("\ufeff")
+    sample = list(islice(_lines(first), SAMPLE_LINES))
     if sample and "\0" in sample[0]:
         raise _wrong_encoding(upload)
-    return sample
+    if stated := sample and _SEP_LINE.fullmatch(sample[0]):
+        first = first.removeprefix(sample.pop(0))  # Excel does not show this line, so it has no row number.
+    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
+    blocks = chain([first], blocks)
+    if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
+        blocks = (_LONE_RETURN.sub("\n", block) for block in blocks)  # Also inside cells.
+    return iter(_Records(blocks, upload.delimiter, upload.settings))
 
 
 class _Records:
     """The standard library's strict reader, but for spaces after a closing quote, which it would refuse."""
 
-    def __init__(self, lines: Iterator[str], delimiter: str, settings: Settings) -> None:
-        self._lines, self._delimiter, self._settings = lines, delimiter, settings
+    def __init__(self, blocks: Iterator[str], delimiter: str, settings: Settings) -> None:
         ends = re.escape(delimiter)
+        self._settings, self._spaced = settings, re.compile(rf'" +(?:[{ends}\r\n]|\Z)')
         self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
-        self._record_lines = 0
-        self._has_apostrophe = False
+        lines = chain.from_iterable(map(self._open, blocks))
+        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        self._lines_done = 0
+        self._has_escapes = False
 
-    def _feed(self) -> Iterator[str]:
-        for line in self._lines:
-            if '" ' in line:
-                opening = '"' if self._record_lines else ""  # A record's later lines begin inside quotes.
-                line = self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
-            if "'" in line:
-                self._has_apostrophe = True
-            self._record_lines += 1
-            yield line
+    def _open(self, block: str) -> Iterator[str]:
+        self._has_escapes = self._has_escapes or bool(_ESCAPE.search(block))
+        return map(self._close_up, _lines(block)) if self._spaced.search(block) else _lines(block)
+
+    def _close_up(self, line: str) -> str:
+        opening = '"' if self._reader.line_num > self._lines_done else ""  # A record's later lines begin in quotes.
+        return self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
 
     def __iter__(self) -> Iterator[list[str]]:
-        number = 1
+        reader, number = self._reader, 0
         try:
-            for row in csv.reader(self._feed(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
-                yield list(map(unescape_formula, row)) if self._has_apostrophe else row
-                number, self._record_lines, self._has_apostrophe = number + 1, 0, False
+            for number, row in enumerate(reader, 1):  # noqa: B007
+                self._lines_done = reader.line_num
+                yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
         except _LineTooLong:
-            raise cell_too_long(number, self._settings) from None
+            raise cell_too_long(number + 1, self._settings) from None
         except csv.Error as error:
-            if "field limit" in str(error) and self._record_lines == 1:
-                raise cell_too_long(number, self._settings) from None
+            if "field limit" in str(error) and reader.line_num == self._lines_done + 1:
+                raise cell_too_long(number + 1, self._settings) from None
             raise FileRefusal(
-                f'Row {number} has a quotation mark (") that is not closed at the end of its cell. '
+                f'Row {number + 1} has a quotation mark (") that is not closed at the end of its cell. '
                 'Close it there, and write a quotation mark inside the cell twice ("").'
             ) from None
 
@@ -177,7 +174,9 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
         yield chunk
 
 
-CSV = Format("csv", partial(read, usual_delimiter=","), partial(write, usual_delimiter=","), "text/csv")
-TSV = Format(
-    "tsv", partial(read, usual_delimiter="\t"), partial(write, usual_delimiter="\t"), "text/tab-separated-values"
-)
+def _format(name: str, media_type: str) -> Format:
+    usual = USUAL_DELIMITERS[name]
+    return Format(name, partial(read, usual_delimiter=usual), partial(write, usual_delimiter=usual), media_type)
+
+
+CSV, TSV = _format("csv", "text/csv"), _format("tsv", "text/tab-separated-values")

@@ -1,8 +1,10 @@
 """Cells as text: how a value is spelled, and how text is kept from running as a formula."""
 
 import re
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from typing import Any
 
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 
@@ -10,7 +12,12 @@ RUNNABLE = re.compile(r"'*[=+\-@\t\r]")
 """The start of text that a spreadsheet would run, or that looks like such text already escaped."""
 
 
+_BY_TYPE: dict[type, Callable[[Any], str]] = {str: str, int: str, date: date.isoformat, Decimal: "{:f}".format}
+
+
 def cell_text(cell: Cell) -> str:
+    if write := _BY_TYPE.get(type(cell)):
+        return write(cell)
     match cell:
         case str():
             return cell

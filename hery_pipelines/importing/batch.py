@@ -9,6 +9,7 @@ from operator import is_
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.scratch import pack
 
 T = TypeVar("T")
@@ -27,16 +28,24 @@ Faults = dict[int, list[Fault]]
 """By position in the batch."""
 
 
+Packed = str | Spelled | bytes
+"""A column on disk: cells joined by NUL, plain values, or anything else."""
+
+
 class Columns(Mapping[str, Sequence[Any]]):
     """Columns by name. Read from a file, each is unpacked only if a stage looks at it."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: dict[str, bytes] | None = None):
+    def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: dict[str, Packed] | None = None):
         self._open, self._packed = dict(columns or {}), packed or {}
         self._names = [*self._open, *self._packed]
 
     def __getitem__(self, name: str) -> Sequence[Any]:
         if name not in self._open:
-            self._open[name] = pickle.loads(self._packed[name])
+            packed = self._packed[name]
+            if isinstance(packed, Spelled):
+                self._open[name] = packed.values
+            else:
+                self._open[name] = packed.split("\0") if isinstance(packed, str) else pickle.loads(packed)
         return self._open[name]
 
     def __contains__(self, name: object) -> bool:
@@ -49,10 +58,28 @@ class Columns(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Columns, (None, {name: self._packed.get(name) or pack(self._open[name]) for name in self._names})
+        return Columns, (
+            None,
+            {name: self._packed[name] if name in self._packed else _pack(self[name]) for name in self},
+        )
+
+    def unread(self, name: str) -> Sequence[Any]:
+        """The column, still as its text if it is packed so."""
+        packed = self._packed.get(name)
+        return packed if isinstance(packed, Spelled) else self[name]
 
     def take(self, positions: Sequence[int]) -> "Columns":
         return Columns({name: take(self[name], positions) for name in self})
+
+
+def _pack(column: Sequence[Any]) -> Packed:
+    try:
+        joined = "\0".join(column)
+    except TypeError:
+        return spell(column) or pack(column)
+    if not column or joined.count("\0") >= len(column) or set(map(type, column)) != {str}:
+        return pack(column)
+    return joined if "" in column else Spelled(str, joined, len(column))
 
 
 def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> list[T]:

@@ -17,6 +17,7 @@ from pydantic import JsonValue, create_model
 from shop import Brand, Product, Shop, catalogue, counts, products
 
 from hery_pipelines import ExportError, ExportOptions, OptionsError, Resource, export_file, stream_export
+from hery_pipelines.database.copy_out import CopyOut
 from hery_pipelines.exporting.calls import template
 from hery_pipelines.formats.installed import get_format
 
@@ -148,6 +149,38 @@ def test_export_then_import_changes_nothing_and_rebuilds_the_table(engine, optio
     # Text comes back trimmed, and with its line ends as LF.
     expected = [(key, (text or "").replace("\r\n", "\n").strip() or None, *rest) for key, text, *rest in before]
     assert repr(shop.sql(everything)).replace("-0.0", "0.0") == repr(expected).replace("-0.0", "0.0")
+
+
+@settings(max_examples=60)
+@given(
+    rows=ROWS,
+    columns=st.lists(
+        st.sampled_from(["text", "whole", "money", "flag", "day", "moment", "instant", "token", "mood"]),
+        min_size=2,
+        unique=True,
+    ),
+    options=st.fixed_dictionaries({"delimiter": st.sampled_from(",\t|;"), "escape_formulas": st.booleans()}),
+    moods=st.lists(st.sampled_from(Mood), max_size=2),
+)
+def test_postgresqls_own_csv_is_the_portable_writers_byte_for_byte(postgres, rows, columns, options, moods):
+    resource, statements = fill(shop := Shop(postgres.execution_options()), rows), []
+    sa.event.listen(shop.engine, "before_cursor_execute", lambda *arguments: statements.append(arguments[2]))
+    where = (
+        EVERYTHING.c.mood.in_(moods) | (EVERYTHING.c.mood == Mood.UP) | EVERYTHING.c.text.like("%'%") if moods else None
+    )
+    quick = shop.dump(resource, where, columns=columns, **options)
+    assert bool(statements) == (options["delimiter"] == ";" and "money" in columns)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CopyOut, "plan", lambda *_, **__: None)
+        assert quick == shop.dump(resource, where, columns=columns, **options)
+
+
+def test_error_late_in_postgresqls_own_csv_is_not_taken_for_its_end(postgres):
+    Product.metadata.create_all(postgres)
+    (shop := Shop(postgres)).load(catalogue(5))
+    with pytest.raises(ExportError, match="division by zero"):
+        shop.dump(where=1 // (Product.id - 4) < 9)
+    assert len(lines(shop.dump())) == 6
 
 
 def test_export_is_one_snapshot_and_frees_its_connection_when_abandoned(postgres):

@@ -107,6 +107,15 @@ def test_every_kind_of_default_acts_as_in_the_application(engine):
     assert sorted(shop.sql('select twice, "sum" from contextual')) == [("aa", 3), ("bb", 3)]
 
 
+@pytest.mark.parametrize("default", [None, sa.func.lower("A")], ids=["copy", "insert"])
+def test_given_id_overrides_one_that_is_always_generated(postgres, default):
+    identity = sa.Column("id", sa.Integer, sa.Identity(always=True), primary_key=True)
+    (table := sa.Table("things", sa.MetaData(), identity, sa.Column("x", sa.Text, default=default))).create(postgres)
+    (shop := Shop(postgres)).load("id\n5\n", Resource(table, create_model("Row", id=(int, ...)), key="id"))
+    shop.sql(table.insert())
+    assert shop.column(identity) == [5, 6]
+
+
 def test_engine_that_commits_each_statement_still_gets_whole_batches(shop):
     eager = Shop(sa.create_engine(shop.engine.url, isolation_level="AUTOCOMMIT", pool_size=1, max_overflow=0))
     assert eager.load("sku,title,brand,stock\nA,Lamp,Acme,1\nB,Desk,Lost,-1\n").created == 1

@@ -1,0 +1,143 @@
+"""The cases. Each suite is one round: it times its cases in turn with their baselines, and checks what they did."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from benchmarks.bench import Bench, Timing, furnish
+from benchmarks.contacts import EXPORT_QUERY, HEADER, WIDE_COLUMNS
+
+FIRST_IMPORT = "First CSV import"
+
+
+class Sample(NamedTuple):
+    case: str
+    timing: Timing
+    baseline: str
+    baseline_seconds: float
+
+
+def _expect(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"The case did not do its work: found {found}, and expected {wanted}.")
+
+
+def _import(
+    bench: Bench, file: str, rows: int, resource: str = "contacts", url: str | None = None, **counts: int
+) -> Timing:
+    timing = bench.measure("importing", bench.files.get(file, rows), resource, url=url)
+    _expect({name: count for name, count in timing.result.items() if count and name != "id"}, counts)
+    return timing
+
+
+def _baseline(bench: Bench, rows: int) -> tuple[float, tuple[int, int]]:
+    """COPY's time and the table that it makes. Leaves the table empty."""
+    bench.reset()
+    seconds, digest = bench.copy(rows).seconds, bench.digest()
+    bench.reset()
+    return seconds, digest
+
+
+def targets(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, table = _baseline(bench, rows)
+    yield Sample(FIRST_IMPORT, first := _import(bench, "clean.csv", rows, created=rows), "COPY", copy)
+    _expect(bench.digest(), table)
+    bench.settle()
+    yield Sample("The same file again", _import(bench, "clean.csv", rows, unchanged=rows), "COPY", copy)
+
+    copy_to = bench.psql(f"\\copy ({EXPORT_QUERY}) to '{bench.folder / 'copy.csv'}' csv header").seconds
+    yield Sample("CSV export", export := bench.measure("exporting", bench.folder / "out.csv"), "COPY TO", copy_to)
+    _expect(export.result, {"rows": rows})
+    tenth = len(range(0, rows, 10))
+    changed = _import(bench, "changed.csv", rows, updated=tenth, unchanged=rows - tenth)
+    yield Sample("A tenth of the rows changed", changed, "COPY", copy)
+    bench.measure("undoing", changed.result["id"])
+    _expect(bench.digest(), table)
+    yield Sample("Undo of the first import", undo := bench.measure("undoing", first.result["id"]), "COPY", copy)
+    _expect(undo.result, {"removed": rows})
+
+
+def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, table = _baseline(bench, rows)
+    yield Sample("XLSX import", _import(bench, "clean.xlsx", rows, created=rows), "COPY", copy)
+    _expect(bench.digest(), table)
+    bench.settle()
+    # openpyxl takes minutes over the large file, and only that file's memory is wanted.
+    theirs = bench.measure("openpyxl_export", bench.folder / "theirs.xlsx").seconds if rows <= 200_000 else 0
+    yield Sample("XLSX export", export := bench.measure("exporting", bench.folder / "out.xlsx"), "openpyxl", theirs)
+    _expect(export.result, {"rows": rows})
+
+
+def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, table = _baseline(bench, rows)
+    yield Sample("Local dates and decimal commas", _import(bench, "local.csv", rows, created=rows), "COPY", copy)
+    _expect(bench.digest(), table)
+    for case, file, step in (
+        ("1% bad rows", "some_bad.csv", 100),
+        ("One row in 1,000 refused by the database", "some_refused.csv", 1000),
+    ):
+        bench.reset()
+        bad = len(range(0, rows, step))
+        yield Sample(case, _import(bench, file, rows, created=rows - bad, rejected=bad), "COPY", copy)
+    bench.reset()
+    yield Sample("Every row rejected", _import(bench, "all_bad.csv", rows, rejected=rows), "COPY", copy)
+    yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
+    bench.reset()
+    yield Sample("EmailStr in the schema", _import(bench, "clean.csv", rows, "strict", created=rows), "COPY", copy)
+
+    (database := bench.folder / "app.db").unlink(missing_ok=True)
+    furnish(sa.create_engine(url := f"sqlite:///{database}", poolclass=sa.NullPool))
+    yield Sample("SQLite, first import", _import(bench, "clean.csv", rows, url=url, created=rows), "COPY", copy)
+    yield Sample("SQLite, the same again", _import(bench, "clean.csv", rows, url=url, unchanged=rows), "COPY", copy)
+
+    few = rows * len(HEADER) // WIDE_COLUMNS
+    bench.reset()
+    yield Sample("200 columns, as many cells", _import(bench, "wide.csv", few, "wide", created=few), "COPY", copy)
+
+
+def fixed_costs(bench: Bench, rows: int) -> Iterator[Sample]:
+    bench.reset()
+    bench.command("import", "contacts", bench.files.get("clean.csv", 1))  # Creates the ledger and Dagster's history.
+    for size in (100, rows):
+        bench.sql("truncate contacts")
+        direct = _import(bench, "clean.csv", size, created=size).seconds
+        bench.sql("truncate contacts")
+        whole = bench.command("import", "contacts", bench.files.get("clean.csv", size)).seconds
+        yield Sample(f"`hery import` less `import_file`, {size:,} rows", Timing(whole - direct), "", 0)
+    bench.sql("truncate contacts")
+    empty = _import(bench, "clean.csv", 100, created=100).seconds
+    bench.sql(
+        "truncate contacts",
+        "insert into contacts (email, first_name, last_name)"
+        " select md5(n::text), 'A', 'B' from generate_series(1, 1000000) n",
+    )
+    bench.settle()
+    yield Sample("100 rows into a million", _import(bench, "clean.csv", 100, created=100), "an empty table", empty)
+
+
+def _peer(case: str, name: str, file: str, needs: str) -> Callable[[Bench, int], Iterator[Sample]]:
+    def suite(bench: Bench, rows: int) -> Iterator[Sample]:
+        if not (find_spec(needs) or shutil.which(needs)):
+            raise SystemExit(f"{needs} is not installed. Use `uv run --group peers`; pgloader is a system package.")
+        copy, table = _baseline(bench, rows)
+        timing = bench.measure(name, bench.files.get(file, rows))
+        if needs == "dlt":  # It makes a table of its own, with no foreign keys.
+            _expect(bench.sql("select count(*) from dlt.contacts"), (rows,))
+        else:
+            _expect(bench.digest(), table)
+        yield Sample(case, timing._replace(megabytes=None) if needs == "pgloader" else timing, "COPY", copy)
+
+    return suite
+
+
+PEERS = {
+    "pgloader": _peer("pgloader", "pgloader", "resolved.csv", "pgloader"),
+    "pandas": _peer("pandas to_sql", "pandas_to_sql", "resolved.csv", "pandas"),
+    "dlt": _peer("dlt, merge", "dlt_merge", "resolved.csv", "dlt"),
+    "django-tuned": _peer("django-import-export, tuned", "django_tuned", "clean.csv", "import_export"),
+    "django-default": _peer("django-import-export, default", "django_default", "clean.csv", "import_export"),
+}
+SUITES = {"targets": targets, "workbooks": workbooks, "awkward": awkward, "fixed-costs": fixed_costs, **PEERS}

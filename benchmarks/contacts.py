@@ -1,0 +1,80 @@
+"""The benchmark's tables and declarations."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, EmailStr, Field, create_model
+
+from hery_pipelines import Lookup, Resource
+
+WIDE_COLUMNS = 200
+
+metadata = sa.MetaData()
+groups, companies = (
+    sa.Table(
+        name,
+        metadata,
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("name", sa.String(60), nullable=False, unique=True),
+    )
+    for name in ("groups", "companies")
+)
+contacts = sa.Table(
+    "contacts",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("email", sa.String(120), nullable=False, unique=True),
+    sa.Column("first_name", sa.String(60), nullable=False),
+    sa.Column("last_name", sa.String(60), nullable=False),
+    sa.Column("phone", sa.String(30)),
+    sa.Column("group_id", sa.ForeignKey(groups.c.id)),
+    sa.Column("company_id", sa.ForeignKey(companies.c.id)),
+    sa.Column("birthday", sa.Date),
+    sa.Column("balance", sa.Numeric(12, 2)),
+    sa.Column("notes", sa.Text),
+    sa.CheckConstraint("balance < 1000000", name="balance_within_credit"),
+)
+wide = sa.Table(
+    "wide",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("code", sa.Text, nullable=False, unique=True),
+    *(sa.Column(f"c{n}", sa.Integer if n % 2 else sa.Text) for n in range(1, WIDE_COLUMNS)),
+)
+
+
+class Contact(BaseModel):
+    email: str = Field(pattern=r"^[^@\s]+@[^@\s]+\.[a-z]+$")
+    first_name: str = Field(min_length=1)
+    last_name: str = Field(min_length=1)
+    phone: str | None = None
+    group: str | None = None
+    company: str | None = None
+    birthday: date | None = None
+    balance: Decimal | None = None
+    notes: str | None = None
+
+
+class StrictContact(Contact):
+    email: EmailStr
+
+
+_lookups = {"group": Lookup(groups.c.name), "company": Lookup(companies.c.name)}
+_wide_fields: dict[str, Any] = {f"c{n}": ((int if n % 2 else str) | None, None) for n in range(1, WIDE_COLUMNS)}
+
+RESOURCES = {
+    "contacts": Resource(contacts, Contact, key="email", lookups=_lookups),
+    "strict": Resource(contacts, StrictContact, key="email", lookups=_lookups, name="strict"),
+    "wide": Resource(wide, create_model("Wide", code=(str, ...), **_wide_fields), key="code"),
+}
+declared = RESOURCES["contacts"]
+"""For `hery import`, which takes a module's top-level declarations."""
+
+HEADER = list(Contact.model_fields)
+COLUMNS = [column.name for column in contacts.columns if not column.primary_key]
+EXPORT_QUERY = (
+    "select email, first_name, last_name, phone, g.name as group, m.name as company, birthday, balance, notes"
+    " from contacts c left join groups g on g.id = group_id left join companies m on m.id = company_id order by c.id"
+)

@@ -1,0 +1,69 @@
+"""What is timed. Each runs in a process of its own, which prints its seconds and its peak memory."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+import hery_pipelines as hery
+from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES
+
+Work = Callable[[], Any]
+
+
+def importing(engine: sa.Engine, path: str, resource: str = "contacts") -> Work:
+    counts = {"id", "created", "updated", "unchanged", "rejected"}
+    return lambda: hery.import_file(RESOURCES[resource], path, engine).model_dump(include=counts)
+
+
+def undoing(engine: sa.Engine, import_id: str) -> Work:
+    return lambda: hery.undo_import(RESOURCES["contacts"], import_id, engine).model_dump(include={"removed"})
+
+
+def exporting(engine: sa.Engine, path: str) -> Work:
+    return lambda: {"rows": hery.export_file(RESOURCES["contacts"], path, engine)}
+
+
+def openpyxl_export(engine: sa.Engine, path: str) -> Work:
+    import openpyxl
+
+    def work() -> None:
+        book = openpyxl.Workbook(write_only=True)
+        sheet = book.create_sheet()
+        sheet.append(HEADER)
+        with engine.connect() as connection:
+            for row in connection.execution_options(yield_per=2000).exec_driver_sql(EXPORT_QUERY):
+                sheet.append(tuple(row))
+        book.save(path)
+
+    return work
+
+
+def peak_megabytes() -> float | None:
+    """From Linux's own record: the `ru_maxrss` of a child includes its parent's peak."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) / 1024 if found else None
+
+
+def main(name: str, url: str, *arguments: str) -> None:
+    prepare: Callable[..., Work]
+    if name in globals():
+        prepare = globals()[name]
+    else:
+        from benchmarks import peers
+
+        prepare = getattr(peers, name)
+    work = prepare(sa.create_engine(url), *arguments)
+    start = time.perf_counter()
+    result = work()
+    print(json.dumps({"seconds": time.perf_counter() - start, "megabytes": peak_megabytes(), "result": result}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

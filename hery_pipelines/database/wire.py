@@ -1,0 +1,50 @@
+"""Columns as the text that PostgreSQL reads and writes, made for a whole column at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.spelled import Spelled, spell
+
+_COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
+
+
+def processed(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
+    """As the column's type hands them to the driver. None stays SQL's NULL."""
+    process = column.type.dialect_impl(dialect).bind_processor(dialect)
+    return values if process is None else [None if value is None else process(value) for value in values]
+
+
+def copy_text(columns: Sequence[Spelled]) -> str:
+    """The rows for a COPY that takes the empty text for NULL."""
+    texts = []
+    for column in columns:
+        joined = column.joined
+        for character, escape in _COPY_ESCAPES:
+            joined = joined.replace(character, escape)
+        texts.append(column.texts if joined is column.joined else joined.split("\0"))
+    return "\n".join(map("\t".join, zip(*texts, strict=True))) + "\n"
+
+
+def array_text(values: Sequence[Any]) -> str | None:
+    """An array's literal, if the values are plain and none is None. The driver is ten times as slow to make it."""
+    spelled = spell(values)
+    if spelled is None or "\0\0" in f"\0{spelled.joined}\0":
+        return None
+    return '{"' + spelled.joined.replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","') + '"}'
+
+
+@contextmanager
+def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
+    """A psycopg cursor in this connection's transaction, whose errors are raised as SQLAlchemy's."""
+    driver: Any = connection.connection.driver_connection
+    root = connection.dialect.loaded_dbapi.Error
+    try:
+        with driver.cursor() as cursor:
+            yield cursor
+    except root as error:
+        if lost := bool(driver.broken or driver.closed):
+            connection.invalidate()
+        raise sa.exc.DBAPIError.instance(None, None, error, root, connection_invalidated=lost) from error
