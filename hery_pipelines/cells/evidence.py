@@ -1,22 +1,28 @@
 """What a whole file shows of its date order and decimal marks."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
 from pydantic import BaseModel
 
-from hery_pipelines.cells import dates, numbers
+from hery_pipelines.cells import dates, numbers, plain
 from hery_pipelines.cells.problem import quoted
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.kinds import DATES, NUMBERS
 
-# Searched in a column's cells joined by NUL, to pass quickly over those that show nothing.
-_DAY_OR_MONTH_FIRST = re.compile(r"\0(?![0-9]{4})([^\0]+)")
-_PLAIN_DECIMALS = re.compile(r"(?:\0-?[0-9]*(?:\.[0-9]+)?)*+")
-_LIKE_THOUSANDS = re.compile(r"\0(-?[1-9][0-9]{0,2}\.[0-9]{3})(?![0-9])")
+_YEAR_FIRST = r"[0-9]{4}[^\0]*+"
+_NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
+_TELLING = {
+    ("date", None): plain.all_but(_YEAR_FIRST),
+    ("date", "dmy"): plain.all_but(f"{plain.DAY_FIRST}|{_YEAR_FIRST}"),
+    ("date", "mdy"): plain.all_but(f"{plain.MONTH_FIRST}|{_YEAR_FIRST}"),
+    ("number", None): plain.all_but(_NO_MARK),
+    ("number", "."): plain.all_but(f"{plain.WITH_POINT}|{plain.GROUPED_WITH_POINT}|{_NO_MARK}"),
+    ("number", ","): plain.all_but(f"{plain.WITH_COMMA}|{_NO_MARK}"),
+}
+"""By what a column has proved so far, finds the cells that may yet show something else."""
 
 
 class Notation(BaseModel):
@@ -56,14 +62,15 @@ class Evidence:
             if self._null_values or set(map(type, texts)) != {str}:
                 texts = [cell for cell in texts if isinstance(cell, str) and cell not in self._null_values]
             joined, signs = "\0" + "\0".join(texts), self._signs[name]
+            readings: Callable[[str], Mapping[str, object]]
+            proved = next(iter(signs.proofs), None)
             if each.cell_type.kind in DATES:
-                for text in dict.fromkeys(_DAY_OR_MONTH_FIRST.findall(joined)):
-                    signs.note(text, dates.readings(text))
-            elif "." in joined or "," in joined or not joined.isascii():
-                if "." in signs.proofs and _PLAIN_DECIMALS.fullmatch(joined):
-                    texts = _LIKE_THOUSANDS.findall(joined)[:1]
-                for text in dict.fromkeys(texts):
-                    signs.note(text, numbers.readings(text))
+                # A date that fits the proved order may also be the first that needed the proof.
+                telling, readings = _TELLING["date", proved if signs.ambiguous else None], dates.readings
+            else:
+                telling, readings = _TELLING["number", proved], numbers.readings
+            for text in dict.fromkeys(telling(joined)):
+                signs.note(text, readings(text))
 
     def settle(
         self, date_order: str | None, decimal_mark: str | None, delimiter: str | None, amended: Notation

@@ -9,12 +9,12 @@ import unicodedata
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import datetime, time
 from decimal import Decimal
 from functools import partial
 from typing import Any, cast
 
-from hery_pipelines.cells import dates, numbers
+from hery_pipelines.cells import dates, numbers, plain
 from hery_pipelines.cells.problem import CellProblem, listed
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
@@ -24,30 +24,13 @@ from hery_pipelines.kinds import Kind, ValueType
 CellReader = Callable[[Cell], Any]
 Problems = dict[int, CellProblem]
 
+SAMPLED_CHARACTERS = 500
+
 # Excel saves TRUE and FALSE to CSV in its own language.
 _TRUE = ("true", "t", "yes", "y", "1", "on", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "ja", "oui")
 _FALSE = ("false", "f", "no", "n", "0", "off", "falsch", "faux", "falso", "onwaar", "nein", "nee", "non")
 _BOOLEANS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _UUID = re.compile(r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?")
-
-
-def _all_like(cell: str) -> Callable[[str], object]:
-    return re.compile(rf"(?:\0(?:{cell})?)*+").fullmatch
-
-
-_PLAIN_NUMBER = r"-?+(?![1-9][0-9]{0,2}\.[0-9]{3}(?![0-9]))[0-9]{1,15}+(?:\.[0-9]{1,30}+)?+"
-_ISO_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_PLAIN: dict[Kind, tuple[Callable[[str], object], Callable[[str], Any]]] = {
-    "integer": (_all_like(r"-?[0-9]{1,18}+"), int),
-    "decimal": (_all_like(_PLAIN_NUMBER), Decimal),
-    "float": (_all_like(_PLAIN_NUMBER), float),
-    "date": (_all_like(_ISO_DAY), date.fromisoformat),
-    "datetime": (
-        _all_like(_ISO_DAY + r"[ T][012][0-9](?<!24):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"),
-        datetime.fromisoformat,
-    ),
-}
-"""For each kind, a test that a whole column is in the one spelling that needs no judgement, and its converter."""
 
 
 class ColumnReader:
@@ -60,34 +43,48 @@ class ColumnReader:
         mark: numbers.DecimalMark | None = None,
         separator: str | None = None,
     ) -> None:
-        mark = mark or numbers.DecimalMark()
-        read = cell_reader(value_type, calendar or dates.Calendar(), mark)
+        calendar, mark = calendar or dates.Calendar(), mark or numbers.DecimalMark()
+        read = cell_reader(value_type, calendar, mark)
         self._read: CellReader = partial(_read_list, read, separator) if separator else read
-        self._is_text = value_type.kind == "text" and not separator
-        self._shareable = value_type.kind != "json" and not separator
-        plain = not (separator or value_type.aware or (mark.mark == "," and mark.stated))
-        self._plain = _PLAIN.get(value_type.kind) if plain else None
+        self._kind: Kind = "json" if separator else value_type.kind
+        self._spellings = [] if separator else plain.spellings(value_type, calendar, mark)
 
     def read(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
         texts = cast("Sequence[str]", cells)
         try:
             joined = "\0" + "\0".join(texts)
         except TypeError:
-            return self.read_each(cells)
-        if self._is_text:
+            return self._read_typed(cells)
+        if self._kind == "text":
             return [text or None for text in texts], {}
-        if self._plain and self._plain[0](joined):
-            convert = self._plain[1]
-            with suppress(ValueError):  # Such as 30 February.
-                return [convert(text) if text else None for text in texts], {}
-        if not self._shareable:
+        if self._kind == "json":  # Equal cells may not share a value that can be changed.
             return self.read_each(cells)
-        distinct = list(set(texts))
+        if self._spellings:
+            start = joined[:SAMPLED_CHARACTERS]
+            usual = min(self._spellings, key=lambda spelling: len(spelling.others(start)))
+            with suppress(ValueError):  # Such as 30 February.
+                return self._read_texts(texts, {"", *usual.others(joined)}, usual.convert)
+        return self._read_texts(texts, set(texts), str)
+
+    def _read_texts(
+        self, texts: Sequence[str], unusual: set[str], convert: Callable[[str], Any]
+    ) -> tuple[list[Any], Problems]:
+        """Reads each unusual text once and in full, and converts the rest."""
+        distinct = list(unusual)
         values, problems = self.read_each(distinct)
         value_of = dict(zip(distinct, values, strict=True))
         problem_of = {distinct[position]: problem for position, problem in problems.items()}
         found = {n: problem_of[text] for n, text in enumerate(texts) if text in problem_of} if problems else {}
-        return list(map(value_of.__getitem__, texts)), found
+        return [value_of[text] if text in value_of else convert(text) for text in texts], found
+
+    def _read_typed(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
+        filled = [cell for cell in cells if cell != ""]
+        kind, *others = set(map(type, filled))
+        if not others and (convert := plain.FROM_SHEET.get((self._kind, kind))):
+            with suppress(ValueError):
+                values = iter(convert(filled))
+                return [None if cell == "" else next(values) for cell in cells], {}
+        return self.read_each(cells)
 
     def read_each(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
         """Cell by cell, with no short cut."""

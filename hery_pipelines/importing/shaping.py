@@ -105,7 +105,7 @@ class RowShaper:
             )
         if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
             return list(map(str.strip, cast("Sequence[str]", cells)))
-        return list(map(_clean_cell, cells))
+        return [_clean_text(cell) if isinstance(cell, str) else "" if cell is None else cell for cell in cells]
 
     @staticmethod
     def _as_written(raw: Sequence[Cell], cleaned: list[Cell]) -> list[Cell]:
@@ -156,9 +156,7 @@ def _is_encodable(text: str) -> bool:
         return False
 
 
-def _clean_cell(cell: Cell) -> Cell:
-    if not isinstance(cell, str):
-        return "" if cell is None else cell
+def _clean_text(cell: str) -> Cell:
     if _NOT_TEXT.search(cell):
         return BadCell(printable(cell), "holds a character that cannot be stored, such as NUL. Type the cell again.")
     return cell.replace("\r\n", "\n").strip()

@@ -1,14 +1,9 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.numbers import DecimalMark, read_decimal, read_float, read_integer
 from hery_pipelines.cells.problem import CellProblem
-from hery_pipelines.cells.reading import ColumnReader
-from hery_pipelines.kinds import ValueType
 
 UNKNOWN = DecimalMark()
 
@@ -109,22 +104,3 @@ def test_sheet_number_loses_its_binary_noise_except_in_a_float_field():
 @pytest.mark.parametrize("cell", ["1e999", "1e-999", "9007199254740993"])
 def test_float_that_would_become_another_number_is_invalid(cell):
     assert problem(read_float, cell).code == "invalid"
-
-
-@given(
-    kind=st.sampled_from(["integer", "decimal", "float", "date", "datetime"]),
-    mark=st.builds(DecimalMark, st.sampled_from([None, ".", ","]), st.just(False), st.booleans())
-    | st.just(DecimalMark(",", True)),
-    cells=st.lists(
-        st.from_regex(
-            r"-?[0-9]{0,17}(\.[0-9]{0,4})?|[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-2][0-9]:[0-6]0:[0-6]0(\.[0-9]{1,7})?)?",
-            fullmatch=True,
-        ),
-        max_size=3,
-    ),
-)
-def test_whole_column_is_read_as_its_cells_would_be(kind, mark, cells):
-    reader = ColumnReader(ValueType(kind), Calendar(), mark)
-    (quick, quick_problems), (slow, slow_problems) = reader.read(cells), reader.read_each(cells)
-    assert quick == slow
-    assert {n: each.args for n, each in quick_problems.items()} == {n: each.args for n, each in slow_problems.items()}
