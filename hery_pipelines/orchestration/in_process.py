@@ -9,9 +9,9 @@ from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
-from hery_pipelines.orchestration.instance import open_instance
+from hery_pipelines.orchestration.instance import LOCATION, open_instance
 from hery_pipelines.orchestration.jobs import import_job
-from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
+from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError, file_runs_under
 from hery_pipelines.orchestration.resources import HeryDatabase
 from hery_pipelines.orchestration.run_attempt import OnProgress
 from hery_pipelines.outcome import Outcome
@@ -30,6 +30,7 @@ def run_job(
     job = import_job(declaration, HeryDatabase(), on_progress)
     try:
         with open_instance() as instance:
+            file_runs_under(instance, LOCATION, job.name)
             result = job.execute_in_process(config, instance, tags=run_tags, raise_on_error=False)
             if result.dagster_run.status == dg.DagsterRunStatus.CANCELED:
                 settle_if_abandoned(engine, entry, "cancelled", CANCELLED)  # If that was before its first op.

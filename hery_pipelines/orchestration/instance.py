@@ -18,6 +18,7 @@ from hery_pipelines.orchestration.private import NO_CAPTURE, ConfigurableClassDa
 from hery_pipelines.settings import load_settings
 from hery_pipelines.whole_file import write_whole
 
+LOCATION = "hery_pipelines.orchestration.location"
 HISTORY_VARIABLE = "HERY_DAGSTER_DATABASE_URL"
 
 _DISPLACED_BY = {"storage": ("run_storage", "event_log_storage", "schedule_storage"), "run_coordinator": ("run_queue",)}

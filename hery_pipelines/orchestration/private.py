@@ -1,7 +1,10 @@
 """Every name that is taken from outside Dagster's public API."""
 
-from dagster import DagsterRun
+from functools import partial
+
+from dagster import DagsterInstance, DagsterRun
 from dagster._core.errors import DagsterExecutionInterruptedError
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from dagster._serdes import ConfigurableClassData
 
@@ -10,6 +13,7 @@ __all__ = [
     "ConfigurableClassData",
     "DagsterExecutionInterruptedError",
     "DagsterSqliteStorage",
+    "file_runs_under",
     "was_launched",
 ]
 
@@ -17,5 +21,11 @@ NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class
 
 
 def was_launched(run: DagsterRun) -> bool:
-    """Whether the run came from a code location, and not from a call in some process."""
-    return run.remote_job_origin is not None
+    """Whether a launcher gave the run its process, and so can signal it."""
+    return run.job_code_origin is not None
+
+
+def file_runs_under(instance: DagsterInstance, location: str, job_name: str) -> None:
+    """The UI can re-execute only a run that names its code location, and `execute_in_process` takes none."""
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__"), job_name)
+    vars(instance)["create_run_for_job"] = partial(instance.create_run_for_job, remote_job_origin=origin)

@@ -19,6 +19,7 @@ from hery_pipelines.orchestration.run_state import RunState
 from hery_pipelines.outcome import Outcome, Progress
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.summary import summary_lines
 
 LOG_SECONDS = 5
 """A log line costs as much as a thousand rows."""
@@ -66,6 +67,9 @@ class RunAttempt:
                 attempt.advance()  # Only as far as its next progress, where it heeds the request.
         if attempt is not None and attempt.outcome is not None:
             self._state.tag({tags.RESULT: tags.result_of(attempt.outcome)})
+            if attempt.outcome.status in turns.BROKEN_OFF:  # It never reaches `report`, which would give the counts.
+                remedy = f"To carry on, re-execute this run, or run `hery resume {attempt.id}`."
+                self._context.log.warning(" ".join([*summary_lines(attempt.outcome), remedy]))
             self._warn_if_unannounced(attempt.id)
 
     def _open(self) -> Attempt:

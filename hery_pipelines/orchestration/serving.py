@@ -8,9 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from hery_pipelines.orchestration.instance import open_instance, prepare_home
+from hery_pipelines.orchestration.instance import LOCATION, open_instance, prepare_home
 
-LOCATION = "hery_pipelines.orchestration.location"
 DEV_SERVER = "hery_pipelines.orchestration.dev_server"
 NOTICE_SECONDS = 3
 STOP_SECONDS = 20

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from orchestration.support import ROOT, SETTINGS, config, consumed, hery, listening, process_at, until, write
 
 from benchmarks.server import free_port
+from hery_pipelines.orchestration.instance import LOCATION
 
-LOCATION = "hery_pipelines.orchestration.location"
 RUNS = """query($tags: [ExecutionTag!]) {
     runsOrError(filter: {tags: $tags}) { ... on Runs { results { id status tags { key value } } } } }"""
 LAUNCH = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
@@ -154,6 +154,16 @@ class TestOneDeployment:
             outcome = json.loads(command.communicate()[0])
         assert (outcome["status"], outcome["accepted"]) == ("cancelled", len(dev.consumed("command")))
         assert dev.states("command.csv") == [("CANCELED", "cancelled")]
+
+    def test_failed_command_is_reexecuted_from_the_ui(self, dev):
+        fault, source = write(dev.folder / "mended2.fail"), write(dev.folder / "mended.csv", "step\nmended1\nmended2\n")
+        with hery("import", "steps", source, "--batch-size=1", **dev.place) as command:
+            command.communicate()
+        fault.unlink()
+        answer = dev.ask(FROM_FAILURE, id=dev.runs("mended.csv")[0]["id"])
+        assert answer["launchRunReexecution"]["__typename"] == "LaunchRunSuccess"
+        dev.reaches("mended.csv", ("FAILURE", "failed"), ("SUCCESS", "completed"))
+        assert dev.consumed("mended") == ["1", "2"]
 
     def test_terminal_gets_no_debug_lines_and_no_warning_about_dagster_yaml(self, dev):
         dev.launch(write(dev.folder / "quiet.csv", "step\nquiet\n"))

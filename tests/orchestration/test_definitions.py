@@ -12,7 +12,7 @@ from shop import Base, Product, Shop, products
 
 from hery_pipelines import DeclarationError, Export, ImportOptions, OptionsError, UnknownFormatError
 from hery_pipelines.orchestration import HeryDatabase, build_definitions, private
-from hery_pipelines.orchestration.instance import open_instance
+from hery_pipelines.orchestration.instance import LOCATION, open_instance
 
 PACKAGE = ROOT / "hery_pipelines"
 
@@ -144,7 +144,7 @@ def test_private_names_of_dagster_resolve():
 def test_root_files_match_what_hery_dev_uses():
     assert (ROOT / "dagster.yaml").read_text() == (PACKAGE / "orchestration" / "dagster.yaml").read_text()
     (location,) = yaml.safe_load((ROOT / "workspace.yaml").read_text())["load_from"]
-    assert location == {"python_module": importlib.import_module("hery_pipelines.orchestration.serving").LOCATION}
+    assert location == {"python_module": LOCATION}
 
 
 def test_queue_limit_is_import_concurrency_and_leaves_room_for_exports(monkeypatch):

@@ -140,6 +140,10 @@ def test_failure_names_its_cause_and_keeps_the_committed_batches(listener, deplo
     assert deployment.ending(broken) == ("FAILURE", "failed")
     assert "RuntimeError: b is out of order. What it had committed is kept" in failure(broken).description
     assert [(event["status"], event["accepted"]) for event in listener.events] == [("failed", 1)]
+    assert deployment.log(broken)[-1:] == [
+        "The import of steps failed. 3 rows: 1 accepted, 0 rejected, 2 not reached. "
+        f"To carry on, re-execute this run, or run `hery resume {listener.events[0]['id']}`."
+    ]
 
 
 def test_reexecution_from_failure_carries_on_from_the_stored_bytes(listener, deployment, broken):
