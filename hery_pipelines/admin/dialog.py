@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
-from hery_pipelines.admin import form, results, uploads
+from hery_pipelines.admin import api, form, results, uploads
 from hery_pipelines.admin.overview import Standing
 from hery_pipelines.admin.rendering import render
 from hery_pipelines.admin.routing import Call, address, form_of, route
@@ -96,6 +97,7 @@ def press_import(call: Call) -> Response:
 
 ROUTES = [
     route("GET", "/dialog/resources/{name}", choose),
+    Route("/dialog/resources/{name}/uploads", api.upload, methods=["POST"], name="hery_dialog_upload"),
     route("POST", "/dialog/uploads/{id}/columns", columns),
     route("POST", "/dialog/uploads/{id}/preview", start_preview),
     route("GET", "/dialog/previews/{id}", show_preview),

@@ -10,6 +10,8 @@ from starlette.responses import JSONResponse, Response
 
 from hery_pipelines import errors
 from hery_pipelines.admin.rendering import render, wants_page
+from hery_pipelines.admin.routing import own_path
+from hery_pipelines.admin.words import plainly
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.formats.installed import format_names
 from hery_pipelines.importing.staged import UnknownUploadError
@@ -19,6 +21,8 @@ log = logging.getLogger("hery_pipelines")
 
 def refusal(request: Request, error: Exception) -> Response:
     status, message = _explain(error)
+    if not own_path(request).startswith("/api/"):  # A program's author does set options by name.
+        message = plainly(message)
     response: Response
     if wants_page(request):
         response = render(request, "refusal.html", status, status=status, message=message)

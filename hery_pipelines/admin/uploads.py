@@ -1,5 +1,6 @@
 """Receives a file, and passes it to the engine with the options that its owner may give."""
 
+import asyncio
 import os
 import re
 from collections.abc import Callable
@@ -38,7 +39,7 @@ async def receive(request: Request, visitor: Visitor, name: str) -> StagedFile:
                 await run_in_threadpool(file.write, chunk)
             await run_in_threadpool(_finish, visitor, staged, file)
     except BaseException:
-        staged.remove()
+        await asyncio.shield(asyncio.to_thread(staged.remove))
         raise
     return staged
 

@@ -35,10 +35,10 @@ OPTIONS = {
 """A label and a hint."""
 
 CHOICES = {
-    "upsert": "Add new rows and update existing ones",
+    "upsert": "Add and update",
     "create": "Only add new rows",
     "update": "Only update existing rows",
-    "sync": "Add, update, and delete rows that the file lacks",
+    "sync": "Add, update, and delete what the file lacks",
     "keep_first": "The first",
     "keep_last": "The last",
     "dmy": "Day first",
@@ -56,19 +56,25 @@ _REMEDIES = {
     r"Set date_order to dmy or mdy\.": "Choose the date order, or write it as 2020-03-25.",
     r'Set decimal_mark to "\." or ","\.': "Choose the decimal mark.",
     r"or change date_order\.": "or choose another date order.",
-    r"If not, set date_order\.": "If not, choose the date order under More options.",
-    r"If not, set decimal_mark\.": "If not, choose the decimal mark under More options.",
+    r"If not, set date_order\.": "If not, choose the date order before importing.",
+    r"If not, set decimal_mark\.": "If not, choose the decimal mark before importing.",
     r"Set sheet to read another\.": "Each sheet is imported by itself.",
     r"or set encoding: cp1252 .*": "or choose its encoding.",
+    r"Set format to one of them\.": "Save the table in one of them.",
+    r"or set format to csv\.": "or have it read as CSV under More options.",
+    r"What it had committed is kept, and it can be resumed\.": "The rows saved so far are kept, and it can be resumed.",
+    r'max_(deleted|rejected) allows ([^"]*)raise max_\1\.': r'the limit is \2raise "Most \1 rows" under More options.',
     r"rename it or set column_map\.": "choose its field.",
     r"Rename the column, or set column_map\.": "Choose its field, or leave it out.",
 }
 
 
 def plainly(message: str) -> str:
-    """A message that names the dialog's controls, not the options. Only its end changes, which is never a cell."""
+    """A message that names the dialog's controls, not the options. A cell that it quotes is left alone."""
     for ending, words in _REMEDIES.items():
         message = re.sub(ending + "$", words, message)
+    if (option := message.partition(" cannot be used: ")[0]) in OPTIONS:
+        return f'"{OPTIONS[option][0]}"{message.removeprefix(option)}'
     return message
 
 

@@ -32,12 +32,14 @@ def doubts_in(errors: Iterable[RowError]) -> dict[str, RowError]:
 def likely_encodings(path: Path) -> dict[str, str]:
     """Each with some of the file's words as it reads them, by which their owner can tell the right one."""
     with path.open("rb") as file:
-        start = file.read(MEGABYTE)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:100]:
-        return {"utf-16": ""}
-    words, readings = _ACCENTED.search(start), {}
+        block = file.read(MEGABYTE)
+        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in block[:100]:
+            return {"utf-16": ""}
+        while block and block.isascii():
+            block = file.read(MEGABYTE)
+    words, readings = _ACCENTED.search(block), {}
     for encoding in ENCODINGS:
         with suppress(UnicodeError):
-            start.decode(encoding)
+            block.decode(encoding)
             readings[encoding] = words[0].decode(encoding).strip() if words else ""
     return readings

@@ -47,12 +47,12 @@ notes = Resource(note_table, NoteIn, key="code", scope="tenant_id")
 accounts = Resource(account_table, AccountIn, key="login")
 
 
-def eventually(look):
+def eventually(look, patience=PATIENCE):
     """What `look` returns, once that is true."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (found := look()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.05)
+        time.sleep(patience / 1000)
     return found
 
 
@@ -118,3 +118,21 @@ class Client:
                 )
                 with attempt, suppress(ImportFailedError):
                     attempt.advance()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def give_file(page, content, name="file.csv"):
+    data = content.encode() if isinstance(content, str) else content
+    page.get_by_label("Choose a file").set_input_files({"name": name, "mimeType": "text/csv", "buffer": data})
+
+
+def shown_counts(page):
+    page.locator(".counts").last.wait_for()
+    return dict(each.split("\n") for each in page.locator(".counts").last.locator("div").all_inner_texts())
+
+
+def shown_rows(page, table):
+    return [row.split("\t") for row in page.locator(f"table.{table} tbody tr").all_inner_texts()]

@@ -74,11 +74,14 @@ class Import {
       control.value = ""; // So that the same file can be chosen again, once mended.
       return file && this.take(file);
     }
+    if (this.step === "preview") this.back(); // The scope was changed, so the preview no longer holds.
     return this.upload && (this.reading = this.read());
   }
 
   clicked(event) {
     const button = event.target.closest("button, a");
+    // The second half of a double click may land on the next pane's Import button.
+    if (button?.dataset.do === "confirm" && event.detail > 1) return;
     if (button?.dataset.do) return this[button.dataset.do](button);
     if (button?.dataset.option) return this.settle(button.dataset.option, button.value);
     if (button?.hasAttribute("data-turn")) {
@@ -120,7 +123,6 @@ class Import {
       this.pane("columns").innerHTML = html;
       for (const input of this.carried) input.remove(); // The options' own controls hold them now.
     }
-    if (this.step === "preview") this.back(); // The scope was changed, so the preview no longer holds.
     if (this.step === "file") this.show("columns");
   }
 
@@ -129,9 +131,9 @@ class Import {
     const control = [...this.form.elements].find((each) => each.name === option);
     control.value = value;
     if (control.closest("[data-reading]")) control.focus();
-    if (this.step === "preview") this.back();
-    else return (this.reading = this.read());
     this.reading = this.read();
+    if (this.step !== "preview") return this.reading;
+    this.back();
     await this.preview();
   }
 

@@ -1,0 +1,384 @@
+"""The JSON routes, as an application's own front end uses them."""
+
+import io
+import os
+import re
+import socket
+import threading
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import openpyxl
+import pytest
+import sqlalchemy as sa
+from admin.harness import PATIENCE, accounts, eventually
+from shop import Product, ProductIn, catalogue, products
+
+from hery_pipelines import Consumed, Export, ExportOptions, ImportOptions, Resource
+from hery_pipelines.admin import api, downloads
+from hery_pipelines.database import ledger
+from hery_pipelines.database.gate import Slot
+from hery_pipelines.importing import staged
+
+both_databases = pytest.mark.parametrize("engine", ["sqlite", "postgres"], indirect=True)
+
+ONE_ROW = "sku,title\na1,Kettle\n"
+
+
+def unconfirmed():
+    return sorted(each.name for each in Path(".hery/unconfirmed").glob("*"))
+
+
+def stored():
+    return sorted(each.name for each in Path(".hery/imports").glob("*"))
+
+
+class Signups:
+    name, columns = "signups", ("email",)
+
+    def consume(self, rows):
+        return Consumed(len(rows))
+
+
+class Totals:
+    name, columns = "totals", ("month", "sum")
+
+    def rows(self):
+        yield "May", 12
+
+
+@both_databases
+def test_one_upload_is_previewed_twice_and_then_imported(admin, shop):
+    upload = admin.upload("sku,title,launched\na1,Kettle,03/04/2020\n")
+
+    assert [error["code"] for error in admin.preview(upload)["errors"]] == ["ambiguous_value"]
+    preview = admin.preview(upload, date_order="mdy")
+    assert (preview["dry_run"], preview["created"], shop.column(Product.sku)) == (True, 1, [])
+
+    queued = admin.step(upload, "confirm", date_order="mdy")
+    assert (queued["status"], queued["place"], queued["file_name"]) == ("queued", 1, "file.csv")
+    admin.work()
+    assert [str(each) for each in shop.column(Product.launched)] == ["2020-03-04"]
+    eventually(lambda: stored() == [upload] and [each.id for each in ledger.entries(shop.engine)] == [upload])
+    assert unconfirmed() == []
+
+
+def test_confirming_twice_imports_once(admin):
+    upload = admin.upload(ONE_ROW)
+
+    assert [admin.step(upload, "confirm")["id"] for _ in range(2)] == [upload, upload]
+    assert [each["id"] for each in admin.get("/api/resources/products/imports").json()["imports"]] == [upload]
+
+
+def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
+    monkeypatch.setenv("HERY_NOTIFY_URL", admin.url)
+    events = []
+    monkeypatch.setattr("hery_pipelines.importing.telling.notify", lambda event, *_: events.append(event) or True)
+    upload = admin.upload(ONE_ROW)
+
+    admin.preview(upload)
+    assert ledger.untold(shop.engine) == []
+    assert admin.get("/api/resources/products/imports").json() == {"imports": []}
+
+    admin.step(upload, "confirm")
+    admin.work()
+    assert [(event["id"], event["dry_run"]) for event in events] == [(upload, False)]
+
+
+def test_preview_waits_for_a_slot_while_the_admin_answers_and_stops_when_discarded(admin, shop):
+    slot, upload = Slot(shop.engine), admin.upload(ONE_ROW)
+    slot.take(lambda: None)
+    try:
+        preview = admin.step(upload, "preview")["id"]
+        eventually(lambda: ledger.entry(shop.engine, preview).stage == "waiting")
+        assert admin.state(preview)["status"] == "queued"
+
+        assert admin.call("DELETE", f"/api/uploads/{upload}").status_code == 204
+        eventually(lambda: ledger.entries(shop.engine) == [])
+    finally:
+        slot.release()
+    assert (unconfirmed(), stored()) == ([], [])
+
+
+def test_inspection_says_where_each_header_goes(admin):
+    upload = admin.upload("Price list\nSKU,Titel,Colour\na1,Kettle,red\na2,Kettle,blue\n")
+
+    inspection = admin.step(upload, "inspect", ignore_columns=["colour"])
+
+    assert inspection["header_row"] == 2
+    assert [tuple(column.values()) for column in inspection["columns"]] == [
+        ("A", "SKU", "sku", False, None, ["a1", "a2"]),
+        ("B", "Titel", None, False, "title", ["Kettle"]),
+        ("C", "Colour", None, True, None, ["red", "blue"]),
+    ]
+    assert [error["code"] for error in inspection["errors"]] == ["unknown_column", "missing_column"]
+
+
+@pytest.mark.parametrize(("content", "name"), [("", "a.csv"), (ONE_ROW, "a.xlsx"), ('sku,title\n"a', "a.csv")])
+def test_inspection_of_an_unreadable_file_gives_the_cause(admin, content, name):
+    inspection = admin.step(admin.upload(content, file_name=name), "inspect")
+
+    assert (inspection["columns"], [error["code"] for error in inspection["errors"]]) == ([], ["unreadable"])
+
+
+def test_choices_in_the_dialog_overrule_the_resources_own_mapping(serve, shop):
+    options = ImportOptions(column_map={"Text": "blurb"})
+    admin = serve(Resource(Product, ProductIn, key="sku", lookups=products.lookups, options=options))
+    upload = admin.upload("sku,title,Text\na1,Kettle,Boils\n")
+
+    assert admin.post(f"/dialog/uploads/{upload}/confirm", data={"column.Text": "leave out"}).ok
+    admin.work()
+
+    assert shop.sql("select sku, blurb from products") == [("a1", None)]
+
+
+@pytest.mark.parametrize("path", ["uploads?file_name=a.pdf", "export?format=pdf", "template?format=pdf"])
+def test_unknown_format_is_a_400_that_lists_the_accepted_ones(admin, path):
+    response = admin.call("POST" if "uploads" in path else "GET", f"/api/resources/products/{path}")
+
+    assert (response.status_code, response.json()["formats"], unconfirmed()) == (400, ["csv", "tsv", "xlsx"], [])
+
+
+def start_upload(admin, length):
+    url = urlsplit(admin.url)
+    connection = socket.create_connection((url.hostname, url.port), PATIENCE)
+    head = f"POST {url.path}/api/resources/products/uploads HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Length: {length}"
+    connection.sendall(f"{head}\r\n\r\n".encode())
+    return connection
+
+
+def test_oversized_upload_is_a_413_before_a_byte_of_it_is_sent(admin, monkeypatch):
+    monkeypatch.setenv("HERY_MAX_FILE_MB", "1")
+
+    with start_upload(admin, 1024 * 1024 + 1) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+    assert unconfirmed() == []
+
+
+def test_oversized_upload_of_unstated_length_is_a_413_and_is_not_kept(admin, monkeypatch):
+    monkeypatch.setenv("HERY_MAX_FILE_MB", "1")
+
+    response = admin.post("/api/resources/products/uploads", data=iter([b"x" * 600_000] * 2))
+
+    assert (response.status_code, unconfirmed()) == (413, [])
+    assert response.json()["error"].startswith("This file is larger than 1 MB.")
+
+
+def test_upload_that_breaks_off_is_not_kept(admin):
+    with start_upload(admin, 1000) as connection:
+        connection.sendall(b"sku,title\n")
+        eventually(unconfirmed)
+
+    eventually(lambda: unconfirmed() == [])
+
+
+def test_file_in_a_form_is_a_415(admin):
+    response = admin.post("/api/resources/products/uploads", files={"file": ("a.csv", ONE_ROW)})
+
+    assert (response.status_code, unconfirmed()) == (415, [])
+
+
+def test_old_uploads_go_with_their_previews_at_the_next_upload(admin, shop):
+    old = admin.upload(ONE_ROW)
+    admin.preview(old)
+    folder, long_ago = Path(".hery/unconfirmed") / old, time.time() - staged.KEPT_SECONDS - 1
+    for path in (*folder.iterdir(), folder):
+        os.utime(path, (long_ago, long_ago))
+
+    new = admin.upload(ONE_ROW)
+
+    assert (unconfirmed(), stored(), ledger.entries(shop.engine)) == ([new], [], [])
+    assert admin.post(f"/api/uploads/{old}/confirm").status_code == 404
+
+
+def test_one_user_keeps_ten_unconfirmed_uploads(admin):
+    uploads = [admin.upload(ONE_ROW) for _ in range(12)]
+
+    assert len(unconfirmed()) == 10
+    assert uploads[-1] in unconfirmed()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ('{"date_ordre": "dmy"}', 'There is no option "date_ordre". Did you mean "date_order"?'),
+        ('{"self": 1}', 'There is no option "self".'),
+        ("[1]", 'The body must be a JSON object of options, such as {"date_order": "dmy"}.'),
+        ('{"sheet": "\\ud800"}', 'The body must be a JSON object of options, such as {"date_order": "dmy"}.'),
+    ],
+)
+def test_wrong_options_are_a_400_and_keep_the_upload(admin, body, message):
+    upload = admin.upload(ONE_ROW)
+
+    response = admin.post(f"/api/uploads/{upload}/confirm", data=body)
+
+    assert (response.status_code, response.json(), unconfirmed()) == (400, {"error": message}, [upload])
+
+
+def test_errors_past_those_of_the_outcome_are_paged_and_filtered(admin):
+    rows = [f'p{n},Product,"=é\n{n}",{"x" if n % 10 == 0 else 1}' for n in range(1100)] + ["q,,,"]
+    import_id = admin.load("\n".join(["sku,title,price,stock", *rows]))
+
+    def page(**query):
+        return admin.get(f"/api/imports/{import_id}/errors", params=query).json()
+
+    first, last = page(), page(page=999)
+    assert (first["total"], first["pages"], first["errors"]) == (1211, 25, admin.state(import_id)["errors"][:50])
+    assert (first["columns"], first["codes"]) == (
+        {"price": 1100, "stock": 110, "title": 1},
+        {"invalid": 1210, "required": 1},
+    )
+    assert (last["page"], last["errors"][-2]["value"], last["errors"][-2]["sheet_row"]) == (25, "=é\n1099", 1101)
+    assert [error["sheet_row"] for error in page(column="stock", page=3)["errors"]] == list(range(1002, 1102, 10))
+    assert [(error["sheet_row"], error["column"]) for error in page(code="required")["errors"]] == [(1102, "title")]
+    assert page(column="stock", code="required")["errors"] == []
+    assert admin.get(f"/api/imports/{import_id}/errors?page=0").status_code == 400
+
+
+def test_changes_past_those_of_the_outcome_are_paged(admin, shop):
+    shop.load(catalogue(1001))
+    import_id = admin.load(catalogue(1001).replace("Product", "Item"))
+
+    page = admin.get(f"/api/imports/{import_id}/changes?page=21").json()
+
+    last = {"row": 1001, "sheet_row": 1002, "action": "update", "column": "title"}
+    assert page == {
+        "changes": [last | {"old": "Product 1000", "new": "Item 1000"}],
+        "page": 21,
+        "pages": 21,
+        "total": 1001,
+    }
+
+
+@both_databases
+def test_cancelled_import_leaves_the_line_and_rejoins_it_at_the_back(admin, shop):
+    first, second = admin.queue(ONE_ROW), admin.queue("sku,title\nb2,Teapot\n")
+    assert [admin.state(each)["place"] for each in (first, second)] == [1, 2]
+
+    assert admin.post(f"/api/imports/{first}/cancel").json()["status"] == "cancelled"
+    assert admin.state(second)["place"] == 1
+    assert [admin.post(f"/api/imports/{first}/resume").json()["place"] for _ in range(2)] == [2, 2]
+
+    admin.work()
+    assert sorted(shop.column(Product.sku)) == ["a1", "b2"]
+
+
+@both_databases
+def test_running_import_stops_after_its_batch_and_is_resumed_from_there(admin, shop, monkeypatch):
+    monkeypatch.setattr("hery_pipelines.importing.run.RECORD_PROGRESS_SECONDS", -1)
+    import_id = admin.queue(catalogue(10), batch_size=2)
+
+    admin.work(lambda at: (at.stage, at.done) == ("write", 4) and admin.post(f"/api/imports/{import_id}/cancel"))
+    assert (admin.state(import_id)["status"], len(shop.column(Product.sku))) == ("cancelled", 6)
+
+    admin.post(f"/api/imports/{import_id}/resume")
+    admin.work()
+    assert [admin.state(import_id)[name] for name in ("status", "created", "unchanged")] == ["completed", 10, 0]
+
+
+def test_action_that_does_not_fit_the_imports_state_is_a_409(serve):
+    admin = serve(products, Signups())
+    done, consumed, waiting = admin.load(ONE_ROW), admin.load("email\na@b.c\n", "signups"), admin.queue(ONE_ROW)
+
+    asked = [(done, "resume"), (waiting, "undo"), (consumed, "undo")]
+    assert [admin.post(f"/api/imports/{each}/{action}").status_code for each, action in asked] == [409] * 3
+    assert admin.post(f"/api/imports/{done}/cancel").json()["status"] == "completed"
+
+
+def test_undo_answers_with_what_it_did(admin, shop):
+    import_id = admin.load(ONE_ROW)
+
+    undone = admin.post(f"/api/imports/{import_id}/undo").json()
+
+    assert undone == {"id": import_id, "restored": 0, "removed": 1, "conflict_count": 0, "conflicts": []}
+    assert shop.column(Product.sku) == []
+
+
+def test_each_kind_of_declaration_offers_what_applies_to_it(serve, shop):
+    shop.load(ONE_ROW)
+    titles = Export("titles", sa.select(Product.title), options=ExportOptions(format="xlsx"))
+    admin = serve(products, Signups(), Totals(), titles)
+
+    listed = admin.get("/api/resources").json()["resources"]
+
+    assert [(each["name"], each["importable"], each["exportable"], each["rows"]) for each in listed] == [
+        ("products", True, True, 1),
+        ("signups", True, False, None),
+        ("titles", False, True, None),
+        ("totals", False, True, None),
+    ]
+    assert [field["name"] for field in listed[0]["fields"] if field["required"]] == ["sku", "title"]
+    assert admin.get("/api/resources/totals/export").content == b"\xef\xbb\xbfmonth,sum\r\nMay,12\r\n"
+    assert admin.get("/api/resources/signups/template").content == b"\xef\xbb\xbfemail\r\n"
+    book = openpyxl.load_workbook(io.BytesIO(admin.get("/api/resources/titles/export").content))
+    assert list(book.active.values) == [("title",), ("Kettle",)]
+    assert admin.get("/api/resources/signups/export").status_code == 404
+    assert admin.post("/api/resources/totals/uploads").status_code == 404
+
+
+def test_export_streams_before_its_rows_end_and_stops_when_the_reader_leaves(serve):
+    closed = threading.Event()
+
+    class Endless:
+        name, columns = "endless", ("n",)
+
+        def rows(self):
+            try:
+                while True:
+                    yield (1,)
+            finally:
+                closed.set()
+
+    with serve(Endless()).get("/api/resources/endless/export", stream=True) as response:
+        assert response.raw.read(9) == b"\xef\xbb\xbfn\r\n1\r\n"
+
+    assert closed.wait(PATIENCE)
+
+
+def test_export_whose_query_fails_is_an_error_and_not_an_empty_file(admin, shop):
+    shop.sql("drop table products")
+
+    response = admin.get("/api/resources/products/export")
+
+    assert (response.status_code, list(response.json())) == (500, ["error"])
+    assert "Its table cannot be read" in admin.get("/").text
+
+
+def test_file_name_is_neither_a_path_nor_able_to_break_a_header(admin):
+    import_id = admin.load("sku,title\na1,\n", file_name='../../pré"\r\nX-Extra: 1.csv')
+
+    state = admin.state(import_id)
+    response = admin.get(f"/api/imports/{import_id}/files/rejected")
+
+    assert state["file_name"] == 'pré"  X-Extra: 1.csv'
+    assert state["rejected_file"] == f"/tools/data/api/imports/{import_id}/files/rejected"
+    assert response.headers["Content-Disposition"] == (
+        'attachment; filename="pr____X-Extra__1-rejected.csv"; '
+        "filename*=UTF-8''pr%C3%A9%22%20%20X-Extra%3A%201-rejected.csv"
+    )
+    assert admin.get(f"/api/imports/{import_id}/files/upload").status_code == 404
+
+
+@pytest.mark.parametrize("header", ["login,age,pin\n", "login,age,pinn\n", ""])
+def test_secret_cells_show_nowhere(serve, header):
+    admin = serve(accounts)
+    admin.load("login,age,pin\nada,1,s3cret-old\n", "accounts")
+    upload = admin.upload(f"{header}ada,2,s3cret-new\nbob,x,s3cret-bob\n", "accounts")
+
+    answers = [admin.post(f"/api/uploads/{upload}/inspect"), admin.post(f"/dialog/uploads/{upload}/columns")]
+    answers.append(admin.get(f"/dialog/previews/{admin.preview(upload)['id']}"))
+    admin.step(upload, "confirm")
+    admin.work()
+    answers += [admin.get(f"{root}/imports/{upload}") for root in ("", "/api")]
+    answers.append(admin.get("/api/resources/accounts/export?columns=pin"))
+
+    assert [(each.status_code, "s3cret" in each.text) for each in answers] == [(200, False)] * 6
+
+
+def test_every_json_route_is_documented():
+    manual = (Path(__file__).parents[2] / "docs" / "admin.md").read_text()
+
+    documented = set(re.findall(r"^\| `((?:GET|POST|DELETE) /api/[^`?]+)", manual, re.MULTILINE))
+
+    assert documented == {f"{min(each.methods)} {each.path}" for each in (*api.ROUTES, *downloads.ROUTES)}

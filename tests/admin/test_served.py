@@ -1,0 +1,106 @@
+"""The admin as the commands start it, with Dagster behind it."""
+
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import requests
+from admin.harness import PATIENCE, Client, button, eventually, give_file, shown_counts
+from playwright.sync_api import expect
+
+from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.gate import Slot
+
+RESOURCES = Path(__file__).parents[2] / "resources"
+DAGSTER_PATIENCE = 240
+
+
+def free_ports(count):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in listeners]
+    for each in listeners:
+        each.close()
+    return ports
+
+
+@contextmanager
+def running(*arguments, admin_port):
+    shutil.copytree(RESOURCES, "resources")
+    admin = Client(f"http://127.0.0.1:{admin_port}")
+
+    def answers():
+        assert process.poll() is None
+        with suppress(requests.ConnectionError):
+            return admin.get("/").ok
+
+    command = [Path(sys.executable).with_name("hery"), *map(str, arguments)]
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(answers, DAGSTER_PATIENCE)
+            yield admin
+        finally:
+            process.send_signal(signal.SIGINT)
+            status = process.wait(PATIENCE)
+    assert status == 0
+    with pytest.raises(requests.ConnectionError):
+        admin.get("/")
+
+
+def dagster_runs(port):
+    """The status of each run, by its id."""
+    query = {"query": "{ runsOrError { ... on Runs { results { id status } } } }"}
+    with suppress(requests.ConnectionError):
+        answer = Client(f"http://127.0.0.1:{port}").post("/graphql", json=query).json()
+        return {run["id"]: run["status"] for run in answer["data"]["runsOrError"]["results"]}
+    return {}
+
+
+def test_admin_command_serves_the_deployment_and_leaves_imports_queued():
+    (port,) = free_ports(1)
+
+    with running("admin", "--port", port, admin_port=port) as admin:
+        assert admin.state(admin.queue("name\nAcme\n", "companies"))["place"] == 1
+
+
+def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
+    port, admin_port = free_ports(2)
+    slowly = {"timeout": DAGSTER_PATIENCE * 1000}
+
+    def statuses():
+        return sorted(dagster_runs(port).values())
+
+    with (
+        running("dev", "--port", port, "--admin-port", admin_port, admin_port=admin_port) as admin,
+        open_engine() as engine,
+    ):
+        page.goto(admin.url)
+        page.get_by_role("region", name="Contacts", exact=True).get_by_role("button", name="Import").click()
+        give_file(page, "email,name\nada@example.com,Ada\nbob(at)example.com,Bob\n")
+        button(page, "Preview").click()
+        shown_counts(page)
+
+        slot = Slot(engine)  # Held, so that the first run waits in its process and the second in Dagster's queue.
+        slot.take(lambda: None)
+        try:
+            button(page, "Import 1 row").click()
+            expect(page.get_by_role("link", name="Open the Dagster run")).to_be_visible(**slowly)
+            behind = admin.queue("name\nAcme\n", "companies")
+            eventually(lambda: statuses() == ["QUEUED", "STARTED"], DAGSTER_PATIENCE)
+            admin.post(f"/api/imports/{behind}/cancel")
+            button(page, "Cancel import").click()
+            button(page, "Resume").click()
+        finally:
+            slot.release()
+
+        expect(page.get_by_text("Partly imported")).to_be_visible(**slowly)
+        assert shown_counts(page) == {"Created": "1", "Changed": "0", "Unchanged": "0", "Rejected": "1"}
+        eventually(lambda: statuses() == ["CANCELED", "CANCELED", "SUCCESS"], DAGSTER_PATIENCE)
+        base, run_id = page.get_by_role("link", name="Open the Dagster run").get_attribute("href").split("/runs/")
+        assert (base, dagster_runs(port)[run_id]) == (f"http://127.0.0.1:{port}", "SUCCESS")
+        companies = admin.get("/api/resources/companies/imports").json()["imports"]
+        assert [(each["id"], each["status"], each["created"]) for each in companies] == [(behind, "cancelled", 0)]
