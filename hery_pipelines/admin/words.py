@@ -63,7 +63,8 @@ _REMEDIES = {
     r"Set format to one of them\.": "Save the table in one of them.",
     r"or set format to csv\.": "or have it read as CSV under More options.",
     r"What it had committed is kept, and it can be resumed\.": "The rows saved so far are kept, and it can be resumed.",
-    r'max_(deleted|rejected) allows ([^"]*)raise max_\1\.': r'the limit is \2raise "Most \1 rows" under More options.',
+    r'max_deleted allows ([^"]*)raise max_deleted\.': r'the limit is \1raise "Most deleted rows" under More options.',
+    r'max_rejected allows ([^"]*)': r'"Most rejected rows" allows \1',
     r"rename it or set column_map\.": "choose its field.",
     r"Rename the column, or set column_map\.": "Choose its field, or leave it out.",
 }

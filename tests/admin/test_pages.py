@@ -43,6 +43,12 @@ def test_advice_names_no_option(admin, content, advice):
     assert not re.search("date_order|decimal_mark|column_map|set encoding", shown)
 
 
+def test_file_past_the_limit_of_rejected_rows_names_the_dialogs_control(admin):
+    shown = text_of(admin.get(f"/imports/{admin.load(ONE_ROW + 'b2,', max_rejected=0)}"))
+
+    assert ('"Most rejected rows" allows 0' in shown, "max_rejected" in shown) == (True, False)
+
+
 def test_failed_import_shows_its_cause_and_can_be_resumed_or_undone(serve):
     def after_commit(ids):
         raise RuntimeError("The index is down")
