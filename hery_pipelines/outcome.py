@@ -51,6 +51,10 @@ class RowError(BaseModel):
         return f"{place}: {self.message}"
 
 
+def first_in_row_order(errors: list[RowError]) -> list[RowError]:
+    return sorted(errors, key=lambda error: (error.row is None, error.row or 0))[:LISTED]
+
+
 class Change(BaseModel):
     """A stored cell that an import replaces, or a row that it deletes. Values are as an export shows them."""
 

@@ -67,7 +67,7 @@ def first_line(error: BaseException) -> str:
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
 
 
-def has_copy(connection: sa.Connection) -> bool:
+def has_copy(connection: sa.Connection | sa.Engine) -> bool:
     return connection.dialect.name == "postgresql" and connection.dialect.driver == COPY_DRIVER
 
 

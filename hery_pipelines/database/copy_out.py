@@ -8,7 +8,7 @@ import psycopg
 import sqlalchemy as sa
 
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.database.connection import COPY_DRIVER
+from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.database.snapshot import snapshot
 from hery_pipelines.database.wire import driver_cursor
@@ -34,7 +34,7 @@ class CopyOut:
     ) -> "CopyOut | None":
         """None unless every column is of a kind that PostgreSQL spells as the writer does."""
         # COPY and the writer quote a row's only cell differently.
-        if engine.dialect.driver != COPY_DRIVER or len(fields) < 2 or delimiter not in ",;\t|":
+        if not has_copy(engine) or len(fields) < 2 or delimiter not in ",;\t|":
             return None
         # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
         marker = f"{uuid.uuid4().hex}\n"

@@ -1,23 +1,21 @@
 """Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql import functions
 from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
 
 from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.connection import as_written, qualified_name
+from hery_pipelines.database.defaults import is_clock, plain_default
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import is_json
 from hery_pipelines.database.wire import copy_text, driver_cursor, processed
 from hery_pipelines.fields import Column, fills_itself
-from hery_pipelines.kinds import converts_values, type_of_column
+from hery_pipelines.kinds import type_of_column
 
 Values = dict[Column, Sequence[Any]]
 
@@ -33,7 +31,7 @@ OMITTED = _Omitted()
 class Inserter:
     def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable) -> None:
         self._table, self._identity, self._live = table, identity, live
-        self._defaults = {column: make for column in table.columns if (make := _plain_default(column))}
+        self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
@@ -85,7 +83,7 @@ class Inserter:
     def _complete_for_copy(self, connection: sa.Connection, values: Values, size: int) -> bool:
         """Adds what only an INSERT would work out, and the ids, which COPY does not return. False if it cannot."""
         absent = [column for column in self._table.columns if column not in values]
-        clocks = [column for column in absent if _is_clock(column)]
+        clocks = [column for column in absent if is_clock(column)]
         serial = self._table.autoincrement_column
         unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and fills_itself(c))}
         if unknown - {*clocks, serial} or any(map(_needs_insert, values)):
@@ -160,34 +158,9 @@ def _has_gaps(values: Sequence[Any]) -> bool:
     return not isinstance(values, Spelled) and _Omitted in set(map(type, values))
 
 
-def _plain_default(column: Column) -> Callable[[], Any] | None:
-    """The model's default for the column, if it needs neither SQL nor the rest of the row."""
-    default = column.default
-    if isinstance(default, ScalarElementColumnDefault):
-        return lambda: default.arg
-    if not isinstance(default, CallableColumnDefault):
-        return None
-    try:
-        inspect.signature(default.arg).bind()  # The signature is that of the application's own function.
-    except TypeError:
-        return None
-    except ValueError:
-        pass  # A built-in, such as dict.
-    return lambda: default.arg(None)  # type: ignore[arg-type]
-
-
-def _is_clock(column: Column) -> bool:
-    """Whether the default is the transaction's own time, and so the same for every row."""
-    return (
-        isinstance(column.default, ColumnElementColumnDefault)
-        and isinstance(column.default.arg, functions.now | functions.current_timestamp)
-        and type_of_column(column.type).kind in ("date", "datetime")
-    )
-
-
 def _needs_insert(column: Column) -> bool:
     # Only for the plain types is it known that COPY's text means what a bound parameter does.
-    return converts_values(column.type) or type_of_column(column.type).kind == "any"
+    return type_of_column(column.type).kind == "any"
 
 
 def _advance(connection: sa.Connection, sequence: str, past: int) -> None:

@@ -18,7 +18,7 @@ from hery_pipelines.cells.evidence import Notation
 from hery_pipelines.database.connection import first_line, persistently, transaction
 from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import LISTED, Outcome, Stage, Status, UndoOutcome
+from hery_pipelines.outcome import Outcome, Stage, Status, UndoOutcome, first_in_row_order
 
 VERSION = 1
 LOCK_CLASS = 0x68657279
@@ -380,7 +380,7 @@ def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome:
         outcome.restored += part.restored
         outcome.removed += part.removed
         outcome.conflict_count += part.conflict_count
-        outcome.conflicts += part.conflicts[: LISTED - len(outcome.conflicts)]
+        outcome.conflicts = first_in_row_order(outcome.conflicts + part.conflicts)
     return outcome
 
 

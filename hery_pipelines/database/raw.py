@@ -104,7 +104,15 @@ class RawTable:
             for name in names
         ]
         digest = sa.func.hashtextextended(sa.cast(sa.func.ROW(*columns), sa.Text), 0)
-        return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
+        if lock or not self._plain_ids or len(self.identity) > 1 or self.identity[0].nullable:
+            return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
+        # As two texts, which are read many times as fast as a row for each.
+        query = sa.select(*(sa.func.string_agg(sa.cast(each, sa.Text), " ") for each in (self.id_columns[0], digest)))
+        found: dict[Key, int] = {}
+        for texts in fetch(connection, query, self.id_columns, ids):
+            numbers, digests = (map(int, (text or "").split()) for text in texts)
+            found.update(zip(zip(numbers), digests, strict=True))
+        return found
 
     def _select(
         self, connection: sa.Connection, ids: Iterable[Key], values: Sequence[Expression], lock: bool

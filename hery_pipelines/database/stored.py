@@ -6,9 +6,13 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
 
+from hery_pipelines.database.connection import has_copy
+from hery_pipelines.database.defaults import plain_default
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
+from hery_pipelines.database.unchanged import Comparison, compare_as_text
 from hery_pipelines.fields import Association, Binding, Column
 from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 
@@ -77,16 +81,52 @@ class StoredRows:
 
     def update(self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[Column, Any]]]) -> None:
         """Sets the given columns of each row; the model's `onupdate` fills its own."""
-        groups: dict[tuple[Column, ...], list[dict[str, Any]]] = {}
+        groups: dict[tuple[Column, ...], list[Key]] = {}
         for identity, values in rows:
-            parameters = {column.key: sql_null(column, value) for column, value in values.items()}
-            parameters.update((f"hery_row_{n}", part) for n, part in enumerate(identity))
-            groups.setdefault(tuple(values), []).append(parameters)
-        this_row = [_equals(column, f"hery_row_{n}") for n, column in enumerate(self._binding.identity)]
+            groups.setdefault(tuple(values), []).append((*identity, *values.values()))
         stamped = any(column.onupdate is not None for column in self._binding.table.columns)
-        for columns, parameter_sets in groups.items():
-            if columns or stamped:  # With no columns, only a list has changed.
-                connection.execute(self._binding.table.update().where(*this_row), parameter_sets)
+        for columns, group in groups.items():
+            # With no columns, only a list has changed.
+            if (columns or stamped) and not self._update_at_once(connection, columns, group):
+                self._update_each(connection, columns, group)
+
+    def _update_each(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> None:
+        """Each row holds its identity and then its values."""
+        names = [f"hery_row_{n}" for n in range(len(self._binding.identity))]
+        parameter_sets = [
+            dict(zip(names, row, strict=False))
+            | {column.key: sql_null(column, value) for column, value in zip(columns, row[len(names) :], strict=True)}
+            for row in rows
+        ]
+        this_row = map(_equals, self._binding.identity, names)
+        connection.execute(self._binding.table.update().where(*this_row), parameter_sets)
+
+    def _update_at_once(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> bool:
+        """In one statement, from arrays. False, with nothing done, where that might not do the same."""
+        table, identity = self._binding.table, self._binding.identity
+        # SQLAlchemy would call a function once for the statement, where each row is to get a value of its own.
+        called = [each for each in table.columns if each.onupdate is not None and each.onupdate.is_callable]
+        makers = {each: plain_default(each.onupdate) for each in called if each not in set(columns)}
+        sent = [*identity, *columns, *makers]
+        if not has_copy(connection) or None in makers.values() or not table.primary_key:
+            return False
+        if any(type_of_column(column.type).kind in ("any", "json") for column in sent):
+            return False
+        arrays = [*zip(*rows, strict=True), *([make() for _ in rows] for make in makers.values() if make)]
+        binds = [
+            sa.literal(list(array), ARRAY(column.type, dimensions=1))
+            for column, array in zip(sent, arrays, strict=True)
+        ]
+        given = sa.func.unnest(*binds).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()
+        pairs = list(zip(sent, given.c, strict=True))
+        this_row = [column == value for column, value in pairs[: len(identity)]]
+        connection.execute(table.update().where(*this_row).values(dict(pairs[len(identity) :])))
+        return True
+
+    def compare_as_text(
+        self, connection: sa.Connection, keys: Sequence[Key], values: Mapping[Column, Sequence[Any]]
+    ) -> Comparison | None:
+        return compare_as_text(connection, self._binding, self._scope, keys, values)
 
     def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
         """What each of the rows holds in a column that others refer to."""

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from hery_pipelines.cells.spelled import spell
-from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.selecting import Key, by_keys, within
 from hery_pipelines.database.wire import processed
 from hery_pipelines.fields import Binding, Column
@@ -34,7 +33,7 @@ def compare_as_text(
     values: Mapping[Column, Sequence[Any]],
 ) -> Comparison | None:
     """`values` holds a batch's columns, with the key's among them. None if they cannot be compared so."""
-    if not has_copy(connection) or any(type_of_column(column.type).kind in ("any", "json") for column in values):
+    if any(type_of_column(column.type).kind in ("any", "json") for column in values):
         return None
     between = sa.literal_column(f"chr({ord(_BETWEEN_CELLS)})", sa.Text)
     cells = [part for column in values for part in (between, column)][1:]

@@ -6,6 +6,7 @@ from typing import Self
 
 import sqlalchemy as sa
 
+from hery_pipelines.collector import relaxed_collector
 from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.database.gate import Slot
@@ -86,7 +87,8 @@ class Attempt:
         try:
             run = self._run or self._start()
             for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
-                self.outcome = stage(run)
+                with relaxed_collector():
+                    self.outcome = stage(run)
                 self._stages_done += 1
         except CancelRequested:
             outcome = self._break_off("cancelled", CANCELLED)

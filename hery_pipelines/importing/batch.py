@@ -68,8 +68,21 @@ class Columns(Mapping[str, Sequence[Any]]):
         packed = self._packed.get(name)
         return packed if isinstance(packed, Spelled) else self[name]
 
+    def part(self, name: str, positions: Sequence[int]) -> Sequence[Any]:
+        """Some of a column's values, in rising order of position; still as text if it is packed so."""
+        column = self.unread(name)
+        if len(positions) == len(column):
+            return column
+        return column.take(positions) if isinstance(column, Spelled) else take(column, positions)
+
     def take(self, positions: Sequence[int]) -> "Columns":
-        return Columns({name: take(self[name], positions) for name in self})
+        parts = {name: self.unread(name) for name in self}
+        return Columns(
+            {
+                name: each.take(positions).values if isinstance(each, Spelled) else take(each, positions)
+                for name, each in parts.items()
+            }
+        )
 
 
 def _pack(column: Sequence[Any]) -> Packed:

@@ -1,7 +1,7 @@
 """Each row's key, and the stored row that has it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -67,6 +67,8 @@ class Matches:
     places: dict[int, int]
     """For each position that has one stored row, that row's place in `stored`."""
     ambiguous: set[int]
+    same: Set[int] = frozenset()
+    """Rows that are known to be stored just as they are, and so were not read."""
 
 
 def find_stored(
@@ -75,7 +77,7 @@ def find_stored(
     usable = {n: key for n, key in enumerate(keys) if key is not None}
     if any(field.link for field in binding.key):
         usable = {n: key for n, key in usable.items() if Unwritten not in map(type, key)}
-    literal = _literal_keys(binding, batch, keys)
+    literal = literal_keys(binding, batch, keys)
     wanted = set(usable.values()).union(*literal.values()) if literal else usable.values()
     stored = rows.by_key(connection, wanted)
     place_of = {key: place for place, key in enumerate(stored.keys)}
@@ -94,7 +96,7 @@ def find_stored(
     return Matches(stored, {n: place for n, place in places.items() if n not in ambiguous}, ambiguous)
 
 
-def _literal_keys(binding: Binding, batch: Batch, keys: Sequence[Key | None]) -> dict[int, list[Key]]:
+def literal_keys(binding: Binding, batch: Batch, keys: Sequence[Key | None]) -> dict[int, list[Key]]:
     """Keys as the file spells them, where trimming or the schema has changed them.
 
     A stored key may have outer spaces or capitals that no import would give it. Its export must still find it.

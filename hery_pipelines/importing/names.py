@@ -25,6 +25,7 @@ from hery_pipelines.kinds import type_of_column, undecorated
 T = TypeVar("T")
 
 NAMES_A_QUERY = 5000
+RECENT_NAMES = 5000
 
 log = logging.getLogger("hery_pipelines")
 
@@ -64,6 +65,8 @@ class NameBook:
         """1 where the lookup failed."""
         self._records: DiskDict[str, list[Match]] = scratch.dictionary()
         self._names: DiskDict[str, Any] = scratch.dictionary()
+        self._recent: dict[Any, Match] = {}
+        """Answers that hold until something more is learnt."""
         self._mark: Any = None
         self._tentative: dict[str, list[Match]] | None = None
         self._tentative_mark: Any = None
@@ -76,6 +79,8 @@ class NameBook:
             fresh = {text: fresh[text] for text in fresh.keys() - self._asked.pick(fresh).keys()}
             rows = self._try(connection, self._parents.named, fresh.values()) if fresh else []
             worked, rows = rows is not None, rows or []
+            if fresh:
+                self._recent = {}
             self._add(rows)
             waiting = fresh.keys() - {value_text(name) for _, name in rows} if worked and self._loose else set()
             self._asked.update((text, int(not worked)) for text in fresh.keys() - waiting)
@@ -117,6 +122,8 @@ class NameBook:
     def add(self, records: Iterable[Match]) -> None:
         folded = [(fold(record.name), record) for record in records]
         known = self._known({key for key, _ in folded})
+        if folded:
+            self._recent = {}
         for key, record in folded:
             others = known.setdefault(key, [])
             # Two that answer to one name are as good as a million.
@@ -131,8 +138,10 @@ class NameBook:
         tentative = self._tentative or {}
         return self._records.pick(keys) | {key: tentative[key] for key in keys & tentative.keys()}
 
-    def match(self, names: Iterable[Any]) -> dict[Any, Match]:
+    def match(self, names: Sequence[Any]) -> dict[Any, Match]:
         """For names that have been learnt."""
+        if self._recent.keys() >= set(names):
+            return {name: self._recent[name] for name in names}
         matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
         folded = {name: fold(name) for name in names if name not in matches}
         known, failed = self._known(set(folded.values())), self._asked.pick(map(value_text, folded))
@@ -143,6 +152,7 @@ class NameBook:
                 matches[name] = Match("failed", name)
             else:
                 matches[name] = fitting[0] if len(fitting) == 1 else Match("ambiguous" if fitting else "missing", name)
+        self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
         return matches
 
     def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
@@ -173,6 +183,8 @@ class NameBook:
         return {fold(name): Match("found", name, each) for each, name in self._parents.named(connection, names)}
 
     def begin(self) -> None:
+        if self._tentative:  # It was rolled back.
+            self._recent = {}
         self._tentative, self._tentative_mark = {}, self._mark
 
     def commit(self) -> None:

@@ -1,7 +1,9 @@
 """Decides for each row of a batch whether it is created, changed, left or rejected. Reads, and never writes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, count
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,12 +12,13 @@ from hery_pipelines.database.journal import RawTables
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredRows
+from hery_pipelines.fields import Column
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.compare import Comparer, add_lookup_faults, judge_finally, prepare
 from hery_pipelines.importing.judge import Judge
-from hery_pipelines.importing.keys import Matches, find_stored, keys_of, may_be_blank
+from hery_pipelines.importing.keys import Matches, Unwritten, find_stored, keys_of, literal_keys, may_be_blank
 from hery_pipelines.importing.names import Lookups
 from hery_pipelines.importing.plan import Plan
 
@@ -37,19 +40,24 @@ class Planner:
     kept_row: DiskDict[int, int]
     amended: DiskDict[str, None]
     """The raw ids of the rows that the amended imports settled."""
+    needs_only_the_changed: bool
+    """The key is unique, and nothing needs the ids of the unchanged rows."""
 
     def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
         keys = keys_of(self.judge.binding, batch, self.lookups)
         return keys, find_stored(connection, self.judge.binding, self.stored, batch, keys)
 
     def plan(self, connection: sa.Connection, batch: Batch, positions: list[int]) -> tuple[Plan, Matches]:
-        plan, (keys, matches) = Plan(positions), self.match(connection, batch)
+        plan, keys = Plan(positions), keys_of(self.judge.binding, batch, self.lookups)
         kept_row = self.kept_row.pick(batch.rows)
+        matches = self._match_the_changed(connection, batch, keys, kept_row)
         ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
         for position in ruled_out.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
             plan.faults[position] = [*ruled_out[position], *others]
         open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if matches.same:
+            open_rows = [position for position in open_rows if position not in matches.same]
         if matches.places:
             matched = [position for position in open_rows if position in matches.places]
             Comparer(self.judge, self.lookups).compare(connection, batch, matches, matched, plan)
@@ -62,6 +70,55 @@ class Planner:
         if open_rows:
             self._plan_new(connection, batch, open_rows, plan)
         return plan, matches
+
+    def _match_the_changed(
+        self, connection: sa.Connection, batch: Batch, keys: list[Key | None], repeated: Collection[int]
+    ) -> Matches:
+        """Reads only the stored rows that a comparison as text does not show to be the same."""
+        binding = self.judge.binding
+        doubtful = {*batch.faults, *batch.broken, *positions_of(None, keys)}
+        doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
+        comparison = None
+        if self.needs_only_the_changed and not self._lacks_column(batch):
+            literal = literal_keys(binding, batch, keys)
+            doubtful.update(literal)
+            columns = self._columns_with_ids(batch, doubtful)
+            usable = (
+                [key for key in keys if key and Unwritten not in map(type, key)]
+                if self._key_has_lookup
+                else list(filter(None, keys))
+            )
+            comparison = self.stored.compare_as_text(connection, usable, columns)
+        if comparison is None:
+            return find_stored(connection, binding, self.stored, batch, keys)
+        alike = set(compress(count(), comparison.same))
+        same = alike - doubtful
+        if not (comparison.others_stored or literal or len(same) < len(alike)):
+            return Matches(self.stored.by_key(connection, ()), {}, set(), same)
+        rest = [None if position in same else key for position, key in enumerate(keys)]
+        return replace(find_stored(connection, binding, self.stored, batch, rest), same=same)
+
+    def _columns_with_ids(self, batch: Batch, unknown: set[int]) -> dict[Column, Sequence[Any]]:
+        """The file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""
+        columns: dict[Column, Sequence[Any]] = {}
+        for field in self.judge.binding.stored_fields:
+            if field.name in batch.cells and field.column is not None:
+                columns[field.column] = names = batch.values.unread(field.name)
+                if field.link:
+                    matches = self.lookups.match(field, names)
+                    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
+                    columns[field.column] = list(map(ids.get, names))
+                    if len(ids) < len(matches):
+                        unknown.update(n for n, name in enumerate(names) if name is not None and name not in ids)
+        return columns
+
+    @property
+    def _key_has_lookup(self) -> bool:
+        return any(field.link for field in self.judge.binding.key)
+
+    def _lacks_column(self, batch: Batch) -> bool:
+        """Whether the schema cannot judge a row of this file by itself."""
+        return any(not (field.has_default or name in batch.cells) for name, field in self.judge.binding.fields.items())
 
     def _ruled_out(
         self,
@@ -95,6 +152,8 @@ class Planner:
         if binding.key and (self.mode == "update" or None in keys):
             names = {field.name for field in binding.key}
             for position, key in enumerate(keys):
+                if position in matches.same:
+                    continue
                 if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
                     continue
                 if key is None and (self.mode == "update" or not may_be_blank(binding)):
@@ -113,10 +172,7 @@ class Planner:
     def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
         sees_ids = any(link.schema_sees_id for _, link in self.judge.binding.links)
         faults = Faults()
-        lacks_column = any(
-            not field.has_default and name not in batch.cells for name, field in self.judge.binding.fields.items()
-        )
-        if sees_ids or lacks_column or self.judge.resource.prepare:
+        if sees_ids or self._lacks_column(batch) or self.judge.resource.prepare:
             cells = batch.cells.take(positions)
             verdict = judge_finally(connection, self.judge, self.lookups, cells, len(positions), {}, faults, {})
             for n, position in enumerate(positions):
@@ -130,7 +186,9 @@ class Planner:
         else:
             faults = {position: batch.faults[position] for position in positions if position in batch.faults}
             for field in self.lookups.fields:
-                values = dict(zip(positions, take(batch.values[field.name], positions), strict=True))
-                add_lookup_faults(field, values, self.lookups.match(field, values.values()), faults)
+                names = take(batch.values[field.name], positions)
+                matches = self.lookups.match(field, names)
+                if any(match.state != "found" for match in matches.values()):
+                    add_lookup_faults(field, dict(zip(positions, names, strict=True)), matches, faults)
         plan.faults.update(faults)
         plan.creates = [position for position in positions if position not in faults] if faults else positions

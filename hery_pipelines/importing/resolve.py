@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import counted, listed
 from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import persistently
+from hery_pipelines.database.connection import has_copy, persistently
 from hery_pipelines.database.journal import Journal, RawTables
 from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.scratch import DiskDict
@@ -18,7 +18,7 @@ from hery_pipelines.database.stored import StoredRows
 from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.keys import keys_of
+from hery_pipelines.importing.keys import key_is_guarded, keys_of
 from hery_pipelines.importing.names import Lookups, NameBook, fold, names_in, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
@@ -75,6 +75,11 @@ def _set_up(run: Run) -> None:
         run.options.mode or "upsert",
         run.repeats.kept_row,
         scratch.dictionary(),
+        needs_only_the_changed=bool(binding.key)
+        and key_is_guarded(binding, live)
+        and run.options.mode not in ("create", "sync")
+        and not (run.options.amends or binding.lists)
+        and has_copy(run.engine),
     )
     amended = run.options.amends
     while amended:
@@ -110,10 +115,12 @@ def _settled_rows(run: Run, import_id: str) -> Iterator[tuple[str, None]]:
 def _learn_names(run: Run, book: NameBook) -> None:
     lookups = run.planner.lookups
     names: DiskDict[str, object] = run.work.scratch.dictionary()
+    before: dict[object, None] = {}
     for batch in run.batches:
-        for field in lookups.fields:
-            if lookups.book[field.name] is book:
-                names.update((value_text(name), name) for name in names_in(field, batch.values[field.name]))
+        fields = [field for field in lookups.fields if lookups.book[field.name] is book]
+        found = dict.fromkeys(name for field in fields for name in names_in(field, batch.values[field.name]))
+        names.update((value_text(name), name) for name in found if name not in before)
+        before = found
     persistently(run.engine, lambda connection: book.learn(connection, names.values()))
 
 

@@ -20,7 +20,7 @@ from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.report import running_outcome
-from hery_pipelines.outcome import LISTED, RowError, UndoOutcome
+from hery_pipelines.outcome import RowError, UndoOutcome, first_in_row_order
 from hery_pipelines.resource import Resource, binding_of
 
 
@@ -52,19 +52,7 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
         entry = ledger.entry(engine, import_id)
         undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
         ledger.update(engine, import_id, status="undone", outcome=undone)
-
-    outcome = UndoOutcome(id=import_id)
-    for (document,) in ledger.parts(engine, import_id, "undo"):
-        part = UndoOutcome.model_validate(document)
-        outcome.restored += part.restored
-        outcome.removed += part.removed
-        outcome.conflict_count += part.conflict_count
-        outcome.conflicts = _first_conflicts(outcome.conflicts + part.conflicts)
-    return outcome
-
-
-def _first_conflicts(conflicts: list[RowError]) -> list[RowError]:
-    return sorted(conflicts, key=lambda conflict: (conflict.row is None, conflict.row or 0))[:LISTED]
+    return ledger.undo_outcome(engine, import_id)
 
 
 class _Undoer:
@@ -143,7 +131,7 @@ class _BatchUndo:
                 raw, parents, self._unedited(raw, parents), partial(raw.delete, self._connection)
             )
             self._report_held(raw, parents, staying, held)
-        self._outcome.conflicts = _first_conflicts(self._outcome.conflicts)
+        self._outcome.conflicts = first_in_row_order(self._outcome.conflicts)
         return self._outcome
 
     def _unedited(self, raw: RawTable, written: Written, must_exist: bool = False) -> list[int]:

@@ -40,6 +40,7 @@ class BatchWriter:
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
         self._landed = _Landed()
         self._creates: set[int] = set()
+        self._all_found = False
 
     def write(self) -> tuple[BatchRecord, Journal]:
         if self._plan.creates or self._plan.updates:
@@ -61,6 +62,18 @@ class BatchWriter:
         return record, self._journal(updated)
 
     def _look_for_parents_again(self) -> None:
+        new, updates = self._plan.new_values(self._batch), self._plan.updates.values()
+        self._all_found = all(
+            match.state == "found"
+            for each in self._lookups.fields
+            for values in (
+                take(new[each.name], self._plan.creates),
+                [update.values.get(each.name) for update in updates],
+            )
+            for match in self._lookups.match(each, values).values()
+        )
+        if self._all_found:
+            return
         missing: dict[NameBook, dict[Any, None]] = {}
         for _, each, name in self._lookups.missing(lambda name: self._plan.written_values(self._batch, name)):
             missing.setdefault(self._lookups.book[each.name], {})[name] = None
@@ -104,7 +117,7 @@ class BatchWriter:
         if hopeful and self._batch.levels is not None:
             return not positions  # The levels are not one savepoint, so they could not be given up together.
         for level in self._by_level(positions):
-            ready = self._with_usable_names(level)
+            ready = level if self._all_found else self._with_usable_names(level)
             if hopeful:
                 result = refusals.try_together(self._connection, ready, self._write_rows) if ready else _Landed()
                 if isinstance(result, Exception):
@@ -164,7 +177,8 @@ class BatchWriter:
 
     def _write_rows(self, positions: Sequence[int]) -> _Landed:
         landed = _Landed()
-        self._create_parents(positions, landed)
+        if not self._all_found:
+            self._create_parents(positions, landed)
         ids = {each.name: self._ids(each, positions, landed) for each in self._lookups.fields}
         updates = {n: self._plan.updates[n] for n in positions if n not in self._creates}
         creates = [n for n in positions if n in self._creates] if updates else positions
@@ -225,17 +239,21 @@ class BatchWriter:
             self._binding.columns[name]: value for name, value in self._plan.prepared.get(position, {}).items()
         }
 
-    def _new_columns(self, positions: Sequence[int], ids: dict[str, dict[int, Any]]) -> dict[Column, list[Any]]:
-        columns = {column: [self._run.scope[column.name]] * len(positions) for column in self._binding.scope.values()}
+    def _new_columns(self, positions: Sequence[int], ids: dict[str, dict[int, Any]]) -> dict[Column, Any]:
+        new = self._plan.new_values(self._batch)
+        columns: dict[Column, Any] = {
+            column: [self._run.scope[column.name]] * len(positions) for column in self._binding.scope.values()
+        }
         for each in self._binding.stored_fields:
             if each.column is not None:
-                values = take(ids[each.name] if each.link else self._plan.new_values(self._batch)[each.name], positions)
+                values = take(ids[each.name], positions) if each.link else new.part(each.name, positions)
                 # Only an empty cell of a field that takes null means null; any other gap is the column's to fill.
                 if fills_itself(each.column) and not (each.takes_null and each.name in self._batch.cells):
                     values = [OMITTED if value is None else value for value in values]
                 columns[each.column] = values
         if not self._plan.prepared:
             return columns
+        columns = {column: list(values) for column, values in columns.items()}
         for place, position in enumerate(positions):
             for name, value in self._plan.prepared.get(position, {}).items():
                 if (column := self._binding.columns[name]) not in columns:

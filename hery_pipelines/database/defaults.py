@@ -1,0 +1,36 @@
+"""The model's defaults, for the statements that SQLAlchemy does not fill them in for."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.sql import functions
+from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
+
+from hery_pipelines.fields import Column
+from hery_pipelines.kinds import type_of_column
+
+
+def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], Any] | None:
+    """What makes a column's default or `onupdate`, if that needs neither SQL nor the rest of the row."""
+    if isinstance(default, ScalarElementColumnDefault):
+        return lambda: default.arg
+    if not isinstance(default, CallableColumnDefault):
+        return None
+    try:
+        inspect.signature(default.arg).bind()  # The signature is that of the application's own function.
+    except TypeError:
+        return None
+    except ValueError:
+        pass  # A built-in, such as dict.
+    return lambda: default.arg(None)  # type: ignore[arg-type]
+
+
+def is_clock(column: Column) -> bool:
+    """Whether the default is the transaction's own time, and so the same for every row."""
+    return (
+        isinstance(column.default, ColumnElementColumnDefault)
+        and isinstance(column.default.arg, functions.now | functions.current_timestamp)
+        and type_of_column(column.type).kind in ("date", "datetime")
+    )
