@@ -17,7 +17,7 @@ LEAVE_OUT = "leave out"
 _ASKED_OTHERWISE = ("dry_run", "scope", "amends", "column_map", "ignore_columns")
 CONTROLS = [each for each in options_of(ImportOptions) if each.name not in _ASKED_OTHERWISE]
 
-CARRIED_OVER = ("mode", "on_duplicate", "timezone", "null_values")
+CARRIED_OVER = ("mode", "on_duplicate")
 """What a mended file needs again, but does not take from the import that it amends. The form begins with these."""
 
 

@@ -30,7 +30,8 @@ _CLOCK = (
 )
 _FORMS = [
     re.compile(
-        rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]*\.?,?\s)?{day}(?:(?:t|,?\s(?:at\s)?){_CLOCK})?", re.IGNORECASE
+        rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]*\.?,?\s)?{day}(?:(?:(?P<iso>t)|,?\s(?:at\s)?){_CLOCK})?",
+        re.IGNORECASE,
     )
     for day in (
         rf"(?P<year>[0-9]{{4}})(?:{_GAP}|年)(?P<month>[0-9]{{1,2}})(?:{_GAP}|月)(?P<day>[0-9]{{1,2}})[.日]?",
@@ -128,11 +129,24 @@ def _time_of(parts: Parts) -> time:
         raise CellProblem("is not a time of day. Write it as 14:30 or 2:30 PM.") from None
 
 
+def _looks_like_a_range(parts: Parts) -> bool:
+    """As 9:00-11:00 does. Programs, which write offsets, also write seconds or the T of ISO 8601."""
+    zone = parts["zone"] or ""
+    if parts["second"] or parts.get("iso") or not zone.startswith("-") or ":" not in zone:
+        return False
+    end = zone[1:].partition(":")[0]
+    return len(end) == 1 or int(end) >= int(parts["hour"] or 0)
+
+
 def _zone_of(parts: Parts) -> tzinfo | None:
     if offset := parts["offset"]:
         digits = offset[1:].replace(":", "")
         digits = digits.zfill(len(digits) + len(digits) % 2).ljust(6, "0")
         shift = datetime.combine(date.min, time(int(digits[:2]), int(digits[2:4]), int(digits[4:]))) - datetime.min
+        if shift > timedelta(hours=12 if offset[0] == "-" else 14) or _looks_like_a_range(parts):
+            raise CellProblem(
+                "looks like a span of time. Write one time; if that is its offset, write it as 14:00:00-05:00."
+            )
         return timezone(-shift if offset[0] == "-" else shift)
     if parts["zone"] and parts["zone"].lower() not in ("z", "utc", "gmt"):
         raise CellProblem(

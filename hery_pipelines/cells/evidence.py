@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import cast
 
 from pydantic import BaseModel
@@ -50,6 +51,10 @@ class _Signs:
             self.ambiguous = self.ambiguous or text
 
 
+def _is_fraction(number: object) -> bool:
+    return isinstance(number, Decimal) and number != number.to_integral_value()
+
+
 class Evidence:
     def __init__(self, fields: Sequence[Field], null_values: Sequence[str]) -> None:
         self._fields = {each.name: each for each in fields if each.cell_type.kind in (*DATES, *NUMBERS)}
@@ -70,7 +75,10 @@ class Evidence:
             else:
                 telling, readings = _TELLING["number", proved], numbers.readings
             for text in dict.fromkeys(telling(joined)):
-                signs.note(text, readings(text))
+                found = readings(text)
+                # A fraction in a column of whole numbers is a slip, which proves nothing.
+                if each.cell_type.kind != "integer" or not all(map(_is_fraction, found.values())):
+                    signs.note(text, found)
 
     def settle(
         self, date_order: str | None, decimal_mark: str | None, delimiter: str | None, amended: Notation

@@ -80,7 +80,8 @@ def _from_text(text: str, known: DecimalMark, whole: bool = False) -> Decimal:
 def _exact(cell: Cell, known: DecimalMark, whole: bool = False) -> Decimal:
     if isinstance(cell, str):
         number = _from_text(cell, known, whole)
-        if abs(number) >= SHORTENED_FROM and int(number.as_tuple().exponent) > 0 and len(number.as_tuple().digits) > 1:
+        _, digits, exponent = number.as_tuple()
+        if abs(number) >= SHORTENED_FROM and int(exponent) > 0 and (len(digits) > 1 or "E+" in cell):
             raise CellProblem("looks like a long number that a spreadsheet has shortened. Write out all its digits.")
         return number
     if isinstance(cell, float):

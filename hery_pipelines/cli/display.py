@@ -31,7 +31,7 @@ _STAGES = {
     "write": "Writing",
     "report": "Reporting",
 }
-_NOT_INHERITED = ("mode", "on_duplicate", "encoding", "timezone", "null_values")
+_NOT_INHERITED = ("mode", "on_duplicate", "encoding")
 """What an amending file needs again, and does not take from the amended import."""
 
 

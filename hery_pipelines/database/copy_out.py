@@ -87,7 +87,7 @@ def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, mar
     stored, plain = type_of_column(column.type), undecorated(column.type)
     if field.association or field.cell_type.kind == "json":
         return None
-    if stored.kind == "text" and not isinstance(plain, sa.CHAR):  # A cast would drop its padding.
+    if stored.kind == "text" and not isinstance(plain, sa.CHAR | sa.NCHAR):  # A cast would drop its padding.
         return _as_text(column, escape, marker)
     if stored.kind == "boolean":
         return sa.cast(column, sa.Text)
@@ -104,7 +104,7 @@ def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, mar
             for each, text in texts.items()
         ]
         return sa.func.nullif(sa.case(*cases, else_=sa.cast(column, sa.Text)), "")
-    return column if stored.kind in ("integer", "date", "uuid") else None
+    return column if stored.kind in ("integer", "date") or getattr(plain, "native_uuid", False) else None
 
 
 def _as_text(column: Expression, escape: bool, marker: str) -> Expression:

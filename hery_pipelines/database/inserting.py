@@ -15,7 +15,7 @@ from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import is_json
 from hery_pipelines.database.wire import copy_text, driver_cursor, processed
 from hery_pipelines.fields import Column, fills_itself
-from hery_pipelines.kinds import type_of_column
+from hery_pipelines.kinds import DATES, type_of_column
 
 Values = dict[Column, Sequence[Any]]
 
@@ -99,7 +99,10 @@ class Inserter:
         return bool(values)
 
     def _copy(self, connection: sa.Connection, values: Values, size: int) -> None:
-        columns = [processed(column, cells, connection.dialect) for column, cells in values.items()]
+        columns = [
+            processed(column, self._in_session_zone(connection, column, cells), connection.dialect)
+            for column, cells in values.items()
+        ]
         spelled = [each for column in columns if (each := spell(column))]
         names = as_written(", ".join(connection.dialect.identifier_preparer.quote(c.name) for c in values), connection)
         statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin"
@@ -113,6 +116,17 @@ class Inserter:
                         copy.write_row(row)
             if cursor.rowcount != size:
                 raise SkippedRowError
+
+    def _in_session_zone(self, connection: sa.Connection, column: Column, values: Sequence[Any]) -> Sequence[Any]:
+        """For a column with no zone, INSERT converts an aware time, such as a default. COPY would drop its offset."""
+        stored = type_of_column(self._live.columns[column.name]["type"])
+        if stored.kind not in DATES or stored.aware or isinstance(values, Spelled):
+            return values
+        driver: Any = connection.connection.driver_connection
+        zone = driver.info.timezone
+        return [
+            each.astimezone(zone).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in values
+        ]
 
     def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         columns = [

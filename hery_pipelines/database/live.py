@@ -12,6 +12,7 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.database.connection import has_copy, persistently, qualified_name
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column
+from hery_pipelines.kinds import type_of_column
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,23 @@ def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> di
         for column in dict.fromkeys(_used_columns(binding))
         if column.table in live and column.name not in live[column.table].columns
     ]
+    if connection.dialect.name == "postgresql" and binding.table in live:
+        problems += _zone_mismatches(binding, live[binding.table])
     if problems:
         raise DeclarationError("\n- ".join([f'The database does not fit the declaration of "{name}":', *problems]))
     return live
+
+
+def _zone_mismatches(binding: Binding, live: LiveTable) -> Iterator[str]:
+    """PostgreSQL would shift each such time by the session's zone, one way or the other."""
+    for field in binding.stored_fields:
+        if field.column is not None and (stored := live.type_of(field.column)) is not None:
+            declared, actual = type_of_column(field.column.type), type_of_column(stored)
+            if declared.kind == actual.kind == "datetime" and declared.aware != actual.aware:
+                yield (
+                    f'The column "{field.column.name}" has {"a" if actual.aware else "no"} time zone in the database, '
+                    f"unlike in the model, so its times would shift. Declare it DateTime(timezone={actual.aware})."
+                )
 
 
 def _used_columns(binding: Binding) -> Iterator[Column]:

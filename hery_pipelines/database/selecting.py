@@ -5,11 +5,10 @@ from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
 
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.scratch import chunks
-from hery_pipelines.database.wire import array_text, processed
+from hery_pipelines.database.wire import array_text, array_type, processed
 from hery_pipelines.fields import Column
 from hery_pipelines.kinds import converts_values, type_of_column
 
@@ -61,8 +60,7 @@ def _conditions(
         yield columns[0] == sa.any_(sa.bindparam("keys", type_=sa.types.NullType())), {"keys": text}
     elif arrays and (len(columns) == 1 or not untyped):
         binds: list[sa.BindParameter[Any]] = [
-            sa.bindparam(f"keys_{n}", type_=None if untyped else postgresql.ARRAY(column.type, dimensions=1))
-            for n, column in enumerate(columns)
+            sa.bindparam(f"keys_{n}", type_=None if untyped else array_type(column)) for n, column in enumerate(columns)
         ]
         if len(columns) == 1:
             condition = columns[0] == sa.any_(binds[0])

@@ -6,13 +6,13 @@ from datetime import UTC, datetime, time
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import ARRAY
 
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.defaults import plain_default
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
 from hery_pipelines.database.unchanged import Comparison, compare_as_text
+from hery_pipelines.database.wire import array_type
 from hery_pipelines.fields import Association, Binding, Column
 from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 
@@ -113,10 +113,7 @@ class StoredRows:
         if any(type_of_column(column.type).kind in ("any", "json") for column in sent):
             return False
         arrays = [*zip(*rows, strict=True), *([make() for _ in rows] for make in makers.values() if make)]
-        binds = [
-            sa.literal(list(array), ARRAY(column.type, dimensions=1))
-            for column, array in zip(sent, arrays, strict=True)
-        ]
+        binds = [sa.literal(list(array), array_type(column)) for column, array in zip(sent, arrays, strict=True)]
         given = sa.func.unnest(*binds).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()
         pairs = list(zip(sent, given.c, strict=True))
         this_row = [column == value for column, value in pairs[: len(identity)]]

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from hery_pipelines.cells.spelled import Spelled, spell
+from hery_pipelines.kinds import type_of_column, undecorated
 
 _COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
 
@@ -15,6 +17,15 @@ def processed(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.
     """As the column's type hands them to the driver. None stays SQL's NULL."""
     process = column.type.dialect_impl(dialect).bind_processor(dialect)
     return values if process is None else [None if value is None else process(value) for value in values]
+
+
+def array_type(column: sa.ColumnElement[Any]) -> ARRAY[Any]:
+    """Without a length: a cast cuts what is too long, where storing it would be refused."""
+    plain = undecorated(column.type)
+    sized = isinstance(plain, sa.CHAR | sa.NCHAR) or (
+        type_of_column(plain).kind == "text" and getattr(plain, "length", None)
+    )
+    return ARRAY(sa.Text() if sized else column.type, dimensions=1)
 
 
 def copy_text(columns: Sequence[Spelled]) -> str:

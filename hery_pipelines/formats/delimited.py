@@ -23,6 +23,8 @@ BLOCK_CHARACTERS = 128 * 1024
 CHUNK_ROWS = 1000
 
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
+_END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
+"""The Ctrl-Z on a line of its own with which DOS programs end a file."""
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _ESCAPE = re.compile(r"'[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
@@ -74,7 +76,7 @@ def _blocks(file: TextIO, settings: Settings) -> Iterator[str]:
         if len(rest := file.readline(longest)) == longest:
             yield block[: max(block.rfind("\n"), block.rfind("\r")) + 1]
             raise _LineTooLong
-        yield block + rest
+        yield _END_OF_FILE.sub("", block + rest) if (rest or block).endswith("\x1a") else block + rest
 
 
 def _lines(block: str) -> Iterator[str]:

@@ -27,7 +27,7 @@ from hery_pipelines.settings import MEGABYTE, load_settings
 
 Source = str | os.PathLike[str] | BinaryIO
 
-INHERITED = ("scope", "column_map", "ignore_columns")
+INHERITED = ("scope", "column_map", "ignore_columns", "timezone", "null_values")
 """What an amending file takes of the amended import's options."""
 
 

@@ -42,7 +42,7 @@ class Listing(Generic[Line]):
         """`first` is what the outcome lists. The file is used only if it may hold more, and has not been pruned."""
         self._model: type[Line] = model
         self._first: list[Line] = first
-        self._path = path if len(first) >= LISTED and path.exists() else None
+        self._path: Path | None = path if len(first) >= LISTED and path.exists() else None
         self._places: dict[Group, array[int]] = {}
         if self._path:
             stat = path.stat()
@@ -79,7 +79,8 @@ class Listing(Generic[Line]):
                 file.seek(place)
                 texts = map(unescape_formula, next(_records(file)))
                 values: dict[str, Any] = {name: text or None for name, text in zip(names, texts, strict=True)}
-                lines.append(self._model(**values | {"message": values.get("message") or ""}))
+                values["message"] = values.get("message") or ""
+                lines.append(self._model(**values))
         return lines
 
 

@@ -9,7 +9,7 @@ from hery_pipelines.fields import ERRORS_COLUMN
 from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.run import Run
 
-_POINT_FOR_THOUSANDS = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}\.[0-9]{3})([-)\s]*)")
+_EITHER_WAY = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
 
 
 def rejected_rows(run: Run, errors: Iterable[list[ErrorLine]]) -> Sheet:
@@ -32,17 +32,16 @@ def rejected_rows(run: Run, errors: Iterable[list[ErrorLine]]) -> Sheet:
 def _rows(run: Run, places: list[int], errors: Iterable[list[ErrorLine]]) -> Iterator[Sequence[Cell | Faulty]]:
     width = len(run.header.titles)
     place_of = {run.fields[name].heading: place for name, place in run.header.positions.items()}
-    marks = run.findings.notation.marks if run.upload.delimiter != ";" else {}
-    comma_columns = {place for name, place in run.header.positions.items() if marks.get(name) == ","}
+    marks = {run.header.positions[name]: mark for name, mark in run.findings.notation.marks.items()}
     with closing(run.format.read(run.open_upload())) as source:
         numbered = enumerate(source, 1)
         for lines in errors:
             row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
             cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]
-            for place in comma_columns:
-                # Without the rows that proved the decimal comma, 1.234 would be read as a little over one.
-                if isinstance(cell := cells[place], str) and (match := _POINT_FOR_THOUSANDS.fullmatch(cell)):
-                    cells[place] = f"{match[1]},0{match[2]}"
+            for place, mark in marks.items():
+                # Without the rows that proved the mark, 1.234 or 1,234 might be read the other way.
+                if isinstance(cell := cells[place], str) and (match := _EITHER_WAY.fullmatch(cell)):
+                    cells[place] = f"{match[1]}{mark * (mark not in cell)}0{match[2]}"
             faulty = {place_of[line.column] for line in lines if line.column in place_of}
             if any(line.code == "extra_cells" for line in lines):
                 faulty.update(place for place in (*run.header.untitled, *range(width, len(row))) if cells[place] != "")

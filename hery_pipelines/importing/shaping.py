@@ -7,7 +7,7 @@ from typing import cast
 
 from hery_pipelines.cells.headers import Header
 from hery_pipelines.cells.problem import counted, printable, quoted
-from hery_pipelines.fields import Field
+from hery_pipelines.fields import Field, header_key
 from hery_pipelines.formats.base import BadCell, Cell, Upload, cell_too_long, column_letters, too_many_columns
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
@@ -17,7 +17,8 @@ from hery_pipelines.settings import Settings
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _AS_TEXT = " If they are codes, format the column as text and type them again."
 _ERROR_TEXT = re.compile(r"(?<![^\0])#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?|##+)(?![^\0])")
-_SHORTENED = re.compile(r"(?<![^\0])[1-9][.,][0-9]+E\+[1-9][0-9](?![^\0])")
+_MULTILINE = re.compile(r"\0([^\0\n]*+\n[^\0]*+)")
+_SHORTENED = re.compile(r"(?<![^\0])[1-9](?:[.,][0-9]+)?E\+[1-9][0-9](?![^\0])")
 
 
 def is_blank(cells: Iterable[Cell]) -> bool:
@@ -60,9 +61,10 @@ class RowShaper:
             batch.broken = self._extra_cells(rows)
         name, column = next(iter(cells.items()))
         title = self._header.titles[self._header.positions[name]]
-        if len(cells) > 1 and title in column:
+        titles = {title, title.lower(), title.upper(), title.capitalize(), f"\ufeff{title}", f'\ufeff"{title}"'}
+        if len(cells) > 1 and not titles.isdisjoint(column):
             batch.broken |= {
-                n: [_REPEATED_HEADER] for n, cell in enumerate(column) if cell == title and self._is_header(rows[n])
+                n: [_REPEATED_HEADER] for n, cell in enumerate(column) if cell in titles and self._is_header(rows[n])
             }
         if "" in column and (
             blank := {n for n, cell in enumerate(column) if cell == "" and self._holds_nothing(rows[n])}
@@ -103,6 +105,13 @@ class RowShaper:
             self._remark(
                 name, "errors", "has texts such as #N/A. They were read as text; if they mean empty, set null_values."
             )
+        if "\n" in joined and any(map(self._holds_rows, _MULTILINE.findall("\0" + joined))):
+            self._remark(
+                name,
+                "swallowed",
+                "has a cell of several lines that look like rows. If they are, "
+                "remove the quotation marks before and after them.",
+            )
         if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
             return list(map(str.strip, cast("Sequence[str]", cells)))
         return [_clean_text(cell) if isinstance(cell, str) else "" if cell is None else cell for cell in cells]
@@ -117,11 +126,18 @@ class RowShaper:
     def _remark(self, name: str, topic: str, remark: str) -> None:
         self._remarks[name, topic] = f"{self._fields[name].heading} {remark}"
 
+    def _holds_rows(self, cell: str) -> bool:
+        """Two stray quotes in one column make a single cell of all that lies between them."""
+        delimiter = self._upload.delimiter
+        return delimiter is not None and 0 < cell.count(delimiter) == cell.count("\n") * (self._width - 1)
+
     def _holds_nothing(self, row: Sequence[Cell]) -> bool:
         return is_blank(cell for place, cell in enumerate(row) if place != self._header.errors_position)
 
     def _is_header(self, row: Sequence[Cell]) -> bool:
-        return [cell_text(cell).strip() for cell in row[: self._width]] == self._header.titles
+        """Also as it stands in the middle of files that were joined, with a BOM before it."""
+        keys = [header_key(cell_text(cell)).strip('"') for cell in row[: self._width]]
+        return keys == list(map(header_key, self._header.titles))
 
     def _extra_cells(self, rows: Sequence[Sequence[Cell]]) -> Faults:
         faults = Faults()

@@ -93,7 +93,8 @@ def test_integer_is_never_rounded_and_one_point_000_is_not_taken_for_one():
 def test_long_number_that_a_spreadsheet_shortened_is_not_filled_up_with_zeros():
     assert "shortened" in problem(read_integer, "1.23457E+15").reason
     assert "more digits" in problem(read_integer, 1234567890123456800.0).reason
-    assert read_integer("1E+12", UNKNOWN) == 10**12
+    assert "shortened" in problem(read_integer, "4E+12").reason
+    assert read_integer("1e12", UNKNOWN) == 10**12
 
 
 def test_sheet_number_loses_its_binary_noise_except_in_a_float_field():

@@ -64,8 +64,31 @@ def test_header_with_a_slip_is_not_passed_over_for_a_better_one_below(shop):
     )
 
 
-def test_header_repeated_among_the_rows_is_not_stored(shop):
-    assert faults(shop.load("sku,title\nA,Lamp\nsku,title\nB,Desk\n")) == [(3, None, "invalid")]
+@pytest.mark.parametrize("again", ["sku,title", "SKU,Title", "\ufeffsku,title", '\ufeff"sku","title"'])
+def test_files_that_were_joined_add_no_record_for_the_second_header_or_the_end_mark(shop, again):
+    assert faults(shop.load(f"sku,title\nA,Lamp\n{again}\nB,Desk\n\x1a")) == [(3, None, "invalid")]
+
+
+def test_rows_between_two_stray_quotes_give_a_warning(shop):
+    assert "look like rows" in shop.load('sku,title,blurb\nA,Lamp,"big\nB,Desk,\nC,Sofa,12"\n').warnings[-1]
+
+
+def test_slip_in_a_column_of_whole_numbers_proves_no_decimal_mark(shop):
+    outcome = shop.load("sku;title;price;stock\nA;Lamp;1;1.5\nB;Desk;2,500;5\n")
+    assert faults(outcome) == [(2, "stock", "invalid"), (3, "price", "ambiguous_value")]
+
+
+def test_rejected_thousands_stay_thousands_beside_a_column_with_the_other_mark(shop):
+    outcome = shop.load('sku,title,price,stock\nA,Lamp,1.5,"2,0"\nB,x,"1,234","2,0"\n')
+    shop.load(Path(outcome.rejected_file).read_text("utf-8-sig").replace("B,x", "B,Desk"))
+    assert shop.column(Product.price) == [Decimal("1.5"), 1234]
+
+
+def test_amending_file_is_read_in_the_first_files_zone_and_with_its_null_words(shop):
+    resource, column = shop.one_column(sa.DateTime, datetime | None)
+    first = shop.load("k,v\na,soon\n", resource, timezone="America/New_York", null_values=["NULL"])
+    shop.load("k,v\na,2020-06-01T16:00Z\nb,NULL\n", resource, amends=first.id)
+    assert shop.column(column) == [datetime(2020, 6, 1, 12), None]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, EmailStr, Field, 
 from shop import Shop, counts, faults
 from sqlalchemy.dialects import postgresql
 
+from hery_pipelines import DeclarationError
+
 ID = uuid.UUID("123e4567-e89b-12d3-a456-426614174000")
 
 
@@ -170,3 +172,30 @@ def test_postgresql_types_that_the_engine_does_not_know_pass_as_text(postgres):
     outcome = shop.load(file_of("08:00:2b:01:02:03", "nonsense"), resource)
     assert faults(outcome) == [(3, None, "constraint")]
     assert shop.column(column) == ["08:00:2b:01:02:03"]
+
+
+def test_update_is_not_cut_to_the_models_length(postgres):
+    resource, column = (shop := Shop(postgres)).one_column(sa.CHAR(), str | None)
+    shop.sql(f"alter table {column.table.name} alter v type char(3)")
+    shop.load(file_of("abc"), resource)
+    shop.load(file_of("xyz"), resource)
+    assert shop.column(column) == ["xyz"]
+
+
+def test_aware_default_for_a_column_without_a_zone_is_stored_as_the_application_stores_it(postgres):
+    berlin = sa.create_engine(
+        postgres.url, poolclass=sa.NullPool, connect_args={"options": "-c timezone=Europe/Berlin"}
+    )
+    resource, column = (shop := Shop(berlin)).one_column(sa.DateTime, datetime | None)
+    column.table.append_column(sa.Column("made", sa.DateTime, default=lambda: datetime(2020, 1, 1, 12, tzinfo=UTC)))
+    shop.sql(f"alter table {column.table.name} add made timestamp")
+    shop.sql(column.table.insert().values(k="theirs"))
+    shop.load(file_of(""), resource)
+    assert shop.column(column.table.c.made) == [datetime(2020, 1, 1, 13)] * 2
+
+
+def test_column_whose_zone_the_model_and_the_database_disagree_on_stops_the_import(postgres):
+    resource, column = (shop := Shop(postgres)).one_column(sa.DateTime, datetime | None)
+    shop.sql(f"alter table {column.table.name} alter v type timestamptz")
+    with pytest.raises(DeclarationError, match=r"DateTime\(timezone=True\)"):
+        shop.load(file_of("2020-01-01T13:00Z"), resource)
