@@ -147,7 +147,7 @@ def _checks(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
     if isinstance(column_type, sa.Numeric):
         places = column_type.scale if column_type.scale is not None else 0 if precision else None
         checks = [_digits_check(precision, places)] if places is not None else []
-        if not dialect.supports_native_decimal:
+        if dialect.name == "sqlite":
             checks += [_float_storage_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
         return [_only((Decimal, float), check) for check in checks]
     if isinstance(column_type, sa.DateTime | sa.Time):

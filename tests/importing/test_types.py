@@ -141,6 +141,13 @@ def test_json_true_is_a_change_from_one(shop):
     assert shop.column(column)[0]["a"] is True
 
 
+@pytest.mark.parametrize("column_type", [sa.Numeric(), sa.Numeric(45, 25)], ids=str)
+def test_postgresql_keeps_every_digit_of_a_long_decimal(postgres, column_type):
+    resource, column = (shop := Shop(postgres)).one_column(column_type, Decimal | None)
+    shop.load(file_of(long := "12345678901234567890.1234567890123456789012345"), resource)
+    assert shop.column(column) == [Decimal(long)]
+
+
 def test_decimal_that_sqlite_would_round_is_rejected(sqlite):
     resource, _ = (shop := Shop(sqlite)).one_column(sa.Numeric(30, 2), Decimal | None)
     assert faults(shop.load(file_of("12345678901234567.89", "1234567890123.45"), resource)) == [(2, "v", "invalid")]
