@@ -44,6 +44,13 @@ class Spelled(Sequence[Any]):
         read = _SPELLINGS[self.kind][1]
         return [read(text) if text else None for text in self.texts]
 
+    @cached_property
+    def distinct(self) -> list[Any]:
+        """The values other than None, in the order of their first use."""
+        texts = dict.fromkeys(self.texts)
+        texts.pop("", None)
+        return list(map(_SPELLINGS[self.kind][1], texts))
+
     def take(self, positions: Sequence[int]) -> "Spelled":
         return Spelled(self.kind, "\0".join(map(self.texts.__getitem__, positions)), len(positions))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import compress, count, repeat
 from operator import is_
 from pathlib import Path
+from types import NoneType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from hery_pipelines.cells.spelled import Spelled, spell
@@ -58,10 +59,18 @@ class Columns(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Columns, (
-            None,
-            {name: self._packed[name] if name in self._packed else _pack(self[name]) for name in self},
-        )
+        fresh = {name: spell(self[name]) or pack(self[name]) for name in self if name not in self._packed}
+        return Columns, (None, {name: fresh[name] if name in fresh else self._packed[name] for name in self})
+
+    def as_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        """`values`, as this column's own text if they are just its cells, with None for the empty ones."""
+        packed = self._packed.get(name)
+        if not isinstance(packed, str) or not set(map(type, values)) <= {str, NoneType}:
+            return values
+        return Spelled(str, packed, len(values)) if values == [cell or None for cell in self[name]] else values
+
+    def packed_as_cells(self) -> "Columns":
+        return Columns(None, {name: _joined(self[name]) or pack(self[name]) for name in self})
 
     def unread(self, name: str) -> Sequence[Any]:
         """The column, still as its text if it is packed so."""
@@ -85,14 +94,12 @@ class Columns(Mapping[str, Sequence[Any]]):
         )
 
 
-def _pack(column: Sequence[Any]) -> Packed:
+def _joined(cells: Sequence[Any]) -> str | None:
     try:
-        joined = "\0".join(column)
+        joined = "\0".join(cells)
     except TypeError:
-        return spell(column) or pack(column)
-    if not column or joined.count("\0") >= len(column) or set(map(type, column)) != {str}:
-        return pack(column)
-    return joined if "" in column else Spelled(str, joined, len(column))
+        return None
+    return joined if joined.count("\0") < len(cells) else None
 
 
 def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> list[T]:

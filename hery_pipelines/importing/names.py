@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import quoted
+from hery_pipelines.cells.spelled import Spelled
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
 from hery_pipelines.database.parents import Parents
@@ -271,6 +272,8 @@ class Lookups:
 
 def names_in(field: Field, values: Iterable[Any]) -> list[Any]:
     """The distinct names, in order."""
+    if isinstance(values, Spelled):
+        return values.distinct
     names = dict.fromkeys((name for each in values for name in each or ()) if field.association else values)
     names.pop(None, None)
     return list(names)

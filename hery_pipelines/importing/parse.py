@@ -98,6 +98,7 @@ def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
             # A row whose cells have slipped out of their columns proves nothing.
             sound = [position for position in range(size) if position not in batch.broken] if batch.broken else None
             evidence.gather(batch.cells if sound is None else batch.cells.take(sound))
+            batch.cells, batch.untrimmed = batch.cells.packed_as_cells(), batch.untrimmed.packed_as_cells()
             run.batches.append(batch)
             run.progress("parse", counter.rows)
 

@@ -15,7 +15,7 @@ from hery_pipelines.database.stored import StoredRows
 from hery_pipelines.fields import Column
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of
 from hery_pipelines.importing.compare import Comparer, add_lookup_faults, judge_finally, prepare
 from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.keys import Matches, Unwritten, find_stored, keys_of, literal_keys, may_be_blank
@@ -186,7 +186,7 @@ class Planner:
         else:
             faults = {position: batch.faults[position] for position in positions if position in batch.faults}
             for field in self.lookups.fields:
-                names = take(batch.values[field.name], positions)
+                names = batch.values.part(field.name, positions)
                 matches = self.lookups.match(field, names)
                 if any(match.state != "found" for match in matches.values()):
                     add_lookup_faults(field, dict(zip(positions, names, strict=True)), matches, faults)

@@ -118,7 +118,7 @@ def _learn_names(run: Run, book: NameBook) -> None:
     before: dict[object, None] = {}
     for batch in run.batches:
         fields = [field for field in lookups.fields if lookups.book[field.name] is book]
-        found = dict.fromkeys(name for field in fields for name in names_in(field, batch.values[field.name]))
+        found = dict.fromkeys(name for field in fields for name in names_in(field, batch.values.unread(field.name)))
         names.update((value_text(name), name) for name in found if name not in before)
         before = found
     persistently(run.engine, lambda connection: book.learn(connection, names.values()))

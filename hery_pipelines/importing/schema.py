@@ -51,7 +51,9 @@ class SchemaCheck:
             outputs = many.validate_python(inputs, strict=False)
         except Exception:
             outputs = [_FAILED] * len(inputs)
-        errors = {}
+        errors: dict[int, list[ErrorDetails]] = {}
+        if outputs == inputs:
+            return outputs, errors
         for position in positions_of(_FAILED, outputs):
             outputs[position] = None
             if position not in skip:

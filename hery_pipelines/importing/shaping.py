@@ -118,6 +118,8 @@ class RowShaper:
 
     @staticmethod
     def _as_written(raw: Sequence[Cell], cleaned: list[Cell]) -> list[Cell]:
+        if (written := list(raw)) == cleaned:
+            return written
         return [
             one if isinstance(other, str) and one is not None else other
             for one, other in zip(raw, cleaned, strict=True)

@@ -35,6 +35,7 @@ def validate(run: Run) -> None:
             batch.values, batch.faults = Columns(verdict.values), verdict.faults
         if keyed:
             run.repeats.note(keys_of(keyed, batch, None))
+        batch.values = Columns({name: batch.cells.as_values(name, values) for name, values in batch.values.items()})
         run.batches.append(batch)
         run.progress("validate", done := done + len(batch))
     parsed.discard()

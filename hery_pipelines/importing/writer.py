@@ -67,7 +67,7 @@ class BatchWriter:
             match.state == "found"
             for each in self._lookups.fields
             for values in (
-                take(new[each.name], self._plan.creates),
+                new.part(each.name, self._plan.creates),
                 [update.values.get(each.name) for update in updates],
             )
             for match in self._lookups.match(each, values).values()
