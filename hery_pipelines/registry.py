@@ -90,7 +90,7 @@ def _import_all(location: str) -> list[ModuleType]:
             raise
         raise DeclarationError(
             f'There is no folder or module "{location}" to take declarations from. '
-            "Run this in the project's root, or set HERY_RESOURCES."
+            "Run this in the project's root, set HERY_RESOURCES, or start a project with `hery init`."
         ) from None
     members = pkgutil.iter_modules(getattr(root, "__path__", []))
     return [root, *(importlib.import_module(f"{name}.{each.name}") for each in members if each.name[0] != "_")]

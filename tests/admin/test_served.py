@@ -1,63 +1,20 @@
 """The admin as the commands start it, with Dagster behind it."""
 
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-import requests
-from admin.harness import PATIENCE, Client, button, eventually, give_file, shown_counts
+from admin.harness import button, eventually, give_file, shown_counts
+from admin.served import DAGSTER_PATIENCE, dagster_runs, free_ports, running
 from playwright.sync_api import expect
 
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.database.gate import Slot
 
-RESOURCES = Path(__file__).parents[2] / "resources"
-DAGSTER_PATIENCE = 240
 
-
-def free_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in listeners]
-    for each in listeners:
-        each.close()
-    return ports
-
-
-@contextmanager
-def running(*arguments, admin_port):
-    shutil.copytree(RESOURCES, "resources")
-    admin = Client(f"http://127.0.0.1:{admin_port}")
-
-    def answers():
-        assert process.poll() is None
-        with suppress(requests.ConnectionError):
-            return admin.get("/").ok
-
-    command = [Path(sys.executable).with_name("hery"), *map(str, arguments)]
-    with subprocess.Popen(command) as process:
-        try:
-            eventually(answers, DAGSTER_PATIENCE)
-            yield admin
-        finally:
-            process.send_signal(signal.SIGINT)
-            status = process.wait(PATIENCE)
-    assert status == 0
-    with pytest.raises(requests.ConnectionError):
-        admin.get("/")
-
-
-def dagster_runs(port):
-    """The status of each run, by its id."""
-    query = {"query": "{ runsOrError { ... on Runs { results { id status } } } }"}
-    with suppress(requests.ConnectionError):
-        answer = Client(f"http://127.0.0.1:{port}").post("/graphql", json=query).json()
-        return {run["id"]: run["status"] for run in answer["data"]["runsOrError"]["results"]}
-    return {}
+@pytest.fixture(autouse=True)
+def sample_deployment(own_folder):
+    shutil.copytree(Path(__file__).parents[2] / "resources", "resources")
 
 
 def test_admin_command_serves_the_deployment_and_leaves_imports_queued():
