@@ -3,10 +3,14 @@
 import os
 import uuid
 from collections.abc import Iterable
-from pathlib import Path
+
+from hery_pipelines.object_storage import ObjectPath, Place, write_object
 
 
-def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+def write_whole(path: Place, chunks: Iterable[bytes]) -> None:
+    if isinstance(path, ObjectPath):
+        write_object(path, chunks)
+        return
     # Hidden, so that nothing which watches the folder takes it.
     partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
     try:
