@@ -14,6 +14,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.formats.text import unescape_formula
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.notifications import ATTEMPTS, notify
+from hery_pipelines.object_storage import Place
 from hery_pipelines.outcome import Outcome
 from hery_pipelines.settings import MEGABYTE, load_settings
 from hery_pipelines.summary import summary_lines
@@ -65,16 +66,17 @@ def _answer(engine: sa.Engine, entry: Entry) -> bool:
     return True
 
 
-def write_answer(folder: Path, file_name: str, stamp: str, outcome: Outcome) -> Path:
+def write_answer(folder: Place, file_name: str, stamp: str, outcome: Outcome) -> Place:
     """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
-    if (folder / RESULTS).is_symlink():
-        raise PermissionError(f"{folder / RESULTS} is a link, and is not followed")
-    (folder / RESULTS).mkdir(parents=True, exist_ok=True)
-    base = folder / RESULTS / f"{Path(file_name).stem[:50]}.{stamp}-{outcome.id[:8]}"
+    results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp}-{outcome.id[:8]}"
+    if isinstance(results, Path):
+        if results.is_symlink():
+            raise PermissionError(f"{results} is a link, and is not followed")
+        results.mkdir(parents=True, exist_ok=True)
     if outcome.rejected_file:
         with Path(outcome.rejected_file).open("rb") as file:
-            write_whole(Path(f"{base}.{Path(outcome.rejected_file).name}"), iter(partial(file.read, MEGABYTE), b""))
+            write_whole(results / f"{base}.{Path(outcome.rejected_file).name}", iter(partial(file.read, MEGABYTE), b""))
     lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
-    write_whole(Path(f"{base}.txt"), ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
-    write_whole(Path(f"{base}.json"), [outcome.model_dump_json(indent=2).encode()])
-    return base
+    write_whole(results / f"{base}.txt", ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
+    write_whole(results / f"{base}.json", [outcome.model_dump_json(indent=2).encode()])
+    return results / base
