@@ -93,7 +93,8 @@ def _differences(column: Column, live: LiveTable, dialect: sa.Dialect) -> Iterat
     differs = len(kinds) > 1 or len(zones) > 1 or (sizes[0] != sizes[1] and kinds <= {"text", "decimal"})
     if kinds <= _COMPARED_KINDS and differs:
         modelled, stored = (each.compile(dialect) for each in (column.type, actual["type"]))
-        yield f'"{column.name}" is {modelled} in the model and {stored} in the database.'
+        if modelled != stored:
+            yield f'"{column.name}" is {modelled} in the model and {stored} in the database.'
     choices = getattr(actual["type"], "enums", None)
     if choices and (lacking := [each for each in getattr(declared, "enums", ()) if each not in choices]):
         yield f'"{column.name}" takes {listed(lacking)} in the model but not in the database.'

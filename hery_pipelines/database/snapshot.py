@@ -7,10 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import connect
 from hery_pipelines.database.selecting import Expression, Select, fetch, scan, within
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.fields import Association, Binding, Field, Link
+from hery_pipelines.kinds import type_of_column
 from hery_pipelines.resource import Query
 
 EXPORT_ROWS = 2000
@@ -22,7 +24,7 @@ Piece = list[Sequence[Any]]
 @contextmanager
 def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
     with connect(engine) as connection:
-        if connection.dialect.name in ("postgresql", "mysql", "mariadb"):
+        if connection.dialect.name in ("postgresql", *mysql.NAMES):
             connection.execution_options(isolation_level="REPEATABLE READ")
         with connection.begin():
             driver: Any = connection.connection.driver_connection
@@ -65,27 +67,53 @@ def resource_query(
 
 
 def resource_pieces(
-    engine: sa.Engine, query: Query, fields: Sequence[Field], scope: Mapping[str, Any]
+    engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]
 ) -> Generator[Piece, None, None]:
-    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
-        for rows in pieces:
-            columns: Piece = list(zip(*rows, strict=True))
-            for place, field in enumerate(fields):
-                if field.link and field.association:
-                    columns[place] = _lists(connection, field.link, field.association, columns[place], scope)
-            yield columns
+    lists = [
+        (place, each.link, each.association) for place, each in enumerate(fields) if each.link and each.association
+    ]
+    with snapshot(engine) as connection:
+        if lists and connection.dialect.name not in ("postgresql", "sqlite"):
+            pieces = _pages(connection, query, lists[0][2].owner_referred.table)
+        else:
+            pieces = scan(connection, query, EXPORT_ROWS)
+        with closing(pieces):
+            for rows in pieces:
+                columns: Piece = list(zip(*rows, strict=True))
+                for place, link, association in lists:
+                    columns[place] = _lists(connection, link, association, columns[place], scope)
+                yield columns
+
+
+def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
+    """For a driver that drops the rest of a streamed result when it is sent another query, as MySQL's do."""
+    identity = list(table.primary_key)
+    if len(identity) != 1 or type_of_column(identity[0].type).kind != "integer":
+        # Only of a number is it sure that "greater than" follows the order of the rows. So these are read at once.
+        yield from connection.execute(query).freeze()().partitions(EXPORT_ROWS)
+        return
+    page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
+    while rows := connection.execute(page).all():
+        yield [row[:-1] for row in rows]
+        page = first.where(identity[0] > rows[-1][-1])
 
 
 def _lists(
     connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any], scope: Mapping[str, Any]
 ) -> list[list[Any]]:
     joined = association.table.join(link.target.table, association.item == link.referred)
-    query = sa.select(association.owner, link.target).select_from(joined).where(link.target.is_not(None))
+    owner: Expression = association.owner
+    if type_of_column(owner.type).kind == "text":
+        # Under a collation that ignores case, a link need not spell its owner as the owner does.
+        own = association.owner_referred.table.alias()
+        owner = own.c[association.owner_referred.key]
+        joined = joined.join(own, sa.and_(owner == association.owner, *within(own, scope)))
+    query = sa.select(owner, link.target).select_from(joined).where(link.target.is_not(None))
     query = query.where(*within(association.table, scope), *within(link.target.table, scope))
     names: dict[Any, list[Any]] = {}
-    for owner, name in fetch(connection, query, [association.owner], zip(owners)):
-        names.setdefault(owner, []).append(name)
-    return [names.get(owner, []) for owner in owners]
+    for each, name in fetch(connection, query, [owner], zip(owners)):
+        names.setdefault(each, []).append(name)
+    return [names.get(each, []) for each in owners]
 
 
 def has_value(field: Field, value: Any) -> Expression:

@@ -16,7 +16,7 @@ from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.cells.writing import field_cell, to_cell
 from hery_pipelines.database import snapshot
 from hery_pipelines.database.copy_out import CopyOut
-from hery_pipelines.database.selecting import Expression
+from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError, suggestion
 from hery_pipelines.fields import Field, header_key
 from hery_pipelines.formats.base import Cell, Heading
@@ -86,7 +86,7 @@ def _place(titles: Sequence[str], title: str) -> int:
     return keys.index(header_key(title))
 
 
-def _resource_rows(engine: sa.Engine, query: Query, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
+def _resource_rows(engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
     def cells(field: Field, values: Sequence[Any]) -> Iterable[Cell]:
         plain = field.cell_type.kind != "json" and set(map(type, values)) <= _AS_STORED
         return values if plain else [field_cell(field, value) for value in values]

@@ -20,7 +20,8 @@ def within_tenant(column, parent):
 
 def numbered_by_tenant(name, *parts):
     key = sa.Column("id", sa.Integer, primary_key=True), sa.Column("tenant", sa.Integer, primary_key=True)
-    return sa.Table(name, metadata, *key, *parts)
+    as_referred_to = sa.UniqueConstraint("tenant", "id").ddl_if(dialect="mysql")
+    return sa.Table(name, metadata, *key, as_referred_to, *parts)
 
 
 labels = table(metadata, "labels", sa.Column("tenant", sa.Integer), sa.Column("name", sa.Text))
