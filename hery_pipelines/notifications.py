@@ -3,15 +3,20 @@
 import json
 import logging
 import tempfile
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from typing import IO, Any
 
 from tenacity import Retrying, stop_after_attempt, wait_exponential
 
-from hery_pipelines.settings import load_settings
+from hery_pipelines.settings import MEGABYTE, load_settings
 
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 5
+"""Of silence."""
+TURN_SECONDS = 15
+"""For a whole attempt, and one more for each megabyte. An endpoint that answers drop by drop is never silent."""
 
 log = logging.getLogger("hery_pipelines")
 
@@ -38,7 +43,8 @@ def notify(
     try:
         with tempfile.TemporaryFile() as body:
             _write(body, event, errors)
-            Retrying(stop=stop_after_attempt(attempts), wait=wait_exponential(multiplier=0.5), reraise=True)(post, body)
+            retrying = Retrying(stop=stop_after_attempt(attempts), wait=wait_exponential(multiplier=0.5), reraise=True)
+            _within(attempts * (TURN_SECONDS + body.tell() / MEGABYTE), lambda: retrying(post, body))
     except (OSError, ValueError) as error:
         # The library's message quotes the URL, which may hold a token.
         response = getattr(error, "response", None)
@@ -46,6 +52,20 @@ def notify(
         log.warning("%s could not be delivered to HERY_NOTIFY_URL: %s.", event["event"], cause)
         return False
     return True
+
+
+def _within(seconds: float, work: Callable[[], object]) -> None:
+    """Raises `TimeoutError`, and leaves the work behind in a thread that does not keep the process alive."""
+    result: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="hery-notify", daemon=True).start()
+    result.result(seconds)
 
 
 def _write(body: IO[bytes], event: Mapping[str, Any], errors: Iterable[Mapping[str, Any]] | None) -> None:

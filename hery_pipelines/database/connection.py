@@ -21,6 +21,8 @@ ATTEMPTS = 8
 """With the pauses between them, these outlast half a minute without the database."""
 CONNECT_SECONDS = 10
 BUSY_SECONDS = 30
+KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+"""A server that vanishes sends no reset. Left to itself, the system would wait two hours for its answer."""
 
 _PASSING_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P0")
 _PASSING_MYSQL_CODES = (1205, 1213, 2002, 2003, 2006, 2013)
@@ -39,7 +41,10 @@ def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
         parsed = sa.make_url(url)
         if parsed.drivername in ("postgres", "postgresql"):
             parsed = parsed.set(drivername="postgresql+psycopg")
-        timeouts = {"sqlite": {"timeout": BUSY_SECONDS}, "postgresql": {"connect_timeout": CONNECT_SECONDS}}
+        timeouts = {
+            "sqlite": {"timeout": BUSY_SECONDS},
+            "postgresql": {"connect_timeout": CONNECT_SECONDS, **KEEPALIVES},
+        }
         arguments = {k: v for k, v in timeouts.get(parsed.get_backend_name(), {}).items() if k not in parsed.query}
         return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
     except ImportError as error:
@@ -120,17 +125,32 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
+def _is_out_of_space(error: sa.exc.DBAPIError) -> bool:
+    sqlite_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    return sql_state(error) == "53100" or sqlite_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
 def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
-    """Does `work` in a transaction, again if the cause of a failure is passing. A lost commit may have landed."""
+    """Does `work` in a transaction, again if the cause of a failure is passing. A lost commit may have landed.
+
+    Raises `DatabaseUnavailableError` if the cause does not pass, or if the database's disk is full.
+    """
 
     def attempt() -> T:
         with transaction(engine, writing) as connection:
             return work(connection)
 
     pauses = wait_exponential(multiplier=0.25)
-    return Retrying(retry=retry_if_exception(is_passing), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True)(
-        attempt
+    retrying = Retrying(
+        retry=retry_if_exception(is_passing), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True
     )
+    try:
+        return retrying(attempt)
+    except sa.exc.DBAPIError as error:
+        if not (is_passing(error) or _is_out_of_space(error)):
+            raise
+        remedy = "Check that it is running, and that nothing keeps it locked" if is_passing(error) else "Check its disk"
+        raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. {remedy}.") from error
 
 
 def qualified_name(connection: sa.Connection, table: sa.Table) -> str:

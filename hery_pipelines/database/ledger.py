@@ -184,9 +184,7 @@ def decode(data: bytes) -> Any:
 def ensure(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
     try:
-        with transaction(engine) as connection:
-            version = _version(connection)
-        if version is None:
+        if (version := _stored_version(engine)) is None:
             version = persistently(engine, _create, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
@@ -197,6 +195,15 @@ def ensure(engine: sa.Engine) -> None:
         raise DatabaseUnavailableError(
             f"The hery_* tables are of version {version}, and this release knows {VERSION}. Upgrade hery-pipelines."
         )
+
+
+def _stored_version(engine: sa.Engine) -> int | None:
+    """Only a database that has let us in is waited for: otherwise its URL may be wrong."""
+    try:
+        with transaction(engine) as connection:
+            return _version(connection)
+    except sa.exc.DBAPIError:
+        return persistently(engine, _version)
 
 
 def _version(connection: sa.Connection) -> int | None:
@@ -344,6 +351,15 @@ def batch_part(connection: sa.Connection, import_id: str, number: int, part: str
     """One of a batch's documents, or None."""
     data = connection.scalar(sa.select(batches.c[part]).filter_by(import_id=import_id, number=number))
     return None if data is None else decode(data)
+
+
+def check_kept(connection: sa.Connection, import_id: str, number: int) -> None:
+    """Raises unless the batches up to this one, which the database has said were committed, are still there."""
+    if number and batch_part(connection, import_id, number, "counts") is None:
+        raise DatabaseUnavailableError(
+            "The database has lost batches that it had committed, as it may in a failover, or in a crash without "
+            "synchronous commits."
+        )
 
 
 def parts(engine: sa.Engine, import_id: str, *names: str) -> Iterator[list[Any]]:

@@ -6,14 +6,14 @@ from functools import partial
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger, refusals
-from hery_pipelines.database.connection import persistently, prefer_indexes
+from hery_pipelines.database.connection import first_line, persistently, prefer_indexes
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.database.journal import Deleted, Journal, RawTables, Written
 from hery_pipelines.database.live import inspect_tables
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.references import Referrers
 from hery_pipelines.database.selecting import Key
-from hery_pipelines.errors import DeclarationError, OptionsError
+from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, OptionsError
 from hery_pipelines.importing.attempt import LOCK_PATIENCE
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.calls import outcome_of
@@ -34,24 +34,36 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
         raise OptionsError(f'The import "{import_id}" was pruned, so it can no longer be undone.')
     if entry.status == "refused" or entry.request.options.dry_run:
         return UndoOutcome(id=import_id)
-    folder, slot = ImportFolder(import_id), Slot(engine)
+    folder = ImportFolder(import_id)
     still_open = outcome_of(engine, entry).status in ("queued", "running")
     folder.create()
     with folder.locked(LOCK_PATIENCE) as free:
         if still_open or not free:
             raise OptionsError(f'The import "{import_id}" is still queued or running. Wait for it, or cancel it.')
-        slot.take(lambda: None)
         try:
-            numbers = ledger.batch_numbers(engine, import_id)
-            undoer = persistently(engine, partial(_Undoer, resource, import_id, numbers))
-            for number in reversed(numbers):
-                slot.keep(lambda: None)
-                persistently(engine, partial(undoer.undo_batch, number), writing=True)
-        finally:
-            slot.release()
-        entry = ledger.entry(engine, import_id)
-        undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
-        ledger.update(engine, import_id, status="undone", outcome=undone)
+            return _undo(resource, import_id, engine)
+        except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
+            raise DatabaseUnavailableError(
+                f"The undo of import {import_id} broke off. {first_line(error)}. Undo it again to take back the rest."
+            ) from error
+
+
+def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
+    slot = Slot(engine)
+    slot.take(lambda: None)
+    try:
+        # The last commit of a process that was killed may still be on its way, and holds this lock until it lands.
+        persistently(engine, partial(lock_tables, tables=binding_of(resource).written_tables), writing=True)
+        numbers = ledger.batch_numbers(engine, import_id)
+        undoer = persistently(engine, partial(_Undoer, resource, import_id, numbers))
+        for number in reversed(numbers):
+            slot.keep(lambda: None)
+            refusals.commit_sifted(engine, partial(undoer.undo_batch, number))
+    finally:
+        slot.release()
+    entry = ledger.entry(engine, import_id)
+    undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
+    ledger.update(engine, import_id, status="undone", outcome=undone)
     return ledger.undo_outcome(engine, import_id)
 
 
