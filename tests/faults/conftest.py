@@ -1,0 +1,27 @@
+from collections import Counter
+
+import pytest
+from faults.size import SEED, sized
+
+from hery_pipelines.database import connection
+
+pytest.register_assert_rewrite("faults.cases")
+
+
+@pytest.fixture
+def little_patience(monkeypatch):
+    """So that an outage of a second outlasts the retries, as one of minutes would."""
+    monkeypatch.setattr(connection, "ATTEMPTS", 2)
+    monkeypatch.setattr(connection, "BUSY_SECONDS", 0.05)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """What the tests really did, from the counts that they record."""
+    totals = {}
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        for name, counts in report.user_properties:
+            if isinstance(counts, Counter):
+                totals.setdefault(name, Counter()).update(counts)
+    for name, counts in totals.items():
+        listed = ", ".join(f"{each} {count:,}" for each, count in counts.items())
+        terminalreporter.write_line(f"Faults ({sized('quick', 'full')}, seed {SEED}), {name}: {listed}")
