@@ -9,7 +9,8 @@ from shop import Shop, counts, faults
 from sqlalchemy.dialects.mysql import FLOAT
 
 from hery_pipelines import DeclarationError, Lookup, Resource, undo_import
-from hery_pipelines.database import ledger, snapshot
+from hery_pipelines.database import drift, ledger, snapshot
+from hery_pipelines.database.drafting import draft
 
 
 @pytest.fixture
@@ -148,3 +149,25 @@ def test_undo_brings_every_column_type_back_exactly(app):
 def test_imports_of_one_second_are_listed_in_order(shop):
     ids = [shop.load("sku,title\n").id for _ in range(6)]
     assert [each.id for each in ledger.recent(shop.engine, None, 6)] == ids[::-1]
+
+
+def test_drafted_declaration_rebuilds_its_table_from_the_export(app):
+    app.sql("create table teams (id serial primary key, name varchar(9) not null unique)")
+    app.sql(
+        "create table t (id serial primary key, code char(3) not null unique, team_id bigint unsigned references"
+        " teams (id), flag boolean not null default 0, n bigint unsigned, mood enum('glad', 'sad'), doc json,"
+        " at datetime(3), clock time(6), cost decimal(9, 2), ratio double, token uuid, data blob, essay mediumtext)"
+    )
+    app.sql("insert into teams values (1, 'Red')")
+    app.sql(
+        "insert into t values (1, 'a', 1, 1, 18446744073709551615, 'sad', '[1]', '2020-03-25 01:02:03.004',"
+        " '01:02:03.000004', 1.5, 0.1e0 + 0.2e0, uuid(), x'00ff', 'x')"
+    )
+    with app.engine.connect() as connection:
+        exec(draft(connection, "t")[1], declared := {})
+        assert drift.check(connection, resource := declared["t"]) == []
+    content, before = app.dump(resource), app.sql("select * from t")
+    assert counts(app.load(content, resource)) == (0, 0, 1, 0)
+    app.sql("delete from t")
+    assert app.load(content, resource).errors == []
+    assert [row[1:] for row in app.sql("select * from t")] == [row[1:] for row in before]

@@ -15,6 +15,19 @@ from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from benchmarks.server import free_port
 
+SYSTEM_SCHEMAS = {"information_schema", "mysql", "performance_schema", "sys"}
+NOT_FOR_MARIADB = (
+    "test_make.py",
+    "test_cell_longer_than_the_csv_modules_own_limit_is_read",
+    "test_foreign_key_is_enforced_even_if_it_waits_for_the_commit[True",
+    "test_column_that_differs_is_named[declared2",
+    "test_uuid_keys_serve_for_parents_trees_sync_and_undo[database",
+    "test_reference_from_a_table_that_no_model_declares_holds_too",
+    "test_new_reference_by_a_column_other_than_the_primary_key_is_foreseen",
+    "test_every_column_type_comes_back_exactly_though_the_model_does_not_know_it",
+)
+"""These write another database's SQL, or need what MariaDB lacks: a deferred key, one on TEXT, a TEXT past 64 kB."""
+
 
 @compiles(sa.String, "mysql")
 def _with_a_length(column_type, compiler, **options):
@@ -33,6 +46,7 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(items):
     items[:] = [each for each in items if hasattr(each, "callspec") and each.callspec.params.get("engine") == "mariadb"]
+    items[:] = [each for each in items if not any(name in each.nodeid for name in NOT_FOR_MARIADB)]
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +74,8 @@ def mariadb(mariadb_server):
         connection.exec_driver_sql(f"create database {name}")
     yield (engine := sa.create_engine(mariadb_server.url.set(database=name)))
     engine.dispose()
+    with mariadb_server.connect() as connection:
+        # A schema is a database here, so one that a test made would outlive it.
+        connection.exec_driver_sql("set foreign_key_checks = 0")
+        for each in set(sa.inspect(connection).get_schema_names()) - SYSTEM_SCHEMAS:
+            connection.exec_driver_sql(f"drop database {each}")

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
 
+from hery_pipelines.database import mysql
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.reflecting import Reflection
 from hery_pipelines.errors import OptionsError, suggestion
@@ -209,12 +210,17 @@ class _Draft:
         if isinstance(column_type, sa.types.NullType):
             return "sa.types.NullType()"
         name = type(column_type).__name__
+        if self._dialect.name in mysql.NAMES and any(getattr(column_type, each, None) for each in ("unsigned", "fsp")):
+            # The generic type would hold less, and values that the column takes would be rejected.
+            self._imports.add("from sqlalchemy.dialects import mysql")
+            return f"mysql.{column_type!r}"
         if type(column_type) is not getattr(sa, name, None) and (
             name in ("JSONB", "CITEXT") or type_of_column(column_type).kind == "any"
         ):
-            self._imports.add(f"from sqlalchemy.dialects import {self._dialect.name}")
+            dialect = "mysql" if self._dialect.name in mysql.NAMES else self._dialect.name
+            self._imports.add(f"from sqlalchemy.dialects import {dialect}")
             sized = isinstance(column_type, postgresql.BIT)
-            return f"{self._dialect.name}.{column_type!r}" if sized else f"{self._dialect.name}.{name}()"
+            return f"{dialect}.{column_type!r}" if sized else f"{dialect}.{name}()"
         generic = column_type if isinstance(column_type, sa.REAL | sa.CHAR) else column_type.as_generic()
         return "sa." + repr(generic).replace("'", '"').removesuffix("()")
 

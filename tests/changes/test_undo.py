@@ -236,7 +236,7 @@ def test_every_column_type_comes_back_exactly_though_the_model_does_not_know_it(
 def test_overwritten_cell_comes_back_exactly(app, column_type, annotation, stored, cell):
     resource, column = app.one_column(column_type, annotation)
     app.sql(sa.text(f"insert into {column.table.name} (k, v) values ('a', {stored})".replace(":", r"\:")))
-    exactly = f"select cast(v as text) from {column.table.name}"
+    exactly = sa.select(sa.cast(column, sa.Text))
     before, outcome = app.sql(exactly), app.load(f"k,v\na,{cell}\n", resource)
     assert (undo(app, outcome.id, resource), app.sql(exactly)) == ((1, 0, []), before)
 

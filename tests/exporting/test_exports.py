@@ -107,7 +107,7 @@ TYPES = {
         st.timedeltas(timedelta(days=-999), timedelta(days=999))
         | st.integers(0, 10**6).map(lambda each: timedelta(seconds=each)),
     ),
-    "token": (sa.Uuid, uuid.UUID, st.uuids()),
+    "token": (sa.Uuid, uuid.UUID, st.uuids(version=4)),
     "mood": (sa.Enum(Mood), Mood, st.sampled_from(Mood)),
     "data": (sa.JSON(none_as_null=True), object, JSON),
     "blob": (sa.LargeBinary, bytes, st.binary(max_size=4)),
@@ -131,7 +131,7 @@ ROWS = st.lists(
 def fill(shop, rows):
     EVERYTHING.create(shop.engine, checkfirst=True)
     shop.sql(EVERYTHING.delete())
-    shop.sql(EVERYTHING.insert().values([{"id": n, **row} for n, row in enumerate(rows)]))
+    shop.sql(EVERYTHING.insert().values([{"id": n, **row} for n, row in enumerate(rows, 1)]))
     return Resource(EVERYTHING, SCHEMA, key="id")
 
 

@@ -104,7 +104,7 @@ def test_every_kind_of_default_acts_as_in_the_application(engine):
         query = sa.select(each.c.plain, each.c.served, each.c.stamped.is_not(None)).order_by(each.c.order)
         assert shop.sql(query) == [("x", "s", True), ("y", "t", True)]
     assert sorted(shop.column(table.c.counted)) == [1, 2]
-    assert sorted(shop.sql('select twice, "sum" from contextual')) == [("aa", 3), ("bb", 3)]
+    assert sorted(shop.sql(sa.select(contextual.c.twice, contextual.c.sum))) == [("aa", 3), ("bb", 3)]
 
 
 @pytest.mark.parametrize("default", [None, sa.func.lower("A")], ids=["copy", "insert"])
