@@ -209,6 +209,8 @@ class _Draft:
             return f"sa.ARRAY({self._type_source(column_type.item_type)})"
         if isinstance(column_type, sa.types.NullType):
             return "sa.types.NullType()"
+        if isinstance(column_type, sa.Double):
+            return "sa.Double"  # MySQL's is reflected as a decimal of ten places, which would round an export.
         name = type(column_type).__name__
         if self._dialect.name in mysql.NAMES and any(getattr(column_type, each, None) for each in ("unsigned", "fsp")):
             # The generic type would hold less, and values that the column takes would be rejected.
