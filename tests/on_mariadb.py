@@ -18,6 +18,7 @@ from benchmarks.server import free_port
 SYSTEM_SCHEMAS = {"information_schema", "mysql", "performance_schema", "sys"}
 NOT_FOR_MARIADB = (
     "test_make.py",
+    "test_stored.py",
     "test_cell_longer_than_the_csv_modules_own_limit_is_read",
     "test_foreign_key_is_enforced_even_if_it_waits_for_the_commit[True",
     "test_column_that_differs_is_named[declared2",
