@@ -165,7 +165,8 @@ def test_drafted_declaration_rebuilds_its_table_from_the_export(app):
     )
     with app.engine.connect() as connection:
         exec(draft(connection, "t")[1], declared := {})
-        assert drift.check(connection, resource := declared["t"]) == []
+        resource = declared["t"]
+        assert drift.check(connection, resource) == []
     content, before = app.dump(resource), app.sql("select * from t")
     assert counts(app.load(content, resource)) == (0, 0, 1, 0)
     app.sql("delete from t")
