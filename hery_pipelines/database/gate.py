@@ -2,8 +2,8 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock, Timeout
@@ -27,6 +27,7 @@ class Slot:
         self._engine, self._settings = engine, load_settings()
         self._connection: sa.Connection | None = None
         self._file: BaseFileLock | None = None
+        self._lent = False
 
     def take(self, while_waiting: Callable[[], None]) -> None:
         try_one = self._try_advisory_lock if self._engine.dialect.name == "postgresql" else self._try_file
@@ -42,20 +43,38 @@ class Slot:
             while_waiting()
             time.sleep(POLL_SECONDS)
 
+    @property
+    def has_connection(self) -> bool:
+        return self._connection is not None and not self._connection.invalidated
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """On the connection that holds the slot, which is an import's second and would otherwise be idle."""
+        # SQLAlchemy would replace a lost connection in silence, with one that holds no lock.
+        if self._connection is None or self._connection.invalidated:
+            raise DatabaseUnavailableError("The connection that held this import's slot was lost.")
+        self._lent = True
+        try:
+            with self._connection.begin():
+                yield self._connection
+        finally:
+            self._lent = False
+
     def keep(self, while_waiting: Callable[[], None]) -> None:
         """Takes a slot again if this one was lost with its connection."""
-        if self._connection is not None:
+        if self._connection is not None and not self._lent:
             try:
-                self._connection.exec_driver_sql("select 1")
-            except sa.exc.DBAPIError:
+                with self.transaction() as connection:
+                    connection.exec_driver_sql("select 1")
+            except (sa.exc.DBAPIError, DatabaseUnavailableError):
                 self.release()
                 self.take(while_waiting)
 
     def release(self) -> None:
         if self._connection is not None:
-            with suppress(sa.exc.SQLAlchemyError):
-                # Closing frees it too, but only once the server has noticed.
-                self._connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+            # Closing frees it too, but only once the server has noticed.
+            with suppress(sa.exc.SQLAlchemyError, DatabaseUnavailableError), self.transaction() as connection:
+                connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
             self._connection.close()
         if self._file is not None:
             self._file.release()
@@ -75,10 +94,11 @@ class Slot:
     def _try_advisory_lock(self) -> bool:
         connection = connect(self._engine)
         try:
-            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.execution_options(isolation_level="READ COMMITTED")
             for number in range(self._settings.import_concurrency):
                 if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(ledger.LOCK_CLASS, number))):
                     connection.detach()  # The pool must never hand the lock on, and may be too small to spare this.
+                    connection.commit()
                     self._connection = connection
                     return True
             return False
@@ -90,7 +110,17 @@ class Slot:
 def lock_tables(connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
     """Until the transaction ends, no other import writes to these tables. The application is not held up."""
     if connection.dialect.name == "postgresql":
-        for key in sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables}):
+        for key in _lock_keys(connection, tables):
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ledger.LOCK_CLASS + 1, key)))
     else:
         connection.execute(ledger.versions.update().values(version=ledger.versions.c.version))
+
+
+def try_to_lock_tables(connection: sa.Connection, tables: Iterable[sa.Table]) -> bool:
+    """As `lock_tables` does on PostgreSQL, but without waiting."""
+    attempts = (sa.func.pg_try_advisory_xact_lock(ledger.LOCK_CLASS + 1, key) for key in _lock_keys(connection, tables))
+    return all(connection.execute(sa.select(*attempts)).one())
+
+
+def _lock_keys(connection: sa.Connection, tables: Iterable[sa.Table]) -> list[int]:
+    return sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables})

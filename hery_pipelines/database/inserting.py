@@ -1,6 +1,7 @@
 """Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,6 +29,28 @@ OMITTED = _Omitted()
 """In place of a value: the column's default applies to this row."""
 
 
+@dataclass
+class Copy:
+    """Rows that are ready to be sent: none of the application's code has yet to run for them."""
+
+    statement: str
+    rows: str | list[Key]
+    """As one text, if every column is plain."""
+    identities: list[Key]
+
+    def send(self, connection: sa.Connection) -> list[Key]:
+        with driver_cursor(connection) as cursor:
+            with cursor.copy(self.statement) as copy:
+                if isinstance(self.rows, str):
+                    copy.write(self.rows)
+                else:
+                    for row in self.rows:
+                        copy.write_row(row)
+            if cursor.rowcount != len(self.identities):
+                raise SkippedRowError
+        return self.identities
+
+
 class Inserter:
     def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable) -> None:
         self._table, self._identity, self._live = table, identity, live
@@ -35,14 +58,7 @@ class Inserter:
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
-        filled: Values = dict(values)
-        gapped = [column for column, cells in values.items() if _has_gaps(cells)]
-        for column, make in self._defaults.items():
-            if column not in values:
-                filled[column] = [make() for _ in range(size)]
-            elif column in set(gapped):
-                filled[column] = [make() if value is OMITTED else value for value in values[column]]
-        gapped = [column for column in gapped if column not in self._defaults]
+        filled, gapped = self._with_defaults(values, size), self._left_to_the_database(values)
         if not gapped:
             return self._insert_alike(connection, filled, size)
 
@@ -59,14 +75,36 @@ class Inserter:
                 identities[position] = identity
         return identities
 
+    def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
+        """None, with no default or id used up, if the rows need more than that."""
+        if self._left_to_the_database(values) or not self._suits_copy(connection, {*values, *self._defaults}):
+            return None
+        filled = self._with_defaults(values, size)
+        self._pass_given_ids(connection, filled)
+        return self._as_copy(connection, filled, size)
+
+    def _with_defaults(self, values: Mapping[Column, Sequence[Any]], size: int) -> Values:
+        filled: Values = dict(values)
+        for column, make in self._defaults.items():
+            if column not in values:
+                filled[column] = [make() for _ in range(size)]
+            elif _has_gaps(values[column]):
+                filled[column] = [make() if value is OMITTED else value for value in values[column]]
+        return filled
+
+    def _left_to_the_database(self, values: Mapping[Column, Sequence[Any]]) -> list[Column]:
+        return [column for column, cells in values.items() if column not in self._defaults and _has_gaps(cells)]
+
     def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        self._pass_given_ids(connection, values)
+        if self._suits_copy(connection, set(values)):
+            return self._as_copy(connection, values, size).send(connection)
+        return self._execute(connection, values, size)
+
+    def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
         serial = self._table.autoincrement_column
         if serial is not None and serial in values and (sequence := self._sequence(connection, serial)):
             _advance(connection, sequence, max(values[serial]))
-        if not (self._live.takes_copy and self._complete_for_copy(connection, values, size)):
-            return self._execute(connection, values, size)
-        self._copy(connection, values, size)
-        return list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
 
     def _sequence(self, connection: sa.Connection, column: Column) -> str | None:
         if connection.dialect.name != "postgresql":
@@ -80,49 +118,44 @@ class Inserter:
         )
         return named or connection.scalar(sa.select(owned))
 
-    def _complete_for_copy(self, connection: sa.Connection, values: Values, size: int) -> bool:
-        """Adds what only an INSERT would work out, and the ids, which COPY does not return. False if it cannot."""
-        absent = [column for column in self._table.columns if column not in values]
-        clocks = [column for column in absent if is_clock(column)]
+    def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
+        """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""
+        absent = [column for column in self._table.columns if column not in given and not is_clock(column)]
         serial = self._table.autoincrement_column
         unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and fills_itself(c))}
-        if unknown - {*clocks, serial} or any(map(_needs_insert, values)):
+        if not self._live.takes_copy or unknown - {serial} or any(map(_needs_insert, given)):
             return False
-        if serial is not None and serial not in values:
-            if (sequence := self._sequence(connection, serial)) is None:
-                return False
-            draw = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :size)")
-            drawn: str = connection.execute(draw, {"name": sequence, "size": size}).scalar_one()
-            values[serial] = Spelled(int, drawn[1:-1].replace(",", "\0"), size)
-        for column in clocks:
-            values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
-        return bool(values)
+        if serial is not None and serial not in given:
+            return self._sequence(connection, serial) is not None
+        return bool(given)
 
-    def _copy(self, connection: sa.Connection, values: Values, size: int) -> None:
+    def _as_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy:
+        serial = self._table.autoincrement_column
+        if serial is not None and serial not in values:
+            draw = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :size)")
+            drawn = connection.execute(draw, {"name": self._sequence(connection, serial), "size": size}).scalar_one()
+            values[serial] = Spelled(int, drawn[1:-1].replace(",", "\0"), size)
+        for column in self._table.columns:
+            if column not in values and is_clock(column):
+                values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
         columns = [
             processed(column, self._in_session_zone(connection, column, cells), connection.dialect)
             for column, cells in values.items()
         ]
+        identities = list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
         spelled = [each for column in columns if (each := spell(column))]
         names = as_written(", ".join(connection.dialect.identifier_preparer.quote(c.name) for c in values), connection)
         statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin"
-        with driver_cursor(connection) as cursor:
-            if len(spelled) == len(columns):
-                with cursor.copy(statement + " (null '')") as copy:
-                    copy.write(copy_text(spelled))
-            else:
-                with cursor.copy(statement) as copy:
-                    for row in zip(*columns, strict=True):
-                        copy.write_row(row)
-            if cursor.rowcount != size:
-                raise SkippedRowError
+        if len(spelled) == len(columns):
+            return Copy(statement + " (null '')", copy_text(spelled), identities)
+        return Copy(statement, list(zip(*columns, strict=True)), identities)
 
     def _in_session_zone(self, connection: sa.Connection, column: Column, values: Sequence[Any]) -> Sequence[Any]:
         """For a column with no zone, INSERT converts an aware time, such as a default. COPY would drop its offset."""
         stored = type_of_column(self._live.columns[column.name]["type"])
         if stored.kind not in DATES or stored.aware or isinstance(values, Spelled):
             return values
-        driver: Any = connection.connection.driver_connection
+        driver: Any = connection.connection.dbapi_connection
         zone = driver.info.timezone
         return [
             each.astimezone(zone).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in values

@@ -1,5 +1,6 @@
 """Tables as the database has them, which may not be as they are declared."""
 
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column
 from hery_pipelines.kinds import type_of_column
 
+_CALLS = re.compile(r'([\w"]+)\(')
+_ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
+
 
 @dataclass(frozen=True)
 class LiveTable:
@@ -25,6 +29,8 @@ class LiveTable:
     constrained: dict[str, list[str]]
     """The columns of each named key and index."""
     takes_copy: bool
+    heeds_order: bool
+    """Whether a trigger or a default might act otherwise if two batches were written at once."""
 
     def type_of(self, column: Column) -> TypeEngine[Any] | None:
         return self.columns[column.name]["type"] if column.name in self.columns else None
@@ -42,7 +48,7 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
         except sa.exc.NoSuchTableError:
             return None
         if not with_keys:
-            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table))
+            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table), heeds_order=True)
         primary, foreign = inspector.get_pk_constraint(*place), inspector.get_foreign_keys(*place)
         indexes = inspector.get_indexes(*place, include_auto_indexes=True)
     keys = [(primary["name"], primary["constrained_columns"])] if primary["constrained_columns"] else []
@@ -56,7 +62,9 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     constrained = {name: names for name, names in keys if name}
     constrained |= {key["name"]: key["constrained_columns"] for key in foreign if key["name"]}
     indexed = {name for _, names in keys for name in names}
-    return LiveTable(columns, unique, indexed, constrained, _takes_copy(connection, table))
+    takes_copy = _takes_copy(connection, table)
+    heeds_order = not takes_copy or _heeds_order(connection, table, columns)
+    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order)
 
 
 def _takes_copy(connection: sa.Connection, table: sa.Table) -> bool:
@@ -66,6 +74,19 @@ def _takes_copy(connection: sa.Connection, table: sa.Table) -> bool:
         " from pg_class where oid = cast(:name as regclass)"
     )
     return has_copy(connection) and bool(connection.scalar(sa.text(query), {"name": qualified_name(connection, table)}))
+
+
+def _heeds_order(connection: sa.Connection, table: sa.Table, columns: dict[str, ReflectedColumn]) -> bool:
+    serial = table.autoincrement_column  # Its numbers are drawn beforehand, in order.
+    others = [column for name, column in columns.items() if serial is None or name != serial.name]
+    if any("identity" in each or set(_CALLS.findall(each["default"] or "")) - _ORDERLESS_CALLS for each in others):
+        return True
+    # A partition may have triggers of its own.
+    query = (
+        "select relkind = 'p' or exists (select from pg_trigger where tgrelid = pg_class.oid and not tgisinternal)"
+        " from pg_class where oid = cast(:name as regclass)"
+    )
+    return bool(connection.scalar(sa.text(query), {"name": qualified_name(connection, table)}))
 
 
 def tables_of(binding: Binding) -> list[sa.Table]:

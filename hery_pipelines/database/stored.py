@@ -81,17 +81,31 @@ class StoredRows:
 
     def update(self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[Column, Any]]]) -> None:
         """Sets the given columns of each row; the model's `onupdate` fills its own."""
+        for columns, group in self._grouped(rows).items():
+            if self._suits_arrays(connection, columns):
+                connection.execute(self._from_arrays(columns, group))
+            else:
+                self._update_each(connection, columns, group)
+
+    def as_statements(
+        self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[Column, Any]]]
+    ) -> list[sa.Update] | None:
+        """What `update` would execute, with each `onupdate` already called. None if that cannot be done beforehand."""
+        groups = self._grouped(rows)
+        if not all(self._suits_arrays(connection, columns) for columns in groups):
+            return None
+        return [self._from_arrays(columns, group) for columns, group in groups.items()]
+
+    def _grouped(self, rows: Iterable[tuple[Key, Mapping[Column, Any]]]) -> dict[tuple[Column, ...], list[Key]]:
+        """By the columns that they set. Each row holds its identity and then its values."""
         groups: dict[tuple[Column, ...], list[Key]] = {}
         for identity, values in rows:
             groups.setdefault(tuple(values), []).append((*identity, *values.values()))
-        stamped = any(column.onupdate is not None for column in self._binding.table.columns)
-        for columns, group in groups.items():
-            # With no columns, only a list has changed.
-            if (columns or stamped) and not self._update_at_once(connection, columns, group):
-                self._update_each(connection, columns, group)
+        if all(column.onupdate is None for column in self._binding.table.columns):
+            groups.pop((), None)  # Only a list has changed.
+        return groups
 
     def _update_each(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> None:
-        """Each row holds its identity and then its values."""
         names = [f"hery_row_{n}" for n in range(len(self._binding.identity))]
         parameter_sets = [
             dict(zip(names, row, strict=False))
@@ -101,24 +115,28 @@ class StoredRows:
         this_row = map(_equals, self._binding.identity, names)
         connection.execute(self._binding.table.update().where(*this_row), parameter_sets)
 
-    def _update_at_once(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> bool:
-        """In one statement, from arrays. False, with nothing done, where that might not do the same."""
-        table, identity = self._binding.table, self._binding.identity
+    def _makers(self, columns: Sequence[Column]) -> dict[Column, Callable[[], Any] | None]:
         # SQLAlchemy would call a function once for the statement, where each row is to get a value of its own.
-        called = [each for each in table.columns if each.onupdate is not None and each.onupdate.is_callable]
-        makers = {each: plain_default(each.onupdate) for each in called if each not in set(columns)}
+        called = [each for each in self._binding.table.columns if each.onupdate and each.onupdate.is_callable]
+        return {each: plain_default(each.onupdate) for each in called if each not in set(columns)}
+
+    def _suits_arrays(self, connection: sa.Connection, columns: Sequence[Column]) -> bool:
+        """Whether one statement, from arrays, does the same as a statement for each row."""
+        makers = self._makers(columns)
+        if not has_copy(connection) or None in makers.values() or not self._binding.table.primary_key:
+            return False
+        sent = [*self._binding.identity, *columns, *makers]
+        return not any(type_of_column(column.type).kind in ("any", "json") for column in sent)
+
+    def _from_arrays(self, columns: Sequence[Column], rows: list[Key]) -> sa.Update:
+        table, identity, makers = self._binding.table, self._binding.identity, self._makers(columns)
         sent = [*identity, *columns, *makers]
-        if not has_copy(connection) or None in makers.values() or not table.primary_key:
-            return False
-        if any(type_of_column(column.type).kind in ("any", "json") for column in sent):
-            return False
         arrays = [*zip(*rows, strict=True), *([make() for _ in rows] for make in makers.values() if make)]
         binds = [sa.literal(list(array), array_type(column)) for column, array in zip(sent, arrays, strict=True)]
         given = sa.func.unnest(*binds).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()
         pairs = list(zip(sent, given.c, strict=True))
         this_row = [column == value for column, value in pairs[: len(identity)]]
-        connection.execute(table.update().where(*this_row).values(dict(pairs[len(identity) :])))
-        return True
+        return table.update().where(*this_row).values(dict(pairs[len(identity) :]))
 
     def compare_as_text(
         self, connection: sa.Connection, keys: Sequence[Key], values: Mapping[Column, Sequence[Any]]

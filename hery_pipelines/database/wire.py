@@ -50,7 +50,7 @@ def array_text(values: Sequence[Any]) -> str | None:
 @contextmanager
 def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
     """A psycopg cursor in this connection's transaction, whose errors are raised as SQLAlchemy's."""
-    driver: Any = connection.connection.driver_connection
+    driver: Any = connection.connection.dbapi_connection
     root = connection.dialect.loaded_dbapi.Error
     try:
         with driver.cursor() as cursor:

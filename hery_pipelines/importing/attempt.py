@@ -104,7 +104,7 @@ class Attempt:
 
     def _start(self) -> Run:
         work = Work(self._folder, self._working)
-        self._run = run = Run(self._declaration, self._engine, self._entry, work, self._progress)
+        self._run = run = Run(self._declaration, self._engine, self._entry, work, self._slot, self._progress)
         self._working.callback(self._slot.release)
         self._slot.take(self._wait)
         ledger.update(self._engine, self.id, status="running")

@@ -11,6 +11,7 @@ from hery_pipelines.cells.headers import Header, HeaderRules
 from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.database import ledger, turns
 from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
+from hery_pipelines.database.gate import Slot
 from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Findings
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DatabaseUnavailableError
@@ -23,6 +24,7 @@ from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.sync import Sync
+from hery_pipelines.kinds import converts_values
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Progress, Stage
 from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
@@ -69,9 +71,11 @@ class Run:
         engine: sa.Engine,
         entry: ledger.Entry,
         work: Work,
+        slot: Slot,
         on_progress: Callable[[Progress], object] | None,
     ) -> None:
         self.declaration, self.engine, self.work, self._on_progress = declaration, engine, work, on_progress
+        self.slot = slot
         self.id, self.request, self.options = entry.id, entry.request, entry.request.options
         self.resource = declaration if isinstance(declaration, Resource) else None
         self.fields, self.folder = fields_of(declaration), ImportFolder(entry.id)
@@ -108,17 +112,26 @@ class Run:
 
         return persistently(self.engine, by_index)
 
+    @property
+    def works_ahead(self) -> bool:
+        """Whether the slot's connection may work on one batch while another is in hand."""
+        if self.resource is None or len(self.batches) < 2 or not self.slot.has_connection:
+            return False
+        table = self.judge.binding.table
+        # A type's own code may depend on the thread that it runs on.
+        return self.live[table].takes_copy and not any(converts_values(column.type) for column in table.columns)
+
     def refuse(self, code: str, message: str) -> None:
         self.refusal.append(ErrorLine(None, None, None, code, message, None))
 
     def warn(self, *warnings: str) -> None:
         self.findings.warnings += [each for each in warnings if each not in self.findings.warnings]
 
-    def progress(self, stage: Stage, done: int) -> None:
+    def progress(self, stage: Stage, done: int, in_ledger: bool = True) -> None:
         """Called between batches, so it is also where a request to cancel is heeded."""
         last_stage, last_time = self._recorded
         cancelled = False
-        if stage != last_stage or time.monotonic() - last_time > RECORD_PROGRESS_SECONDS:
+        if in_ledger and (stage != last_stage or time.monotonic() - last_time > RECORD_PROGRESS_SECONDS):
             still_waiting = stage == last_stage == "waiting"
             # Whoever watches can do without one report; the next real work will retry.
             with (

@@ -1,6 +1,6 @@
 """Writes one batch of a resource, inside a transaction that the caller commits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -32,6 +32,20 @@ class _Landed:
     names: dict[NameBook, dict[str, Match]] = field(default_factory=dict)
 
 
+class NeedsCare(Exception):
+    """Only `write` can do this batch."""
+
+
+def _parents_are_found(run: Run, batch: Batch, plan: Plan) -> bool:
+    lookups, new = run.planner.lookups, plan.new_values(batch)
+    return all(
+        match.state == "found"
+        for each in lookups.fields
+        for values in (new.part(each.name, plan.creates), [one.values.get(each.name) for one in plan.updates.values()])
+        for match in lookups.match(each, values).values()
+    )
+
+
 class BatchWriter:
     def __init__(self, run: Run, connection: sa.Connection, batch: Batch, plan: Plan) -> None:
         self._run, self._connection, self._batch = run, connection, batch
@@ -61,17 +75,44 @@ class BatchWriter:
         )
         return record, self._journal(updated)
 
+    @staticmethod
+    def can_make_ready(run: Run, batch: Batch, plan: Plan) -> bool:
+        """Whether the batch depends on the one before it only in ways that the database's own locks guard."""
+        binding = run.judge.binding
+        live = run.live[binding.table]
+        if live.heeds_order or binding.lists or batch.levels is not None or run.judge.resource.after_commit:
+            return False
+        return (not binding.key or key_is_guarded(binding, live)) and _parents_are_found(run, batch, plan)
+
+    def make_ready(self) -> Callable[[], tuple[BatchRecord, Journal]]:
+        """Runs the application's code and draws the ids. What it returns writes all rows or raises, on any thread."""
+        plan, connection = self._plan, self._connection
+        self._creates = set(plan.creates)
+        ids = {each.name: self._ids(each, self._written_rows(), self._landed) for each in self._lookups.fields}
+        changes = [(each.identity, self._changed_columns(n, ids)) for n, each in plan.updates.items()]
+        statements, copy = self._planner.stored.as_statements(connection, changes), None
+        if statements is not None and plan.creates:
+            inserter = Inserter(self._binding.table, self._binding.identity, self._live)
+            copy = inserter.as_one_copy(connection, self._new_columns(plan.creates, ids), len(plan.creates))
+        if statements is None or (plan.creates and copy is None):
+            raise NeedsCare
+
+        def send() -> tuple[BatchRecord, Journal]:
+            if self._updates_are_stale():
+                raise NeedsCare
+            updated = self._read_old()
+            for statement in statements:
+                connection.execute(statement)
+            self._landed.created = dict(zip(plan.creates, copy.send(connection), strict=True)) if copy else {}
+            return plan.record(self._batch, self._run.fields), self._journal(updated)
+
+        return send
+
+    def _written_rows(self) -> list[int]:
+        return sorted([*self._plan.creates, *self._plan.updates])
+
     def _look_for_parents_again(self) -> None:
-        new, updates = self._plan.new_values(self._batch), self._plan.updates.values()
-        self._all_found = all(
-            match.state == "found"
-            for each in self._lookups.fields
-            for values in (
-                new.part(each.name, self._plan.creates),
-                [update.values.get(each.name) for update in updates],
-            )
-            for match in self._lookups.match(each, values).values()
-        )
+        self._all_found = _parents_are_found(self._run, self._batch, self._plan)
         if self._all_found:
             return
         missing: dict[NameBook, dict[Any, None]] = {}
@@ -113,7 +154,7 @@ class BatchWriter:
     def _write_all(self, hopeful: bool) -> bool:
         """With `hopeful`, writes all rows or none, and says which."""
         self._creates = set(self._plan.creates)
-        positions = sorted([*self._plan.creates, *self._plan.updates])
+        positions = self._written_rows()
         if hopeful and self._batch.levels is not None:
             return not positions  # The levels are not one savepoint, so they could not be given up together.
         for level in self._by_level(positions):

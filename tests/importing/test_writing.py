@@ -263,7 +263,7 @@ def test_connection_lost_around_a_commit_writes_the_batch_once(postgres, monkeyp
     commit, cuts = postgres.dialect.do_commit, []
 
     def cut_once(proxy):
-        driver = proxy.driver_connection
+        driver = proxy.dbapi_connection
         if cuts or driver.execute("select count(*) from products").fetchone() != (8,):
             return commit(proxy)
         cuts.append(landed and commit(proxy))
