@@ -106,6 +106,14 @@ class DiskDict(Generic[K, V]):
     def values(self) -> Iterator[V]:
         return (value for _, value in self.items())
 
+    def each_value(self) -> Iterator[V]:
+        """For large values, of which `values` would hold hundreds at once."""
+        select, order = f"select key, value from {self._table}", "order by key limit 1"
+        row = self._connection.execute(f"{select} {order}").fetchone()
+        while row:
+            yield _unpacked(row)[1]
+            row = self._connection.execute(f"{select} where key > ? {order}", row[:1]).fetchone()
+
 
 def _packed(value: object) -> object:
     return value if value is None or (type(value) is int and abs(value) < 2**63) else pack(value)

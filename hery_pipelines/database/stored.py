@@ -11,8 +11,7 @@ from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.defaults import plain_default
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
-from hery_pipelines.database.unchanged import Comparison, compare_as_text
-from hery_pipelines.database.wire import array_type
+from hery_pipelines.database.wire import bound_array
 from hery_pipelines.fields import Association, Binding, Column
 from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 
@@ -83,7 +82,7 @@ class StoredRows:
         """Sets the given columns of each row; the model's `onupdate` fills its own."""
         for columns, group in self._grouped(rows).items():
             if self._suits_arrays(connection, columns):
-                connection.execute(self._from_arrays(columns, group))
+                connection.execute(self._from_arrays(columns, group, connection.dialect))
             else:
                 self._update_each(connection, columns, group)
 
@@ -94,7 +93,7 @@ class StoredRows:
         groups = self._grouped(rows)
         if not all(self._suits_arrays(connection, columns) for columns in groups):
             return None
-        return [self._from_arrays(columns, group) for columns, group in groups.items()]
+        return [self._from_arrays(columns, group, connection.dialect) for columns, group in groups.items()]
 
     def _grouped(self, rows: Iterable[tuple[Key, Mapping[Column, Any]]]) -> dict[tuple[Column, ...], list[Key]]:
         """By the columns that they set. Each row holds its identity and then its values."""
@@ -128,20 +127,15 @@ class StoredRows:
         sent = [*self._binding.identity, *columns, *makers]
         return not any(type_of_column(column.type).kind in ("any", "json") for column in sent)
 
-    def _from_arrays(self, columns: Sequence[Column], rows: list[Key]) -> sa.Update:
+    def _from_arrays(self, columns: Sequence[Column], rows: list[Key], dialect: sa.Dialect) -> sa.Update:
         table, identity, makers = self._binding.table, self._binding.identity, self._makers(columns)
         sent = [*identity, *columns, *makers]
         arrays = [*zip(*rows, strict=True), *([make() for _ in rows] for make in makers.values() if make)]
-        binds = [sa.literal(list(array), array_type(column)) for column, array in zip(sent, arrays, strict=True)]
+        binds = [bound_array(column, array, dialect) for column, array in zip(sent, arrays, strict=True)]
         given = sa.func.unnest(*binds).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()
         pairs = list(zip(sent, given.c, strict=True))
         this_row = [column == value for column, value in pairs[: len(identity)]]
         return table.update().where(*this_row).values(dict(pairs[len(identity) :]))
-
-    def compare_as_text(
-        self, connection: sa.Connection, keys: Sequence[Key], values: Mapping[Column, Sequence[Any]]
-    ) -> Comparison | None:
-        return compare_as_text(connection, self._binding, self._scope, keys, values)
 
     def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
         """What each of the rows holds in a column that others refer to."""

@@ -4,70 +4,93 @@ Most rows of a repeated import are such, and PostgreSQL hands over a batch's tex
 Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothing, and those rows are compared in full.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from operator import ne
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
 
 from hery_pipelines.cells.spelled import spell
-from hery_pipelines.database.selecting import Key, by_keys, within
-from hery_pipelines.database.wire import processed
+from hery_pipelines.database.selecting import Expression, within
+from hery_pipelines.database.wire import array_text, processed
 from hery_pipelines.fields import Binding, Column
-from hery_pipelines.kinds import type_of_column
+from hery_pipelines.kinds import converts_values, type_of_column
 
-_BETWEEN_CELLS, _BETWEEN_ROWS = "\x1f", "\x1e"
+Values = Mapping[Column, Sequence[Any]]
 
-
-class Comparison(NamedTuple):
-    same: list[bool]
-    others_stored: bool
-    """Whether any of the keys belongs to a row that is not among the same."""
+_BETWEEN = "\x1f"
+_EMPTY_STRING = "\x1e"
+"""The empty text stands for NULL."""
 
 
-def compare_as_text(
-    connection: sa.Connection,
-    binding: Binding,
-    scope: Mapping[str, Any],
-    keys: Sequence[Key],
-    values: Mapping[Column, Sequence[Any]],
-) -> Comparison | None:
-    """`values` holds a batch's columns, with the key's among them. None if they cannot be compared so."""
-    if any(type_of_column(column.type).kind in ("any", "json") for column in values):
-        return None
-    between = sa.literal_column(f"chr({ord(_BETWEEN_CELLS)})", sa.Text)
-    cells = [part for column in values for part in (between, column)][1:]
-    # As text, an empty string looks like NULL.
-    distinct = [
-        sa.cast(column, sa.Text).is_distinct_from("") for column in values if type_of_column(column.type).kind == "text"
-    ]
-    line = (
-        sa.func.concat(*cells) if len(cells) < 100 else sa.func.array_to_string(_as_array(values), _BETWEEN_CELLS, "")
-    )
-    lines = sa.func.string_agg(line, _BETWEEN_ROWS).filter(*distinct)
-    query = sa.select(sa.func.count(), sa.func.count().filter(*distinct), lines).select_from(binding.table)
-    stored: set[str] = set()
-    matched = 0
-    for condition, parameters in by_keys(connection, binding.key_columns, keys):
-        count, listed, text = connection.execute(
-            query.where(condition, *within(binding.table, scope)), parameters
-        ).one()
-        if listed and (text.count(_BETWEEN_ROWS), text.count(_BETWEEN_CELLS)) != (
-            listed - 1,
-            listed * (len(values) - 1),
-        ):
-            return None  # A value holds one of the separators.
-        matched += count
-        stored.update(text.split(_BETWEEN_ROWS) if listed else ())
-    if not matched:
-        return Comparison([False] * len(next(iter(values.values()))), others_stored=False)
-    spelled = [spell(processed(column, cells, connection.dialect)) for column, cells in values.items()]
-    if None in spelled:
-        return None
-    ours = list(map(_BETWEEN_CELLS.join, zip(*(each.texts for each in spelled if each), strict=True)))
-    return Comparison(list(map(stored.__contains__, ours)), len(stored.intersection(ours)) < matched)
+class StoredTexts(NamedTuple):
+    numbers: str | None
+    columns: list[str]
+    """For each column, the stored rows' cells in one text."""
+
+    def positions(self) -> list[int]:
+        """In the batch, of the keys that are stored."""
+        return list(map(int, self.numbers.split(_BETWEEN))) if self.numbers else []
 
 
-def _as_array(values: Mapping[Column, Sequence[Any]]) -> sa.ColumnElement[Any]:
-    """A function takes at most 100 arguments."""
-    return postgresql.array([sa.func.concat(column) for column in values])
+class TextComparer:
+    """For a key that is unique. `columns` are those that the file has, with the key's among them."""
+
+    def __init__(self, binding: Binding, scope: Mapping[str, Any], columns: Sequence[Column]) -> None:
+        self._key, self._columns = binding.key_columns, columns
+        names = [f"key_{n}" for n in range(len(self._key))]
+        # Joined to an empty array of the column, a parameter takes the very type that the column's index has.
+        arrays = [
+            sa.func.array(sa.select(column).where(sa.false()).scalar_subquery()).op("||")(sa.bindparam(name))
+            for column, name in zip(self._key, names, strict=True)
+        ]
+        keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
+        this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
+        # The limit keeps the planner to one look into the index for each key, whatever it believes of the table.
+        row = sa.select(*map(_as_text, columns)).where(*this_key, *within(binding.table, scope)).limit(1).lateral()
+        joined = (sa.func.string_agg(cell, _BETWEEN) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
+        self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
+
+    @staticmethod
+    def suits(binding: Binding, columns: Sequence[Column]) -> bool:
+        plain = all(type_of_column(column.type).kind not in ("any", "json") for column in columns)
+        return plain and not any(converts_values(column.type) for column in binding.key_columns)
+
+    def ask(self, connection: sa.Connection, values: Values) -> Callable[[], StoredTexts | None]:
+        """What reads the stored rows that have these keys. It runs none of the application's code."""
+        arrays = {
+            f"key_{n}": array_text(processed(column, values[column], connection.dialect))
+            for n, column in enumerate(self._key)
+        }
+
+        def read() -> StoredTexts | None:
+            if None in arrays.values():
+                return None
+            numbers, *columns = connection.execute(self._query, arrays).one()
+            return StoredTexts(numbers, columns)
+
+        return read
+
+    def unequal(self, positions: list[int], stored: list[str], values: Values, dialect: sa.Dialect) -> set[int] | None:
+        """Those of the positions whose stored text is not the file's. None if the two cannot be compared."""
+        found: set[int] = set()
+        in_order = positions == list(range(len(values[self._key[0]])))
+        for column, theirs in zip(self._columns, stored, strict=True):
+            ours = spell(processed(column, values[column], dialect))
+            if ours is None or _BETWEEN in ours.joined or _EMPTY_STRING in ours.joined:
+                return None
+            ours = ours if in_order else ours.take(positions)
+            if ours.joined.replace("\0", _BETWEEN) != theirs:
+                if len(texts := theirs.split(_BETWEEN)) != len(positions):
+                    return None  # A stored value holds the separator.
+                found.update(compress(positions, map(ne, ours.texts, texts)))
+        return found
+
+
+def _as_text(column: Column) -> Expression:
+    kind = type_of_column(column.type).kind
+    text: Expression = sa.func.concat(column) if kind == "boolean" else sa.cast(column, sa.Text)  # `t`, not `true`.
+    if kind in ("text", "choice"):
+        text = sa.case((text == "", _EMPTY_STRING), else_=text)
+    return sa.func.coalesce(text, "").label(None)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from hery_pipelines.cells.spelled import Spelled, spell
-from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 
 _COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
 
@@ -40,11 +40,19 @@ def copy_text(columns: Sequence[Spelled]) -> str:
 
 
 def array_text(values: Sequence[Any]) -> str | None:
-    """An array's literal, if the values are plain and none is None. The driver is ten times as slow to make it."""
-    spelled = spell(values)
-    if spelled is None or "\0\0" in f"\0{spelled.joined}\0":
+    """An array's literal, if the values are plain. The driver is ten times as slow to make it."""
+    if (spelled := spell(values)) is None or not values:
         return None
-    return '{"' + spelled.joined.replace("\\", "\\\\").replace('"', '\\"').replace("\0", '","') + '"}'
+    escaped = spelled.joined.replace("\\", "\\\\").replace('"', '\\"')
+    if "\0\0" in f"\0{escaped}\0":
+        return "{" + ",".join([f'"{text}"' if text else "NULL" for text in escaped.split("\0")]) + "}"
+    return '{"' + escaped.replace("\0", '","') + '"}'
+
+
+def bound_array(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> sa.ColumnElement[Any]:
+    if not converts_values(column.type) and (text := array_text(processed(column, values, dialect))):
+        return sa.cast(sa.literal(text, sa.types.NullType()), array_type(column))
+    return sa.literal(list(values), array_type(column))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.scratch import pack
+from hery_pipelines.database.unchanged import StoredTexts
 
 T = TypeVar("T")
 
@@ -127,6 +128,8 @@ class Batch:
     """From `validate` on: what is wrong with each row as a new one."""
     levels: list[int] | None = None
     """Only for rows that were put off: a row is written after those of a lower level."""
+    stored_texts: StoredTexts | None = None
+    """If they were read during `validate`."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,6 +1,8 @@
 """Compares a file's rows with the stored ones that they match, and judges the rows that would result."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress, repeat
+from operator import itemgetter, ne
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +11,7 @@ from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
 from hery_pipelines.importing.names import Lookups, Match, fold, lookup_fault, names_in
@@ -45,20 +47,67 @@ class Comparer:
         if not positions:
             return
         doubtful = {position for position in positions if position in batch.faults}
-        places = take(matches.places, positions)
+        places, differing = take(matches.places, positions), dict[Field, list[int]]()
         for field in self._fields:
             if field.name in batch.cells:
-                values = take(batch.values[field.name], positions)
+                values = batch.values.part(field.name, positions)
                 new = comparable(field, values, self._lookups.match(field, values) if field.link else None)
                 old = comparable(field, take(matches.stored.values[field.name], places))
                 if new != old:
-                    doubtful.update(n for n, one, other in zip(positions, new, old, strict=True) if one != other)
+                    differing[field] = list(compress(positions, map(ne, new, old)))
                 if (field.link or not self._judge.schema.by_column) and None in new:
                     # No value may only mean that the schema has had nothing to say of it yet.
                     cells = batch.cells[field.name]
                     doubtful.update(n for n, one in zip(positions, new, strict=True) if one is None and cells[n] != "")
+        if self._verdict_stands(batch):
+            self._update_plainly(connection, batch, matches, differing, doubtful, plan)
+        else:
+            doubtful.update(*differing.values())
         if doubtful:
             self._look_closely(connection, batch, matches, sorted(doubtful), plan)
+        plan.remember(matches.stored, matches.places)
+
+    def _verdict_stands(self, batch: Batch) -> bool:
+        """Whether a row that was judged as a new one has thereby been judged as a changed one."""
+        binding = self._judge.binding
+        return (
+            self._judge.schema.by_column
+            and not (self._judge.resource.prepare or any(link.schema_sees_id for _, link in binding.links))
+            and all(name in batch.cells and not field.input_only for name, field in binding.fields.items())
+        )
+
+    def _update_plainly(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        matches: Matches,
+        differing: Mapping[Field, list[int]],
+        doubtful: set[int],
+        plan: Plan,
+    ) -> None:
+        """Plans the rows in which each cell that differs simply replaces the stored value. The rest are doubtful."""
+        edits: list[tuple[int, str, Any, Any]] = []
+        for field, rows in differing.items():
+            if field.column is None or field in self._identifying:
+                doubtful.update(rows)
+                continue
+            values, unreadable = batch.values.part(field.name, rows), Faults()
+            stored = take(matches.stored.values[field.name], take(matches.places, rows))
+            shown = self._shown(connection, field, stored, unreadable)
+            cells = Columns({field.name: take(batch.cells[field.name], rows)})
+            doubtful.update(take(rows, self._kept(field, cells, shown) | unreadable.keys()))
+            if not field.column.nullable:
+                doubtful.update(take(rows, positions_of(None, values)))
+            if field.link:
+                ids = comparable(field, values, self._lookups.match(field, values))
+                doubtful.update(take(rows, positions_of(_UNKNOWN, ids)))
+            edits += zip(rows, repeat(field.name), shown, values, strict=False)
+        for position, name, old, new in sorted(edits, key=itemgetter(0)):
+            if position not in doubtful:
+                if position not in plan.updates:
+                    plan.updates[position] = Update(matches.stored.identities[matches.places[position]], {}, [])
+                plan.updates[position].values[name] = new
+                plan.updates[position].changes.append(self._change(name, old, new))
 
     def _look_closely(
         self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
@@ -89,7 +138,7 @@ class Comparer:
                 prepared = self._overlay(prepared, changed, row)
                 if changed:
                     changes = [self._change(name, shown[name][n], value) for name, value in changed.items()]
-                    plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], row, changed, changes)
+                    plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], changed, changes)
                 if changed and prepared:
                     plan.prepared[positions[n]] = prepared
         plan.faults.update((positions[n], each) for n, each in faults.items() if n not in same)
@@ -172,9 +221,10 @@ class Comparer:
         if field.link and new is not None:
             names = _names_once_stored(self._lookups.match(field, [new]))
             new = names if field.association else names[0]
-        texts = (cell_text(field_cell(field, value)) for value in (old, new))
-        before, after = ("***" if field.secret else text[:LONGEST_VALUE] or None for text in texts)
-        return field.heading, before, after
+        if field.secret:
+            return field.heading, "***", "***"
+        before, after = cell_text(field_cell(field, old)), cell_text(field_cell(field, new))
+        return field.heading, before[:LONGEST_VALUE] or None, after[:LONGEST_VALUE] or None
 
 
 def _names_once_stored(matches: Mapping[Any, Match]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Each row's key, and the stored row that has it."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,10 +74,19 @@ class Matches:
 def find_stored(
     connection: sa.Connection, binding: Binding, rows: StoredRows, batch: Batch, keys: Sequence[Key | None]
 ) -> Matches:
-    usable = {n: key for n, key in enumerate(keys) if key is not None}
+    return read_stored(connection, binding, rows, dict(enumerate(keys)), literal_keys(binding, batch, keys))
+
+
+def read_stored(
+    connection: sa.Connection,
+    binding: Binding,
+    rows: StoredRows,
+    keys: Mapping[int, Key | None],
+    literal: Mapping[int, list[Key]],
+) -> Matches:
+    usable = {n: key for n, key in keys.items() if key is not None}
     if any(field.link for field in binding.key):
         usable = {n: key for n, key in usable.items() if Unwritten not in map(type, key)}
-    literal = literal_keys(binding, batch, keys)
     wanted = set(usable.values()).union(*literal.values()) if literal else usable.values()
     stored = rows.by_key(connection, wanted)
     place_of = {key: place for place, key in enumerate(stored.keys)}

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import quoted
-from hery_pipelines.cells.spelled import Spelled
+from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
 from hery_pipelines.database.parents import Parents
@@ -268,6 +268,15 @@ class Lookups:
             elif missing:
                 uses += [(n, field, name) for n, name in values.items() if name in missing]
         return sorted(uses, key=lambda use: use[0])
+
+
+def ids_for(names: Sequence[Any], matches: Mapping[Any, Match]) -> Sequence[Any]:
+    """Each name's id, or None if it has none. Plain names give plain ids, still as text."""
+    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
+    if isinstance(names, Spelled) and names.kind is str and (spelled := spell(list(ids.values()))):
+        text_of = dict.fromkeys([*matches, ""], "") | dict(zip(ids, spelled.texts, strict=True))
+        return Spelled(spelled.kind, "\0".join(map(text_of.__getitem__, names.texts)), len(names))
+    return list(map(ids.get, names))
 
 
 def names_in(field: Field, values: Iterable[Any]) -> list[Any]:

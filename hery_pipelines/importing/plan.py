@@ -7,6 +7,7 @@ from typing import Any
 
 from hery_pipelines.database.ledger import BatchRecord, ChangeLine, ErrorLine, Tally
 from hery_pipelines.database.selecting import Key
+from hery_pipelines.database.stored import StoredColumns
 from hery_pipelines.fields import Field
 from hery_pipelines.importing.batch import Batch, Columns, Faults, take
 
@@ -14,12 +15,12 @@ from hery_pipelines.importing.batch import Batch, Columns, Faults, take
 @dataclass
 class Update:
     identity: Key
-    stored: dict[str, Any]
-    """The row as `resolve` saw it."""
     values: dict[str, Any]
     """The fields that change, with a lookup's name in place of its id."""
     changes: list[tuple[str, str | None, str | None]]
     """A heading, its old text and its new one."""
+    place: int = 0
+    """Of the row in its plan's `stored`."""
 
 
 @dataclass
@@ -36,6 +37,14 @@ class Plan:
     prepared: dict[int, dict[str, Any]] = field(default_factory=dict)
     kept: list[Key] = field(default_factory=list)
     """Unchanged rows whose key is repeated in the file."""
+    stored: Columns = field(default_factory=Columns)
+    """The rows to be updated, as `resolve` saw them."""
+
+    def remember(self, stored: StoredColumns, places: Mapping[int, int]) -> None:
+        self.updates = dict(sorted(self.updates.items()))
+        self.stored = Columns(stored.values).take(take(places, self.updates))
+        for place, update in enumerate(self.updates.values()):
+            update.place = place
 
     def new_values(self, batch: Batch) -> Columns:
         return batch.values if self.values is None else self.values

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, count
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,14 +11,15 @@ from hery_pipelines.database.journal import RawTables
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredRows
-from hery_pipelines.fields import Column
+from hery_pipelines.database.unchanged import StoredTexts, TextComparer, Values
+from hery_pipelines.fields import Column, Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
 from hery_pipelines.importing.compare import Comparer, add_lookup_faults, judge_finally, prepare
 from hery_pipelines.importing.judge import Judge
-from hery_pipelines.importing.keys import Matches, Unwritten, find_stored, keys_of, literal_keys, may_be_blank
-from hery_pipelines.importing.names import Lookups
+from hery_pipelines.importing.keys import Matches, find_stored, keys_of, literal_keys, may_be_blank, read_stored
+from hery_pipelines.importing.names import Lookups, ids_for
 from hery_pipelines.importing.plan import Plan
 
 # Each continues a sentence that begins with the row's key.
@@ -40,17 +40,19 @@ class Planner:
     kept_row: DiskDict[int, int]
     amended: DiskDict[str, None]
     """The raw ids of the rows that the amended imports settled."""
-    needs_only_the_changed: bool
-    """The key is unique, and nothing needs the ids of the unchanged rows."""
+    texts: TextComparer | None
+    """Where the key is unique, and nothing needs the ids of the unchanged rows."""
 
     def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
         keys = keys_of(self.judge.binding, batch, self.lookups)
         return keys, find_stored(connection, self.judge.binding, self.stored, batch, keys)
 
-    def plan(self, connection: sa.Connection, batch: Batch, positions: list[int]) -> tuple[Plan, Matches]:
+    def plan(
+        self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
+    ) -> tuple[Plan, Matches]:
         plan, keys = Plan(positions), keys_of(self.judge.binding, batch, self.lookups)
         kept_row = self.kept_row.pick(batch.rows)
-        matches = self._match_the_changed(connection, batch, keys, kept_row)
+        matches = self._match_the_changed(connection, batch, keys, kept_row, stored)
         ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
         for position in ruled_out.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
@@ -72,49 +74,43 @@ class Planner:
         return plan, matches
 
     def _match_the_changed(
-        self, connection: sa.Connection, batch: Batch, keys: list[Key | None], repeated: Collection[int]
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        keys: list[Key | None],
+        repeated: Collection[int],
+        stored: StoredTexts | None,
     ) -> Matches:
         """Reads only the stored rows that a comparison as text does not show to be the same."""
         binding = self.judge.binding
-        doubtful = {*batch.faults, *batch.broken, *positions_of(None, keys)}
-        doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
-        comparison = None
-        if self.needs_only_the_changed and not self._lacks_column(batch):
-            literal = literal_keys(binding, batch, keys)
-            doubtful.update(literal)
-            columns = self._columns_with_ids(batch, doubtful)
-            usable = (
-                [key for key in keys if key and Unwritten not in map(type, key)]
-                if self._key_has_lookup
-                else list(filter(None, keys))
-            )
-            comparison = self.stored.compare_as_text(connection, usable, columns)
-        if comparison is None:
+        if self.texts and stored is None:
+            stored = self.texts.ask(connection, self._columns_with_ids(batch, binding.key, set()))()
+        if self.texts is None or stored is None:
             return find_stored(connection, binding, self.stored, batch, keys)
-        alike = set(compress(count(), comparison.same))
-        same = alike - doubtful
-        if not (comparison.others_stored or literal or len(same) < len(alike)):
-            return Matches(self.stored.by_key(connection, ()), {}, set(), same)
-        rest = [None if position in same else key for position, key in enumerate(keys)]
-        return replace(find_stored(connection, binding, self.stored, batch, rest), same=same)
+        literal = literal_keys(binding, batch, keys)
+        doubtful = {*batch.faults, *batch.broken, *literal}
+        doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
+        positions = stored.positions()
+        same = found = set(positions)
+        if found:
+            columns = self._columns_with_ids(batch, binding.stored_fields, doubtful)
+            unequal = self.texts.unequal(positions, stored.columns, columns, connection.dialect)
+            same = set() if unequal is None else found - unequal - doubtful
+        wanted = {position: keys[position] for position in sorted((found - same).union(literal))}
+        return replace(read_stored(connection, binding, self.stored, wanted, literal), same=same)
 
-    def _columns_with_ids(self, batch: Batch, unknown: set[int]) -> dict[Column, Sequence[Any]]:
+    def _columns_with_ids(self, batch: Batch, fields: Sequence[Field], unknown: set[int]) -> Values:
         """The file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""
         columns: dict[Column, Sequence[Any]] = {}
-        for field in self.judge.binding.stored_fields:
+        for field in fields:
             if field.name in batch.cells and field.column is not None:
                 columns[field.column] = names = batch.values.unread(field.name)
                 if field.link:
                     matches = self.lookups.match(field, names)
-                    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
-                    columns[field.column] = list(map(ids.get, names))
-                    if len(ids) < len(matches):
-                        unknown.update(n for n, name in enumerate(names) if name is not None and name not in ids)
+                    columns[field.column] = ids_for(names, matches)
+                    if wrong := {name for name, match in matches.items() if match.state != "found"}:
+                        unknown.update(n for n, name in enumerate(names) if name in wrong)
         return columns
-
-    @property
-    def _key_has_lookup(self) -> bool:
-        return any(field.link for field in self.judge.binding.key)
 
     def _lacks_column(self, batch: Batch) -> bool:
         """Whether the schema cannot judge a row of this file by itself."""

@@ -1,7 +1,7 @@
 """The fifth stage: the outcome, the lists of errors and changes, and the rejected rows. Also after a failure."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import BatchRecord, ChangeLine, Entry, ErrorLine, Tally
-from hery_pipelines.database.scratch import DiskDict, Scratch
+from hery_pipelines.database.scratch import Scratch
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import Heading, Sheet
 from hery_pipelines.formats.delimited import CSV
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.lines import Lines
 from hery_pipelines.importing.rejected import rejected_rows
 from hery_pipelines.importing.run import Run
 from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
@@ -35,7 +36,7 @@ def report(run: Run) -> Outcome:
     if outcome.rejected and not run.refusal:
         path = run.folder.rejected(run.format.name)
         try:
-            write_whole(path, run.format.write(rejected_rows(run, errors.values())))
+            write_whole(path, run.format.write(rejected_rows(run, errors.by_row())))
             outcome.rejected_file = str(path)
         except ExportError as error:
             outcome.warnings.append(f"There is no file of the rejected rows. {error}")
@@ -91,39 +92,25 @@ def _count(outcome: Outcome, tally: Tally) -> None:
 
 def _summarise(
     outcome: Outcome, records: Iterable[BatchRecord], causes: Sequence[ErrorLine], scratch: Scratch
-) -> DiskDict[int, list[ErrorLine]]:
-    """Fills in the outcome and writes its two lists. Returns the errors by row."""
-    errors: DiskDict[int, list[ErrorLine]] = scratch.dictionary()
-    changes: DiskDict[int, list[ChangeLine]] = scratch.dictionary()
+) -> Lines[ErrorLine]:
+    """Fills in the outcome and writes its two lists."""
+    errors, changes = Lines(ErrorLine, scratch), Lines(ChangeLine, scratch)
     tally, refused = Tally(), outcome.status == "refused"
-    for number, record in enumerate(records):
+    for record in records:
         tally.add(record.tally)
         outcome.error_count += len(record.errors)
-        errors.update(_by_row(record.errors, number))
-        changes.update(_by_row([] if refused else record.changes, number))
+        errors.add(record.errors)
+        changes.add([] if refused else record.changes)
     _count(outcome, Tally() if refused else tally)
     outcome.rejected = outcome.total if refused else outcome.rejected
     outcome.error_count += len(causes)
 
-    def all_errors() -> Iterator[ErrorLine]:
-        return chain(causes, chain.from_iterable(errors.values()))
-
     folder = ImportFolder(outcome.id)
-    outcome.errors = [RowError(**line._asdict()) for line in islice(all_errors(), LISTED)]
-    outcome.changes = [Change(**line._asdict()) for line in islice(chain.from_iterable(changes.values()), LISTED)]
-    outcome.errors_file = _write_list(folder.errors, ErrorLine._fields, all_errors(), bool(outcome.errors))
-    outcome.changes_file = _write_list(
-        folder.changes, ChangeLine._fields, chain.from_iterable(changes.values()), bool(changes)
-    )
+    outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), LISTED)]
+    outcome.changes = [Change(**line._asdict()) for line in islice(changes, LISTED)]
+    outcome.errors_file = _write_list(folder.errors, ErrorLine._fields, chain(causes, errors), bool(outcome.errors))
+    outcome.changes_file = _write_list(folder.changes, ChangeLine._fields, changes, bool(changes))
     return errors
-
-
-def _by_row(lines: Iterable[Any], batch_number: int) -> Iterable[tuple[int, list[Any]]]:
-    """Batches are not always in the order of their rows. Lines with no row, as of a sync's deletions, come last."""
-    grouped: dict[int, list[Any]] = {}
-    for line in lines:
-        grouped.setdefault(line.row or 2**40 + batch_number, []).append(line)
-    return grouped.items()
 
 
 def _write_list(path: Path, titles: Sequence[str], lines: Iterable[Any], wanted: bool) -> str | None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import counted, listed
 from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import has_copy, persistently
+from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.journal import Journal, RawTables
 from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.scratch import DiskDict
@@ -18,7 +18,7 @@ from hery_pipelines.database.stored import StoredRows
 from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.keys import key_is_guarded, keys_of
+from hery_pipelines.importing.keys import keys_of
 from hery_pipelines.importing.names import Lookups, NameBook, fold, names_in, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
@@ -75,11 +75,7 @@ def _set_up(run: Run) -> None:
         run.options.mode or "upsert",
         run.repeats.kept_row,
         scratch.dictionary(),
-        needs_only_the_changed=bool(binding.key)
-        and key_is_guarded(binding, live)
-        and run.options.mode not in ("create", "sync")
-        and not (run.options.amends or binding.lists)
-        and has_copy(run.engine),
+        run.texts,
     )
     amended = run.options.amends
     while amended:
@@ -138,7 +134,7 @@ def _rows_already_written(run: Run) -> bytearray:
 def _plan(run: Run, batch: Batch, positions: list[int], connection: sa.Connection) -> Plan:
     if not positions and run.sync is None:
         return Plan([])
-    plan, matches = run.planner.plan(connection, batch, positions)
+    plan, matches = run.planner.plan(connection, batch, positions, batch.stored_texts)
     if run.sync:
         run.sync.note(connection, batch, plan, matches)
     return plan

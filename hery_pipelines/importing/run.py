@@ -14,6 +14,7 @@ from hery_pipelines.database.connection import persistently, prefer_indexes, tra
 from hery_pipelines.database.gate import Slot
 from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Findings
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.unchanged import TextComparer
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.formats.base import Upload
 from hery_pipelines.formats.installed import choose_format
@@ -89,6 +90,7 @@ class Run:
         """The faults of the whole file. With any, the later stages do nothing."""
         self.forecast: Spool[BatchRecord] = work.spool("forecast")
         """What `resolve` expects of each batch: the result of a dry run, and the errors of a refused file."""
+        self.texts: TextComparer | None = None
         self.sync: Sync | None = None
         self.earlier = ledger.tally(engine, entry.id)
         """What was committed before this attempt."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import sqlalchemy as sa
 
 from hery_pipelines.database import refusals
 from hery_pipelines.database.inserting import OMITTED, Inserter
-from hery_pipelines.database.journal import Journal, Written
+from hery_pipelines.database.journal import Journal, Lists, RawRow, Written
 from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.selecting import Key, scoped
@@ -122,14 +122,15 @@ class BatchWriter:
             book.look_again(self._connection, list(names), loosely=True)
 
     def _updates_are_stale(self) -> bool:
-        if not self._plan.updates:
+        if not (updates := self._plan.updates.values()):
             return False
-        stored = self._planner.stored.lock(self._connection, [each.identity for each in self._plan.updates.values()])
+        identities, before = [each.identity for each in updates], [each.place for each in updates]
+        stored = self._planner.stored.lock(self._connection, identities)
         places = {identity: place for place, identity in enumerate(stored.identities)}
-        return any(
-            each.identity not in places or stored.row(places[each.identity]) != each.stored
-            for each in self._plan.updates.values()
-        )
+        if not places.keys() >= set(identities):
+            return True
+        now = take(places, identities)
+        return any(take(stored.values[name], now) != take(seen, before) for name, seen in self._plan.stored.items())
 
     def _new_keys_are_taken(self) -> bool:
         if not (self._plan.creates and self._binding.key):
@@ -182,7 +183,8 @@ class BatchWriter:
 
     def _values(self, name: str, positions: Sequence[int]) -> dict[int, Any]:
         """What a field is set to in those of the rows that write it."""
-        new, updates = self._plan.new_values(self._batch)[name], self._plan.updates
+        updates = self._plan.updates
+        new = self._plan.new_values(self._batch)[name] if self._creates else ()
         if not updates:
             return dict(zip(positions, take(new, positions), strict=True))
         return {
@@ -241,7 +243,7 @@ class BatchWriter:
         owners = stored.values_of(self._connection, association.owner_referred, identities)
         added, removed = [], []
         for (n, items), owner in zip(item_ids.items(), owners, strict=True):
-            before = frozenset() if n in self._creates else updates[n].stored[name]
+            before = frozenset() if n in self._creates else self._plan.stored[name][updates[n].place]
             added += [(owner, item) for item in dict.fromkeys(items) if item not in before]
             removed += [(owner, item) for item in before.difference(items)]
         stored.relink(self._connection, association, added, removed)
@@ -315,31 +317,29 @@ class BatchWriter:
         cell = self._batch.cells[blamed[0].name][position] if blamed[0].name in self._batch.cells else None
         return wording.cell_fault(blamed[0], cell, "constraint", "")._replace(message=message)
 
-    def _read_old(self) -> dict[int, Written]:
-        """Each row to be updated, as the journal will need it."""
+    def _read_old(self) -> dict[int, tuple[RawRow, list[Lists]]]:
+        """Each row to be updated, and its lists, as the journal will need them."""
         own, updates = self._raw.own, self._plan.updates
-        names = {n: [column.name for column in self._changed_columns(n, {})] + own.stamps for n in updates}
-        wanted = list(dict.fromkeys(name for each in names.values() for name in each))
+        stamps = own.stamps
+        names = {n: [column.name for column in self._changed_columns(n, {})] + stamps for n in updates}
+        places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in updates.values()])]
-        old, lists = own.read(self._connection, ids, wanted), self._raw.read_lists(self._connection, ids)
-        rows = {each: dict(zip(wanted, values, strict=True)) for each, values in old.items()}
+        old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)
         return {
-            n: Written(
-                ids=[each], old=[{name: rows[each][name] for name in names[n]}], old_lists=lists[place : place + 1]
-            )
-            for place, (n, each) in enumerate(zip(updates, ids, strict=True))
+            n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
+            for index, (n, each) in enumerate(zip(updates, ids, strict=True))
         }
 
-    def _journal(self, before: dict[int, Written]) -> Journal:
+    def _journal(self, before: dict[int, tuple[RawRow, list[Lists]]]) -> Journal:
         own, connection = self._raw.own, self._connection
         journal = Journal(kept=list(filter(None, own.to_raw(connection, self._plan.kept))))
         journal.created = self._written(own, list(self._landed.created.values()), list(self._landed.created))
         journal.updated = self._written(
             own, [each.identity for each in self._plan.updates.values()], list(self._plan.updates)
         )
-        for position in self._plan.updates:
-            journal.updated.old += before[position].old
-            journal.updated.old_lists += before[position].old_lists
+        for row, lists in take(before, self._plan.updates):
+            journal.updated.old.append(row)
+            journal.updated.old_lists += lists
         for part in (journal.created, journal.updated):
             part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
         journal.parents = {

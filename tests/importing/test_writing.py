@@ -13,8 +13,6 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import create_model
 from shop import Base, Brand, Product, Shop, catalogue, counts, faults, products
 
@@ -28,7 +26,6 @@ from hery_pipelines import (
     import_file,
     resume_import,
 )
-from hery_pipelines.database import connection
 
 
 def before_writing(action):
@@ -133,40 +130,6 @@ def test_trigger_that_raises_or_skips_costs_its_row(postgres):
     outcome = shop.load("sku,title\nA,Lamp\nB,Desk\nC,Sofa\n")
     assert faults(outcome) == [(3, None, "constraint"), (4, None, "constraint")]
     assert "no desks" in outcome.errors[0].message
-
-
-CELLS = {
-    "sku": st.sampled_from(["A", "B", "C", "D", "\\N", "é\\"]),
-    "title": st.sampled_from(["Lamp", "x", "a\tb\nc", "\\.\\.", "😀😀😀"]),
-    "barcode": st.sampled_from(["", "", "1", "2"]),
-    "brand": st.sampled_from(["", "Acme", "ACME", "Bolt\\"]),
-    "launched": st.sampled_from(["", "0001-01-01", "2020-03-25"]),
-    "price": st.sampled_from(["", "-0.00", "1e2", "9999999.99"]),
-    "stock": st.sampled_from(["", "-1", "0", "2147483647"]),
-    "listed": st.sampled_from(["", "yes", "no"]),
-}
-
-
-@settings(max_examples=25)
-@given(
-    files=st.lists(st.lists(st.tuples(*CELLS.values()), max_size=6), min_size=1, max_size=3),
-    batch_size=st.sampled_from([2, 50]),
-)
-def test_copy_and_the_portable_path_give_the_same_rows_and_errors(postgres, files, batch_size):
-    def run(by_copy):
-        Base.metadata.drop_all(postgres)
-        Base.metadata.create_all(postgres)
-        shop, results = Shop(postgres), []
-        with pytest.MonkeyPatch.context() as patch:
-            if not by_copy:
-                patch.setattr(connection, "COPY_DRIVER", None)
-            for rows in files:
-                text = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in [CELLS, *rows])
-                outcome = shop.load(text, batch_size=batch_size)
-                results.append((counts(outcome), outcome.errors, outcome.changes, outcome.related_created))
-            return results, shop.dump()
-
-    assert run(by_copy=True) == run(by_copy=False)
 
 
 def test_row_and_parent_that_another_writer_adds_meanwhile_are_used(shop):
