@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
+from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy, persistently, qualified_name
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column
@@ -110,6 +111,10 @@ def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> di
     ]
     if connection.dialect.name == "postgresql" and binding.table in live:
         problems += _zone_mismatches(binding, live[binding.table])
+    if connection.dialect.name in mysql.NAMES and binding.table in live:
+        written = [*binding.written_tables, *(each.table for _, each in binding.lists)]
+        distinct = bool(binding.table.primary_key) or live[binding.table].is_unique(binding.scoped_key)
+        problems += mysql.hazards(connection, dict.fromkeys(written), distinct)
     if problems:
         raise DeclarationError("\n- ".join([f'The database does not fit the declaration of "{name}":', *problems]))
     return live

@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import qualified_name
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Expression, Key, by_keys, fetch
@@ -39,6 +40,7 @@ class RawTable:
         self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
         self.id_columns = [self.clause.c[column.name] for column in identity]
         self._postgres = connection.dialect.name == "postgresql"
+        self._mysql = connection.dialect.name in mysql.NAMES
         self._plain_ids = all(type_of_column(column.type).kind == "integer" for column in identity)
 
     @property
@@ -60,6 +62,8 @@ class RawTable:
         """The raw value of this table's column `name`, which may stand in an alias."""
         if self._postgres and not isinstance(self._live.columns[name]["type"], sa.Integer):
             return sa.cast(column, sa.Text).label(None)
+        if self._mysql and isinstance(self._live.columns[name]["type"], sa.FLOAT):
+            column = column.op("+")(sa.literal_column("0e0"))  # By itself it is sent with only six digits.
         return sa.type_coerce(column, sa.types.NullType()).label(None)
 
     def raw_ids(self, source: sa.FromClause | None = None) -> list[Expression]:
