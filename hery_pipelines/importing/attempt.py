@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Self
 
 import sqlalchemy as sa
 
 from hery_pipelines.collector import relaxed_collector
 from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import first_line
-from hery_pipelines.database.gate import Slot
+from hery_pipelines.database.connection import first_line, persistently
+from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.parse import parse
@@ -20,7 +21,7 @@ from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
 from hery_pipelines.outcome import Outcome, Progress, RowError, Status
-from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.resource import Importable, Resource, binding_of
 
 STAGES: tuple[Callable[[Run], Outcome | None], ...] = (parse, validate, resolve, write_batches, report)
 RESUMABLE = ("queued", "running", "failed", "cancelled")
@@ -69,6 +70,11 @@ class Attempt:
             self._entry = ledger.entry(self._engine, self.id)
             if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
                 raise CalledOff
+            if self._entry.stage or self._entry.requeues:
+                # The last commit of a process that was killed may still be on its way, and holds this lock.
+                own = self._declaration
+                tables = binding_of(own).written_tables if isinstance(own, Resource) else [ledger.batches]
+                persistently(self._engine, partial(lock_tables, tables=tables), writing=True)
             if self._entry.status not in RESUMABLE or ledger.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')

@@ -60,12 +60,16 @@ class Committer:
         self._call_hook(self.next_number)
         self.next_number += 1
 
+    def check_kept(self, connection: sa.Connection) -> None:
+        ledger.check_kept(connection, self._run.id, self.next_number - 1)
+
     def _attempt(self, step: Step, connection: sa.Connection) -> None:
         run = self._run
         # The lock also waits out a transaction of ours whose connection was lost while it was committing.
         lock_tables(connection, run.judge.binding.written_tables if run.resource else [ledger.batches])
         if ledger.batch_part(connection, run.id, self.next_number, "counts") is not None:
             return
+        self.check_kept(connection)
         prefer_indexes(connection)
         refusals.check_constraints_at_once(connection)
         for book in self._books:

@@ -47,6 +47,7 @@ class _Flight:
             # Another import that holds the lock may be waiting for these very rows.
             if not (has_turn and try_to_lock_tables(connection, self._run.judge.binding.written_tables)):
                 raise _OutOfTurn
+            ledger.check_kept(connection, self._run.id, self._number - 1)
             return True
 
         return write

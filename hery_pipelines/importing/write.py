@@ -24,6 +24,7 @@ def write_batches(run: Run) -> None:
         lanes.finish()
     if run.sync:
         _delete(run, run.sync, committer)
+    run.read(committer.check_kept)
 
 
 def _delete(run: Run, sync: Sync, committer: Committer) -> None:
