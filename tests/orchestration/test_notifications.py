@@ -3,10 +3,12 @@ import logging
 import socket
 
 import pytest
+import sqlalchemy as sa
 from orchestration.support import failure
+from pydantic import BaseModel, Field
 from shop import Shop
 
-from hery_pipelines import Consumed, RowError
+from hery_pipelines import Consumed, Resource, RowError
 from hery_pipelines.notifications import notify
 from hery_pipelines.orchestration import build_definitions
 
@@ -53,6 +55,60 @@ def test_error_longer_than_the_csv_modules_limit_is_delivered(embedded, listener
 
     Shop(embedded).load("n\n1\n", Wordy())
     assert len(listener.events[0]["errors"][-1]["message"]) == 200_000
+
+
+class LoginIn(BaseModel):
+    login: str
+    name: str
+    password: str = Field(min_length=8)
+
+
+def check_password(row):
+    if "leaked" in row.password:
+        raise ValueError(f"{row.password} has leaked")
+    if "fatal" in row.password:
+        raise KeyError(row.password)
+    return {"length": len(row.password)}
+
+
+logins = Resource(
+    sa.Table(
+        "logins",
+        sa.MetaData(),
+        sa.Column("login", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("length", sa.Integer, sa.CheckConstraint("length < 20")),
+    ),
+    LoginIn,
+    key="login",
+    prepare=check_password,
+)
+
+
+@pytest.mark.parametrize("more", [0, 1001], ids=["from the outcome", "from the list of errors"])
+def test_input_only_values_never_reach_a_notification(deployment, listener, more):
+    deployment.definitions = build_definitions([logins])
+    header = "login,name,password\n"
+    faulty = [
+        "bob,Bob,xyzzy",
+        "cy,Cy,xyzzy-leaked",
+        "ann,Ann,xyzzy-again",
+        "di,Di,xyzzy-with,xyzzy-comma",
+        "ed,Ed,xyzzy-that-the-database-refuses",
+        *(f"u{number},U,xyzzy" for number in range(more)),
+    ]
+    deployment.load("logins", header + "ann,Ann,xyzzy-first\n")
+    deployment.load("logins", header + "ann,Anne,xyzzy-second\n" + "\n".join(faulty))
+    deployment.load("logins", header + "flo,Flo,xyzzy-fatal\n")
+    deployment.load("logins", header + 'gus,Gus,"xyzzy-unclosed\n')
+    _, mixed, _, _ = listener.events
+    assert listener.endings() == ["completed", "completed", "failed", "refused"]
+    assert [error["code"] for error in mixed["errors"]] == [
+        *("invalid", "invalid", "duplicate_key", "extra_cells", "constraint"),
+        *["invalid"] * more,
+    ]
+    assert [(change["column"], change["new"]) for change in mixed["changes"]][:1] == [("name", "Anne")]
+    assert "xyzzy" not in str(listener.events).lower()
 
 
 def test_listener_that_stumbles_once_gets_the_event_at_once(listener):
