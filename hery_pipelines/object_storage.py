@@ -126,14 +126,13 @@ def delete_object(version: Version) -> None:
             storage.call_s3("delete_object", Bucket=version.path.bucket, Key=version.path.key, IfMatch=version.etag)
 
 
-def write_object(path: ObjectPath, chunks: Iterable[bytes]) -> None:
-    """The parts become an object only after the last one."""
+def write_object(path: ObjectPath, chunks: Iterable[bytes]) -> int:
+    """Returns the size. The parts become an object only after the last one."""
     with _storage() as storage:
         # Otherwise closing the file would publish it, even after an error.
         file = storage.open(str(path), "wb", autocommit=False)
         try:
-            for chunk in chunks:
-                file.write(chunk)
+            size: int = sum(map(file.write, chunks))
             file.close()
             file.commit()
         except BaseException:
@@ -141,3 +140,4 @@ def write_object(path: ObjectPath, chunks: Iterable[bytes]) -> None:
             with suppress(Exception):
                 file.discard()
             raise
+    return size

@@ -4,14 +4,27 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveInt, SecretStr, ValidationError
 
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.object_storage import ObjectPath, Place
 from hery_pipelines.options import describe_problems
 
 MEGABYTE = 1024 * 1024
 
-Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+def _place(value: str | Path) -> Place:
+    return ObjectPath.parse(str(value)) if "://" in str(value) else Path(value).expanduser().resolve()
+
+
+def _folder(value: str | Path) -> Place:
+    if "://" in str(value):
+        raise ValueError("it should be a folder, since its files are locked")
+    return _place(value)
+
+
+Folder = Annotated[Path, PlainValidator(_folder)]
+FolderOrUrl = Annotated[Place, PlainValidator(_place)]
 
 
 class Settings(BaseModel):
@@ -19,9 +32,10 @@ class Settings(BaseModel):
 
     resources: str = Field(default="resources", alias="HERY_RESOURCES")
     home: Folder = Field(default=Path(".hery"), alias="HERY_HOME")
-    upload_dir: Folder = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
-    export_dir: Folder = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
+    upload_dir: FolderOrUrl = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
+    export_dir: FolderOrUrl = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
     dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
+    broker_url: SecretStr | None = Field(default=None, alias="HERY_BROKER_URL")
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
     admin_token: SecretStr | None = Field(default=None, alias="HERY_ADMIN_TOKEN")

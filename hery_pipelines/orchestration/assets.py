@@ -1,5 +1,6 @@
 """Exports as assets, and the schedules that materialise them."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from zoneinfo import ZoneInfo
 
 import dagster as dg
 
-from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
+from hery_pipelines.errors import DeclarationError, ExportError, HeryError, OptionsError
 from hery_pipelines.exporting.calls import Exporter
 from hery_pipelines.exporting.period import cron_line, period_of
 from hery_pipelines.formats.installed import choose_format, default_format
 from hery_pipelines.notifications import notify
+from hery_pipelines.object_storage import Place, write_object
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import config_fields
@@ -87,15 +89,27 @@ def _write(context: dg.AssetExecutionContext, source: Source, format_name: str, 
     scope_folders = [quote(str(value), safe="").replace(".", "%2E") for value in exporter.scope]
     zone = ZoneInfo(source.timezone) if isinstance(source, Export) else UTC
     name = f"{source.name}_{moment.astimezone(zone):%Y-%m-%d_%H%M%S}_{context.run.run_id[:8]}.{format_name}"
-    path = Path(load_settings().export_dir, source.name, *scope_folders, name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    exporter.save(path)
+    path = load_settings().export_dir / "/".join(filter(None, [source.name, *scope_folders, name]))
+    size = _save(exporter, path)
     if exporter.advice:
         context.log.warning(exporter.advice)
-    facts: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": path.stat().st_size}
+    facts: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": size}
     if exporter.period is not None:
         facts["period_start"], facts["period_end"] = (each.isoformat() for each in exporter.period)
     return facts
+
+
+def _save(exporter: Exporter, path: Place) -> int:
+    """Returns the file's size."""
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        exporter.save(path)
+        return path.stat().st_size
+    try:
+        with closing(exporter.chunks()) as chunks:
+            return write_object(path, chunks)
+    except OSError as error:
+        raise ExportError(f'"{path}" could not be written: {error}') from error
 
 
 def _moment(source: Source, due: str | None) -> datetime:

@@ -8,7 +8,7 @@ import dagster as dg
 from filelock import FileLock, Timeout
 
 from hery_pipelines.database import ledger
-from hery_pipelines.importing.drop_folder import DropFolder
+from hery_pipelines.importing.drop_folder import open_drop_folder
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
@@ -36,7 +36,7 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
             # The UI's preview is a tick too, and may come beside the daemon's.
             with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
                 deadline = time.monotonic() + BUDGET_SECONDS
-                sightings = DropFolder(registry, engine).sweep(json.loads(context.cursor or "{}"), deadline)
+                sightings = open_drop_folder(registry, engine).sweep(json.loads(context.cursor or "{}"), deadline)
                 context.update_cursor(json.dumps(sightings))
         except Timeout:
             context.log.info("Another tick is at the drop folder.")

@@ -1,11 +1,14 @@
+import math
 import signal
 
 import dagster as dg
 import pytest
-from orchestration.support import SETTINGS, Deployment, listening
+from orchestration.support import SETTINGS, Deployment, aged, listening
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.importing.drop_folder import open_drop_folder
+from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.orchestration.instance import open_instance
 from hery_pipelines.registry import load_registry
 
@@ -48,3 +51,17 @@ def shared(embedded):
     """With the run history in HERY_HOME, which other processes see too."""
     with open_instance() as instance:
         yield Deployment(instance, embedded)
+
+
+@pytest.fixture
+def sweep(embedded):
+    """Each sweep comes a minute after the one before."""
+    sightings = {}
+
+    def once(times=1):
+        nonlocal sightings
+        for _ in range(times):
+            sightings = aged(open_drop_folder(load_registry(), embedded).sweep(sightings, math.inf))
+        return [(each.request.file_name, ImportFolder(each.id).upload.read_text()) for each in ledger.entries(embedded)]
+
+    return once

@@ -163,3 +163,52 @@ class Deployment:
 def failure(result):
     (event,) = result.get_step_failure_events()
     return event.step_failure_data.user_failure_data
+
+
+class Rows:
+    name, columns = "rows", ("n",)
+
+    def __init__(self, ending=None):
+        self.ending = ending
+
+    def rows(self):
+        yield (1,)
+        if self.ending:
+            raise self.ending
+
+
+def materialise(source, suffix="csv", **config):
+    key = dg.AssetKey(["exports", source.name, suffix])
+    job = build_definitions([source]).resolve_implicit_global_asset_job_def()
+    run_config = {"ops": {key.to_python_identifier(): {"config": config}}}
+    return job.execute_in_process(run_config, asset_selection=[key], raise_on_error=False)
+
+
+def facts(result):
+    (event,) = result.get_asset_materialization_events()
+    return {name: each.value for name, each in event.materialization.metadata.items()}
+
+
+class Crash(BaseException):
+    pass
+
+
+def aged(sightings):
+    return {path: [size, modified, since - 60] for path, (size, modified, since) in sightings.items()}
+
+
+def let_settle(deployment):
+    deployment.tick("hery_uploads")
+    deployment.cursors["hery_uploads"] = json.dumps(aged(json.loads(deployment.cursors["hery_uploads"])))
+
+
+def crash_after(monkeypatch, owner, name):
+    real = getattr(owner, name)
+
+    def crash(*arguments, **keywords):
+        result = real(*arguments, **keywords)
+        if owner is not Path or ".taken" in [*arguments[0].parts, *Path(arguments[-1]).parts][:-1]:
+            raise Crash
+        return result
+
+    monkeypatch.setattr(owner, name, crash)

@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 from dagster._utils.schedules import schedule_execution_time_iterator
 from orchestration import office
-from orchestration.support import failure
+from orchestration.support import Rows, facts, failure, materialise
 from shop import Shop, products
 
 from hery_pipelines import Export, ExportOptions
@@ -18,30 +18,6 @@ from hery_pipelines.exporting.period import period_of
 from hery_pipelines.orchestration import build_definitions
 
 PARIS = ZoneInfo("Europe/Paris")
-
-
-class Rows:
-    name, columns = "rows", ("n",)
-
-    def __init__(self, ending=None):
-        self.ending = ending
-
-    def rows(self):
-        yield (1,)
-        if self.ending:
-            raise self.ending
-
-
-def materialise(source, suffix="csv", **config):
-    key = dg.AssetKey(["exports", source.name, suffix])
-    job = build_definitions([source]).resolve_implicit_global_asset_job_def()
-    run_config = {"ops": {key.to_python_identifier(): {"config": config}}}
-    return job.execute_in_process(run_config, asset_selection=[key], raise_on_error=False)
-
-
-def facts(result):
-    (event,) = result.get_asset_materialization_events()
-    return {name: each.value for name, each in event.materialization.metadata.items()}
 
 
 def lines(result):
@@ -135,6 +111,17 @@ def test_schedule_exports_the_period_that_its_tick_ends(history, listener):
     period = ["2025-03-24T06:00:00+01:00", "2025-03-31T06:00:00+02:00"]
     assert lines(result)[1].split("\t") == period
     assert [[event["period_start"], event["period_end"]] for event in listener.events] == [period]
+
+
+def test_scheduled_export_of_a_scoped_resource_holds_that_scope_alone(history, embedded):
+    for tenant in (7, 8):
+        Shop(embedded).load(f"code\nshared\nfor {tenant}\n", office.notes, scope={"tenant": tenant})
+    digest = Export("digest", office.notes, schedule="@daily", options=ExportOptions(scope={"tenant": 8}))
+    definitions = build_definitions([digest])
+    (request,) = requests_at(definitions, datetime(2025, 3, 31, tzinfo=UTC))
+    result = definitions.resolve_job_def("export_digest").execute_in_process(request.run_config)
+    assert sorted(lines(result)) == ["code", "for 8", "shared"]
+    assert [path.parent for path in Path("exports").rglob("*.csv")] == [Path("exports/digest/8")]
 
 
 @pytest.mark.parametrize(

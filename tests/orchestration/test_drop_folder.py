@@ -1,51 +1,22 @@
 import json
-import math
 import os
 from pathlib import Path
 
 import pytest
-from orchestration.support import consumed, write
+from orchestration.support import Crash, consumed, crash_after, let_settle, write
 from shop import Shop
 
 from hery_pipelines.database import ledger
 from hery_pipelines.importing import drop_folder, intake
-from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.registry import load_registry
 
 UPLOADS = Path("uploads")
-
-
-class Crash(BaseException):
-    pass
-
-
-def aged(sightings):
-    return {path: [size, modified, since - 60] for path, (size, modified, since) in sightings.items()}
-
-
-@pytest.fixture
-def sweep(embedded):
-    """Each sweep comes a minute after the one before."""
-    sightings = {}
-
-    def once(times=1):
-        nonlocal sightings
-        for _ in range(times):
-            sightings = aged(drop_folder.DropFolder(load_registry(), embedded).sweep(sightings, math.inf))
-        return [(each.request.file_name, ImportFolder(each.id).upload.read_text()) for each in ledger.entries(embedded)]
-
-    return once
 
 
 def left():
     """Whatever is in the drop folder, but for the results and the folders of the resources."""
     paths = [path.relative_to(UPLOADS) for path in UPLOADS.rglob("*") if "results" not in path.parts]
     return sorted(str(path) for path in paths if path.name not in ("products", "notes", "steps", ".taken"))
-
-
-def let_settle(deployment):
-    deployment.tick("hery_uploads")
-    deployment.cursors["hery_uploads"] = json.dumps(aged(json.loads(deployment.cursors["hery_uploads"])))
 
 
 def test_dropped_file_is_imported_and_answered_beside_where_it_was(deployment):
@@ -200,18 +171,6 @@ def test_file_that_cannot_be_answered_does_not_hold_up_the_rest(sweep):
     write("uploads/steps/2.csv", "step\n")
     Path("uploads/steps/results").symlink_to(Path("private").resolve())
     assert (sweep(3), list(Path("private").iterdir())) == ([("2.csv", "step\n")], [])
-
-
-def crash_after(monkeypatch, owner, name):
-    real = getattr(owner, name)
-
-    def crash(*arguments, **keywords):
-        result = real(*arguments, **keywords)
-        if owner is not Path or ".taken" in [*arguments[0].parts, *Path(arguments[-1]).parts][:-1]:
-            raise Crash
-        return result
-
-    monkeypatch.setattr(owner, name, crash)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,96 @@
+"""Takes in the files that are dropped in object storage, each once, whenever the process may die.
+
+An object cannot be renamed, so nothing can claim it. Instead its import's id is made from its name, time and ETag,
+and it is deleted once the ledger has that id.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import UTC
+from functools import partial
+from pathlib import PurePosixPath
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.errors import DatabaseUnavailableError, HeryError
+from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.importing import reception
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.reception import Sightings
+from hery_pipelines.importing.telling import write_answer
+from hery_pipelines.object_storage import ObjectPath, Version, contents, copy_object, delete_object, reading
+from hery_pipelines.registry import Registry
+
+log = logging.getLogger("hery_pipelines")
+
+
+class DropBucket:
+    def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath) -> None:
+        self._registry, self._engine, self._root = registry, engine, root
+
+    def sweep(self, before: Mapping[str, list[float]], deadline: float) -> Sightings:
+        """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
+        try:
+            files = {str(each.path): each for each in self._look(self._root)}
+        except OSError as error:  # Imports that were queued in other ways must still be launched.
+            log.warning("The drop folder %s could not be listed: %s", self._root, error)
+            return dict(before)
+        # An object is whole from the start. The wait gives one that is dropped again a later time, and so a new id.
+        now = time.time()
+        states = {path: [each.size, each.modified.timestamp()] for path, each in files.items()}
+        sightings = reception.sight(states, before, now)
+        for path in reception.settled(sightings, now):
+            if time.monotonic() > deadline:
+                break
+            try:
+                self._take(files[path])
+                del sightings[path]
+            except (DatabaseUnavailableError, sa.exc.DBAPIError):
+                raise
+            except Exception as error:  # One file must not hold up the rest. It is tried again by the next sweep.
+                log.warning("%s could not be taken from the drop folder: %s", path, error)
+        return sightings
+
+    def _look(self, folder: ObjectPath) -> Iterator[Version]:
+        folders, files = contents(folder)
+        yield from (each for each in files if not reception.is_passed_over(each.path.name))
+        for each in folders:
+            if reception.is_watched(each.name, folder == self._root, self._registry):
+                yield from self._look(each)
+
+    def _take(self, file: Version) -> None:
+        import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
+        dropped = PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
+        if ledger.find(self._engine, import_id) is None:
+            try:
+                reception.record(self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file))
+            except DatabaseUnavailableError:
+                raise
+            except (HeryError, FileRefusal) as error:
+                self._hand_back(file, import_id, dropped, error)
+        delete_object(file)
+
+    def _hand_back(self, file: Version, import_id: str, dropped: PurePosixPath, cause: HeryError | FileRefusal) -> None:
+        """For a file that cannot become an import: it goes to the results, with the reason."""
+        ImportFolder(import_id).remove()
+        folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
+        stamp = f"{file.modified.astimezone(UTC):%Y%m%d-%H%M%S}"
+        base = write_answer(folder, dropped.name, stamp, reception.refusal(import_id, dropped, cause))
+        assert isinstance(base, ObjectPath)
+        copy_object(file.path, ObjectPath(base.bucket, f"{base.key}.original{dropped.suffix[:20]}"))
+        log.warning("%s was not imported. %s", file.path, cause)
+
+
+def _fetch(file: Version, folder: ImportFolder) -> None:
+    """A download that breaks off is no fault of the file's, so it raises what leaves the file for the next sweep."""
+    try:
+        with reading(file) as source:
+            folder.store(source, file.size)
+        if folder.upload.stat().st_size != file.size:
+            raise OSError("The download is not of the listed size.")
+    except BaseException:
+        folder.remove()
+        raise

@@ -1,0 +1,91 @@
+"""What becomes of a dropped file, in a folder or in object storage: when it is taken, and as which import."""
+
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+
+import sqlalchemy as sa
+
+from hery_pipelines.cells.problem import listed
+from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger import Request
+from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.formats.base import FileRefusal, file_too_large
+from hery_pipelines.importing import intake
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.telling import RESULTS
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome, RowError
+from hery_pipelines.registry import Registry
+from hery_pipelines.resource import Resource
+from hery_pipelines.settings import MEGABYTE, load_settings
+
+UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
+SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+
+Sightings = dict[str, list[float]]
+"""For each file that has not settled: its size, its modification time, and since when it has had both."""
+
+
+def sight(states: Mapping[str, list[float]], before: Mapping[str, list[float]], now: float) -> Sightings:
+    return {
+        path: before[path] if before.get(path, [])[:2] == state else [*state, now] for path, state in states.items()
+    }
+
+
+def settled(sightings: Sightings, now: float) -> list[str]:
+    """In their order of arrival."""
+    seconds = load_settings().settle_seconds
+    paths = [path for path, (_, _, since) in sightings.items() if now - since >= seconds]
+    return sorted(paths, key=lambda path: (sightings[path][2], sightings[path][1], path))
+
+
+def is_passed_over(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower().endswith(UNFINISHED_SUFFIXES) or name.lower() in SYSTEM_FILES
+
+
+def is_watched(folder_name: str, at_the_top: bool, registry: Registry) -> bool:
+    if folder_name == RESULTS:
+        return at_the_top and RESULTS in registry.imports
+    return not folder_name.startswith(".")
+
+
+def record(
+    registry: Registry,
+    engine: sa.Engine,
+    import_id: str,
+    dropped: PurePath,
+    size: int,
+    store: Callable[[ImportFolder], object],
+) -> None:
+    """Queues the file that was `dropped` at this path in the drop folder. Raises if it cannot become an import."""
+    place = dropped.parent
+    if not place.parts:
+        raise OptionsError(f"Drop the file in the folder of its resource: {listed(list(registry.imports), 'or')}.")
+    if legible(place) != str(place):
+        raise OptionsError(f'The name of the folder "{legible(place)}" is not UTF-8. Rename it.')
+    name, *values = place.parts
+    declaration = registry.importable(name)
+    scope = declaration.scope if isinstance(declaration, Resource) else ()
+    if len(values) != len(scope):
+        right = "/".join([name, *(f"<{column}>" for column in scope)])
+        raise OptionsError(f"Files for {name} go in the folder {right}/. Drop it there.")
+    file_name, settings = intake.name_of(dropped), load_settings()
+    options = ImportOptions(scope=dict(zip(scope, values, strict=True)) or None)
+    options = intake.complete_options(declaration, options, file_name, engine)
+    intake.check_database(declaration, engine)
+    if size > settings.max_file_mb * MEGABYTE:
+        raise file_too_large(settings)
+    store(ImportFolder(import_id))
+    request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
+    ledger.add(engine, import_id, name, request, scope_key=intake.scope_key(declaration, options.scope, engine))
+
+
+def refusal(import_id: str, dropped: PurePath, cause: HeryError | FileRefusal) -> Outcome:
+    """The answer to a file that cannot become an import."""
+    resource = legible(next(iter(dropped.parent.parts), "this file"))
+    error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
+    return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
+
+
+def legible(path: PurePath | str) -> str:
+    return str(path).encode(errors="replace").decode()
