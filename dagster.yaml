@@ -12,6 +12,11 @@ run_coordinator:
   config:
     dequeue_interval_seconds: 2
 
+# Runs start on this machine, or on Celery workers if HERY_BROKER_URL is set.
+run_launcher:
+  module: hery_pipelines.orchestration.launcher
+  class: Launcher
+
 # The sensors tick every few seconds, and most ticks find nothing.
 retention:
   sensor:

@@ -1,4 +1,4 @@
-"""The deployment's Dagster instance. `dagster.yaml` names the two classes, which take their settings from variables."""
+"""The deployment's Dagster instance. `dagster.yaml` names its classes, which take their settings from variables."""
 
 from collections.abc import Mapping
 from importlib.resources import files

@@ -1,19 +1,24 @@
 """Every name that is taken from outside Dagster's public API."""
 
 from functools import partial
+from typing import Any
 
 from dagster import DagsterInstance, DagsterRun
 from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
-from dagster._serdes import ConfigurableClassData
+from dagster._grpc.types import ExecuteRunArgs
+from dagster._serdes import ConfigurableClassData, unpack_value
+from dagster._utils.interrupts import capture_interrupts
 
 __all__ = [
     "NO_CAPTURE",
     "ConfigurableClassData",
     "DagsterExecutionInterruptedError",
     "DagsterSqliteStorage",
+    "capture_interrupts",
     "file_runs_under",
+    "run_id_in",
     "was_launched",
 ]
 
@@ -23,6 +28,11 @@ NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class
 def was_launched(run: DagsterRun) -> bool:
     """Whether a launcher gave the run its process, and so can signal it."""
     return run.job_code_origin is not None
+
+
+def run_id_in(message: Any) -> str:
+    """Of the run that a launcher has sent to a worker."""
+    return unpack_value(message, as_type=ExecuteRunArgs).run_id
 
 
 def file_runs_under(instance: DagsterInstance, location: str, job_name: str) -> None:

@@ -14,6 +14,7 @@ from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.orchestration import launch, liveness, tags
+from hery_pipelines.orchestration.launcher import may_await_worker
 from hery_pipelines.outcome import Status
 
 SILENCE_SECONDS = 180
@@ -59,7 +60,12 @@ class Recovery:
 
     def _is_silent(self, run: dg.DagsterRun) -> bool:
         latest = self.instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-        return bool(latest) and time.time() - latest[0].timestamp > SILENCE_SECONDS
+        silence = time.time() - latest[0].timestamp if latest else 0
+        # Early, so that a run which a worker has only just taken still has time to take its lock.
+        if silence > SILENCE_SECONDS / 3 and may_await_worker(self.instance, run):
+            self.instance.report_engine_event("Waiting for a free worker.", run)
+            return False
+        return bool(latest) and silence > SILENCE_SECONDS
 
     def close_abandoned_imports(self) -> None:
         for entry in ledger.with_status(self.engine, ["queued", "running"]):

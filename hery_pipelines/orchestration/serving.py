@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 
 from hery_pipelines.orchestration.instance import LOCATION, open_instance, prepare_home
+from hery_pipelines.orchestration.launcher import check_broker
 
 DEV_SERVER = "hery_pipelines.orchestration.dev_server"
 NOTICE_SECONDS = 3
@@ -17,6 +18,7 @@ STOP_SECONDS = 20
 
 def serve(port: int) -> int:
     """Blocks until Dagster ends or this process is told to stop. Returns the exit status."""
+    check_broker()
     open_instance().dispose()  # Creates the history before several processes can race to.
     stops: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):

@@ -10,6 +10,8 @@ IMPORT_ID = "hery/import_id"
 FILE = "hery/file"
 RESULT = "hery/result"
 RESUMES = "hery/resumes"
+WORKER = "hery/worker"
+HOME = "hery/home"
 RUN_KEY = "dagster/run_key"
 
 

@@ -3,95 +3,11 @@
 import json
 import os
 import signal
-import subprocess
-from contextlib import ExitStack, contextmanager
 
-import psutil
 import pytest
-import requests
 import sqlalchemy as sa
-from orchestration.support import ROOT, SETTINGS, config, consumed, hery, listening, process_at, until, write
-
-from benchmarks.server import free_port
-from hery_pipelines.orchestration.instance import LOCATION
-
-RUNS = """query($tags: [ExecutionTag!]) {
-    runsOrError(filter: {tags: $tags}) { ... on Runs { results { id status tags { key value } } } } }"""
-LAUNCH = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
-FROM_FAILURE = """mutation($id: String!) {
-    launchRunReexecution(reexecutionParams: {parentRunId: $id, strategy: FROM_FAILURE}) { __typename } }"""
-TERMINATE = "mutation($id: String!) { terminateRun(runId: $id) { __typename } }"
-LOADED = "{ repositoriesOrError { ... on RepositoryConnection { nodes { name } } } }"
-
-
-class Dev:
-    def __init__(self, folder, listener, **settings):
-        self.folder, self.listener = folder, listener
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HERY_", "IMPORT_", "DAGSTER_"))}
-        self.place = {"cwd": folder, "env": inherited | SETTINGS | {"HERY_NOTIFY_URL": listener.url} | settings}
-        write(folder / "dagster.yaml", (ROOT / "dagster.yaml").read_text())
-
-    @contextmanager
-    def running(self):
-        self.port = free_port()
-        with ExitStack() as stack:
-            output = {"stdout": stack.enter_context((self.folder / "output").open("a")), "stderr": subprocess.STDOUT}
-            command = hery("dev", "--port", self.port, "--admin-port", free_port(), **self.place, **output)
-            self.process = stack.enter_context(command)
-            until(lambda: self.process.poll() is not None or self.ask(LOADED)["repositoriesOrError"].get("nodes"))
-            assert self.process.poll() is None, self.output()
-            yield self
-
-    def output(self):
-        return (self.folder / "output").read_text()
-
-    def family(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
-
-    def ask(self, query, **variables):
-        body = {"query": query, "variables": variables}
-        return requests.post(f"http://127.0.0.1:{self.port}/graphql", json=body, timeout=60).json()["data"]
-
-    def runs(self, value, key="hery/file"):
-        """Oldest first."""
-        return self.ask(RUNS, tags=[{"key": key, "value": value}])["runsOrError"]["results"][::-1]
-
-    def states(self, file_name):
-        results = [(run["status"], {tag["key"]: tag["value"] for tag in run["tags"]}) for run in self.runs(file_name)]
-        return [(status, tags["hery/result"]) for status, tags in results]
-
-    def reaches(self, file_name, *states):
-        until(lambda: self.states(file_name) == list(states))
-
-    def told(self, file_name, count):
-        def events():
-            return [each for each in self.listener.events if each.get("file_name") == file_name]
-
-        until(lambda: len(events()) >= count)
-        return [(event["status"], event["accepted"]) for event in events()]
-
-    def steps(self, name):
-        """A file of the steps name1, name2 and name3, of which the second waits."""
-        write(self.folder / f"{name}2.hold")
-        return write(self.folder / f"{name}.csv", f"step\n{name}1\n{name}2\n{name}3\n")
-
-    def release(self, name):
-        (self.folder / f"{name}2.hold").unlink()
-
-    def consumed(self, name):
-        return [step.removeprefix(name) for step in consumed(self.folder) if step.startswith(name)]
-
-    def launch(self, path):
-        selector = {"repositoryName": "__repository__", "repositoryLocationName": LOCATION, "jobName": "import_steps"}
-        run = {"selector": selector, "runConfigData": config(path, batch_size=1)}
-        assert self.ask(LAUNCH, run=run)["launchRun"]["__typename"] == "LaunchRunSuccess"
-
-    def terminate(self, file_name):
-        self.ask(TERMINATE, id=self.runs(file_name)[-1]["id"])
-
-
-def survivors(processes):
-    return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+from orchestration.dev import FROM_FAILURE, Dev, survivors
+from orchestration.support import consumed, hery, listening, process_at, until, write
 
 
 class TestOneDeployment:
