@@ -8,7 +8,7 @@ import click
 import sqlalchemy as sa
 from dotenv import load_dotenv
 
-from hery_pipelines.cli import exports, history, imports, init, project
+from hery_pipelines.cli import exports, history, imports, init, project, worker
 from hery_pipelines.cli.status import Status
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.errors import HeryError, OptionsError, UnknownFormatError, UnknownImportError, UnknownResourceError
@@ -40,6 +40,6 @@ def main() -> None:
     logger.handlers = [logging.StreamHandler()]
 
 
-for _module in (imports, exports, history, init, project):
+for _module in (imports, exports, history, init, project, worker):
     for _command in _module.COMMANDS:
         main.add_command(_command)
