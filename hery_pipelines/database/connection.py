@@ -1,12 +1,13 @@
 """Engines and transactions, and what to do when the database is not there."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.settings import load_settings
@@ -125,6 +126,11 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
+def is_crowded(error: DatabaseUnavailableError) -> bool:
+    """Whether the server is there, but has no connection to spare. At that point it gives no code, only words."""
+    return bool(re.search("too many (clients|connections)|connection slots", str(error.__cause__), re.IGNORECASE))
+
+
 def _is_out_of_space(error: sa.exc.DBAPIError) -> bool:
     sqlite_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
     return sql_state(error) == "53100" or sqlite_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
@@ -140,7 +146,7 @@ def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing:
         with transaction(engine, writing) as connection:
             return work(connection)
 
-    pauses = wait_exponential(multiplier=0.25)
+    pauses = wait_exponential(multiplier=0.25) + wait_random(0, 0.2)  # Or a crowd would come back as one.
     retrying = Retrying(
         retry=retry_if_exception(is_passing), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True
     )

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hery_pipelines.cells.evidence import Notation
-from hery_pipelines.database.connection import first_line, persistently, transaction
+from hery_pipelines.database.connection import first_line, is_crowded, persistently, transaction
 from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Stage, Status, UndoOutcome, first_in_row_order
@@ -198,11 +198,13 @@ def ensure(engine: sa.Engine) -> None:
 
 
 def _stored_version(engine: sa.Engine) -> int | None:
-    """Only a database that has let us in is waited for: otherwise its URL may be wrong."""
+    """Only a database that has answered is waited for: otherwise its URL may be wrong."""
     try:
         with transaction(engine) as connection:
             return _version(connection)
-    except sa.exc.DBAPIError:
+    except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
+        if isinstance(error, DatabaseUnavailableError) and not is_crowded(error):
+            raise
         return persistently(engine, _version)
 
 
