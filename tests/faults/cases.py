@@ -135,7 +135,7 @@ def _plain():
 
 
 def _mixed():
-    """Of every 20 rows 3 are changed, 5 unchanged and 9 new. The schema, a constraint and its key cost one each."""
+    """Of every 20 rows 3 are changed, 5 unchanged and 9 new. A date, a balance and a repeated key cost one each."""
     rows = list(contact_rows(ROWS))
     stored = as_csv(book.HEADER, [row for n, row in enumerate(rows) if n % 20 < 8])
     for n, row in enumerate(rows):
@@ -144,7 +144,7 @@ def _mixed():
         elif n % 20 == 17:
             row[BIRTHDAY] = "31 February 2020"
         elif n % 20 == 18:
-            row[BALANCE], row[COMPANY] = "2000000", f"Never made {n}"
+            row[BALANCE], row[COMPANY] = "2000000" if n % 400 == 118 else "much", f"Never made {n}"
         elif n % 20 == 19:
             row[0] = rows[n // 40 * 20 + 10][0]
     shares = {"created": 9, "updated": 3, "unchanged": 5, "rejected": 3}
