@@ -24,6 +24,7 @@ def init() -> None:
     folder = Path(location).expanduser()
     sample = folder / "samples" / "contacts.csv"
     if has_example := _wants_example(location, folder):
+        _create(folder / "__init__.py", "")  # Without it, any installed package of this name would win.
         _create(folder / "example.py", _shipped("cli/starter/example.py"))
         _create(sample, _shipped("cli/starter/contacts.csv"))
     else:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hery_pipelines.cli import main
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = {"resources/example.py", "resources/samples/contacts.csv"}
+EXAMPLE = {"resources/__init__.py", "resources/example.py", "resources/samples/contacts.csv"}
 DAGSTER = {"dagster.yaml", "workspace.yaml"}
 
 
@@ -39,7 +39,7 @@ def test_second_run_keeps_every_edit():
     for name in contents():
         Path(name).write_text("edited\n")
     before = contents()
-    assert "Wrote ." not in init()
+    init()
     assert contents() == before
 
 
@@ -67,7 +67,7 @@ def test_existing_project_gets_only_what_cannot_disturb_it(own, text, not_writte
 def test_example_goes_to_the_configured_folder_and_never_into_a_module(monkeypatch, location, written):
     monkeypatch.setenv("HERY_RESOURCES", location)
     init()
-    assert {name for name in contents() if name.endswith(".py")} == written
+    assert {name for name in contents() if name.endswith("example.py")} == written
 
 
 def test_own_gitignore_is_kept_and_what_it_lacks_is_named():

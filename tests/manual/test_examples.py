@@ -1,0 +1,183 @@
+"""The examples of the README and the reference pages, run as they are printed."""
+
+import io
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import dagster as dg
+import openpyxl
+import pytest
+import sqlalchemy as sa
+import yaml
+from admin.harness import Client, note_table, notes
+from changes.firm import schema, table
+from manual.pages import ROOT, block, run_python, run_shell
+from shop import Shop
+from starlette.applications import Starlette
+
+import hery_pipelines
+from hery_pipelines import Lookup, Resource, export_file, import_file
+from hery_pipelines.admin import create_app, server
+from hery_pipelines.orchestration import build_definitions
+from resources.contacts import contacts
+from resources.models import Base, Company, Contact, Group
+
+PUBLIC = {name: getattr(hery_pipelines, name) for name in hery_pipelines.__all__}
+ShortContactIn = schema(email=str, name=str, group=str | None, birthday=date | None)
+
+
+@pytest.fixture
+def clone():
+    shutil.copytree(ROOT / "resources" / "samples", "resources/samples")
+
+
+@pytest.fixture
+def sample(sqlite, monkeypatch):
+    """The sample application's names, on a database with its ten contacts."""
+    monkeypatch.setenv("HERY_RESOURCES", str(ROOT / "resources"))
+    monkeypatch.setenv("HERY_DATABASE_URL", str(sqlite.url))
+    Base.metadata.create_all(sqlite)
+    import_file(contacts, ROOT / "resources" / "samples" / "contacts.csv", sqlite)
+    return {"Contact": Contact, "ContactIn": ShortContactIn, "Group": Group, "engine": sqlite}
+
+
+def save_workbook(name, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(name)
+
+
+def line(page, holding):
+    return next(each for each in block(page, holding).splitlines() if holding in each)
+
+
+def test_readme_commands_import_and_export_the_samples():
+    shutil.copytree(ROOT / "resources", "resources")
+    first, messy, export = (
+        run_shell(line("README.md", each)) for each in ("samples/contacts.csv", "contacts-messy.csv", "hery export")
+    )
+    assert (first.returncode, "10 created" in first.stdout) == (0, True)
+    assert (messy.returncode, "5 rejected" in messy.stdout) == (3, True)
+    assert export.stdout == "Wrote 12 rows to contacts.xlsx.\n"
+
+
+def test_readme_declaration_imports_and_exports(sample):
+    save_workbook("contacts.xlsx", contacts=[["email", "name", "group"], ["al@example.com", "Al", "New"]])
+    assert run_python("README.md", "Resource(", **sample)["outcome"].related_created == {"group": 1}
+    assert Path("contacts.csv").read_text("utf-8").splitlines()[-1] == "al@example.com,Al,New,"
+
+
+def test_declarations_page_previews_and_exports(sample, capsys):
+    page = "docs/declarations.md"
+    names = run_python(page, "Resource(", **sample)
+    save_workbook(
+        "contacts.xlsx", contacts=[["email", "name", "birthday"], *[[]] * 16, ["a@b.org", "Al", "03/04/2020"]]
+    )
+    run_python(page, "dry_run=True", **names)
+    assert f"# {capsys.readouterr().out}" in block(page, "dry_run=True")
+    chunks = run_python(page, "stream_export(", **names)["chunks"]
+    assert (openpyxl.load_workbook("leads.xlsx").active.max_row, b"".join(chunks).count(b"@example.")) == (4, 10)
+
+
+def test_changes_page_fills_a_tenant(sqlite):
+    tenant = lambda: sa.Column("tenant_id", sa.Integer)  # noqa: E731
+    groups = table(metadata := sa.MetaData(), "groups", tenant(), sa.Column("name", sa.Text))
+    columns = sa.Column("email", sa.Text), sa.Column("group_id", sa.ForeignKey("groups.id"))
+    people = table(metadata, "contacts", tenant(), *columns)
+    metadata.create_all(sqlite)
+    save_workbook("contacts.xlsx", contacts=[["email", "group"], ["al@example.com", "New"]])
+    names = {"Contact": people, "ContactIn": schema(email=str, group=str), "Group": groups.c, "engine": sqlite}
+    run_python("docs/changes.md", 'scope="tenant_id"', **PUBLIC, **names)
+    assert Shop(sqlite).column(people.c.tenant_id) == Shop(sqlite).column(groups.c.tenant_id) == [7]
+
+
+def test_changes_page_hashes_a_password(sqlite):
+    user = table(sa.MetaData(), "users", sa.Column("email", sa.Text), sa.Column("password_hash", sa.Text))
+    user.create(sqlite)
+    indexed, names = [], {"User": user, "UserIn": schema(email=str, password=str | None), "hash_password": str.upper}
+    users = run_python("docs/changes.md", "prepare=", **PUBLIC, **names, reindex=indexed.extend)["users"]
+    (app := Shop(sqlite)).load("email,password\na,secret\nb,\n", users)
+    assert (app.column(user.c.password_hash), sorted(indexed)) == (["SECRET", None], [1, 2])
+
+
+def test_changes_page_imports_a_workbook_and_undoes_a_sheet(sample):
+    lookups = {"company": Lookup(Company.name, create=False)}
+    people = Resource(Contact, schema(email=str, name=str, company=str), key="email", lookups=lookups, name="people")
+    teams = Resource(Company, schema(name=str), key="name", name="teams")
+    save_workbook(
+        "firm.xlsx", people=[["email", "name", "company"], ["a@b.org", "Al", "Red"]], teams=[["name"], ["Red"]]
+    )
+    outcomes = run_python("docs/changes.md", "import_workbook", **PUBLIC, **sample, people=people, teams=teams)[
+        "outcomes"
+    ]
+    assert [(name, each.created) for name, each in outcomes.items()] == [("teams", 1), ("people", 1)]
+    names = {"contacts": people, "outcome": outcomes["people"]}
+    assert run_python("docs/changes.md", "undo_import", **PUBLIC, **sample, **names)["result"].removed == 1
+
+
+def test_admin_page_mounts_it_for_a_tenant(sqlite, monkeypatch):
+    Path("declared_notes.py").write_text("from admin.harness import notes\n")
+    monkeypatch.setenv("HERY_RESOURCES", "declared_notes")
+    monkeypatch.setenv("HERY_DATABASE_URL", str(sqlite.url))
+    monkeypatch.syspath_prepend(Path.cwd())
+    note_table.create(sqlite)
+    for tenant in (7, 8):
+        Shop(sqlite).load(f"code\nof {tenant}\n", notes, scope={"tenant_id": tenant})
+    host, session = Starlette(), {}
+    run_python("docs/admin.md", "app.mount", app=host)
+
+    async def with_session(scope, receive, send):
+        await host(scope | {"session": session}, receive, send)
+
+    with server.listen("127.0.0.1", 0, "--port") as listener, server.serving(with_session, listener):
+        admin = Client(f"http://127.0.0.1:{listener.getsockname()[1]}/data")
+        assert admin.get("/").status_code == 403
+        session["user"] = {"name": "Ann", "may_import": True, "tenant_id": 7}
+        assert admin.get("/api/resources/notes/export").content.decode("utf-8-sig") == "code,size\r\nof 7,\r\n"
+
+
+def test_admin_page_queues_a_file_with_curl(sample):
+    if not (shutil.which("curl") and shutil.which("jq")):
+        pytest.skip("This example needs curl and jq. On Debian: apt-get install curl jq")
+    Path("contacts.csv").write_text("email,name,birthday\nal@example.com,Al,03/04/2000\n")
+    app = create_app([contacts], engine=sample["engine"])
+    with server.listen("127.0.0.1", 0, "--port") as listener, server.serving(app, listener):
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        result = run_shell(block("docs/admin.md", "curl").replace("127.0.0.1:3001", address), no_proxy="127.0.0.1")
+        confirmed, _ = json.JSONDecoder().raw_decode(result.stdout)
+        (admin := Client(f"http://{address}", sample["engine"], [contacts])).work()
+        assert (confirmed["status"], admin.state(confirmed["id"])["created"]) == ("queued", 1)
+
+
+def test_dagster_page_launches_a_dry_run(sample, clone):
+    config = yaml.safe_load(block("docs/dagster.md", "dry_run: true"))
+    result = build_definitions().resolve_job_def("import_contacts").execute_in_process(config)
+    assert result.success
+    outcome = hery_pipelines.get_import(result.dagster_run.tags["hery/import_id"], sample["engine"])
+    assert (outcome.dry_run, outcome.rejected) == (True, 5)
+
+
+def test_dagster_page_queues_an_upload(sample):
+    export_file(contacts, upload := io.BytesIO(), sample["engine"], hery_pipelines.ExportOptions(format="xlsx"))
+    upload.seek(0)
+    outcome = run_python("docs/dagster.md", "queue_import(", **sample, upload=upload)["outcome"]
+    assert (outcome.status, outcome.requested_by) == ("queued", "ann")
+
+
+def test_dagster_page_exports_an_earlier_period_from_another_project(sample, monkeypatch):
+    page = "docs/dagster.md"
+    monkeypatch.setenv("DATABASE_URL", str(sample["engine"].url))
+    Shop(sample["engine"]).sql("update contacts set created_at = '2025-03-01 10:00:00.000000' where id = 1")
+    report = run_python(page, "def added_between", **PUBLIC, **sample, select=sa.select)["new_contacts"]
+    names = {"your_definitions": dg.Definitions(), "contacts": contacts, "new_contacts": report}
+    definitions = run_python(page, "Definitions.merge", **names)["defs"]
+    asset = definitions.resolve_assets_def(["exports", "new_contacts", "xlsx"])
+    assert dg.materialize([asset], run_config=yaml.safe_load(block(page, "due:"))).success
+    (path,) = Path("exports/new_contacts").glob("*.xlsx")
+    assert list(openpyxl.load_workbook(path).active.values) == [("email",), ("amara.okafor@example.com",)]
