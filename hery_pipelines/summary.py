@@ -2,6 +2,8 @@
 
 from hery_pipelines.outcome import Outcome
 
+STAGES = {"parse": "Reading", "validate": "Checking", "resolve": "Comparing", "write": "Saving", "report": "Finishing"}
+
 _HEADLINES = {
     "queued": "is waiting its turn",
     "running": "is running",

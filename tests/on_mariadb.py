@@ -25,9 +25,10 @@ NOT_FOR_MARIADB = (
     "test_uuid_keys_serve_for_parents_trees_sync_and_undo[database",
     "test_reference_from_a_table_that_no_model_declares_holds_too",
     "test_new_reference_by_a_column_other_than_the_primary_key_is_foreseen",
+    "test_table_with_no_primary_key_goes_by_its_key",
     "test_every_column_type_comes_back_exactly_though_the_model_does_not_know_it",
 )
-"""These write another database's SQL, or need what MariaDB lacks: a deferred key, one on TEXT, a TEXT past 64 kB."""
+"""These write another database's SQL, or need a table that MariaDB cannot make or that is refused there."""
 
 
 @compiles(sa.String, "mysql")

@@ -1,20 +1,18 @@
 """The declarations and the database that an admin serves."""
 
-import os
 import threading
 
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import URL_VARIABLE, make_engine
-from hery_pipelines.database.deployment import furnish_if_embedded
+from hery_pipelines.database.deployment import configured_engine, furnish_if_embedded
 from hery_pipelines.registry import Registry
 
 
 class Deployment:
     def __init__(self, registry: Registry, engine: sa.Engine | None) -> None:
         self.registry, self._owns_engine = registry, engine is None
-        self._engine = engine or make_engine(os.environ.get(URL_VARIABLE) or None)
+        self._engine = engine or configured_engine()
         self._ready, self._lock = False, threading.Lock()
 
     @property

@@ -9,6 +9,7 @@ from starlette.responses import HTMLResponse
 from hery_pipelines.admin import words
 from hery_pipelines.admin.routing import VISITOR, address
 from hery_pipelines.cells.problem import counted, listed, printable
+from hery_pipelines.summary import STAGES
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("hery_pipelines.admin"),
@@ -17,7 +18,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["words"] = words
+_templates.globals.update(words=words, STAGES=STAGES)
 _templates.filters.update(
     counted=counted,
     listed=listed,

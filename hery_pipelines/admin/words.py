@@ -5,8 +5,6 @@ import re
 from hery_pipelines.importing.attempt import REMEDY
 from hery_pipelines.outcome import Outcome, RowError
 
-STAGES = {"parse": "Reading", "validate": "Checking", "resolve": "Comparing", "write": "Saving", "report": "Finishing"}
-
 KINDS = {
     "required": "Empty",
     "invalid": "Not valid",

@@ -17,20 +17,13 @@ from hery_pipelines.cells.problem import printable
 from hery_pipelines.cli.flags import spelled
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Progress
-from hery_pipelines.summary import summary_lines
+from hery_pipelines.summary import STAGES, summary_lines
 
 SHOWN = 20
 PIPED_WIDTH = 200
 
 _COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
-_STAGES = {
-    "waiting": "Waiting for another import",
-    "parse": "Reading",
-    "validate": "Checking",
-    "resolve": "Comparing",
-    "write": "Writing",
-    "report": "Reporting",
-}
+_STAGES = {"waiting": "Waiting for another import", **STAGES}
 _NOT_INHERITED = ("mode", "on_duplicate", "encoding")
 """What an amending file needs again, and does not take from the amended import."""
 

@@ -13,12 +13,16 @@ from hery_pipelines.registry import Registry
 from hery_pipelines.resource import binding_of
 
 
-@contextmanager
-def open_engine(registry: Registry | None = None, variable: str = URL_VARIABLE) -> Iterator[sa.Engine]:
+def configured_engine(variable: str = URL_VARIABLE) -> sa.Engine:
     url = os.environ.get(variable) or None
     if url is None and variable != URL_VARIABLE:
         raise OptionsError(f"{variable} is not set. Set it to the database's URL.")
-    engine = make_engine(url, variable)
+    return make_engine(url, variable)
+
+
+@contextmanager
+def open_engine(registry: Registry | None = None, variable: str = URL_VARIABLE) -> Iterator[sa.Engine]:
+    engine = configured_engine(variable)
     try:
         if registry is not None:
             furnish_if_embedded(engine, registry, variable)
