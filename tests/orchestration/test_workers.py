@@ -163,6 +163,16 @@ class TestCluster:
             assert (worker.wait(), cluster.backlog()) == (0, 1)
         assert (cluster.states("last.csv"), cluster.consumed("last")) == ([("SUCCESS", "completed")], ["1", "2", "3"])
 
+    def test_ctrl_c_cancels_a_workers_import_at_a_batchs_edge(self, cluster):
+        with cluster.worker("interrupted") as worker:
+            cluster.launch(cluster.steps("cut"))
+            process_at("cut2", cluster.folder)
+            os.killpg(worker.pid, signal.SIGINT)
+            cluster.release("cut")
+            worker.wait()
+        assert (cluster.states("cut.csv"), cluster.consumed("cut")) == ([("CANCELED", "cancelled")], ["1", "2"])
+        assert cluster.told("cut.csv", 1) == [("cancelled", 2)]
+
     def test_worker_with_another_home_imports_nothing_and_says_why(self, cluster, tmp_path):
         with cluster.worker("stranger", HERY_HOME=str(tmp_path)):
             write(cluster.folder / "uploads" / "steps" / "astray.csv", "step\nastray\n")
