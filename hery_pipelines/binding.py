@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import AliasChoices, BaseModel, SecretStr
 from pydantic.fields import FieldInfo
+from sqlalchemy.dialects.postgresql import CITEXT
 from sqlalchemy.orm import Mapper
 
 from hery_pipelines import kinds
@@ -151,6 +152,11 @@ def _problems_of(binding: Binding) -> Iterator[str]:
             yield f'The key "{field.name}" must be a plain column, and no list, JSON value or secret.'
     if not binding.key and not binding.table.primary_key:
         yield f"{binding.table.name} has no primary key, so its rows cannot be told apart. Declare one, or give a key."
+    if not binding.table.primary_key and any(map(_matches_loosely, binding.key_columns)) and not _is_unique(binding):
+        yield (
+            f"{binding.table.name} has no primary key, and the database holds keys equal that are spelled otherwise, "
+            "so changing one row could change another. Declare a primary key, or make the key unique."
+        )
     filled = Counter([field.column for field in fields if field.column is not None] + [*binding.scope.values()])
     for column, count in filled.items():
         if count > 1:
@@ -158,6 +164,17 @@ def _problems_of(binding: Binding) -> Iterator[str]:
     for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field.'
+
+
+def _matches_loosely(column: Column) -> bool:
+    plain = kinds.undecorated(column.type)
+    return isinstance(plain, CITEXT) or str(getattr(plain, "collation", "")).upper() in ("NOCASE", "RTRIM")
+
+
+def _is_unique(binding: Binding) -> bool:
+    unique = [each.columns for each in binding.table.constraints if isinstance(each, sa.UniqueConstraint)]
+    unique += [each.columns for each in binding.table.indexes if each.unique]
+    return any(set(columns) <= set(binding.scoped_key) for columns in unique)
 
 
 def _scope_under_another_name(binding: Binding, mapper: Mapper[Any] | None) -> Iterator[str]:

@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from pydantic import BaseModel, create_model
 from shop import Brand, Product, ProductIn, products
+from sqlalchemy.dialects.postgresql import CITEXT
 
 from hery_pipelines import DeclarationError, Export, ImportOptions, Lookup, OptionsError, Resource, UnknownResourceError
 from hery_pipelines.registry import load_registry
@@ -133,3 +134,14 @@ def test_declarations_that_do_not_load_are_reported_in_a_line(declare, monkeypat
 def test_neither_the_package_nor_the_command_line_imports_dagster():
     program = "import sys, hery_pipelines.cli; sys.exit('dagster' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("loose", [sa.Text(collation="nocase"), CITEXT()], ids=["nocase", "citext"])
+def test_key_that_ignores_case_must_be_unique_where_there_is_no_primary_key(loose):
+    def declare(**arguments):
+        table = sa.Table("codes", sa.MetaData(), sa.Column("code", loose, **arguments))
+        return Resource(table, create_model("Code", code=(str, ...)), key="code")
+
+    with pytest.raises(DeclarationError, match="changing one row could change another"):
+        declare()
+    assert declare(unique=True).key == declare(unique=True, index=True).key == declare(primary_key=True).key
