@@ -15,6 +15,7 @@ from rich.text import Text
 
 from hery_pipelines.cells.problem import printable
 from hery_pipelines.cli.flags import spelled
+from hery_pipelines.database.turns import BROKEN_OFF
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Progress
 from hery_pipelines.summary import STAGES, summary_lines
@@ -102,7 +103,7 @@ def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]
         flags = spelled(options, set(_NOT_INHERITED) - ({"mode"} if options.mode == "sync" else set()))
         path = shlex.quote(_short(outcome.rejected_file))
         yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
-    if outcome.status in ("failed", "cancelled"):
+    if outcome.status in BROKEN_OFF:
         yield "To carry on", f"hery resume {outcome.id}"
 
 

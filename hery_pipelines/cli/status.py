@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+from hery_pipelines.database.turns import BROKEN_OFF
 from hery_pipelines.outcome import Outcome
 
 
@@ -14,7 +15,7 @@ class Status(IntEnum):
 
 
 def status_of(outcome: Outcome) -> Status:
-    if outcome.status in ("failed", "cancelled"):
+    if outcome.status in BROKEN_OFF:
         return Status.FAILED
     if outcome.status == "refused":
         return Status.REFUSED
