@@ -13,7 +13,7 @@ LONGEST = 1000
 SHORTENED_FROM = 10**11
 """A spreadsheet shows numbers from here on with an exponent, and saves them to CSV as it shows them."""
 
-_SIGNED = re.compile(r"\(\s*(?P<bracketed>[^()]*?)\s*\)|(?P<before>[+-]?)\s*(?P<body>.*?)(?P<after>-?)", re.DOTALL)
+_SIGNED = re.compile(r"\((?P<bracketed>[^()]*+)\)|(?P<before>[+-]?)\s*+(?P<body>.*?)(?P<after>-?)", re.DOTALL)
 FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)}
 """As East Asian keyboards type them. Unicode's own folding would also make 2 of a superscript two."""
 _LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
@@ -49,9 +49,9 @@ def readings(text: str) -> dict[str, Decimal]:
     if signed is None or (signed["before"] and signed["after"]):
         return {}
     negative = signed["bracketed"] is not None or "-" in (signed["before"], signed["after"])
-    found = {}
+    digits, found = (signed["bracketed"] or "").strip() or signed["body"] or "", {}
     for mark, pattern in _BY_MARK.items():
-        if parts := pattern.fullmatch(signed["bracketed"] or signed["body"] or ""):
+        if parts := pattern.fullmatch(digits):
             whole = parts["whole"].replace(parts["by"], "") if parts["by"] else parts["whole"]
             found[mark] = Decimal(f"{'-' * negative}{whole}.{parts['fraction'] or ''}{parts['power'] or ''}")
     return found

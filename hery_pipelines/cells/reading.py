@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, time
-from decimal import Decimal
 from functools import partial
 from typing import Any, cast
 
@@ -25,11 +24,13 @@ CellReader = Callable[[Cell], Any]
 Problems = dict[int, CellProblem]
 
 SAMPLED_CHARACTERS = 500
+JSON_DEPTH = 100
 
 # Excel saves TRUE and FALSE to CSV in its own language.
 _TRUE = ("true", "t", "yes", "y", "1", "on", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "ja", "oui")
 _FALSE = ("false", "f", "no", "n", "0", "off", "falsch", "faux", "falso", "onwaar", "nein", "nee", "non")
 _BOOLEANS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _UUID = re.compile(r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?")
 
 
@@ -178,9 +179,14 @@ class _Choices:
         return fitting[0]
 
 
+def _significant(number: str) -> str:
+    return number.lower().partition("e")[0].replace(".", "").strip("-0")
+
+
 def _json_number(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number) or len(Decimal(text).normalize().as_tuple().digits) > 17:
+    number, digits = float(text), _significant(text)
+    kept = _significant(repr(number)), _significant(f"{number:.{min(max(len(digits), 1), 17) - 1}e}")
+    if not math.isfinite(number) or digits not in kept:
         raise CellProblem("holds a number that JSON cannot keep exactly. Put that number in quotes.")
     return number
 
@@ -194,9 +200,22 @@ def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _read_json(cell: Cell) -> Any:
     text = cell_text(cell) if isinstance(cell, bool) else read_text(cell)
     try:
-        return json.loads(text, parse_float=_json_number, parse_constant=_json_number, object_pairs_hook=_json_object)
+        value = json.loads(text, parse_float=_json_number, parse_constant=_json_number, object_pairs_hook=_json_object)
     except (ValueError, RecursionError):
         raise CellProblem('is not JSON. Write it as ["a", "b"] or {"name": "value"}, with double quotes.') from None
+    if "\\u" in text or text.count("[") + text.count("{") > JSON_DEPTH:
+        _check_storable(value, JSON_DEPTH)
+    return value
+
+
+def _check_storable(value: Any, depth: int) -> None:
+    if isinstance(value, str) and _NOT_TEXT.search(value):
+        raise CellProblem("holds a character that cannot be stored, such as \\u0000. Remove it.")
+    if isinstance(value, list | dict):
+        if not depth:
+            raise CellProblem(f"has lists or objects more than {JSON_DEPTH} deep. Flatten it.")
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_storable(each, depth - 1)
 
 
 def _read_list(read_item: CellReader, separator: str, cell: Cell) -> list[Any]:
