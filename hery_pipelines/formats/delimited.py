@@ -10,7 +10,16 @@ from functools import partial
 from itertools import chain, islice
 from typing import TextIO
 
-from hery_pipelines.formats.base import Cell, Faulty, FileRefusal, Format, Sheet, Upload, cell_too_long
+from hery_pipelines.formats.base import (
+    Cell,
+    Faulty,
+    FileRefusal,
+    Format,
+    Sheet,
+    Upload,
+    cell_too_long,
+    too_many_columns,
+)
 from hery_pipelines.formats.text import cell_text, escape_formula, unescape_formula
 from hery_pipelines.settings import Settings
 
@@ -106,10 +115,15 @@ class _Records:
         self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
         lines = chain.from_iterable(map(self._open, blocks))
         self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        self._lines_done = 0
+        self._lines_done = self._lines_before_block = self._in_one_record = 0
         self._has_escapes = False
 
     def _open(self, block: str) -> Iterator[str]:
+        # Line breaks inside quotes let a record go on for longer than any line may.
+        self._in_one_record = self._in_one_record if self._lines_done <= self._lines_before_block else 0
+        if self._in_one_record > self._settings.max_cell_length * LINE_IN_CELLS + BLOCK_CHARACTERS:
+            raise _LineTooLong
+        self._in_one_record, self._lines_before_block = self._in_one_record + len(block), self._reader.line_num
         self._has_escapes = self._has_escapes or bool(_ESCAPE.search(block))
         return map(self._close_up, _lines(block)) if self._spaced.search(block) else _lines(block)
 
@@ -118,10 +132,14 @@ class _Records:
         return self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
 
     def __iter__(self) -> Iterator[list[str]]:
-        reader, number = self._reader, 0
+        reader, number, widest = self._reader, 0, self._settings.max_columns
         try:
-            for number, row in enumerate(reader, 1):  # noqa: B007
+            for number, row in enumerate(reader, 1):
                 self._lines_done = reader.line_num
+                if len(row) > widest:  # Even empty cells take memory, and an import holds many rows.
+                    if "".join(row[widest:]).strip():
+                        raise too_many_columns(number, self._settings)
+                    del row[widest:]
                 yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
         except _LineTooLong:
             raise cell_too_long(number + 1, self._settings) from None
@@ -140,7 +158,9 @@ def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
     def fit(delimiter: str) -> tuple[int, int]:
         rows: list[list[str]] = []
         with suppress(csv.Error):  # The real reading reports it, with its row.
-            rows.extend(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
+            rows.extend(
+                csv.reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
+            )
         filled = [row for row in rows if any(row)] or [[""]]
         header = max(filled, key=upload.count_known_headers)
         return upload.count_known_headers(header), len(header)

@@ -35,6 +35,21 @@ def damaged(detail: str = "part of it is missing or garbled") -> FileRefusal:
     )
 
 
+def unpacks_too_large(settings: Settings) -> FileRefusal:
+    return FileRefusal(
+        f"The workbook unpacks to more than {settings.max_unpacked_mb:,} MB. "
+        "Split it into smaller files, or have HERY_MAX_UNPACKED_MB raised.",
+        "too_large",
+    )
+
+
+def overgrown() -> FileRefusal:
+    return FileRefusal(
+        "The workbook has too many sheets, names or cell formats. Copy the rows into a new workbook.",
+        "too_large",
+    )
+
+
 class Archive:
     """The parts of a workbook, by names in which case does not matter."""
 
@@ -93,11 +108,7 @@ def open_archive(file: BinaryIO, settings: Settings) -> Iterator[Archive]:
     with zipped:
         # The stated sizes can be trusted, since zipfile stops at them.
         if sum(member.file_size for member in zipped.infolist()) > settings.max_unpacked_mb * MEGABYTE:
-            raise FileRefusal(
-                f"The workbook unpacks to more than {settings.max_unpacked_mb:,} MB. "
-                "Split it into smaller files, or have HERY_MAX_UNPACKED_MB raised.",
-                "too_large",
-            )
+            raise unpacks_too_large(settings)
         yield Archive(zipped)
 
 

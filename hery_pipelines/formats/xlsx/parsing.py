@@ -8,7 +8,7 @@ from typing import ClassVar
 from xml.parsers import expat
 
 from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.archive import BLOCK_SIZE, SAVE_AS_XLSX, Archive, damaged
+from hery_pipelines.formats.xlsx.archive import BLOCK_SIZE, SAVE_AS_XLSX, Archive, damaged, overgrown
 from hery_pipelines.formats.xlsx.text import decode_escapes
 
 Attributes = dict[str, str]
@@ -17,6 +17,12 @@ TRUE = ("1", "true")
 # expat holds every open element, and the whole of an unfinished tag or comment, in memory.
 _MAX_DEPTH = 100
 _MAX_TOKEN = 16 * 1024 * 1024
+# It also keeps every name of an element or an attribute that it has met.
+_MAX_NAME = 200
+_MAX_NAMES = 5000
+_DEEPEST_PATH = 6
+_MAX_DESCRIPTION = 64 * 1024 * 1024
+"""Of a part that describes the workbook. Unlike rows, what is taken from it stays in memory."""
 
 _TEXT_ELEMENTS = frozenset(("t", "v", "f"))
 _PASSED_OVER = frozenset(("rPr", "rPh", "phoneticPr", "extLst"))
@@ -42,7 +48,8 @@ class _Parser:
     """expat, with no document types and so no entities, and with a refusal for every error."""
 
     def __init__(self) -> None:
-        self.expat = expat.ParserCreate()
+        self._names: dict[str, str] = {}
+        self.expat = expat.ParserCreate(intern=self._names)
         self.expat.buffer_text = True
         self.expat.StartDoctypeDeclHandler = _refuse_doctype
         self.fed = 0
@@ -56,6 +63,8 @@ class _Parser:
             raise damaged() from None
         self._parsed = max(self._parsed, self.expat.CurrentByteIndex)
         if self.fed - self._parsed > _MAX_TOKEN:
+            raise damaged()
+        if len(self._names) > _MAX_NAMES or max(map(len, self._names), default=0) > _MAX_NAME:
             raise damaged()
 
 
@@ -78,16 +87,19 @@ def elements(archive: Archive, part: str) -> Iterator[tuple[str, Attributes]]:
 
     def start(name: str, attributes: Attributes) -> None:
         path.append(name.rpartition(":")[2])
-        if len(path) > _MAX_DEPTH:
+        if len(path) > _MAX_DEPTH or len(name) > _MAX_NAME:
             raise damaged()
-        # What stands in a Fallback is meant for readers that know no extensions.
-        found.append(("/".join(path).replace("/AlternateContent/Fallback/", "/"), attributes))
+        if len(path) <= _DEEPEST_PATH:
+            # What stands in a Fallback is meant for readers that know no extensions.
+            found.append(("/".join(path).replace("/AlternateContent/Fallback/", "/"), attributes))
 
     parser = _Parser()
     parser.expat.StartElementHandler = start
     parser.expat.EndElementHandler = lambda _: path.pop()
     for block in archive.blocks(part):
         parser.feed(block)
+        if parser.fed > _MAX_DESCRIPTION:
+            raise overgrown()
         yield from found
         found.clear()
     parser.feed(b"", last=True)

@@ -38,7 +38,7 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
         if workbook.strings_part:
             strings.load(archive.blocks(workbook.strings_part), settings.max_cell_length)
         converters = Converters(workbook, strings.look_up, settings.max_cell_length)
-        parser = RowParser(converters, settings, uncalculated=workbook.uncalculated)
+        parser = RowParser(converters, settings, uncalculated=workbook.uncalculated, long_strings=strings.any_long)
         last = 0
         with closing(archive.blocks(sheet.part)) as blocks:
             for _ in parser.parse(blocks):

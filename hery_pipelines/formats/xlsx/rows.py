@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from hery_pipelines.formats.base import Cell, FileRefusal, cell_too_long, column_letters, too_many_columns
 from hery_pipelines.formats.xlsx.archive import damaged
+from hery_pipelines.formats.xlsx.budget import TextBudget
 from hery_pipelines.formats.xlsx.limits import MAX_ROWS
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, RecordParser
 from hery_pipelines.formats.xlsx.plain_rows import MAX_WIDTH, read_plain_rows
@@ -36,7 +37,7 @@ class RowParser(RecordParser):
     }
     lenient = ("worksheet", "mergeCells")
 
-    def __init__(self, converters: Converters, settings: Settings, *, uncalculated: bool) -> None:
+    def __init__(self, converters: Converters, settings: Settings, *, uncalculated: bool, long_strings: bool) -> None:
         super().__init__(settings.max_cell_length)
         self.rows: list[tuple[int, list[Cell]]] = []
         self.has_table = False
@@ -45,6 +46,7 @@ class RowParser(RecordParser):
         self._converters = converters
         self._settings = settings
         self._uncalculated = uncalculated
+        self._long_strings, self._budget = long_strings, TextBudget(settings)
         self._width = self._last_kept = self._number = 0
         self._numbered = self._hidden = False
         self._cells: list[Cell] = []
@@ -74,6 +76,8 @@ class RowParser(RecordParser):
         for number, hidden, cells in rows:
             while cells and cells[-1] == "":
                 cells.pop()
+            if self._long_strings:  # Otherwise these rows hold little more than the piece does.
+                self._budget.spend(sum(len(cell) for cell in cells if isinstance(cell, str)), number)
             self._keep(number, hidden, cells)
         return True
 
@@ -88,6 +92,7 @@ class RowParser(RecordParser):
             raise damaged(f"row {number} is repeated or out of order")
         self._last_kept = number
         self.rows.append((number, cells))
+        self._budget.end_row()
         if hidden:
             self.hidden_count += 1
             self.first_hidden = self.first_hidden or number
@@ -141,6 +146,8 @@ class RowParser(RecordParser):
             raise self._damaged_cell("refers to a text, a type or a format that the workbook lacks") from None
         if value == "":
             return
+        if isinstance(value, str):
+            self._budget.spend(len(value), self._number)
         if self._column >= self._settings.max_columns:
             raise too_many_columns(self._number, self._settings)
         gap = self._column - len(self._cells)

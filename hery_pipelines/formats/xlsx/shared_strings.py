@@ -17,6 +17,7 @@ PAGE_LENGTH = 32
 RESIDENT_BYTES = 6 * 1024 * 1024
 CACHE_BYTES = 4 * 1024 * 1024
 _PAGE_OVERHEAD = 60 * PAGE_LENGTH
+_LONG_PAGE = 128 * PAGE_LENGTH
 
 _PLAIN_STRING = re.compile(r'<si><t(?: xml:space="preserve"|)>([^<]*)</t></si>')
 
@@ -35,6 +36,7 @@ class SharedStrings:
         self._cache: dict[int, list[_Entry]] = {}
         self._cache_bytes = 0
         self._count = 0
+        self.any_long = False
 
     def load(self, blocks: Iterable[bytes], max_length: int) -> None:
         parser = _StringParser(max_length)
@@ -62,6 +64,7 @@ class SharedStrings:
     def _store(self, page: list[_Entry]) -> None:
         packed = pickle.dumps(page)
         self._count += len(page)
+        self.any_long = self.any_long or len(packed) > _LONG_PAGE
         if self._resident_bytes < RESIDENT_BYTES:
             self._resident += page
             self._resident_bytes += len(packed) + _PAGE_OVERHEAD

@@ -14,6 +14,7 @@ Converter = Callable[[str], Cell]
 """Takes text that is not empty. Raises ValueError for a damaged cell, or `TooLong`."""
 
 _NO_DATE = "is formatted as a date, but there is no such date. Type the date again."
+_LONGEST_STYLE = 20
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -54,13 +55,16 @@ class Converters(dict[tuple[str, str], Converter]):
         if cell_type in self._by_type:
             return self._by_type[cell_type]
         # Without its style, there is no telling a date from a number.
-        if cell_type not in ("", "n", "d") or not 0 <= int(style or 0) < len(self._workbook.number_formats):
+        if cell_type not in ("", "n", "d") or len(style) > _LONGEST_STYLE:
+            raise ValueError(key)
+        if not 0 <= int(style or 0) < len(self._workbook.number_formats):
             raise ValueError(key)
         is_iso, code = cell_type == "d", self._workbook.number_formats[int(style or 0)]
         if (is_iso, code) not in self._by_format:
             self._by_format[is_iso, code] = _iso_converter(code) if is_iso else self._number_converter(code)
-        converter = self[key] = self._by_format[is_iso, code]
-        return converter
+        if style in ("", str(int(style or 0))):  # There is no end to the other spellings of a number.
+            self[key] = self._by_format[is_iso, code]
+        return self._by_format[is_iso, code]
 
     def _text(self, text: str) -> Cell:
         return text_cell(decode_escapes(text), self._max_length)

@@ -7,13 +7,16 @@ from urllib.parse import unquote
 
 from hery_pipelines.errors import suggestion
 from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.archive import Archive, damaged
+from hery_pipelines.formats.xlsx.archive import Archive, damaged, overgrown
 from hery_pipelines.formats.xlsx.dates import EPOCH_1900, EPOCH_1904
 from hery_pipelines.formats.xlsx.number_formats import BUILT_IN
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, elements
 from hery_pipelines.formats.xlsx.text import decode_escapes
 
 _MOST_NAMES_SHOWN = 20
+_MOST_PARTS = 20_000
+_MOST_FORMATS = 250_000  # Excel allows 65,490.
+_LONGEST_NAME = 255  # Excel allows 31.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def load_workbook(archive: Archive) -> Workbook:
             workbook.uncalculated = attributes.get("fullCalcOnLoad") in TRUE
         elif path == "workbook/sheets/sheet" and (sheet := _worksheet(attributes, related)):
             workbook.sheets.append(sheet)
+            if len(workbook.sheets) > _MOST_PARTS:
+                raise overgrown()
     if styles := _companion(archive, part, related, "styles"):
         workbook.number_formats = _number_formats(archive, styles) or workbook.number_formats
     return workbook
@@ -90,6 +95,8 @@ def _relationships(archive: Archive, part: str) -> _Related:
             target = posixpath.normpath(posixpath.join(folder, attributes.get("Target", "").replace("\\", "/")))
             kind = attributes.get("Type", "").rpartition("/")[2]
             related[attributes.get("Id", "")] = kind, target if target in archive else unquote(target)
+            if len(related) > _MOST_PARTS:
+                raise overgrown()
     return related
 
 
@@ -110,7 +117,7 @@ def _worksheet(attributes: Attributes, related: _Related) -> Worksheet | None:
     if kind in ("chartsheet", "dialogsheet", "xlMacrosheet", "xlIntlMacrosheet"):
         return None
     visible = attributes.get("state") not in ("hidden", "veryHidden")
-    name = decode_escapes(attributes.get("name", "")).encode(errors="replace").decode()
+    name = decode_escapes(attributes.get("name", "")[:_LONGEST_NAME]).encode(errors="replace").decode()
     return Worksheet(name, part, visible)
 
 
@@ -123,6 +130,8 @@ def _number_formats(archive: Archive, part: str) -> list[str]:
                 codes[int(attributes.get("numFmtId", ""))] = attributes.get("formatCode", "")
             elif path == "styleSheet/cellXfs/xf":
                 used.append(int(attributes.get("numFmtId") or 0))
+            if max(len(codes), len(used)) > _MOST_FORMATS:
+                raise overgrown()
     except ValueError:
         raise damaged() from None
     return [codes.get(number, "General") for number in used]
