@@ -128,7 +128,7 @@ def _peer(case: str, name: str, file: str, needs: str) -> Callable[[Bench, int],
             _expect(bench.sql("select count(*) from dlt.contacts"), (rows,))
         else:
             _expect(bench.digest(), table)
-        yield Sample(case, timing._replace(megabytes=None) if needs == "pgloader" else timing, "COPY", copy)
+        yield Sample(case, timing._replace(megabytes=None), "COPY", copy)
 
     return suite
 

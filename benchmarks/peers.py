@@ -58,7 +58,8 @@ def dlt_merge(engine: sa.Engine, path: str) -> Work:
 
     types = {"group_id": "bigint", "company_id": "bigint", "birthday": "date", "balance": "decimal"}
     columns: Any = {name: {"data_type": kind} for name, kind in types.items()}
-    destination = dlt.destinations.postgres(str(engine.url.set(drivername="postgresql")))
+    url = engine.url.set(drivername="postgresql", password="unused")  # dlt insists on one.
+    destination = dlt.destinations.postgres(url.render_as_string(hide_password=False))
     pipeline = dlt.pipeline("contacts", pipelines_dir=folder, destination=destination, dataset_name="dlt")
     options: Any = {"write_disposition": "merge", "primary_key": "email", "loader_file_format": "csv"}
     return lambda: bool(pipeline.run(rows(), table_name="contacts", columns=columns, **options))
@@ -78,14 +79,14 @@ def _django(engine: sa.Engine, path: str, tuned: bool) -> Work:
 
     url = engine.url
     place = {"NAME": url.database, "USER": url.username, "HOST": url.host, "PORT": url.port}
-    settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **place}})
+    settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **place}}, INSTALLED_APPS=[__package__])
     django.setup()
     import tablib
     from django.db import models
     from import_export import fields, instance_loaders, resources, widgets
 
     def model(name: str, table: str, /, **columns: Any) -> Any:
-        meta = type("Meta", (), {"app_label": "benchmark", "db_table": table})
+        meta = type("Meta", (), {"app_label": __package__, "db_table": table})
         return type(name, (models.Model,), {"__module__": __name__, "Meta": meta, **columns})
 
     def widget(parent: Any) -> Any:
