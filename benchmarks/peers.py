@@ -79,7 +79,9 @@ def _django(engine: sa.Engine, path: str, tuned: bool) -> Work:
 
     url = engine.url
     place = {"NAME": url.database, "USER": url.username, "HOST": url.host, "PORT": url.port}
-    settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **place}}, INSTALLED_APPS=[__package__])
+    settings.configure(
+        DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **place}}, INSTALLED_APPS=[__package__]
+    )
     django.setup()
     import tablib
     from django.db import models

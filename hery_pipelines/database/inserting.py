@@ -55,6 +55,7 @@ class Inserter:
     def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable) -> None:
         self._table, self._identity, self._live = table, identity, live
         self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
+        self._sequences: dict[Column, str | None] = {}
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
@@ -107,16 +108,21 @@ class Inserter:
             _advance(connection, sequence, max(values[serial]))
 
     def _sequence(self, connection: sa.Connection, column: Column) -> str | None:
+        if column not in self._sequences:
+            self._sequences[column] = self._find_sequence(connection, column)
+        return self._sequences[column]
+
+    def _find_sequence(self, connection: sa.Connection, column: Column) -> str | None:
         if connection.dialect.name != "postgresql":
             return None
         if isinstance(column.default, sa.Sequence) and not column.default.optional:
             return qualified_name(connection, column.default)  # type: ignore[arg-type]
-        owned = sa.func.pg_get_serial_sequence(qualified_name(connection, self._table), column.name)
         default = self._live.columns[column.name]["default"] or ""
-        named = (
-            default.removeprefix("nextval('").removesuffix("'::regclass)") if default.startswith("nextval('") else None
-        )
-        return named or connection.scalar(sa.select(owned))
+        if default.startswith("nextval('"):
+            return default.removeprefix("nextval('").removesuffix("'::regclass)")
+        owned = sa.func.pg_get_serial_sequence(qualified_name(connection, self._table), column.name)
+        name: str | None = connection.scalar(sa.select(owned))
+        return name
 
     def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
         """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""

@@ -52,6 +52,7 @@ class BatchWriter:
         self._plan = replace(plan, faults=dict(plan.faults))  # A retried transaction starts from the original.
         self._binding, self._planner, self._lookups = run.judge.binding, run.planner, run.planner.lookups
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
+        self._inserter = Inserter(self._binding.table, self._binding.identity, self._live)
         self._landed = _Landed()
         self._creates: set[int] = set()
         self._all_found = False
@@ -92,8 +93,7 @@ class BatchWriter:
         changes = [(each.identity, self._changed_columns(n, ids)) for n, each in plan.updates.items()]
         statements, copy = self._planner.stored.as_statements(connection, changes), None
         if statements is not None and plan.creates:
-            inserter = Inserter(self._binding.table, self._binding.identity, self._live)
-            copy = inserter.as_one_copy(connection, self._new_columns(plan.creates, ids), len(plan.creates))
+            copy = self._inserter.as_one_copy(connection, self._new_columns(plan.creates, ids), len(plan.creates))
         if statements is None or (plan.creates and copy is None):
             raise NeedsCare
 
@@ -230,8 +230,7 @@ class BatchWriter:
                 self._connection, [(each.identity, self._changed_columns(n, ids)) for n, each in updates.items()]
             )
         if creates:
-            inserter = Inserter(self._binding.table, self._binding.identity, self._live)
-            identities = inserter.insert(self._connection, self._new_columns(creates, ids), len(creates))
+            identities = self._inserter.insert(self._connection, self._new_columns(creates, ids), len(creates))
             landed.created = dict(zip(creates, identities, strict=True))
         for each, association in self._binding.lists:
             self._write_list(each.name, association, ids[each.name], landed)
