@@ -1,6 +1,7 @@
 """The declarations and the database that an admin serves."""
 
 import threading
+import weakref
 
 import sqlalchemy as sa
 
@@ -14,6 +15,8 @@ class Deployment:
         self.registry, self._owns_engine = registry, engine is None
         self._engine = engine or configured_engine()
         self._ready, self._lock = False, threading.Lock()
+        if self._owns_engine:
+            weakref.finalize(self, self._engine.dispose)  # A mounted admin is never told to close.
 
     @property
     def engine(self) -> sa.Engine:
