@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from changes import firm
 
 from benchmarks import contacts as book
-from benchmarks.files import BALANCE, BIRTHDAY, COMPANY, contact_rows
+from benchmarks.files import BALANCE, BIRTHDAY, COMPANY, GROUP, contact_rows
 from hery_pipelines import ImportOptions, Lookup, Resource, import_file, resume_import, undo_import
 from hery_pipelines.database import ledger
 
@@ -129,8 +129,11 @@ class Undisturbed:
 
 
 def _plain():
-    """Only new rows, which on PostgreSQL is the fastest path."""
-    content, options = as_csv(book.HEADER, contact_rows(2 * ROWS)), ImportOptions(batch_size=BATCH)
+    """Only new rows, with few new parents. On PostgreSQL two connections write such batches at once."""
+    rows = list(contact_rows(2 * ROWS))
+    for n, row in enumerate(rows):
+        row[GROUP], row[COMPANY] = f"Group {n % 7}", f"Firm {n // ROWS}"
+    content, options = as_csv(book.HEADER, rows), ImportOptions(batch_size=BATCH)
     return Case("plain", book.declared, book.metadata, None, content, options, {"created": 2 * ROWS})
 
 
@@ -157,8 +160,8 @@ def _appended():
     """No key and no unique index, so nothing but the checkpoint keeps a row or a parent from landing twice."""
     schema = firm.schema(guest=str, nights=int, hotel=str)
     resource = Resource(visits, schema, key=None, lookups={"hotel": Lookup(hotels.c.name)})
-    rows = [(f"Guest {n % 500}", 100 if n % 300 == 7 else n % 9, f"Hotel {n // 70}") for n in range(ROWS)]
-    counts = {"created": ROWS - ROWS // 300, "rejected": ROWS // 300}
+    rows = [(f"Guest {n % 500}", 100 if n % 400 == 7 else n % 9, f"Hotel {n % 350 // 70}") for n in range(ROWS)]
+    counts = {"created": ROWS - ROWS // 400, "rejected": ROWS // 400}
     content = as_csv(["guest", "nights", "hotel"], rows)
     return Case("appended", resource, visits.metadata, None, content, ImportOptions(batch_size=BATCH), counts)
 

@@ -36,7 +36,7 @@ PARTS = "select code, title, sold, name from parts left join makers on makers.id
 
 def line(n, title="New"):
     """Stored and new rows take turns, so that every batch has both."""
-    return f"c{n}", f"{title} {n}", f"m{n // 15}"
+    return f"c{n}", f"{title} {n}", f"m{n % 300 // 15}"
 
 
 def load(engine, rows, on_progress=None):

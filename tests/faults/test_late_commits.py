@@ -13,7 +13,8 @@ WRITING = "relation = 'visits'::regclass and mode = 'RowExclusiveLock'"
 
 
 @pytest.mark.parametrize("then", ["undo", "resume"])
-def test_commit_that_lands_after_its_process_was_killed_is_waited_for(postgres, then, monkeypatch):
+@pytest.mark.parametrize("written", [99, 598], ids=["with new parents", "with none"])
+def test_commit_that_lands_after_its_process_was_killed_is_waited_for(postgres, then, written, monkeypatch):
     """As when the server waits for a slow disk or a standby."""
     case = case_named("appended")
     expected = Undisturbed.of(case, postgres)
@@ -28,7 +29,7 @@ def test_commit_that_lands_after_its_process_was_killed_is_waited_for(postgres, 
         if (
             not stalled.is_set()
             and locks(f"{WRITING} and client_port = {link.server.getsockname()[1]}")
-            and case.rows(postgres)["visits"]
+            and case.rows(postgres)["visits"].total() >= written
         ):
             stalled.set()
             wait_until(lambda: release.is_set() or (killed.is_set() and locks("not granted")))
