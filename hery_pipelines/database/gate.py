@@ -1,5 +1,6 @@
 """The slots that limit how many imports run at once, and the lock under which they take turns at a table."""
 
+import random
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,8 @@ from hery_pipelines.database.connection import connect, is_passing, qualified_na
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.settings import load_settings
 
-POLL_SECONDS = 0.2
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
+"""In seconds, between two tries for a slot. On PostgreSQL each try costs the server a new connection."""
 OUTAGE_SECONDS = 60
 
 
@@ -31,7 +33,7 @@ class Slot:
 
     def take(self, while_waiting: Callable[[], None]) -> None:
         try_one = self._try_advisory_lock if self._engine.dialect.name == "postgresql" else self._try_file
-        answered = time.monotonic()
+        answered = began = time.monotonic()
         while True:
             try:
                 if try_one():
@@ -40,8 +42,9 @@ class Slot:
             except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
                 if not is_passing(error) or time.monotonic() - answered > OUTAGE_SECONDS:
                     raise
-            while_waiting()
-            time.sleep(POLL_SECONDS)
+            pause = min(SHORTEST_PAUSE + (time.monotonic() - began) / 4, LONGEST_PAUSE)
+            time.sleep(pause * random.uniform(0.5, 1))  # Or a crowd would come back as one.
+            while_waiting()  # After the pause, so that the next try closes the connection that this may open.
 
     @property
     def has_connection(self) -> bool:
@@ -95,9 +98,10 @@ class Slot:
         connection = connect(self._engine)
         try:
             connection.execution_options(isolation_level="READ COMMITTED")
+            # The pool must never hand the lock on, nor keep a connection open for an import that only waits.
+            connection.detach()
             for number in range(self._settings.import_concurrency):
                 if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(ledger.LOCK_CLASS, number))):
-                    connection.detach()  # The pool must never hand the lock on, and may be too small to spare this.
                     connection.commit()
                     self._connection = connection
                     return True
