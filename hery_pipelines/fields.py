@@ -151,5 +151,6 @@ def fills_itself(column: Column) -> bool:
 
 def header_key(header: str) -> str:
     """A header without what does not matter in it: case, outer spaces, and space against underscore or hyphen."""
-    visible = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
-    return re.sub(r"[\s_-]+", "_", visible.strip().casefold())
+    if not header.isascii():
+        header = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
+    return re.sub(r"[\s_-]+", "_", header.strip().casefold())

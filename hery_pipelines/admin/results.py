@@ -6,7 +6,7 @@ from typing import Any
 from hery_pipelines.admin.overview import Standing
 from hery_pipelines.admin.routing import Call, address
 from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.database import ledger, turns
+from hery_pipelines.database import checkpoints, ledger, turns
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import steering
 from hery_pipelines.importing.doubts import doubts_in
@@ -53,7 +53,7 @@ def action_values(visitor: Visitor, standing: Standing) -> dict[str, Any]:
         "can_resume": steering.can_resume(visitor.engine, entry),
         "can_undo": wrote and is_table and outcome.created + outcome.updated + outcome.deleted > 0,
         "run_url": _run_url(visitor, entry),
-        "undo": ledger.undo_outcome(visitor.engine, entry.id) if undone else None,
+        "undo": checkpoints.undo_outcome(visitor.engine, entry.id) if undone else None,
     }
 
 

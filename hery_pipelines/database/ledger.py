@@ -1,15 +1,11 @@
-"""The record of every import, in `hery_*` tables beside the application's own.
-
-A batch's record commits with the batch, so the records are the checkpoint: a row is done if one of them lists it.
-"""
+"""The record of every import, in `hery_*` tables beside the application's own."""
 
 import json
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -18,7 +14,7 @@ from hery_pipelines.cells.evidence import Notation
 from hery_pipelines.database.connection import first_line, is_crowded, persistently, transaction
 from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, Stage, Status, UndoOutcome, first_in_row_order
+from hery_pipelines.outcome import Outcome, Stage, Status
 
 VERSION = 1
 LOCK_CLASS = 0x68657279
@@ -124,46 +120,6 @@ class Entry:
     @property
     def awaits_launch(self) -> bool:
         return self.status == "queued" and self.stage is None
-
-
-class ErrorLine(NamedTuple):
-    row: int | None
-    sheet_row: int | None
-    column: str | None
-    code: str
-    message: str
-    value: str | None
-
-
-class ChangeLine(NamedTuple):
-    row: int | None
-    sheet_row: int | None
-    action: str
-    column: str | None
-    old: str | None
-    new: str | None
-
-
-@dataclass
-class Tally:
-    rows: Counter[str] = field(default_factory=Counter)
-    """By the names of an outcome's counts."""
-    related: Counter[str] = field(default_factory=Counter)
-
-    def add(self, other: "Tally") -> None:
-        self.rows.update(other.rows)
-        self.related.update(other.related)
-
-
-@dataclass
-class BatchRecord:
-    """What became of one batch's rows."""
-
-    spans: list[tuple[int, int]] = field(default_factory=list)
-    """The first and last of each run of consecutive rows."""
-    tally: Tally = field(default_factory=Tally)
-    errors: list[ErrorLine] = field(default_factory=list)
-    changes: list[ChangeLine] = field(default_factory=list)
 
 
 def now() -> datetime:
@@ -319,89 +275,3 @@ def prune(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
         change(connection, import_id, pruned=True, unannounced=False, outcome=outcome)
 
     persistently(engine, forget, writing=True)
-
-
-def add_batch(
-    connection: sa.Connection,
-    import_id: str,
-    number: int,
-    record: BatchRecord,
-    journal: object = None,
-    hook_pending: bool = False,
-) -> None:
-    values = {
-        "import_id": import_id,
-        "number": number,
-        "counts": encode(vars(record.tally)),
-        "record": encode({"spans": record.spans, "errors": record.errors, "changes": record.changes}),
-        "journal": None if journal is None else encode(journal),
-        "hook_pending": hook_pending,
-    }
-    connection.execute(batches.insert(), values)
-
-
-def change_batch(connection: sa.Connection, import_id: str, number: int, **values: object) -> None:
-    connection.execute(batches.update().filter_by(import_id=import_id, number=number).values(values))
-
-
-def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
-    query = sa.select(batches.c.number).filter_by(import_id=import_id, **flags).order_by(batches.c.number)
-    return list(persistently(engine, lambda connection: connection.scalars(query).all()))
-
-
-def batch_part(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
-    """One of a batch's documents, or None."""
-    data = connection.scalar(sa.select(batches.c[part]).filter_by(import_id=import_id, number=number))
-    return None if data is None else decode(data)
-
-
-def check_kept(connection: sa.Connection, import_id: str, number: int) -> None:
-    """Raises unless the batches up to this one, which the database has said were committed, are still there."""
-    if number and batch_part(connection, import_id, number, "counts") is None:
-        raise DatabaseUnavailableError(
-            "The database has lost batches that it had committed, as it may in a failover, or in a crash without "
-            "synchronous commits."
-        )
-
-
-def parts(engine: sa.Engine, import_id: str, *names: str) -> Iterator[list[Any]]:
-    """The named documents of each batch in turn. No connection is held between two of them."""
-    for number in batch_numbers(engine, import_id):
-        query = sa.select(*(batches.c[name] for name in names)).filter_by(import_id=import_id, number=number)
-        row = persistently(engine, lambda connection: connection.execute(query).one())  # noqa: B023
-        yield [None if data is None else decode(data) for data in row]
-
-
-def records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
-    for counts, record in parts(engine, import_id, "counts", "record"):
-        errors, changes = map(ErrorLine._make, record["errors"]), map(ChangeLine._make, record["changes"])
-        yield BatchRecord(record["spans"], _tally(counts), list(errors), list(changes))
-
-
-def tally(engine: sa.Engine, import_id: str) -> Tally:
-    query = sa.select(batches.c.counts).filter_by(import_id=import_id)
-    total = Tally()
-    for counts in persistently(engine, lambda connection: connection.scalars(query).all()):
-        total.add(_tally(decode(counts)))
-    return total
-
-
-def _tally(counts: dict[str, dict[str, int]]) -> Tally:
-    return Tally(Counter(counts["rows"]), Counter(counts["related"]))
-
-
-def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome:
-    """Of an import whose every batch has been undone."""
-    outcome = UndoOutcome(id=import_id)
-    for (document,) in parts(engine, import_id, "undo"):
-        part = UndoOutcome.model_validate(document)
-        outcome.restored += part.restored
-        outcome.removed += part.removed
-        outcome.conflict_count += part.conflict_count
-        outcome.conflicts = first_in_row_order(outcome.conflicts + part.conflicts)
-    return outcome
-
-
-def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
-    query = sa.select(batches.c.number).filter_by(import_id=import_id).where(batches.c.undo.is_not(None)).limit(1)
-    return persistently(engine, lambda connection: connection.scalar(query)) is not None

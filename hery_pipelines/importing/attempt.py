@@ -8,7 +8,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from hery_pipelines.collector import relaxed_collector
-from hery_pipelines.database import ledger
+from hery_pipelines.database import checkpoints, ledger
 from hery_pipelines.database.connection import first_line, persistently
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
@@ -75,7 +75,7 @@ class Attempt:
                 own = self._declaration
                 tables = binding_of(own).written_tables if isinstance(own, Resource) else [ledger.batches]
                 persistently(self._engine, partial(lock_tables, tables=tables), writing=True)
-            if self._entry.status not in RESUMABLE or ledger.undo_has_begun(self._engine, self.id):
+            if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
             state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}

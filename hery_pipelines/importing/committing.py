@@ -10,11 +10,11 @@ from types import FrameType
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger, refusals
+from hery_pipelines.database import checkpoints, ledger, refusals
+from hery_pipelines.database.checkpoints import BatchRecord, ErrorLine, Tally
 from hery_pipelines.database.connection import persistently, prefer_indexes
 from hery_pipelines.database.gate import lock_tables
 from hery_pipelines.database.journal import Journal
-from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Tally
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.plan import Plan
@@ -30,9 +30,9 @@ class Committer:
     def __init__(self, run: Run) -> None:
         self._run, self._hook = run, run.resource.after_commit if run.resource else None
         self._books = run.planner.lookups.books if run.resource else []
-        self.next_number = max(ledger.batch_numbers(run.engine, run.id), default=0) + 1
+        self.next_number = max(checkpoints.batch_numbers(run.engine, run.id), default=0) + 1
         self.rows_done = run.earlier.rows["accepted"] + run.earlier.rows["rejected"]
-        for number in ledger.batch_numbers(run.engine, run.id, hook_pending=True):
+        for number in checkpoints.batch_numbers(run.engine, run.id, hook_pending=True):
             self._call_hook(number)
 
     def write(self, batch: Batch, plan: Plan) -> None:
@@ -61,13 +61,13 @@ class Committer:
         self.next_number += 1
 
     def check_kept(self, connection: sa.Connection) -> None:
-        ledger.check_kept(connection, self._run.id, self.next_number - 1)
+        checkpoints.check_kept(connection, self._run.id, self.next_number - 1)
 
     def _attempt(self, step: Step, connection: sa.Connection) -> None:
         run = self._run
         # The lock also waits out a transaction of ours whose connection was lost while it was committing.
         lock_tables(connection, run.judge.binding.written_tables if run.resource else [ledger.batches])
-        if ledger.batch_part(connection, run.id, self.next_number, "counts") is not None:
+        if checkpoints.batch_part(connection, run.id, self.next_number, "counts") is not None:
             return
         self.check_kept(connection)
         prefer_indexes(connection)
@@ -76,7 +76,9 @@ class Committer:
             book.begin()
         record, journal = step(connection)
         document = None if journal is None else journal.to_json()
-        ledger.add_batch(connection, run.id, self.next_number, record, document, hook_pending=self._hook is not None)
+        checkpoints.add_batch(
+            connection, run.id, self.next_number, record, document, hook_pending=self._hook is not None
+        )
 
     def _call_hook(self, number: int) -> None:
         """At least once for each batch: if it raises, or the process dies, a resumed import calls it again."""
@@ -85,13 +87,13 @@ class Committer:
             return
 
         def written(connection: sa.Connection) -> list[object]:
-            journal = Journal.from_json(ledger.batch_part(connection, run.id, number, "journal"))
+            journal = Journal.from_json(checkpoints.batch_part(connection, run.id, number, "journal"))
             identities = run.planner.raw.own.to_typed(connection, journal.created.ids + journal.updated.ids)
             return [identity[0] if len(identity) == 1 else identity for identity in identities]
 
         if ids := run.read(written):
             self._hook(ids)
-        done = partial(ledger.change_batch, import_id=run.id, number=number, hook_pending=False)
+        done = partial(checkpoints.change_batch, import_id=run.id, number=number, hook_pending=False)
         persistently(run.engine, done, writing=True)
 
 

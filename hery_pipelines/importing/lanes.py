@@ -10,7 +10,7 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger, refusals
+from hery_pipelines.database import checkpoints, refusals
 from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.errand import Errand
 from hery_pipelines.database.gate import try_to_lock_tables
@@ -42,12 +42,12 @@ class _Flight:
         def write() -> bool:
             refusals.check_constraints_at_once(connection)
             record, journal = send()
-            ledger.add_batch(connection, self._run.id, self._number, record, journal.to_json())
+            checkpoints.add_batch(connection, self._run.id, self._number, record, journal.to_json())
             has_turn = self._decided.wait(PATIENCE_SECONDS) and self._may_commit
             # Another import that holds the lock may be waiting for these very rows.
             if not (has_turn and try_to_lock_tables(connection, self._run.judge.binding.written_tables)):
                 raise _OutOfTurn
-            ledger.check_kept(connection, self._run.id, self._number - 1)
+            checkpoints.check_kept(connection, self._run.id, self._number - 1)
             return True
 
         return write

@@ -5,7 +5,7 @@ from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import Any, Generic, TypeVar
 
-from hery_pipelines.database.ledger import ChangeLine, ErrorLine
+from hery_pipelines.database.checkpoints import ChangeLine, ErrorLine
 from hery_pipelines.database.scratch import DiskDict, Scratch
 
 Line = TypeVar("Line", ErrorLine, ChangeLine)

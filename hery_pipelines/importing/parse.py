@@ -8,7 +8,7 @@ from hery_pipelines.cells.evidence import Evidence, Notation
 from hery_pipelines.cells.headers import SEARCHED_ROWS
 from hery_pipelines.cells.problem import counted
 from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger import ErrorLine
+from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.run import Run

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hery_pipelines.database.ledger import BatchRecord, ChangeLine, ErrorLine, Tally
+from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLine, Tally
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns
 from hery_pipelines.fields import Field

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
+from hery_pipelines.database import checkpoints, ledger
 from hery_pipelines.importing.attempt import RESUMABLE
 from hery_pipelines.importing.folder import ImportFolder, imports_folder
 
@@ -26,7 +26,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     needed, imports, work_folders, size = _still_needed(engine), 0, 0, 0
     for import_id in ledger.ended_before(engine, ledger.now() - older_than, ["completed", "refused", "undone"]):
         folder, entry = ImportFolder(import_id), ledger.entry(engine, import_id)
-        half_undone = entry.status != "undone" and ledger.undo_has_begun(engine, import_id)
+        half_undone = entry.status != "undone" and checkpoints.undo_has_begun(engine, import_id)
         if import_id in needed or half_undone or entry.answer_due or entry.unannounced:
             continue
         if dry_run and not folder.path.exists():

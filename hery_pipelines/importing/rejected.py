@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
-from hery_pipelines.database.ledger import ErrorLine
+from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.fields import ERRORS_COLUMN
 from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.run import Run

@@ -8,8 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger import BatchRecord, ChangeLine, Entry, ErrorLine, Tally
+from hery_pipelines.database import checkpoints, ledger
+from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLine, Tally
+from hery_pipelines.database.ledger import Entry
 from hery_pipelines.database.scratch import Scratch
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import Heading, Sheet
@@ -31,7 +32,7 @@ def report(run: Run) -> Outcome:
     status: Status = "refused" if run.refusal else "completed"
     outcome = blank_outcome(entry, status, run.total or 0, run.findings.warnings)
     halted = [ErrorLine(None, None, None, *run.sync.halted, None)] if run.sync and run.sync.halted else []
-    records = run.forecast if run.refusal or run.options.dry_run else ledger.records(run.engine, run.id)
+    records = run.forecast if run.refusal or run.options.dry_run else checkpoints.records(run.engine, run.id)
     errors = _summarise(outcome, records, run.refusal + halted, run.work.scratch)
     if outcome.rejected and not run.refusal:
         path = run.folder.rejected(run.format.name)
@@ -54,7 +55,7 @@ def report_break(engine: sa.Engine, entry: Entry, status: Status, cause: str) ->
         folder.clear_work()
         folder.work.mkdir(parents=True)
         with Scratch(folder.work / "scratch") as scratch:
-            _summarise(outcome, ledger.records(engine, entry.id), [reason], scratch)
+            _summarise(outcome, checkpoints.records(engine, entry.id), [reason], scratch)
     except (OSError, Scratch.Error) as error:  # A full disk may be why it broke off.
         log.warning("The report of import %s could not be written: %s", entry.id, error)
         outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
@@ -80,7 +81,7 @@ def blank_outcome(entry: Entry, status: Status, total: int, warnings: list[str])
 
 def running_outcome(engine: sa.Engine, entry: Entry) -> Outcome:
     outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings.warnings)
-    _count(outcome, ledger.tally(engine, entry.id))
+    _count(outcome, checkpoints.tally(engine, entry.id))
     return outcome
 
 

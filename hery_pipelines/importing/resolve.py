@@ -9,10 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import counted, listed
-from hery_pipelines.database import ledger
+from hery_pipelines.database import checkpoints, ledger
+from hery_pipelines.database.checkpoints import BatchRecord
 from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.journal import Journal, RawTables
-from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.stored import StoredRows
 from hery_pipelines.fields import Field
@@ -100,7 +100,7 @@ def _set_up(run: Run) -> None:
 
 def _settled_rows(run: Run, import_id: str) -> Iterator[tuple[str, None]]:
     own = [field.name for field in order.inner_fields(run)] if import_id == run.id else []
-    for (document,) in ledger.parts(run.engine, import_id, "journal"):
+    for (document,) in checkpoints.parts(run.engine, import_id, "journal"):
         journal = Journal.from_json(document) if document else Journal()
         parents = [each for name in own if name in journal.parents for each in journal.parents[name].ids]
         yield from (
@@ -125,7 +125,7 @@ def _rows_already_written(run: Run) -> bytearray:
     if not run.earlier.rows:
         return bytearray()
     written = bytearray((run.total or 0) + 1)
-    for record in ledger.records(run.engine, run.id):
+    for record in checkpoints.records(run.engine, run.id):
         for first, last in record.spans:
             written[first : last + 1] = b"\1" * (last + 1 - first)
     return written

@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.headers import Header, HeaderRules
 from hery_pipelines.cells.scope import scope_values
-from hery_pipelines.database import ledger, turns
+from hery_pipelines.database import checkpoints, ledger, turns
+from hery_pipelines.database.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
 from hery_pipelines.database.gate import Slot
-from hery_pipelines.database.ledger import BatchRecord, ErrorLine, Findings
+from hery_pipelines.database.ledger import Findings
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.unchanged import TextComparer
 from hery_pipelines.errors import DatabaseUnavailableError
@@ -92,7 +93,7 @@ class Run:
         """What `resolve` expects of each batch: the result of a dry run, and the errors of a refused file."""
         self.texts: TextComparer | None = None
         self.sync: Sync | None = None
-        self.earlier = ledger.tally(engine, entry.id)
+        self.earlier = checkpoints.tally(engine, entry.id)
         """What was committed before this attempt."""
         self._recorded: tuple[Stage | None, float] = (None, 0.0)
 

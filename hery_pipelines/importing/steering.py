@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger, turns
+from hery_pipelines.database import checkpoints, ledger, turns
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import CANCELLED, LOCK_PATIENCE, settle_if_abandoned
@@ -22,7 +22,7 @@ def can_resume(engine: sa.Engine, entry: Entry) -> bool:
         entry.status in turns.BROKEN_OFF
         and not entry.preview
         and ImportFolder(entry.id).upload.exists()
-        and not ledger.undo_has_begun(engine, entry.id)
+        and not checkpoints.undo_has_begun(engine, entry.id)
     )
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.problem import quoted
 from hery_pipelines.database import refusals
+from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLine, Tally
 from hery_pipelines.database.journal import Deleted, Journal
-from hery_pipelines.database.ledger import BatchRecord, ChangeLine, ErrorLine, Tally
 from hery_pipelines.database.references import Reference, Referrers
 from hery_pipelines.database.scratch import DiskDict, chunks
 from hery_pipelines.database.selecting import Key

@@ -5,7 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger, refusals
+from hery_pipelines.database import checkpoints, ledger, refusals
 from hery_pipelines.database.connection import first_line, persistently, prefer_indexes
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.database.journal import Deleted, Journal, RawTables, Written
@@ -54,7 +54,7 @@ def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
     try:
         # The last commit of a process that was killed may still be on its way, and holds this lock until it lands.
         persistently(engine, partial(lock_tables, tables=binding_of(resource).written_tables), writing=True)
-        numbers = ledger.batch_numbers(engine, import_id)
+        numbers = checkpoints.batch_numbers(engine, import_id)
         undoer = persistently(engine, partial(_Undoer, resource, import_id, numbers))
         for number in reversed(numbers):
             slot.keep(lambda: None)
@@ -64,7 +64,7 @@ def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
     entry = ledger.entry(engine, import_id)
     undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
     ledger.update(engine, import_id, status="undone", outcome=undone)
-    return ledger.undo_outcome(engine, import_id)
+    return checkpoints.undo_outcome(engine, import_id)
 
 
 class _Undoer:
@@ -79,14 +79,14 @@ class _Undoer:
 
     def undo_batch(self, number: int, connection: sa.Connection) -> None:
         lock_tables(connection, self._binding.written_tables)
-        if ledger.batch_part(connection, self._id, number, "undo") is None:
+        if checkpoints.batch_part(connection, self._id, number, "undo") is None:
             prefer_indexes(connection)
             refusals.check_constraints_at_once(connection)
             outcome = _BatchUndo(self, connection, UndoOutcome(id=self._id)).undo(self._journal(connection, number))
-            ledger.change_batch(connection, self._id, number, undo=ledger.encode(outcome))
+            checkpoints.change_batch(connection, self._id, number, undo=ledger.encode(outcome))
 
     def _journal(self, connection: sa.Connection, number: int) -> Journal:
-        return Journal.from_json(ledger.batch_part(connection, self._id, number, "journal"))
+        return Journal.from_json(checkpoints.batch_part(connection, self._id, number, "journal"))
 
     def displaced(self, connection: sa.Connection, deleted: Deleted) -> set[int]:
         """The places of the deleted rows whose key another has taken since, where no index would object."""

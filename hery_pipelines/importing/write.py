@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from hery_pipelines.database import ledger
+from hery_pipelines.database import checkpoints, ledger
 from hery_pipelines.importing.committing import Committer, interrupt_put_off
 from hery_pipelines.importing.lanes import Lanes
 from hery_pipelines.importing.run import Run
@@ -28,7 +28,7 @@ def write_batches(run: Run) -> None:
 
 
 def _delete(run: Run, sync: Sync, committer: Committer) -> None:
-    if ledger.tally(run.engine, run.id).rows["rejected"]:
+    if checkpoints.tally(run.engine, run.id).rows["rejected"]:
         message = "Nothing was deleted, because the database rejected rows. Mend them, and sync the whole file again."
         sync.halted = "too_many_rejected", message
     if sync.halted is None:

@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database import refusals
+from hery_pipelines.database.checkpoints import BatchRecord
 from hery_pipelines.database.inserting import OMITTED, Inserter
 from hery_pipelines.database.journal import Journal, Lists, RawRow, Written
-from hery_pipelines.database.ledger import BatchRecord
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.selecting import Key, scoped
 from hery_pipelines.fields import Association, Column, Field, fills_itself

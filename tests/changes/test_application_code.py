@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from shop import counts, faults
 
 from hery_pipelines import ImportFailedError, Resource, resume_import, undo_import
-from hery_pipelines.database import ledger
+from hery_pipelines.database import checkpoints, ledger
 
 metadata = sa.MetaData()
 users = table(
@@ -101,8 +101,8 @@ def test_input_only_values_are_only_in_the_upload_and_the_rejected_rows(app, cap
         (5, "This row is not accepted: *** has leaked."),
     ]
     assert counts(outcome) == (1, 0, 0, 5)
-    recorded = [ledger.entry(app.engine, outcome.id), *ledger.parts(app.engine, outcome.id, "journal")]
-    recorded += ledger.records(app.engine, outcome.id)
+    recorded = [ledger.entry(app.engine, outcome.id), *checkpoints.parts(app.engine, outcome.id, "journal")]
+    recorded += checkpoints.records(app.engine, outcome.id)
     assert "xyzzy" not in f"{outcome.model_dump_json()} {recorded} {caplog.text}".lower()
     keeping = {path.name for path in Path().rglob("*") if path.is_file() and b"xyzzy" in path.read_bytes().lower()}
     assert keeping == {"upload", "rejected.csv"}

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from changes.firm import broken_off, contents, schema, staff
 
 from hery_pipelines import OptionsError, Resource, get_import, resume_import, undo_import
-from hery_pipelines.database import gate, ledger
+from hery_pipelines.database import checkpoints, gate
 
 CHANGING = "code,age,team,boss,skills\nbob,41,Blue,cy,go\ncy,5,Blue,di,go\ndi,6,Green,,c\ned,7,Red,ann,\n"
 
@@ -110,14 +110,14 @@ def test_broken_import_is_undone_and_then_cannot_be_resumed(firm, error, status)
 
 def test_undo_carries_on_after_a_crash(firm, monkeypatch):
     before, outcome = contents(firm), firm.load(CHANGING, staff, batch_size=1)
-    change_batch, calls = ledger.change_batch, itertools.count()
+    change_batch, calls = checkpoints.change_batch, itertools.count()
 
     def crash_in_the_third(*arguments, **values):
         if next(calls) == 2:
             raise SystemExit
         change_batch(*arguments, **values)
 
-    monkeypatch.setattr(ledger, "change_batch", crash_in_the_third)
+    monkeypatch.setattr(checkpoints, "change_batch", crash_in_the_third)
     with pytest.raises(SystemExit):
         undo(firm, outcome.id)
     assert firm.sql("select code from staff order by code") == [("ann",), ("bob",), ("di",), ("ed",)]
