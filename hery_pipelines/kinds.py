@@ -124,6 +124,15 @@ def converts_values(column_type: TypeEngine[Any]) -> bool:
     return overrides or converts_values(column_type.impl_instance)
 
 
+def converts_results(column_type: TypeEngine[Any]) -> bool:
+    """Whether the application's own code changes values on their way from the database."""
+    own = (each for each in type(column_type).__mro__ if not each.__module__.startswith("sqlalchemy."))
+    hooks = {"process_result_value", "result_processor", "column_expression"}
+    if any(hooks & vars(each).keys() for each in own):
+        return True
+    return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
+
+
 def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:
     while isinstance(column_type, sa.TypeDecorator) and not isinstance(column_type, sa.Interval):
         column_type = column_type.impl_instance

@@ -62,6 +62,15 @@ def engine(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(params=["fast", "portable"])
+def tokyo(request, postgres, monkeypatch):
+    """PostgreSQL by each of its two paths, in a session whose zone is not UTC."""
+    if request.param == "portable":
+        monkeypatch.setattr("hery_pipelines.database.connection.COPY_DRIVER", None)
+    yield Shop(engine := sa.create_engine(postgres.url, connect_args={"options": "-c timezone=Asia/Tokyo"}))
+    engine.dispose()
+
+
 @pytest.fixture
 def shop(engine):
     Base.metadata.create_all(engine)

@@ -95,6 +95,13 @@ class Shop:
         return Resource(table, create_model("Row", k=(str, ...), v=(annotation, default)), key="k"), table.c.v
 
 
+def keyed(*columns, annotation=str, key=sa.Text):
+    """A resource with the key `k` and the field `v`, on a table `t` that is not made yet; and that table."""
+    identity = sa.Column("id", sa.Integer, primary_key=True)
+    table = sa.Table("t", sa.MetaData(), identity, sa.Column("k", key, unique=True), *columns)
+    return Resource(table, create_model("Row", k=(str, ...), v=(annotation | None, None)), key="k"), table
+
+
 def faults(outcome):
     return [(error.sheet_row, error.column, error.code) for error in outcome.errors]
 

@@ -1,5 +1,6 @@
 """A query's rows as delimited text, written by PostgreSQL itself, byte for byte as the CSV writer would."""
 
+import selectors
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,15 +9,30 @@ import psycopg
 import sqlalchemy as sa
 
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.database.connection import has_copy
+from hery_pipelines.database.connection import as_written, has_copy
 from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.database.snapshot import snapshot
 from hery_pipelines.database.wire import driver_cursor
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text, escape_formula
-from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.kinds import converts_results, type_of_column, undecorated
 
 CHUNK_ROWS = 2000
+POLL_SECONDS = 0.1
+"""Bytes that TLS has already taken from the socket would wake nobody."""
+
+_LIVE_TYPES = {
+    ("text", False): ("text", "varchar"),
+    ("choice", False): ("text", "varchar"),
+    ("boolean", False): ("bool",),
+    ("integer", False): ("int2", "int4", "int8"),
+    ("decimal", False): ("numeric",),
+    ("date", False): ("date",),
+    ("datetime", False): ("timestamp",),
+    ("datetime", True): ("timestamptz",),
+    ("uuid", False): ("uuid",),
+}
+"""By the declared kind, and whether it has a zone."""
 
 
 class Chunk(NamedTuple):
@@ -40,7 +56,7 @@ class CopyOut:
         marker = f"{uuid.uuid4().hex}\n"
         pairs = zip(fields, query.selected_columns, strict=True)
         columns = [_spelled(field, column, delimiter, escape, marker) for field, column in pairs]
-        if any(column is None for column in columns):
+        if any(column is None for column in columns) or not _is_as_declared(engine, query):
             return None
         return cls(engine, query.with_only_columns(*(each for each in columns if each is not None)), delimiter, marker)
 
@@ -62,20 +78,42 @@ class CopyOut:
                 for name, value in state.parameters.items()
             }
             statement = f"copy ({state.statement}) to stdout (format csv, delimiter '{self._delimiter}')"
-            with cursor.copy(statement, parameters):
+            with cursor.copy(statement if parameters else as_written(statement, connection), parameters):
                 for lines in _lines(cursor.connection):
                     yield Chunk(len(lines), (b"\r\n".join(lines) + b"\r\n").replace(self._marker, b""))
+
+
+def _is_as_declared(engine: sa.Engine, query: Select) -> bool:
+    """Whether each column has a type in the database that is spelled as its declared one would be."""
+    with snapshot(engine) as connection, connection.execute(query.limit(0)) as result:
+        codes: list[Any] = [each[1] for each in result.cursor.description]
+    for code, column in zip(codes, query.selected_columns, strict=True):
+        declared, built_in = type_of_column(column.type), psycopg.postgres.types.get(code)
+        if built_in is None:  # An enum, or an extension's, such as citext.
+            fits = declared.kind in ("text", "choice")
+        else:
+            fits = built_in.name in _LIVE_TYPES.get((declared.kind, declared.aware), ())
+        if not fits:
+            return False
+    return True
 
 
 def _lines(driver: Any) -> Iterator[list[bytes]]:
     """Through psycopg's libpq layer, since its own iterator takes longer over a row than the server does."""
     server, lines = driver.pgconn, []
     receive = server.get_copy_data
-    while (message := receive(0))[0] >= 0:
-        lines.append(message[1][:-1])
-        if len(lines) == CHUNK_ROWS:
-            yield lines
-            lines = []
+    with selectors.DefaultSelector() as arrivals:
+        arrivals.register(server.socket, selectors.EVENT_READ)
+        # Were libpq itself to wait, no other thread of this process would run meanwhile.
+        while (message := receive(1))[0] >= 0:
+            if message[0]:
+                lines.append(message[1][:-1])
+                continue
+            if len(lines) >= CHUNK_ROWS:
+                yield lines
+                lines = []
+            arrivals.select(POLL_SECONDS)
+            server.consume_input()
     for result in list(iter(server.get_result, None)):
         if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
             raise psycopg.DatabaseError(result.get_error_message())
@@ -85,9 +123,9 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
 
 def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
     stored, plain = type_of_column(column.type), undecorated(column.type)
-    if field.association or field.cell_type.kind == "json":
+    if field.association or field.cell_type.kind == "json" or converts_results(column.type):
         return None
-    if stored.kind == "text" and not isinstance(plain, sa.CHAR | sa.NCHAR):  # A cast would drop its padding.
+    if stored.kind == "text":
         return _as_text(column, escape, marker)
     if stored.kind == "boolean":
         return sa.cast(column, sa.Text)
@@ -109,7 +147,7 @@ def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, mar
 
 def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
     """By its first character alone where that settles it, since a pattern for every cell would double the time."""
-    text = sa.cast(column, sa.Text)
+    text = sa.cast(column, sa.Text).collate("C")  # One that ignores case takes no patterns.
     rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
     rare += [(text.regexp_match("^'*[-=+@\t\r]"), "'" + text)] * escape
     return sa.case(

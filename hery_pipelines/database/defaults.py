@@ -27,10 +27,10 @@ def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], An
     return lambda: default.arg(None)  # type: ignore[arg-type]
 
 
-def is_clock(column: Column) -> bool:
-    """Whether the default is the transaction's own time, and so the same for every row."""
+def is_clock(column: Column, default: sa.schema.DefaultGenerator | None) -> bool:
+    """Whether the column's default or `onupdate` is the transaction's own time, and so the same for every row."""
     return (
-        isinstance(column.default, ColumnElementColumnDefault)
-        and isinstance(column.default.arg, functions.now | functions.current_timestamp)
+        isinstance(default, ColumnElementColumnDefault)
+        and isinstance(default.arg, functions.now | functions.current_timestamp)
         and type_of_column(column.type).kind in ("date", "datetime")
     )

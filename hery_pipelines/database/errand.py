@@ -31,7 +31,8 @@ class Errand(Generic[T]):
         prepare: Callable[[sa.Connection], Callable[[], T]],
     ) -> None:
         self._result: T | None = None
-        self._thread: threading.Thread | None = None
+        # Not the thread's own state: after an interrupted `join`, Python 3.11 takes a running thread for ended.
+        self._ended = threading.Event()
         self._guard = threading.Lock()
         try:
             with ExitStack() as opened:
@@ -40,10 +41,10 @@ class Errand(Generic[T]):
                 work = prepare(connection)
                 self._busy_driver: Any = connection.connection.dbapi_connection
                 arguments = self._run, opened.pop_all(), work
-                self._thread = threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True)
-                self._thread.start()
+                threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()
         except Exception as error:
             _note(error)
+            self._ended.set()
 
     def _run(self, opened: ExitStack, work: Callable[[], T]) -> None:
         try:
@@ -57,17 +58,17 @@ class Errand(Generic[T]):
             self._result = result
         except Exception as error:
             _note(error)
+        finally:
+            self._ended.set()
 
     def result(self) -> T | None:
         """Waits for the end. None after a failure, though a commit whose connection was lost may have landed."""
-        if self._thread is not None:
-            self._thread.join()
+        self._ended.wait()
         return self._result
 
     def call_off(self) -> None:
         """Waits for the end, but not for a statement that is itself waiting."""
-        while self._thread is not None and self._thread.is_alive():
-            self._thread.join(GRACE_SECONDS)
+        while not self._ended.wait(GRACE_SECONDS):
             with self._guard, suppress(Exception):
                 if self._busy_driver is not None:
                     self._busy_driver.cancel_safe()

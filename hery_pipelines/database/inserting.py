@@ -12,11 +12,18 @@ from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.connection import as_written, qualified_name
 from hery_pipelines.database.defaults import is_clock, plain_default
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Key
-from hery_pipelines.database.stored import is_json
-from hery_pipelines.database.wire import copy_text, driver_cursor, processed
+from hery_pipelines.database.wire import (
+    copy_text,
+    driver_cursor,
+    in_session_zone,
+    is_json,
+    needs_cast,
+    processed,
+    travels_as_text,
+)
 from hery_pipelines.fields import Column, fills_itself
-from hery_pipelines.kinds import DATES, type_of_column
 
 Values = dict[Column, Sequence[Any]]
 
@@ -77,10 +84,11 @@ class Inserter:
         return identities
 
     def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
-        """None, with no default or id used up, if the rows need more than that."""
+        """None, with no id used up, if the rows need more than that."""
         if self._left_to_the_database(values) or not self._suits_copy(connection, {*values, *self._defaults}):
             return None
-        filled = self._with_defaults(values, size)
+        if self._needs_cast(filled := self._with_defaults(values, size)):
+            return None
         self._pass_given_ids(connection, filled)
         return self._as_copy(connection, filled, size)
 
@@ -93,12 +101,16 @@ class Inserter:
                 filled[column] = [make() if value is OMITTED else value for value in values[column]]
         return filled
 
+    def _needs_cast(self, values: Values) -> bool:
+        made = (column for column in self._defaults if not isinstance(values[column], Spelled))
+        return any(needs_cast(column, values[column]) for column in made)
+
     def _left_to_the_database(self, values: Mapping[Column, Sequence[Any]]) -> list[Column]:
         return [column for column, cells in values.items() if column not in self._defaults and _has_gaps(cells)]
 
     def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         self._pass_given_ids(connection, values)
-        if self._suits_copy(connection, set(values)):
+        if self._suits_copy(connection, set(values)) and not self._needs_cast(values):
             return self._as_copy(connection, values, size).send(connection)
         return self._execute(connection, values, size)
 
@@ -126,10 +138,13 @@ class Inserter:
 
     def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
         """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""
-        absent = [column for column in self._table.columns if column not in given and not is_clock(column)]
+        absent = [
+            column for column in self._table.columns if column not in given and not is_clock(column, column.default)
+        ]
         serial = self._table.autoincrement_column
         unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and fills_itself(c))}
-        if not self._live.takes_copy or unknown - {serial} or any(map(_needs_insert, given)):
+        as_text = all(travels_as_text(column, self._live.type_of(column)) for column in given)
+        if not self._live.takes_copy or unknown - {serial} or not as_text:
             return False
         if serial is not None and serial not in given:
             return self._sequence(connection, serial) is not None
@@ -142,10 +157,10 @@ class Inserter:
             drawn = connection.execute(draw, {"name": self._sequence(connection, serial), "size": size}).scalar_one()
             values[serial] = Spelled(int, drawn[1:-1].replace(",", "\0"), size)
         for column in self._table.columns:
-            if column not in values and is_clock(column):
+            if column not in values and is_clock(column, column.default):
                 values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
         columns = [
-            processed(column, self._in_session_zone(connection, column, cells), connection.dialect)
+            processed(column, in_session_zone(connection, self._live.type_of(column), cells), connection.dialect)
             for column, cells in values.items()
         ]
         identities = list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
@@ -155,17 +170,6 @@ class Inserter:
         if len(spelled) == len(columns):
             return Copy(statement + " (null '')", copy_text(spelled), identities)
         return Copy(statement, list(zip(*columns, strict=True)), identities)
-
-    def _in_session_zone(self, connection: sa.Connection, column: Column, values: Sequence[Any]) -> Sequence[Any]:
-        """For a column with no zone, INSERT converts an aware time, such as a default. COPY would drop its offset."""
-        stored = type_of_column(self._live.columns[column.name]["type"])
-        if stored.kind not in DATES or stored.aware or isinstance(values, Spelled):
-            return values
-        driver: Any = connection.connection.dbapi_connection
-        zone = driver.info.timezone
-        return [
-            each.astimezone(zone).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in values
-        ]
 
     def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         columns = [
@@ -203,17 +207,8 @@ def _overriding(statement: _OverridingInsert, compiler: SQLCompiler, **options: 
     return text.replace(") VALUES (", ") OVERRIDING SYSTEM VALUE VALUES (", 1)
 
 
-class SkippedRowError(Exception):
-    """A trigger or a conflict clause left a row out without an error."""
-
-
 def _has_gaps(values: Sequence[Any]) -> bool:
     return not isinstance(values, Spelled) and _Omitted in set(map(type, values))
-
-
-def _needs_insert(column: Column) -> bool:
-    # Only for the plain types is it known that COPY's text means what a bound parameter does.
-    return type_of_column(column.type).kind == "any"
 
 
 def _advance(connection: sa.Connection, sequence: str, past: int) -> None:

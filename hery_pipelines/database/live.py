@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +32,28 @@ class LiveTable:
     takes_copy: bool
     heeds_order: bool
     """Whether a trigger or a default might act otherwise if two batches were written at once."""
+    exclusive: frozenset[str] = frozenset()
+    """On PostgreSQL, the columns in which one row's value can rule out another's."""
+
+    def pads(self, column: Column) -> bool:
+        """Whether the column may give back a text with more spaces at its end than it was given."""
+        return isinstance(self.type_of(column), sa.CHAR)
+
+    def unpadder(self, columns: Sequence[Column]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+        """Gives a key of these columns one form, whether it is as it was written or as it is read back."""
+        if not any(padded := list(map(self.pads, columns))):
+            return tuple
+        return lambda key: tuple(unpadded(part) if pads else part for part, pads in zip(key, padded, strict=True))
 
     def type_of(self, column: Column) -> TypeEngine[Any] | None:
         return self.columns[column.name]["type"] if column.name in self.columns else None
 
     def is_unique(self, columns: Collection[Column]) -> bool:
         return any({column.name for column in columns} >= set(names) for _, names in self.unique)
+
+
+def unpadded(value: Any) -> Any:
+    return value.rstrip(" ") if type(value) is str else value
 
 
 def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> LiveTable | None:
@@ -65,7 +81,17 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     indexed = {name for _, names in keys for name in names}
     takes_copy = _takes_copy(connection, table)
     heeds_order = not takes_copy or _heeds_order(connection, table, columns)
-    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order)
+    exclusive = _exclusive(connection, table) if has_copy(connection) else frozenset()
+    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive)
+
+
+def _exclusive(connection: sa.Connection, table: sa.Table) -> frozenset[str]:
+    query = (
+        "select attname from pg_attribute join pg_index on indrelid = attrelid"
+        " where attrelid = cast(:name as regclass) and (indisunique or indisexclusion) and (attnum = any(indkey)"
+        " or exists (select from pg_depend where objid = indexrelid and refobjid = attrelid and refobjsubid = attnum))"
+    )
+    return frozenset(connection.scalars(sa.text(query), {"name": qualified_name(connection, table)}))
 
 
 def _takes_copy(connection: sa.Connection, table: sa.Table) -> bool:

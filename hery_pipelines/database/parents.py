@@ -14,7 +14,9 @@ class Parents:
 
     def __init__(self, link: Link, scope: Mapping[str, Any]) -> None:
         self._id, self._name = link.referred, link.target
-        self._query = sa.select(self._id.label("id"), self._name.label("name")).where(*within(self._id.table, scope))
+        # PostgreSQL fills such a column up with spaces, which no cell has.
+        name = sa.func.rtrim(self._name) if isinstance(self._name.type, sa.CHAR) else self._name
+        self._query = sa.select(self._id.label("id"), name.label("name")).where(*within(self._id.table, scope))
         self._counts_up = self._id.table.autoincrement_column is self._id
 
     def named(self, connection: sa.Connection, names: Iterable[Any]) -> list[Key]:

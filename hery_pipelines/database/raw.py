@@ -74,8 +74,9 @@ class RawTable:
         """None for a row that is not there."""
         if self._plain_ids:
             return list(identities)
-        found = dict(self._both_forms(connection, list(self.identity), identities))
-        return [found.get(identity) for identity in identities]
+        plain = self._live.unpadder(self.identity)
+        found = {plain(typed): raw for typed, raw in self._both_forms(connection, list(self.identity), identities)}
+        return list(map(found.get, map(plain, identities)))
 
     def to_typed(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Key]:
         """Of those that may still be there."""

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import error_number, first_line, is_passing, persistently, sql_state
-from hery_pipelines.database.inserting import SkippedRowError
 from hery_pipelines.database.live import LiveTable
 
 T = TypeVar("T")
@@ -23,6 +22,10 @@ _ROW_MYSQL_CODES = (1364, 1366, 1644, 3819, 4025)
 _BY_STATE = {"23505": "unique", "23503": "foreign", "23502": "not null", "23514": "check", "23P01": "check"}
 _BY_MYSQL_CODE: dict[object, str] = {1062: "unique", 1451: "foreign", 1452: "foreign", 3819: "check", 4025: "check"}
 _SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
+
+
+class SkippedRowError(Exception):
+    """A trigger, a policy or a conflict clause left a row out without an error."""
 
 
 class Refusal(NamedTuple):

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.scratch import chunks
-from hery_pipelines.database.wire import array_text, array_type, processed
+from hery_pipelines.database.wire import array_parameter, bound_array
 from hery_pipelines.fields import Column
 from hery_pipelines.kinds import converts_values, type_of_column
 
@@ -55,18 +55,14 @@ def _conditions(
         yield sa.true(), {}
     elif _is_a_run(single) and (untyped or type_of_column(columns[0].type).kind == "integer"):
         yield columns[0].between(sa.bindparam("first"), sa.bindparam("last")), {"first": single[0], "last": single[-1]}
-    elif arrays and single and (text := array_text(processed(columns[0], single, connection.dialect))):
+    elif arrays and single:
         # With no type, so that the server gives it the column's own.
-        yield columns[0] == sa.any_(sa.bindparam("keys", type_=sa.types.NullType())), {"keys": text}
-    elif arrays and (len(columns) == 1 or not untyped):
-        binds: list[sa.BindParameter[Any]] = [
-            sa.bindparam(f"keys_{n}", type_=None if untyped else array_type(column)) for n, column in enumerate(columns)
-        ]
-        if len(columns) == 1:
-            condition = columns[0] == sa.any_(binds[0])
-        else:
-            condition = sa.tuple_(*columns).in_(sa.select(*map(sa.func.unnest, binds)))
-        yield condition, {bind.key: [key[n] for key in keys] for n, bind in enumerate(binds)}
+        condition = columns[0] == sa.any_(sa.bindparam("keys", type_=sa.types.NullType()))
+        yield condition, {"keys": array_parameter(columns[0], single, connection.dialect)}
+    elif arrays and not untyped:
+        parts_of = zip(columns, zip(*keys, strict=True), strict=True)
+        unnested = (sa.func.unnest(bound_array(column, values, connection.dialect)) for column, values in parts_of)
+        yield sa.tuple_(*columns).in_(sa.select(*unnested)), {}
     elif len(columns) == 1:
         known = connection.dialect.name in ("sqlite", "postgresql", "mysql", "mariadb")
         condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))

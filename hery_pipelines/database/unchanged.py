@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.spelled import spell
 from hery_pipelines.database.selecting import Expression, within
-from hery_pipelines.database.wire import array_text, processed
+from hery_pipelines.database.wire import array_text, as_array_of, processed
 from hery_pipelines.fields import Binding, Column
 from hery_pipelines.kinds import converts_values, type_of_column
 
@@ -40,11 +40,7 @@ class TextComparer:
     def __init__(self, binding: Binding, scope: Mapping[str, Any], columns: Sequence[Column]) -> None:
         self._key, self._columns = binding.key_columns, columns
         names = [f"key_{n}" for n in range(len(self._key))]
-        # Joined to an empty array of the column, a parameter takes the very type that the column's index has.
-        arrays = [
-            sa.func.array(sa.select(column).where(sa.false()).scalar_subquery()).op("||")(sa.bindparam(name))
-            for column, name in zip(self._key, names, strict=True)
-        ]
+        arrays = map(as_array_of, self._key, map(sa.bindparam, names))
         keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
         this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
         # The limit keeps the planner to one look into the index for each key, whatever it believes of the table.

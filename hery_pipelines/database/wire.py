@@ -2,15 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
+from types import NoneType
 from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.dialects.postgresql import DOMAIN
+from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.spelled import Spelled, spell
-from hery_pipelines.kinds import converts_values, type_of_column, undecorated
+from hery_pipelines.kinds import ANY, DATES, NUMBERS, Kind, converts_values, type_of_column, undecorated
 
 _COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
+_CLASSES: dict[Kind, tuple[type, ...]] = {
+    "text": (str, UUID),
+    "integer": (int,),
+    "decimal": (Decimal, int, float),
+    "float": (Decimal, int, float),
+    "date": (date,),
+    "datetime": (date,),
+}
 
 
 def processed(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
@@ -19,13 +32,8 @@ def processed(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.
     return values if process is None else [None if value is None else process(value) for value in values]
 
 
-def array_type(column: sa.ColumnElement[Any]) -> ARRAY[Any]:
-    """Without a length: a cast cuts what is too long, where storing it would be refused."""
-    plain = undecorated(column.type)
-    sized = isinstance(plain, sa.CHAR | sa.NCHAR) or (
-        type_of_column(plain).kind == "text" and getattr(plain, "length", None)
-    )
-    return ARRAY(sa.Text() if sized else column.type, dimensions=1)
+def is_json(column: sa.ColumnElement[Any]) -> bool:
+    return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
 
 
 def copy_text(columns: Sequence[Spelled]) -> str:
@@ -49,10 +57,48 @@ def array_text(values: Sequence[Any]) -> str | None:
     return '{"' + escaped.replace("\0", '","') + '"}'
 
 
+def as_array_of(column: sa.ColumnElement[Any], parameter: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """Joined to an empty array of the column, a parameter takes the type that the database has, whatever is declared.
+
+    That type has no length, by which a cast would cut a value; and `coalesce` leaves out a domain's checks.
+    """
+    nothing = sa.select(sa.func.coalesce(column, sa.null())).where(sa.false()).correlate(None)
+    return sa.func.array(nothing.scalar_subquery(), type_=sa.types.NullType()).op("||")(parameter)
+
+
+def array_parameter(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> str | list[Any]:
+    sent = processed(column, values, dialect)
+    return array_text(sent) or list(sent)
+
+
 def bound_array(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> sa.ColumnElement[Any]:
-    if not converts_values(column.type) and (text := array_text(processed(column, values, dialect))):
-        return sa.cast(sa.literal(text, sa.types.NullType()), array_type(column))
-    return sa.literal(list(values), array_type(column))
+    return as_array_of(column, sa.bindparam(None, array_parameter(column, values, dialect), sa.types.NullType()))
+
+
+def travels_as_text(column: sa.ColumnElement[Any], live: TypeEngine[Any] | None) -> bool:
+    """Whether it is known that the text of this column's values means what a bound parameter does."""
+    declared = type_of_column(column.type).kind
+    if declared in ("any", "text", "choice") or live is None:
+        return declared != "any"
+    kinds = {declared, type_of_column(live.data_type if isinstance(live, DOMAIN) else live).kind}
+    return len(kinds) == 1 or kinds <= set(NUMBERS) or kinds <= set(DATES) or kinds == {"uuid", "text"}
+
+
+def needs_cast(column: sa.ColumnElement[Any], values: Sequence[Any]) -> bool:
+    """Whether a default has made what only the server's cast would fit to the column, as `time.time` to an integer."""
+    expected = _CLASSES.get(type_of_column(column.type).kind)
+    classes = set(map(type, values)) - {NoneType}
+    return expected is not None and any(each is bool or not issubclass(each, expected) for each in classes)
+
+
+def in_session_zone(connection: sa.Connection, live: TypeEngine[Any] | None, values: Sequence[Any]) -> Sequence[Any]:
+    """For a column with no zone, the server converts an aware time, such as a default. Text would lose its offset."""
+    stored = ANY if live is None else type_of_column(live)
+    if stored.kind not in DATES or stored.aware or isinstance(values, Spelled):
+        return values
+    driver: Any = connection.connection.dbapi_connection
+    zone = driver.info.timezone
+    return [each.astimezone(zone).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in values]
 
 
 @contextmanager

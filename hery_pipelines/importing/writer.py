@@ -13,6 +13,7 @@ from hery_pipelines.database.inserting import OMITTED, Inserter
 from hery_pipelines.database.journal import Journal, Lists, RawRow, Written
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.selecting import Key, scoped
+from hery_pipelines.database.updating import Updater
 from hery_pipelines.fields import Association, Column, Field, fills_itself
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Fault, Faults, take
@@ -53,6 +54,7 @@ class BatchWriter:
         self._binding, self._planner, self._lookups = run.judge.binding, run.planner, run.planner.lookups
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
         self._inserter = Inserter(self._binding.table, self._binding.identity, self._live)
+        self._updater = Updater(self._binding.table, self._binding.identity, self._live)
         self._landed = _Landed()
         self._creates: set[int] = set()
         self._all_found = False
@@ -91,7 +93,7 @@ class BatchWriter:
         self._creates = set(plan.creates)
         ids = {each.name: self._ids(each, self._written_rows(), self._landed) for each in self._lookups.fields}
         changes = [(each.identity, self._changed_columns(n, ids)) for n, each in plan.updates.items()]
-        statements, copy = self._planner.stored.as_statements(connection, changes), None
+        statements, copy = self._updater.as_whole_statements(connection, changes), None
         if statements is not None and plan.creates:
             copy = self._inserter.as_one_copy(connection, self._new_columns(plan.creates, ids), len(plan.creates))
         if statements is None or (plan.creates and copy is None):
@@ -102,7 +104,7 @@ class BatchWriter:
                 raise NeedsCare
             updated = self._read_old()
             for statement in statements:
-                connection.execute(statement)
+                statement.send(connection)
             self._landed.created = dict(zip(plan.creates, copy.send(connection), strict=True)) if copy else {}
             return plan.record(self._batch, self._run.fields), self._journal(updated)
 
@@ -226,7 +228,7 @@ class BatchWriter:
         updates = {n: self._plan.updates[n] for n in positions if n not in self._creates}
         creates = [n for n in positions if n in self._creates] if updates else positions
         if updates:
-            self._planner.stored.update(
+            self._updater.update(
                 self._connection, [(each.identity, self._changed_columns(n, ids)) for n, each in updates.items()]
             )
         if creates:

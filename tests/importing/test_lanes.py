@@ -1,7 +1,10 @@
 """Two batches at once on PostgreSQL end as they would have one after the other."""
 
+import os
+import signal
 import threading
 import time
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -188,3 +191,48 @@ def test_table_that_numbers_its_own_rows_gets_one_batch_at_a_time(shop, change):
     shop.sql("alter table products add check (sku <> 'p00000' or pg_sleep(0.2) is not null)")
     shop.load(catalogue(6), batch_size=2)
     assert shop.sql("select number from products order by sku") == [(n,) for n in range(1, 7)]
+
+
+@pytest.mark.parametrize(
+    "stage, lock, presses",
+    [
+        ("validate", "lock table products", 1),
+        ("write", "select from products where sku = 'p00000' for update", 2),
+        ("write", "select from products where sku = 'p00002' for update", 2),
+    ],
+    ids=["reading ahead", "first connection", "second connection"],
+)
+def test_ctrl_c_ends_an_import_whose_statement_is_held_up_and_nothing_lands_afterwards(
+    shop, observer, stage, lock, presses, request
+):
+    # A test run that was started in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+    shop.load(catalogue(4))
+    ended, in_time = threading.Event(), []
+
+    def press():
+        wait_until(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
+        for _ in range(presses):
+            time.sleep(0.3)
+            os.kill(os.getpid(), signal.SIGINT)
+        in_time.append(ended.wait(30))
+        application.rollback()
+
+    def hold_up(progress):
+        if progress.stage == stage and (progress.done or stage == "write") and not thread.ident:
+            application.execute(sa.text(lock))
+            thread.start()
+
+    thread = threading.Thread(target=press)
+    with observer.engine.connect() as application:
+        with pytest.raises(KeyboardInterrupt):
+            shop.load(catalogue(8).replace("Product", "New"), on_progress=hold_up, batch_size=2)
+        ended.set()
+        thread.join()
+
+    wait_until(lambda: observer.sql(f"select count(*) {OTHERS} and state <> 'idle'") == [(0,)])
+    assert in_time == [True]
+    landed = ["New 0", "New 1"] if "p00002" in lock else []
+    assert [title for title in shop.column(Product.title) if title.startswith("New")] == landed

@@ -1,0 +1,170 @@
+"""On PostgreSQL both paths store the right value, whatever the columns, their defaults and their constraints."""
+
+import enum
+import uuid
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+
+import pytest
+import sqlalchemy as sa
+from pydantic import create_model
+from shop import Shop, counts, faults, keyed
+from sqlalchemy.orm import DeclarativeBase, mapped_column, relationship
+
+from hery_pipelines import Lookup, Resource, undo_import
+
+
+class Status(enum.Enum):
+    OPEN = "open"
+    DONE = "done"
+
+
+IDS = [uuid.UUID(int=1), uuid.UUID(int=2**127)]
+KINDS = {
+    "aware": (
+        sa.DateTime(timezone=True),
+        {"2024-10-27 00:30Z": datetime(2024, 10, 27, 0, 30, tzinfo=UTC)},
+        {"2024-10-27 02:30:00.25+01:00": datetime(2024, 10, 27, 1, 30, 0, 250_000, UTC)},
+    ),
+    "day": (sa.Date, {"2024-01-02": date(2024, 1, 2)}, {"0001-02-01": date(1, 2, 1)}),
+    "time": (sa.Time, {"01:02:03": time(1, 2, 3)}, {"23:59:59.5": time(23, 59, 59, 500_000)}),
+    "span": (sa.Interval, {"1:00:00": timedelta(hours=1)}, {"49:00:01": timedelta(hours=49, seconds=1)}),
+    "float": (sa.Float, {"1e16": 1e16}, {"0.30000000000000004": 0.1 + 0.2}),
+    "numeric": (sa.Numeric, {"1e2": Decimal(100)}, {"-0.0000000010": Decimal("-1e-9")}),
+    "hex": (sa.Uuid(native_uuid=False), *({str(each): each} for each in IDS)),
+    "enum": (sa.Enum(Status), {"open": Status.OPEN}, {"done": Status.DONE}),
+    "bytes": (sa.LargeBinary, {"\\x00ff": b"\0\xff"}, {"\\x5c": b"\\"}),
+    "text": (sa.Text, {"NULL": "NULL"}, {"a,{b}\t\\N\nc": "a,{b}\t\\N\nc"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_type_is_found_in_a_key_of_two_parts_and_is_changed_and_restored(tokyo, kind):
+    column_type, first, second = KINDS[kind]
+    (one, low), (two, high) = *first.items(), *second.items()
+    key = sa.Column("k", column_type, primary_key=True), sa.Column("n", sa.Integer, primary_key=True)
+    (table := sa.Table("t", sa.MetaData(), *key, sa.Column("v", column_type))).create(tokyo.engine)
+    schema = create_model("Row", k=(type(low), ...), n=(int, ...), v=(type(low) | None, None))
+    resource = Resource(table, schema, key=("k", "n"))
+
+    def load(*cells):
+        return tokyo.load("k,n,v\n" + "".join(f'"{one}",{n},"{cell}"\n' for n, cell in enumerate(cells)), resource)
+
+    assert [counts(load(one, two, "")) for _ in range(2)] == [(3, 0, 0, 0), (0, 0, 3, 0)]
+    changed = load(two, "", one)
+    assert (counts(changed), tokyo.column(table.c.v)) == ((0, 3, 0, 0), [high, None, low])
+    assert undo_import(resource, changed.id, tokyo.engine).restored == 3
+    assert tokyo.column(table.c.v) == [low, high, None]
+
+
+@pytest.mark.parametrize("declared", [sa.CHAR(8), sa.String(8)], ids=["declared so", "declared otherwise"])
+@pytest.mark.parametrize("key", ["code", "k", ("code", "k")])
+def test_row_whose_primary_key_is_padded_is_created_changed_and_undone(tokyo, key, declared):
+    primary = "code, k" if isinstance(key, tuple) else "code"
+    tokyo.sql(f"create table t (code char(8), k text not null unique, v text, primary key ({primary}))")
+    columns = sa.Column("code", declared, primary_key=True), sa.Column("k", sa.Text, primary_key="k" in primary)
+    table = sa.Table("t", sa.MetaData(), *columns, sa.Column("v", sa.Text))
+    resource = Resource(table, create_model("Row", code=(str, ...), k=(str, ...), v=(str, ...)), key=key)
+
+    outcomes = [tokyo.load(f"code,k,v\nC1,a,{cell}\n", resource) for cell in ("old", "old", "new")]
+    assert list(map(counts, outcomes)) == [(1, 0, 0, 0), (0, 0, 1, 0), (0, 1, 0, 0)]
+    assert tokyo.column(table.c.v) == ["new"]
+    assert undo_import(resource, outcomes[2].id, tokyo.engine).restored == 1
+    assert undo_import(resource, outcomes[0].id, tokyo.engine).removed == 1
+
+
+def test_padded_codes_serve_as_names_and_as_owners_of_lists(tokyo):
+    class Base(DeclarativeBase):
+        pass
+
+    class Land(Base):
+        __tablename__ = "lands"
+        code = mapped_column(sa.CHAR(3), primary_key=True)
+
+    pair = [sa.Column(name, sa.ForeignKey(f"{name}s.code"), primary_key=True) for name in ("firm", "land")]
+
+    class Firm(Base):
+        __tablename__ = "firms"
+        code = mapped_column(sa.CHAR(8), primary_key=True)
+        seat_code = mapped_column(sa.ForeignKey(Land.code))
+        seat = relationship(Land)
+        markets = relationship(Land, secondary=sa.Table("markets", Base.metadata, *pair))
+
+    Base.metadata.create_all(tokyo.engine)
+    schema = create_model("Row", code=(str, ...), seat=(str, ...), markets=(list[str], ...))
+    resource = Resource(Firm, schema, key="code", lookups=dict.fromkeys(["seat", "markets"], Lookup(Land.code)))
+
+    loads = [tokyo.load(f'code,seat,markets\nA,US,"US,{land}"\n', resource) for land in ("DE", "DE", "FR")]
+    assert list(map(counts, loads)) == [(1, 0, 0, 0), (0, 0, 1, 0), (0, 1, 0, 0)]
+    assert tokyo.sql("select land::text from markets order by 1") == [("FR",), ("US",)]
+
+
+@pytest.mark.parametrize(
+    "declared, live, made, stored",
+    [
+        (sa.DateTime, "timestamp", datetime(2024, 1, 1, 12, tzinfo=UTC), "2024-01-01 21:00:00"),
+        (sa.Date, "date", datetime(2024, 1, 1, 20, tzinfo=UTC), "2024-01-02"),
+        (sa.BigInteger, "bigint", 1_700_000_000.25, "1700000000"),
+        (sa.String(36), "varchar(36)", IDS[0], str(IDS[0])),
+        (sa.Text, "text", "", ""),
+        (sa.Text, "text", True, "true"),
+        (sa.REAL, "double precision", 0.1, "0.1"),
+        (sa.Enum("a", "b", native_enum=False), "text", "longer", "longer"),
+    ],
+)
+@pytest.mark.parametrize("batch_size", [1, 50])
+def test_default_and_onupdate_store_what_they_do_in_the_application(tokyo, declared, live, made, stored, batch_size):
+    tokyo.sql(f"create table t (id serial primary key, k text unique, v text, at {live})")
+    tokyo.sql("insert into t (k, v) values ('a', 'old')")
+    resource, _ = keyed(sa.Column("v", sa.Text), sa.Column("at", declared, default=lambda: made, onupdate=lambda: made))
+    assert counts(tokyo.load("k,v\na,new\nb,new\n", resource, batch_size=batch_size)) == (1, 1, 0, 0)
+    assert tokyo.sql("select at::text from t") == [(stored,)] * 2
+
+
+def test_cell_is_not_cut_to_a_model_that_is_narrower_than_its_column(tokyo):
+    tokyo.sql("create table t (id serial primary key, k text unique, v double precision)")
+    tokyo.sql("insert into t (k, v) values ('a', 5)")
+    tokyo.load("k,v\na,0.1\nb,0.1\n", keyed(sa.Column("v", sa.REAL), annotation=float)[0])
+    assert tokyo.sql("select v from t") == [(0.1,)] * 2
+
+
+@pytest.mark.parametrize("following", [sa.func.nextval("revisions"), sa.text("(select max(rev) + 1 from t)")])
+def test_onupdate_in_sql_is_worked_out_row_by_row_in_the_order_of_the_file(tokyo, following):
+    resource, table = keyed(sa.Column("v", sa.Text), sa.Column("rev", sa.Integer, onupdate=following))
+    table.create(tokyo.engine)
+    tokyo.sql("create sequence revisions; insert into t (k, rev) select n, 0 from generate_series(1, 4) n")
+    tokyo.sql("alter table t add check (k <> '1' or v is null or pg_sleep(0.2) is not null)")  # A slow first batch.
+    tokyo.load("k,v\n1,new\n2,new\n3,new\n4,new\n", resource, batch_size=2)
+    assert tokyo.column(table.c.rev) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("batch_size", [1, 50])
+def test_key_that_its_domain_refuses_costs_one_row(tokyo, batch_size):
+    tokyo.sql("create domain email as text check (value like '%@%')")
+    tokyo.sql("create table t (id serial primary key, k email unique, v text)")
+    outcome = tokyo.load("k,v\na@x,1\nbad,2\nc@x,3\n", keyed(sa.Column("v", sa.Text))[0], batch_size=batch_size)
+    assert (counts(outcome), faults(outcome)) == ((2, 0, 0, 1), [(3, None, "constraint")])
+
+
+@pytest.mark.parametrize("rule", ["unique (v) deferrable initially deferred", "exclude (v with =) deferrable"])
+def test_swap_of_unique_values_is_rejected_since_no_undo_could_swap_them_back(tokyo, rule):
+    tokyo.sql(f"create table t (id serial primary key, k text unique, v integer, {rule})")
+    tokyo.sql("insert into t (k, v) values ('a', 1), ('b', 2)")
+    resource, table = keyed(sa.Column("v", sa.Integer), annotation=int)
+    assert counts(tokyo.load("k,v\na,2\nb,1\n", resource)) == (0, 0, 0, 2)
+    assert tokyo.column(table.c.v) == [1, 2]
+
+
+def test_change_that_a_trigger_passes_over_is_not_counted_as_written(engine):
+    resource, table = keyed(sa.Column("v", sa.Text))
+    table.create(engine)
+    (shop := Shop(engine)).sql("insert into t (k, v) values ('a', 'old'), ('frozen', 'old'), ('c', 'old')")
+    action = "begin select raise(ignore); end"
+    if engine.dialect.name == "postgresql":
+        shop.sql("create function skip() returns trigger language plpgsql as 'begin return null; end'")
+        action = "execute function skip()"
+    shop.sql(f"create trigger keep before update on t for each row when (old.k = 'frozen') {action}")
+
+    outcome = shop.load("k,v\na,new\nfrozen,new\nc,new\n", resource)
+    assert (counts(outcome), faults(outcome)) == ((0, 2, 0, 1), [(3, None, "constraint")])
+    assert shop.column(table.c.v) == ["new", "old", "new"]
