@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import cast
 
 from pydantic import BaseModel
 
 from hery_pipelines.cells import dates, numbers, plain
 from hery_pipelines.cells.problem import quoted
+from hery_pipelines.cells.spelled import TextCells
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.kinds import DATES, NUMBERS
+from hery_pipelines.kinds import DATES, NUMBERS, Kind
+
+FIRST_CHARACTERS = 200
 
 _YEAR_FIRST = r"[0-9]{4}[^\0]*+"
 _NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
@@ -63,22 +65,30 @@ class Evidence:
 
     def gather(self, cells: Mapping[str, Sequence[Cell]]) -> None:
         for name, each in self._fields.items():
-            texts = cast("Sequence[str]", cells[name])
-            if self._null_values or set(map(type, texts)) != {str}:
-                texts = [cell for cell in texts if isinstance(cell, str) and cell not in self._null_values]
-            joined, signs = "\0" + "\0".join(texts), self._signs[name]
-            readings: Callable[[str], Mapping[str, object]]
-            proved = next(iter(signs.proofs), None)
-            if each.cell_type.kind in DATES:
-                # A date that fits the proved order may also be the first that needed the proof.
-                telling, readings = _TELLING["date", proved if signs.ambiguous else None], dates.readings
-            else:
-                telling, readings = _TELLING["number", proved], numbers.readings
-            for text in dict.fromkeys(telling(joined)):
-                found = readings(text)
-                # A fraction in a column of whole numbers is a slip, which proves nothing.
-                if each.cell_type.kind != "integer" or not all(map(_is_fraction, found.values())):
-                    signs.note(text, found)
+            joined, signs = "\0" + self._joined_texts(cells[name]), self._signs[name]
+            # A column most often proves its reading at once, and then few of its other cells need a look.
+            for piece in (joined[: joined.rfind("\0", 0, FIRST_CHARACTERS)], joined):
+                self._note(each.cell_type.kind, signs, piece)
+
+    def _joined_texts(self, cells: Sequence[Cell]) -> str:
+        if isinstance(cells, TextCells) and not self._null_values:
+            return cells.joined
+        return "\0".join([cell for cell in cells if isinstance(cell, str) and cell not in self._null_values])
+
+    @staticmethod
+    def _note(kind: Kind, signs: _Signs, joined: str) -> None:
+        readings: Callable[[str], Mapping[str, object]]
+        proved = next(iter(signs.proofs), None)
+        if kind in DATES:
+            # A date that fits the proved order may also be the first that needed the proof.
+            telling, readings = _TELLING["date", proved if signs.ambiguous else None], dates.readings
+        else:
+            telling, readings = _TELLING["number", proved], numbers.readings
+        for text in dict.fromkeys(telling(joined)):
+            found = readings(text)
+            # A fraction in a column of whole numbers is a slip, which proves nothing.
+            if kind != "integer" or not all(map(_is_fraction, found.values())):
+                signs.note(text, found)
 
     def settle(
         self, date_order: str | None, decimal_mark: str | None, delimiter: str | None, amended: Notation

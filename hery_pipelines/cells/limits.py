@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, time
 from decimal import MAX_PREC, Context, Decimal
+from functools import cache
 from itertools import repeat
 from types import NoneType
 from typing import Any
@@ -56,7 +57,8 @@ class ColumnFit:
         self._items = None
         if isinstance(self._plain, sa.ARRAY):
             self._items = ColumnFit(self._plain.item_type, getattr(live, "item_type", None), dialect, calendar)
-        self._checks = [check for each in types if each is not None for check in _checks(each, dialect)]
+        checks = (check for each in types if each is not None for check in _checks(each, dialect))
+        self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
     def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:
         """The values as SQLAlchemy takes and returns them for this column; None where there is a problem."""
@@ -73,6 +75,16 @@ class ColumnFit:
         if self._finish:
             self._each(fitted, problems, self._finish)
         return fitted, problems
+
+    def takes(self, cls: type, values: list[Any]) -> bool:
+        """Whether `fit` would find no problem in these values of one class, and change none."""
+        if self._finish or cls.__name__ != _NATIVE.get(self._type.kind):
+            return False
+        try:
+            self._check(values)
+        except CellProblem:
+            return False
+        return True
 
     @staticmethod
     def _each(values: list[Any], problems: Problems, change: Callable[[Any], Any]) -> None:
@@ -158,11 +170,13 @@ def _checks(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
     return []
 
 
+@cache
 def _only(classes: Any, check: Check) -> Check:
     """The database's column may be of another kind than the declared one, and then its limits do not apply."""
     return lambda values: check(values) if isinstance(values[0], classes) else None
 
 
+@cache
 def _length_check(length: int) -> Check:
     def check(values: list[str]) -> None:
         if (longest := max(map(len, values))) > length:
@@ -171,6 +185,7 @@ def _length_check(length: int) -> Check:
     return check
 
 
+@cache
 def _range_check(lowest: int, highest: int) -> Check:
     def check(values: list[Any]) -> None:
         if min(values) < lowest or max(values) > highest:
@@ -181,6 +196,7 @@ def _range_check(lowest: int, highest: int) -> Check:
     return check
 
 
+@cache
 def _digits_check(precision: int | None, places: int) -> Check:
     def check(values: list[Any]) -> None:
         numbers = values if isinstance(values[0], Decimal) else [Decimal(repr(value)) for value in values]
@@ -210,6 +226,7 @@ def _single_float_check(values: list[Any]) -> None:
             raise CellProblem("has more digits than this column keeps, which is about 7. Round it.")
 
 
+@cache
 def _seconds_check(places: int) -> Check:
     def check(values: list[datetime | time]) -> None:
         if any(value.microsecond % 10 ** (6 - places) for value in values):

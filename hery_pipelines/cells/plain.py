@@ -20,8 +20,19 @@ class Spelling(NamedTuple):
     convert: Callable[[str], Any]
 
 
+class OwnSpelling(NamedTuple):
+    """The one in which a value spells itself."""
+
+    kind: type
+    find_other: Callable[[str], object]
+
+
 def all_but(pattern: str) -> Callable[[str], list[str]]:
     return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))([^\0]+)").findall
+
+
+def _first_but(pattern: str) -> Callable[[str], object]:
+    return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))[^\0]").search
 
 
 LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
@@ -32,6 +43,13 @@ DAY_FIRST = r"[0-9]{1,2}[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]{4}"
 MONTH_FIRST = r"(?:0?[1-9]|1[0-2])[-/.][0-9]{1,2}[-/.][0-9]{4}"
 _ISO_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ISO_MOMENT = _ISO_DAY + r"[ T](?:[01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
+_OWN: dict[Kind, OwnSpelling] = {
+    "integer": OwnSpelling(int, _first_but(r"0|-?[1-9][0-9]{0,17}+")),
+    "decimal": OwnSpelling(
+        Decimal, _first_but(rf"(?!{LIKE_THOUSANDS})-?(?:0|[1-9][0-9]{{0,14}}+)(?:\.[0-9]{{1,6}}+)?+")
+    ),
+    "date": OwnSpelling(date, _first_but(_ISO_DAY)),
+}
 _date_parts = re.compile("[-/.]").split
 
 
@@ -52,6 +70,10 @@ def spellings(value_type: ValueType, calendar: Calendar, mark: DecimalMark) -> l
     if kind == "datetime" and not value_type.aware:
         found.append((_ISO_MOMENT, datetime.fromisoformat))
     return [Spelling(all_but(pattern), convert) for pattern, convert in found]
+
+
+def own_spelling(value_type: ValueType, mark: DecimalMark) -> OwnSpelling | None:
+    return None if value_type.kind == "decimal" and mark.stated and mark.mark == "," else _OWN.get(value_type.kind)
 
 
 def _day_first(text: str) -> date:

@@ -15,6 +15,7 @@ from typing import Any, cast
 
 from hery_pipelines.cells import dates, numbers, plain
 from hery_pipelines.cells.problem import CellProblem, listed
+from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 from hery_pipelines.formats.text import cell_text
@@ -49,6 +50,19 @@ class ColumnReader:
         self._read: CellReader = partial(_read_list, read, separator) if separator else read
         self._kind: Kind = "json" if separator else value_type.kind
         self._spellings = [] if separator else plain.spellings(value_type, calendar, mark)
+        self._own_spelling = None if separator else plain.own_spelling(value_type, mark)
+
+    def read_as_written(self, cells: TextCells) -> Spelled | None:
+        """The column with its text kept, if each cell is spelled just as its value spells itself."""
+        if self._kind == "text":
+            return cells.read_as(str)
+        if self._own_spelling is None or self._own_spelling.find_other("\0" + cells.joined):
+            return None
+        column = cells.read_as(self._own_spelling.kind)
+        try:
+            return column if column.filled else None
+        except ValueError:  # Such as 30 February.
+            return None
 
     def read(self, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
         texts = cast("Sequence[str]", cells)

@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import cached_property
 from operator import methodcaller
 from types import NoneType
-from typing import Any
+from typing import Any, Self
 
 _SPELLINGS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     str: (str, str),
@@ -27,11 +27,21 @@ _SPELLINGS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
 class Spelled(Sequence[Any]):
     """The texts are joined by NUL, and an empty one is None."""
 
-    def __init__(self, kind: type, joined: str, size: int) -> None:
-        self.kind, self.joined, self._size = kind, joined, size
+    def __init__(self, kind: type, joined: str | bytes, size: int) -> None:
+        """As bytes it passes through a file at little cost, and is decoded only if it is looked at."""
+        self.kind, self._given, self._size = kind, joined, size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spelled, (self.kind, self.joined, self._size)
+        found = {"distinct": self.distinct} if "distinct" in vars(self) else None
+        return type(self), (self.kind, self.encoded, self._size), found
+
+    @cached_property
+    def joined(self) -> str:
+        return self._given if isinstance(self._given, str) else self._given.decode(errors="surrogatepass")
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return self._given if isinstance(self._given, bytes) else self._given.encode(errors="surrogatepass")
 
     @cached_property
     def texts(self) -> list[str]:
@@ -40,9 +50,19 @@ class Spelled(Sequence[Any]):
     @cached_property
     def values(self) -> list[Any]:
         if self.kind is str:
-            return [text or None for text in self.texts] if "" in self.texts else self.texts
+            return [text or None for text in self.texts] if self.has_gaps else self.texts
         read = _SPELLINGS[self.kind][1]
-        return [read(text) if text else None for text in self.texts]
+        return [read(text) if text else None for text in self.texts] if self.has_gaps else list(map(read, self.texts))
+
+    @cached_property
+    def filled(self) -> list[Any]:
+        """The values other than None."""
+        texts = list(filter(None, self.texts)) if self.has_gaps else self.texts
+        return texts if self.kind is str else list(map(_SPELLINGS[self.kind][1], texts))
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return self._size > 0 and "\0\0" in f"\0{self.joined}\0"
 
     @cached_property
     def distinct(self) -> list[Any]:
@@ -51,8 +71,9 @@ class Spelled(Sequence[Any]):
         texts.pop("", None)
         return list(map(_SPELLINGS[self.kind][1], texts))
 
-    def take(self, positions: Sequence[int]) -> "Spelled":
-        return Spelled(self.kind, "\0".join(map(self.texts.__getitem__, positions)), len(positions))
+    def take(self, positions: Sequence[int]) -> Self:
+        texts = map(self.texts.__getitem__, positions) if positions else ()
+        return type(self)(self.kind, "\0".join(texts), len(positions))
 
     def __len__(self) -> int:
         return self._size
@@ -62,6 +83,39 @@ class Spelled(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values)
+
+
+class TextCells(Spelled):
+    """Cells that are all text. An empty one stays the empty text."""
+
+    @cached_property
+    def values(self) -> list[Any]:
+        return self.texts
+
+    def read_as(self, kind: type) -> Spelled:
+        column = Spelled(kind, self.encoded, self._size)
+        column.joined = self.joined
+        return column
+
+
+def as_text_cells(cells: Sequence[Any]) -> TextCells | None:
+    try:
+        joined = "\0".join(cells)
+    except TypeError:
+        return None
+    return TextCells(str, joined, len(cells)) if joined.count("\0") < len(cells) else None
+
+
+def end_to_end(parts: Sequence[Sequence[Any]]) -> Spelled | None:
+    """None unless all are held as text, and of one kind."""
+    spelled = [part for part in parts if isinstance(part, Spelled)]
+    if len(spelled) < len(parts) or len({(type(part), part.kind) for part in spelled}) != 1:
+        return None
+    return type(spelled[0])(spelled[0].kind, "\0".join(part.joined for part in spelled), sum(map(len, spelled)))
+
+
+def same_text(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    return isinstance(one, Spelled) and isinstance(other, Spelled) and one.encoded == other.encoded
 
 
 def spell(values: Sequence[Any]) -> Spelled | None:

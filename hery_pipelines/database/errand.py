@@ -61,6 +61,10 @@ class Errand(Generic[T]):
         finally:
             self._ended.set()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ended.is_set()
+
     def result(self) -> T | None:
         """Waits for the end. None after a failure, though a commit whose connection was lost may have landed."""
         self._ended.wait()

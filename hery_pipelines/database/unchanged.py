@@ -5,6 +5,7 @@ Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothi
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import compress
 from operator import ne
 from typing import Any, NamedTuple
@@ -29,9 +30,16 @@ class StoredTexts(NamedTuple):
     columns: list[str]
     """For each column, the stored rows' cells in one text."""
 
-    def positions(self) -> list[int]:
+    def positions(self, size: int) -> list[int]:
         """In the batch, of the keys that are stored."""
+        if self.numbers == _all_numbers(size):
+            return list(range(size))
         return list(map(int, self.numbers.split(_BETWEEN))) if self.numbers else []
+
+
+@lru_cache(1)
+def _all_numbers(size: int) -> str:
+    return _BETWEEN.join(map(str, range(size)))
 
 
 class TextComparer:
@@ -39,6 +47,7 @@ class TextComparer:
 
     def __init__(self, binding: Binding, scope: Mapping[str, Any], columns: Sequence[Column]) -> None:
         self._key, self._columns = binding.key_columns, columns
+        self.key_fields = {column: each.name for column, each in zip(self._key, binding.key, strict=True)}
         names = [f"key_{n}" for n in range(len(self._key))]
         arrays = map(as_array_of, self._key, map(sa.bindparam, names))
         keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
@@ -68,9 +77,11 @@ class TextComparer:
 
         return read
 
-    def unequal(self, positions: list[int], stored: list[str], values: Values, dialect: sa.Dialect) -> set[int] | None:
-        """Those of the positions whose stored text is not the file's. None if the two cannot be compared."""
-        found: set[int] = set()
+    def unequal(
+        self, positions: list[int], stored: list[str], values: Values, dialect: sa.Dialect
+    ) -> dict[Column, list[int]] | None:
+        """For each column, those of the positions whose stored text is not the file's. None if that cannot be told."""
+        found: dict[Column, list[int]] = {column: [] for column in self._columns}
         in_order = positions == list(range(len(values[self._key[0]])))
         for column, theirs in zip(self._columns, stored, strict=True):
             ours = spell(processed(column, values[column], dialect))
@@ -80,7 +91,7 @@ class TextComparer:
             if ours.joined.replace("\0", _BETWEEN) != theirs:
                 if len(texts := theirs.split(_BETWEEN)) != len(positions):
                     return None  # A stored value holds the separator.
-                found.update(compress(positions, map(ne, ours.texts, texts)))
+                found[column] = list(compress(positions, map(ne, ours.texts, texts)))
         return found
 
 

@@ -4,15 +4,13 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count, repeat
+from itertools import chain, compress, count, repeat
 from operator import is_
 from pathlib import Path
-from types import NoneType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from hery_pipelines.cells.spelled import Spelled, spell
+from hery_pipelines.cells.spelled import Spelled, as_text_cells, end_to_end, spell
 from hery_pipelines.database.scratch import pack
-from hery_pipelines.database.unchanged import StoredTexts
 
 T = TypeVar("T")
 
@@ -30,24 +28,21 @@ Faults = dict[int, list[Fault]]
 """By position in the batch."""
 
 
-Packed = str | Spelled | bytes
-"""A column on disk: cells joined by NUL, plain values, or anything else."""
+Packed = Spelled | bytes
+"""A column on disk: plain values as their text, or anything else."""
 
 
 class Columns(Mapping[str, Sequence[Any]]):
     """Columns by name. Read from a file, each is unpacked only if a stage looks at it."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: dict[str, Packed] | None = None):
-        self._open, self._packed = dict(columns or {}), packed or {}
+    def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: Mapping[str, Packed] | None = None):
+        self._open, self._packed = dict(columns or {}), dict(packed or {})
         self._names = [*self._open, *self._packed]
 
     def __getitem__(self, name: str) -> Sequence[Any]:
         if name not in self._open:
             packed = self._packed[name]
-            if isinstance(packed, Spelled):
-                self._open[name] = packed.values
-            else:
-                self._open[name] = packed.split("\0") if isinstance(packed, str) else pickle.loads(packed)
+            self._open[name] = packed.values if isinstance(packed, Spelled) else pickle.loads(packed)
         return self._open[name]
 
     def __contains__(self, name: object) -> bool:
@@ -63,15 +58,12 @@ class Columns(Mapping[str, Sequence[Any]]):
         fresh = {name: spell(self[name]) or pack(self[name]) for name in self if name not in self._packed}
         return Columns, (None, {name: fresh[name] if name in fresh else self._packed[name] for name in self})
 
-    def as_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
-        """`values`, as this column's own text if they are just its cells, with None for the empty ones."""
-        packed = self._packed.get(name)
-        if not isinstance(packed, str) or not set(map(type, values)) <= {str, NoneType}:
-            return values
-        return Spelled(str, packed, len(values)) if values == [cell or None for cell in self[name]] else values
-
-    def packed_as_cells(self) -> "Columns":
-        return Columns(None, {name: _joined(self[name]) or pack(self[name]) for name in self})
+    def keep_as_text_cells(self) -> None:
+        """Those columns that are all text. Far fewer objects then outlive their piece of the file."""
+        for name in list(self._open):
+            if (cells := as_text_cells(self._open[name])) is not None:
+                self._packed[name] = cells
+                del self._open[name]
 
     def unread(self, name: str) -> Sequence[Any]:
         """The column, still as its text if it is packed so."""
@@ -94,13 +86,17 @@ class Columns(Mapping[str, Sequence[Any]]):
             }
         )
 
-
-def _joined(cells: Sequence[Any]) -> str | None:
-    try:
-        joined = "\0".join(cells)
-    except TypeError:
-        return None
-    return joined if joined.count("\0") < len(cells) else None
+    @staticmethod
+    def join(parts: Sequence["Columns"]) -> "Columns":
+        opened, packed = {}, {}
+        for name in parts[0]:
+            if (whole := end_to_end([part.unread(name) for part in parts])) is not None:
+                packed[name] = whole
+            else:
+                opened[name] = list(chain.from_iterable(part[name] for part in parts))
+        joined = Columns(opened, packed)
+        joined._names = list(parts[0])
+        return joined
 
 
 def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> list[T]:
@@ -128,8 +124,6 @@ class Batch:
     """From `validate` on: what is wrong with each row as a new one."""
     levels: list[int] | None = None
     """Only for rows that were put off: a row is written after those of a lower level."""
-    stored_texts: StoredTexts | None = None
-    """If they were read during `validate`."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -151,12 +145,7 @@ class Batch:
     @staticmethod
     def join(parts: Sequence["Batch"]) -> "Batch":
         def columns(name: str) -> Columns:
-            sets: list[Columns] = [getattr(part, name) for part in parts]
-            joined: dict[str, list[Any]] = {column: [] for column in sets[0]}
-            for each in sets:
-                for column, cells in joined.items():
-                    cells += each[column]
-            return Columns(joined)
+            return Columns.join([getattr(part, name) for part in parts if part])
 
         batch = Batch([], [], columns("cells"), columns("untrimmed"), {}, columns("values"))
         for part in parts:

@@ -49,7 +49,7 @@ class Comparer:
         doubtful = {position for position in positions if position in batch.faults}
         places, differing = take(matches.places, positions), dict[Field, list[int]]()
         for field in self._fields:
-            if field.name in batch.cells:
+            if field.name in batch.cells and field.column not in matches.alike:
                 values = batch.values.part(field.name, positions)
                 new = comparable(field, values, self._lookups.match(field, values) if field.link else None)
                 old = comparable(field, take(matches.stored.values[field.name], places))

@@ -1,6 +1,6 @@
 """Judges rows: reads their cells, runs the schema, and fits the results to their columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from hery_pipelines.cells.limits import ColumnFit
 from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import ColumnReader, Problems
+from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DeclarationError, suggestion
@@ -21,7 +22,7 @@ from hery_pipelines.fields import Column, Field, fills_itself
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
-from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
+from hery_pipelines.importing.batch import Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.schema import UNSET, SchemaCheck
 from hery_pipelines.resource import Resource, binding_of
 
@@ -72,6 +73,12 @@ class Judge:
             )
             for name, each in self.binding.fields.items()
         }
+        self._plain = [
+            each
+            for each in self.binding.stored_fields
+            if each.column is not None and self.schema.is_plain(each.name)
+            if not (null_values or (each.link and each.link.schema_sees_id))
+        ]
 
     def read(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
         if self._null_values:
@@ -79,14 +86,33 @@ class Judge:
         return self._readers[name].read(cells)
 
     def fit(self, column: Column, values: Sequence[Any]) -> tuple[list[Any], Problems]:
+        return self._fit(column).fit(values)
+
+    def _fit(self, column: Column) -> ColumnFit:
         if column not in self._fits:
             live = self._live[column.table].type_of(column)
             self._fits[column] = ColumnFit(column.type, live, self._dialect, self._calendar)
-        return self._fits[column].fit(values)
+        return self._fits[column]
 
     def judge(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> Verdict:
         """Unless `final`, a column that the file lacks is no fault, since a stored row may make up for it."""
         return _Trial(self, cells, size, given or {}, final).verdict()
+
+    def judge_new(self, cells: Columns, size: int) -> tuple[Columns, Faults]:
+        """As `judge` does. A column that passes just as it is written stays the text that it was."""
+        written = {each.name: column for each in self._plain if (column := self._as_written(each, cells))}
+        verdict = _Trial(self, cells, size, {}, False, written.keys()).verdict()
+        return Columns(verdict.values, written), verdict.faults
+
+    def _as_written(self, each: Field, cells: Columns) -> Spelled | None:
+        texts = cells.unread(each.name) if each.name in cells else None
+        column = self._readers[each.name].read_as_written(texts) if isinstance(texts, TextCells) else None
+        assert each.column is not None and each.holder is not None
+        if column is None or (column.has_gaps and not (each.takes_null and each.column.nullable)):
+            return None
+        values = column.distinct if each.link else column.filled  # A lookup's few names are wanted again later.
+        accepted = self.schema.leaves_alone(each.name, values) and self._fit(each.holder).takes(column.kind, values)
+        return column if accepted and (not column.has_gaps or self.schema.leaves_alone(each.name, [None])) else None
 
     def prepare(self, instance: BaseModel, secrets: Sequence[str]) -> dict[str, Any] | Fault:
         """The further column values for a new or changed row."""
@@ -122,9 +148,12 @@ class Judge:
 class _Trial:
     """One judgement of some rows."""
 
-    def __init__(self, judge: Judge, cells: Cells, size: int, given: Given, final: bool) -> None:
+    def __init__(
+        self, judge: Judge, cells: Cells, size: int, given: Given, final: bool, settled: Set[str] = frozenset()
+    ) -> None:
         self._judge, self._cells, self._size, self._given, self._final = judge, cells, size, given, final
-        self._fields, self._infos = judge.binding.fields, judge.resource.schema.model_fields
+        self._fields = {name: each for name, each in judge.binding.fields.items() if name not in settled}
+        self._infos = judge.resource.schema.model_fields
         self._result = Verdict()
         self._names: dict[str, list[Any]] = {}
         self._failed: dict[str, set[int]] = {name: set() for name in self._fields}
@@ -137,7 +166,8 @@ class _Trial:
         else:
             outputs = self._by_row(inputs)
         for each in self._judge.binding.stored_fields:
-            self._result.values[each.name] = self._fitted(each, outputs[each.name])
+            if each.name in outputs:
+                self._result.values[each.name] = self._fitted(each, outputs[each.name])
         order = {name: place for place, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))

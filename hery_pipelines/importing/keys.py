@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from hery_pipelines.cells.spelled import same_text
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns, StoredRows
-from hery_pipelines.fields import Binding, fills_itself
+from hery_pipelines.fields import Binding, Column, fills_itself
 from hery_pipelines.importing.batch import Batch, positions_of
 from hery_pipelines.importing.names import Lookups, fold
 from hery_pipelines.kinds import type_of_column
@@ -69,6 +70,8 @@ class Matches:
     ambiguous: set[int]
     same: Set[int] = frozenset()
     """Rows that are known to be stored just as they are, and so were not read."""
+    alike: Set[Column] = frozenset()
+    """Columns in which no row differs from the stored one."""
 
 
 def find_stored(
@@ -119,6 +122,8 @@ def literal_keys(binding: Binding, batch: Batch, keys: Sequence[Key | None]) -> 
     ]
     changed: set[int] = set()
     for _, name in texts:
+        if same_text(batch.untrimmed.unread(name), batch.values.unread(name)):
+            continue
         cells, values = batch.untrimmed[name], batch.values[name]
         if cells != values:
             changed.update(n for n, cell in enumerate(cells) if cell != values[n] and cell and isinstance(cell, str))

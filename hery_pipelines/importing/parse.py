@@ -91,14 +91,16 @@ def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
         while size < run.batch_size and shaper.characters - start < BATCH_CHARACTERS:
             if not (more := bool(piece := list(islice(rows, min(PIECE_ROWS, run.batch_size - size))))):
                 break
-            pieces.append(shaper.shape(piece))
-            size, counter.rows = size + len(pieces[-1]), shaper.rows
+            pieces.append(shaped := shaper.shape(piece))
+            shaped.cells.keep_as_text_cells()
+            shaped.untrimmed.keep_as_text_cells()
+            size, counter.rows = size + len(shaped), shaper.rows
         if size:
             batch = Batch.join(pieces)
             # A row whose cells have slipped out of their columns proves nothing.
             sound = [position for position in range(size) if position not in batch.broken] if batch.broken else None
-            evidence.gather(batch.cells if sound is None else batch.cells.take(sound))
-            batch.cells, batch.untrimmed = batch.cells.packed_as_cells(), batch.untrimmed.packed_as_cells()
+            cells = batch.cells if sound is None else batch.cells.take(sound)
+            evidence.gather({name: cells.unread(name) for name in cells})
             run.batches.append(batch)
             run.progress("parse", counter.rows)
 

@@ -76,7 +76,8 @@ class Plan:
             for n in sorted(self.updates)
             for change in self.updates[n].changes
         ]
-        return BatchRecord(spans_of(take(batch.rows, self.positions)), Tally(counts), errors, changes)
+        rows = batch.rows if len(self.positions) == len(batch) else take(batch.rows, self.positions)
+        return BatchRecord(spans_of(rows), Tally(counts), errors, changes)
 
 
 def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 import sqlalchemy as sa
@@ -59,7 +60,7 @@ class Planner:
             plan.faults[position] = [*ruled_out[position], *others]
         open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
         if matches.same:
-            open_rows = [position for position in open_rows if position not in matches.same]
+            open_rows = list(filterfalse(matches.same.__contains__, open_rows))
         if matches.places:
             matched = [position for position in open_rows if position in matches.places]
             Comparer(self.judge, self.lookups).compare(connection, batch, matches, matched, plan)
@@ -90,14 +91,15 @@ class Planner:
         literal = literal_keys(binding, batch, keys)
         doubtful = {*batch.faults, *batch.broken, *literal}
         doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
-        positions = stored.positions()
-        same = found = set(positions)
+        found = stored.positions(len(batch))
+        same, alike = set[int](), set[Column]()
         if found:
             columns = self._columns_with_ids(batch, binding.stored_fields, doubtful)
-            unequal = self.texts.unequal(positions, stored.columns, columns, connection.dialect)
-            same = set() if unequal is None else found - unequal - doubtful
-        wanted = {position: keys[position] for position in sorted((found - same).union(literal))}
-        return replace(read_stored(connection, binding, self.stored, wanted, literal), same=same)
+            if (unequal := self.texts.unequal(found, stored.columns, columns, connection.dialect)) is not None:
+                same = set(found).difference(doubtful, *unequal.values())
+                alike = {column for column, rows in unequal.items() if not (rows or doubtful)}
+        wanted = {position: keys[position] for position in sorted({*filterfalse(same.__contains__, found), *literal})}
+        return replace(read_stored(connection, binding, self.stored, wanted, literal), same=same, alike=alike)
 
     def _columns_with_ids(self, batch: Batch, fields: Sequence[Field], unknown: set[int]) -> Values:
         """The file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""

@@ -1,47 +1,56 @@
-"""Has PostgreSQL find a batch's stored rows while the next batch is validated, when it would otherwise be idle."""
+"""Has PostgreSQL find the batches' stored rows while other batches are judged, when it would otherwise be idle."""
 
-from collections.abc import Generator, Iterable
 from functools import partial
+from typing import Self
 
-from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.errand import Errand
+from hery_pipelines.database.gate import Slot
 from hery_pipelines.database.unchanged import StoredTexts, TextComparer
-from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.keys import key_is_guarded
-from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.batch import Batch, Spool
+from hery_pipelines.importing.folder import Work
 
 
-def text_comparer(run: Run) -> TextComparer | None:
-    binding, in_file = run.judge.binding, run.header.positions
-    columns = [each.column for each in binding.stored_fields if each.name in in_file and each.column is not None]
-    is_unique = bool(binding.key) and key_is_guarded(binding, run.live[binding.table])
-    needs_every_id = run.options.mode in ("create", "sync") or run.options.amends or binding.lists
-    judged_whole = all(each.has_default or name in in_file for name, each in binding.fields.items())
-    if has_copy(run.engine) and is_unique and judged_whole and not needs_every_id:
-        return TextComparer(binding, run.scope, columns) if TextComparer.suits(binding, columns) else None
-    return None
+class ReadingAhead:
+    """Reads for one batch after another, on the slot's connection, within a `with`; with no comparer, nothing."""
 
+    def __init__(self, work: Work, slot: Slot, comparer: TextComparer | None) -> None:
+        self._slot, self._comparer = slot, comparer
+        self._read: Spool[StoredTexts | None] = work.spool("stored")
+        self._errand: Errand[StoredTexts | None] | None = None
 
-def with_stored_texts(run: Run, batches: Iterable[Batch]) -> Generator[Batch, None, None]:
-    """A batch that is left without them has them read by `resolve`."""
-    if run.texts is None or any(field.link for field in run.judge.binding.key) or not run.works_ahead:
-        yield from batches
-        return
-    waiting: list[Batch] = []
-    errand: Errand[StoredTexts | None] | None = None
-    try:
-        for batch in batches:
-            if errand:
-                waiting[0].stored_texts = errand.result()
-            key = {
-                each.column: batch.values.unread(each.name) for each in run.judge.binding.key if each.column is not None
-            }
-            errand = Errand(run.slot.transaction(), partial(run.texts.ask, values=key))
-            yield from waiting
-            waiting = [batch]
-        if errand:
-            waiting[0].stored_texts = errand.result()
-        yield from waiting
-    finally:
-        if errand:
-            errand.call_off()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self._collect()
+        finally:
+            if self._errand:
+                self._errand.call_off()
+
+    def keep_busy(self, batches: Spool[Batch]) -> None:
+        """Never waits."""
+        if self._comparer is None or (self._errand and not self._errand.has_ended):
+            return
+        self._collect()
+        if len(self._read) < len(batches):
+            values = batches[len(self._read)].values
+            key = {column: values.unread(name) for column, name in self._comparer.key_fields.items()}
+            self._errand = Errand(self._slot.transaction(), partial(self._comparer.ask, values=key))
+
+    def texts_of(self, batches: Spool[Batch], index: int) -> StoredTexts | None:
+        """None if they could not be read in this way."""
+        if self._comparer is None:
+            return None
+        while len(self._read) <= index:
+            self.keep_busy(batches)
+            if len(self._read) <= index:
+                self._collect()
+        self.keep_busy(batches)
+        return self._read[index]
+
+    def _collect(self) -> None:
+        if self._errand:
+            self._read.append(self._errand.result())
+            self._errand = None

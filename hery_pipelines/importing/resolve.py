@@ -15,6 +15,7 @@ from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.journal import Journal, RawTables
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.stored import StoredRows
+from hery_pipelines.database.unchanged import StoredTexts
 from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
@@ -39,20 +40,23 @@ def resolve(run: Run) -> None:
     rejected_rows: DiskDict[int, None] = run.work.scratch.dictionary()
     counted_parents: DiskDict[str, None] = run.work.scratch.dictionary()
     run.plans, done, rejected = run.work.spool("plans"), 0, 0
-    for batch in run.batches:
-        positions = [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
-        if run.resource:
-            plan = run.read(partial(_plan, run, batch, positions))
-            order.reject_orphans(run, batch, plan, rejected_rows)
-        else:
-            plan = Plan(positions, creates=positions)
-            faults = batch.faults | batch.broken
-            plan.reject({n: faults[n] for n in faults.keys() & positions})
-        run.plans.append(plan)
-        if foreseen:
-            run.forecast.append(_forecast(run, batch, plan, counted_parents))
-        rejected += len(plan.faults)
-        run.progress("resolve", done := done + len(batch))
+    with run.ahead:
+        for index, batch in enumerate(run.batches):
+            positions = (
+                [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
+            )
+            if run.resource:
+                plan = run.read(partial(_plan, run, batch, positions, run.ahead.texts_of(run.batches, index)))
+                order.reject_orphans(run, batch, plan, rejected_rows)
+            else:
+                plan = Plan(positions, creates=positions)
+                faults = batch.faults | batch.broken
+                plan.reject({n: faults[n] for n in faults.keys() & positions})
+            run.plans.append(plan)
+            if foreseen:
+                run.forecast.append(_forecast(run, batch, plan, counted_parents))
+            rejected += len(plan.faults)
+            run.progress("resolve", done := done + len(batch))
     _guard(run, rejected, resumed=bool(written) or bool(run.earlier.rows))
     if run.options.dry_run:
         blind = "the database's constraints" if run.resource else f"{run.declaration.name} itself"
@@ -131,10 +135,10 @@ def _rows_already_written(run: Run) -> bytearray:
     return written
 
 
-def _plan(run: Run, batch: Batch, positions: list[int], connection: sa.Connection) -> Plan:
+def _plan(run: Run, batch: Batch, positions: list[int], stored: StoredTexts | None, connection: sa.Connection) -> Plan:
     if not positions and run.sync is None:
         return Plan([])
-    plan, matches = run.planner.plan(connection, batch, positions, batch.stored_texts)
+    plan, matches = run.planner.plan(connection, batch, positions, stored)
     if run.sync:
         run.sync.note(connection, batch, plan, matches)
     return plan

@@ -24,6 +24,7 @@ from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
+from hery_pipelines.importing.reading_ahead import ReadingAhead
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.kinds import converts_values
@@ -64,6 +65,7 @@ class Run:
     live: dict[sa.Table, LiveTable]
     judge: Judge
     repeats: Repeats
+    ahead: ReadingAhead
     planner: Planner
     plans: Spool[Plan]
 

@@ -12,6 +12,7 @@ UNSET: Any = PydanticUndefined
 """As an input, asks for the field's default."""
 
 _FAILED = object()
+_PLAIN = ("default", "nullable", "str", "int", "decimal", "date")
 _NOT_SCHEMAS = ("metadata", "serialization", "default", "cls", "members", "expected")
 
 
@@ -41,6 +42,15 @@ class SchemaCheck:
 
     def has_own_validator(self, name: str) -> bool:
         return any(str(node.get("type")).startswith("function") for node in _nodes(self._fields[name]))
+
+    def is_plain(self, name: str) -> bool:
+        """Whether pydantic alone judges the field, as one plain type."""
+        return self.by_column and all(node.get("type") in _PLAIN for node in _nodes(self._fields[name]))
+
+    def leaves_alone(self, name: str, inputs: list[Any]) -> bool:
+        """Whether a plain field takes every input, and changes none."""
+        many, _ = self._validators.get(name) or self._build(name)
+        return bool(many.validate_python(inputs, strict=False) == inputs)
 
     def column(
         self, name: str, inputs: Sequence[Any], skip: set[int]

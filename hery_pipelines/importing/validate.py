@@ -1,19 +1,19 @@
 """The second stage: turns cells into the schema's types, runs the schema and the limits, and finds repeated keys."""
 
-from contextlib import closing
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.database.connection import persistently
+from hery_pipelines.database.connection import has_copy, persistently
 from hery_pipelines.database.live import inspect_tables
+from hery_pipelines.database.unchanged import TextComparer
 from hery_pipelines.fields import Binding
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns
 from hery_pipelines.importing.judge import Judge
-from hery_pipelines.importing.keys import keys_of
-from hery_pipelines.importing.reading_ahead import text_comparer, with_stored_texts
+from hery_pipelines.importing.keys import key_is_guarded, keys_of
+from hery_pipelines.importing.reading_ahead import ReadingAhead
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.wording import cell_fault
@@ -30,9 +30,11 @@ def validate(run: Run) -> None:
     keyed = binding if binding and binding.key and not any(field.link for field in binding.key) else None
 
     validated, done = run.work.spool("validated"), 0
-    with closing(with_stored_texts(run, (_judged(run, batch, keyed) for batch in run.batches))) as batches:
-        for batch in batches:
-            validated.append(batch)
+    run.ahead = ReadingAhead(run.work, run.slot, run.texts if binding and _reads_ahead(run, binding) else None)
+    with run.ahead:
+        for batch in run.batches:
+            validated.append(_judged(run, batch, keyed))
+            run.ahead.keep_busy(validated)
             run.progress("validate", done := done + len(batch))
     run.batches.discard()
     run.batches = validated
@@ -44,13 +46,11 @@ def validate(run: Run) -> None:
 
 def _judged(run: Run, batch: Batch, keyed: Binding | None) -> Batch:
     if run.resource:
-        verdict = run.judge.judge(batch.cells, len(batch))
-        batch.values, batch.faults = Columns(verdict.values), verdict.faults
+        batch.values, batch.faults = run.judge.judge_new(batch.cells, len(batch))
     else:
         _pass_uncoerced(run, batch)
     if keyed:
         run.repeats.note(keys_of(keyed, batch, None))
-    batch.values = Columns({name: batch.cells.as_values(name, values) for name, values in batch.values.items()})
     return batch
 
 
@@ -61,8 +61,28 @@ def _set_up(run: Run, resource: Resource) -> Judge:
     calendar = Calendar(zone=ZoneInfo(run.options.timezone) if run.options.timezone else UTC, epoch=run.upload.epoch)
     nulls = run.options.null_values or ()
     run.judge = Judge(resource, run.live, run.engine.dialect, run.findings.notation, calendar, nulls, run.scope)
-    run.texts = text_comparer(run)
+    run.texts = _text_comparer(run)
     return run.judge
+
+
+def _text_comparer(run: Run) -> TextComparer | None:
+    binding, in_file = run.judge.binding, run.header.positions
+    columns = [each.column for each in binding.stored_fields if each.name in in_file and each.column is not None]
+    is_unique = bool(binding.key) and key_is_guarded(binding, run.live[binding.table])
+    needs_every_id = run.options.mode in ("create", "sync") or run.options.amends or binding.lists
+    # Of a row that lacks a value, such as a password that is left blank, the schema has yet to say anything.
+    judged_whole = all(
+        each.has_default or (name in in_file and (run.judge.schema.by_column or not each.input_only))
+        for name, each in binding.fields.items()
+    )
+    if has_copy(run.engine) and is_unique and judged_whole and not needs_every_id:
+        return TextComparer(binding, run.scope, columns) if TextComparer.suits(binding, columns) else None
+    return None
+
+
+def _reads_ahead(run: Run, binding: Binding) -> bool:
+    """Not where `resolve` has yet to find out the keys, or the order of the rows."""
+    return run.works_ahead and not (binding.inner_links or any(field.link for field in binding.key))
 
 
 def _pass_uncoerced(run: Run, batch: Batch) -> None:

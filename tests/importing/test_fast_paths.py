@@ -2,17 +2,25 @@
 
 import itertools
 from datetime import date
+from decimal import Decimal
+from typing import Annotated
 
 import pytest
 import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import create_model
-from shop import Base, Brand, Product, Shop, counts, products
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints, create_model, model_validator
+from shop import Base, Brand, Product, Shop, counts, keyed, products
+from sqlalchemy.dialects import postgresql, sqlite
 
 from hery_pipelines import Lookup, Resource, undo_import
+from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.evidence import Notation
 from hery_pipelines.database import connection
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.importing.batch import Columns
 from hery_pipelines.importing.compare import Comparer
+from hery_pipelines.importing.judge import Judge
 
 CELLS = {
     "sku": st.sampled_from(["A", "B", "C", "D", "\\N", "é\\", "NULL", ""]),
@@ -51,6 +59,7 @@ def test_fast_paths_and_the_portable_one_give_the_same_rows_errors_and_undo(post
             if not fast:
                 patch.setattr(connection, "COPY_DRIVER", None)
                 patch.setattr(Comparer, "_verdict_stands", lambda *_: False)
+                patch.setattr(Judge, "_as_written", lambda *_: None)
             for rows in files:
                 shop.sql(sa.update(Product).where(Product.sku < "C").values(edit))
                 lines = [CELLS, *(row.values() for row in rows)]
@@ -86,3 +95,77 @@ def test_rows_are_found_by_a_key_of_several_types_with_a_lookup_and_a_scope(engi
 
     assert [load(1, 1, 2, 3), load(2, 1, 2, 3), load(1, 1, 9, 3, 4)] == [(3, 0, 0, 0), (3, 0, 0, 0), (1, 1, 2, 0)]
     assert Shop(engine).column(table.c.guests) == [1, 9, 3, 1, 2, 3, 4]
+
+
+NUMBERS = ["0", "7", "-0", "007", "-12", "1.50", "1.234", "1,5", "0.0000001", "1e2", "99999", "9" * 15 + ".5"]
+FIELDS = st.one_of(
+    st.tuples(
+        st.sampled_from(annotations), st.sampled_from(columns), st.lists(st.sampled_from([*cells, ""]), max_size=3)
+    )
+    for annotations, columns, cells in [
+        (
+            [str, Annotated[str, StringConstraints(to_lower=True)], Annotated[str, Field(min_length=2)]],
+            [sa.Text(), sa.String(2), sa.Enum("a", "abc"), sa.Integer()],
+            ["a", "Ab", "abc", "😀😀", "007"],
+        ),
+        ([int, Annotated[int, Field(gt=0)]], [sa.SmallInteger(), sa.Numeric(4, 1), sa.Float(), sa.Text()], NUMBERS),
+        (
+            [
+                Decimal,
+                Annotated[Decimal, Field(decimal_places=1)],
+                Annotated[Decimal, AfterValidator(Decimal.normalize)],
+            ],
+            [sa.Numeric(), sa.Numeric(4, 1), sa.Numeric(9, 2, asdecimal=False), sa.Integer()],
+            NUMBERS,
+        ),
+        (
+            [date, Annotated[date, Field(gt=date(2000, 1, 1))]],
+            [sa.Date(), sa.DateTime(), sa.Text()],
+            ["2020-03-25", "0001-01-01", "2020-02-30", "20200325", "2020-W13-3", "25/03/2020"],
+        ),
+    ]
+)
+
+
+def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value():
+    kept = []
+
+    @settings(max_examples=800)
+    @given(
+        field=FIELDS,
+        gaps=st.tuples(st.booleans(), st.booleans()),
+        mark=st.sampled_from([Notation(), Notation(marks={"v": ","}), Notation(marks={"v": ","}, stated={"v"})]),
+        dialect=st.sampled_from([postgresql.dialect(), sqlite.dialect()]),
+    )
+    def compare(field, gaps, mark, dialect):
+        (annotation, column_type, cells), (optional, nullable) = field, gaps
+        _, table = keyed(sa.Column("v", column_type, nullable=nullable))
+        schema = create_model("Row", v=(annotation | None if optional else annotation, ...))
+        live = {table: LiveTable({}, [], set(), {}, False, False)}
+        judge = Judge(Resource(table, schema, key=None), live, dialect, mark, Calendar(), (), {})
+        (columns := Columns({"v": cells})).keep_as_text_cells()
+        (values, faults), verdict = judge.judge_new(columns, len(cells)), judge.judge({"v": cells}, len(cells))
+        assert (repr(list(values["v"])), faults) == (repr(verdict.values["v"]), verdict.faults)
+        kept.append(not isinstance(values.unread("v"), list))
+
+    compare()
+    assert 40 < sum(kept) < len(kept)
+
+
+def test_change_to_a_bare_row_is_seen_though_a_blank_input_kept_the_schema_from_judging_it(engine):
+    class Account(BaseModel):
+        k: str
+        v: str | None = None
+        password: str
+
+        @model_validator(mode="after")
+        def differs(self):
+            assert self.password != self.k
+            return self
+
+    _, table = keyed(sa.Column("v", sa.Text), sa.Column("digest", sa.Text))
+    table.create(engine)
+    (shop := Shop(engine)).sql("insert into t (k) values ('a')")
+    resource = Resource(table, Account, key="k", prepare=lambda row: {"digest": row.password[::-1]})
+    outcome = shop.load("k,v,password\na,new,\n", resource)
+    assert (counts(outcome), [each.code for each in outcome.errors]) == ((0, 0, 0, 1), ["required"])
