@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -14,13 +15,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PIECES = 12
-"""A refused batch is cut into this many. Halving would write the good rows over and over."""
+"""A refused batch is cut into this many, unless the error names a row. Halving would write the good rows too often."""
 
 # Bad data, a broken constraint, a view's check, a value too large for its index, and an exception from a trigger.
 _ROW_STATES = ("22", "23", "44", "54000", "P0")
 _ROW_MYSQL_CODES = (1364, 1366, 1644, 3819, 4025)
 _BY_STATE = {"23505": "unique", "23503": "foreign", "23502": "not null", "23514": "check", "23P01": "check"}
 _BY_MYSQL_CODE: dict[object, str] = {1062: "unique", 1451: "foreign", 1452: "foreign", 3819: "check", 4025: "check"}
+_COPY_LINE = re.compile(r"^COPY [^,]*, \D*(\d{1,9})", re.MULTILINE)
 _SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
 
 
@@ -83,7 +85,15 @@ def try_together(connection: sa.Connection, items: Sequence[T], work: Callable[[
     except Exception as error:
         if not blames_a_row(error):
             raise
-        return error
+        return _without_frames(error)
+
+
+def _without_frames(error: Exception) -> Exception:
+    """They hold the batch, and the error itself, so only a full run of the garbage collector would free them."""
+    link: BaseException | None = error
+    while link is not None:
+        link.__traceback__, link = None, link.__context__
+    return error
 
 
 def sift(
@@ -96,9 +106,16 @@ def sift(
     if len(items) == 1 or not isinstance(result, Exception):
         yield items, result
         return
-    size = -(-len(items) // PIECES)
-    for start in range(0, len(items), size):
-        yield from sift(connection, items[start : start + size], work)
+    for start, end in pairwise(_cuts(len(items), result)):
+        yield from sift(connection, items[start:end], work)
+
+
+def _cuts(size: int, error: Exception) -> list[int]:
+    """Around the line at which COPY stopped, if it did. That is only a hint: each piece is still tried."""
+    context = getattr(getattr(getattr(error, "orig", None), "diag", None), "context", None)
+    if (found := _COPY_LINE.search(context or "")) and 0 < (line := int(found[1])) <= size:
+        return [0, line - 1, line, (line + size) // 2, size]
+    return [*range(0, size, -(-size // PIECES)), size]
 
 
 def explain(error: Exception, table: sa.Table, live: LiveTable) -> Refusal:

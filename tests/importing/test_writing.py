@@ -331,3 +331,12 @@ def test_imports_side_by_side_make_each_row_and_parent_once(shop, monkeypatch):
         )
     assert [sum(each) for each in zip(*map(counts, outcomes), strict=True)] == [300, 0, 600, 0]
     assert len(shop.column(Brand.name)) == 40
+
+
+@pytest.mark.parametrize("refused", [[0], [599], [0, 1, 2], [7, 300, 301, 598], list(range(0, 600, 3))], ids=len)
+def test_only_the_refused_rows_of_a_batch_are_lost_wherever_they_stand(shop, refused):
+    resource, column = shop.one_column(sa.Integer, int, unique=True)
+    shop.sql(column.table.insert().values([{"k": f"old {n}", "v": n} for n in refused]))
+    outcome = shop.load("k,v\n" + "".join(f"{n},{n}\n" for n in range(600)), resource)
+    assert faults(outcome) == [(n + 2, "v", "constraint") for n in refused]
+    assert shop.column(column) == refused + [n for n in range(600) if n not in refused]
