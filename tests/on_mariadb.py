@@ -1,6 +1,6 @@
 """A plugin that runs, on a throwaway MariaDB, the tests that take any database, and those of `mariadb_cases.py`.
 
-docs/databases.md has the command.
+docs/compatibility.md has the command.
 """
 
 import getpass
@@ -19,6 +19,7 @@ SYSTEM_SCHEMAS = {"information_schema", "mysql", "performance_schema", "sys"}
 NOT_FOR_MARIADB = (
     "test_make.py",
     "test_stored.py",
+    "test_change_that_a_trigger_passes_over",
     "test_cell_longer_than_the_csv_modules_own_limit_is_read",
     "test_foreign_key_is_enforced_even_if_it_waits_for_the_commit[True",
     "test_column_that_differs_is_named[declared2",

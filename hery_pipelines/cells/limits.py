@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 from decimal import MAX_PREC, Context, Decimal
 from functools import cache
 from itertools import repeat
@@ -28,6 +28,7 @@ Check = Callable[[list[Any]], None]
 SQLITE_PLACES = 10
 """What SQLAlchemy reads back from SQLite of a Numeric that has no scale."""
 
+_MYSQL = ("mysql", "mariadb")
 _UNROUNDED = Context(prec=MAX_PREC, traps=[])
 """Decimal's usual arithmetic rounds at 28 digits."""
 _AS_FLOAT = Context(prec=SHEET_DIGITS)
@@ -153,6 +154,11 @@ def _checks(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
         bits = 64 if wide else 16 if isinstance(column_type, sa.SmallInteger) else 32
         lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
         return [_only((int, float, Decimal), _range_check(lowest, lowest + 2**bits - 1))]
+    if isinstance(column_type, sa.Float) and dialect.name in _MYSQL:
+        places = getattr(column_type, "scale", None)
+        single = isinstance(column_type, sa.FLOAT) and (places is not None or (precision or 0) <= 24)
+        checks = [_six_digits_check] * single + ([] if places is None else [_digits_check(precision, places)])
+        return [_only((float, Decimal), check) for check in checks]
     if isinstance(column_type, sa.Float):
         single = isinstance(column_type, sa.REAL) or (precision or 53) <= 24
         return [_only((float, Decimal), _single_float_check)] if single and dialect.name != "sqlite" else []
@@ -163,10 +169,11 @@ def _checks(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
             checks += [_float_storage_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
         return [_only((Decimal, float), check) for check in checks]
     if isinstance(column_type, sa.DateTime | sa.Time):
-        if dialect.name in ("mysql", "mariadb"):
+        if dialect.name in _MYSQL:
             precision = getattr(column_type, "fsp", None) or 0
-        checks = [_only((datetime, time), _seconds_check(precision))] if precision is not None and precision < 6 else []
-        return checks + ([_only(time, _utc_check)] if dialect.name == "sqlite" else [])
+        checks = [_seconds_check(precision)] if precision is not None and precision < 6 else []
+        checks = [_only((datetime, time, timedelta), check) for check in checks]
+        return checks + ([_only(time, _utc_check)] if dialect.name != "postgresql" else [])
     return []
 
 
@@ -226,10 +233,18 @@ def _single_float_check(values: list[Any]) -> None:
             raise CellProblem("has more digits than this column keeps, which is about 7. Round it.")
 
 
+def _six_digits_check(values: list[Any]) -> None:
+    """MariaDB gives back no more of a FLOAT."""
+    _single_float_check(values)
+    if any(float(f"{value:.6g}") != value for value in map(float, values)):
+        raise CellProblem("has more digits than this column keeps, which is 6. Round it.")
+
+
 @cache
 def _seconds_check(places: int) -> Check:
-    def check(values: list[datetime | time]) -> None:
-        if any(value.microsecond % 10 ** (6 - places) for value in values):
+    def check(values: list[datetime | time | timedelta]) -> None:
+        fractions = (each.microseconds if isinstance(each, timedelta) else each.microsecond for each in values)
+        if any(fraction % 10 ** (6 - places) for fraction in fractions):
             raise CellProblem(f"has more than the {counted(places, 'decimal place')} of a second that are kept here.")
 
     return check

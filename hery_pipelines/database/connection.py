@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
+from hery_pipelines.database import mysql
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.settings import load_settings
 
@@ -85,6 +86,8 @@ def transaction(engine: sa.Engine, writing: bool = False) -> Iterator[sa.Connect
         sqlite = connection.dialect.name == "sqlite"
         if not sqlite:
             connection.execution_options(isolation_level="READ COMMITTED")
+            if writing and connection.dialect.name in mysql.NAMES:
+                stack.enter_context(mysql.strictly(connection))
         elif writing and not driver.execute("pragma foreign_keys").fetchone()[0]:
             driver.execute("pragma foreign_keys = on")
             stack.callback(lambda: connection.invalidated or driver.execute("pragma foreign_keys = off"))

@@ -3,14 +3,17 @@
 import json
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
+from sqlalchemy.dialects.mysql import DATETIME
 
 from hery_pipelines.cells.evidence import Notation
+from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import first_line, is_crowded, persistently, transaction
 from hery_pipelines.errors import DatabaseUnavailableError, UnknownImportError
 from hery_pipelines.options import ImportOptions
@@ -21,6 +24,7 @@ LOCK_CLASS = 0x68657279
 """The first half of every advisory lock's key on PostgreSQL: "hery" in ASCII."""
 
 _Document = sa.LargeBinary(2**32 - 1)
+_Moment = sa.DateTime().with_variant(DATETIME(fsp=6), *mysql.NAMES)
 
 metadata = sa.MetaData()
 versions = sa.Table("hery_version", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
@@ -30,8 +34,8 @@ imports = sa.Table(
     sa.Column("id", sa.String(32), primary_key=True),
     sa.Column("resource", sa.String(100), nullable=False),
     sa.Column("status", sa.String(20), nullable=False, index=True),
-    sa.Column("created_at", sa.DateTime, nullable=False, index=True),
-    sa.Column("finished_at", sa.DateTime),
+    sa.Column("created_at", _Moment, nullable=False, index=True),
+    sa.Column("finished_at", _Moment),
     sa.Column("request", _Document, nullable=False),
     sa.Column("findings", _Document),
     sa.Column("outcome", _Document),
@@ -44,7 +48,7 @@ imports = sa.Table(
     sa.Column("pruned", sa.Boolean, nullable=False, default=False),
     sa.Column("scope_key", sa.String(64)),
     sa.Column("preview", sa.Boolean, nullable=False, default=False, index=True),
-    sa.Column("queued_at", sa.DateTime, nullable=False),
+    sa.Column("queued_at", _Moment, nullable=False),
     sa.Column("requeues", sa.Integer, nullable=False, default=0),
     sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),
     sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
@@ -173,10 +177,11 @@ def _version(connection: sa.Connection) -> int | None:
 def _create(connection: sa.Connection) -> int:
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
-    if (version := _version(connection)) is not None:
-        return version
-    metadata.create_all(connection)
-    connection.execute(versions.insert().values(version=VERSION))
+    with mysql.alone(connection, versions.name) if connection.dialect.name in mysql.NAMES else nullcontext():
+        if (version := _version(connection)) is not None:
+            return version
+        metadata.create_all(connection)
+        connection.execute(versions.insert().values(version=VERSION))
     return VERSION
 
 

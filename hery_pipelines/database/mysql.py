@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 NAMES = ("mysql", "mariadb")
 
+_LOCK_SECONDS = 60
 _STRICT = "concat(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
 _WITHOUT_TRANSACTIONS = sa.text(
     "select engine from information_schema.tables join information_schema.engines using (engine)"
@@ -25,6 +26,18 @@ def strictly(connection: sa.Connection) -> Iterator[None]:
     finally:
         if not connection.invalidated:
             connection.execute(sa.text("set sql_mode = :mode"), {"mode": mode})
+
+
+@contextmanager
+def alone(connection: sa.Connection, name: str) -> Iterator[None]:
+    """For work that creates tables, which no transaction covers here. It is committed before the next one's turn."""
+    connection.execute(sa.select(sa.func.get_lock(name, _LOCK_SECONDS)))
+    try:
+        yield
+        connection.exec_driver_sql("commit")
+    finally:
+        if not connection.invalidated:
+            connection.execute(sa.select(sa.func.release_lock(name)))
 
 
 def hazards(connection: sa.Connection, tables: Iterable[sa.Table], rows_are_distinct: bool) -> Iterator[str]:

@@ -23,6 +23,8 @@ _ROW_MYSQL_CODES = (1364, 1366, 1644, 3819, 4025)
 _BY_STATE = {"23505": "unique", "23503": "foreign", "23502": "not null", "23514": "check", "23P01": "check"}
 _BY_MYSQL_CODE: dict[object, str] = {1062: "unique", 1451: "foreign", 1452: "foreign", 3819: "check", 4025: "check"}
 _COPY_LINE = re.compile(r"^COPY [^,]*, \D*(\d{1,9})", re.MULTILINE)
+_MYSQL_KEY = re.compile(r"for key \\?'(?:[^'.]*\.)?([^'\\]+)\\?'\W*$")
+_MYSQL_CHECK = re.compile(r"constraint [`']([^`']+)", re.IGNORECASE)
 _SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
 
 
@@ -143,4 +145,9 @@ def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: LiveTable) -> tup
         kind, prefix = match[1].lower(), f"{table.name}."
         columns = [each.removeprefix(prefix) for each in (match[2] or "").split(", ") if each.startswith(prefix)]
         return kind, match[2] if kind == "check" else None, [] if kind == "check" else columns
-    return _BY_MYSQL_CODE.get(error_number(error), ""), None, []
+    kind = _BY_MYSQL_CODE.get(error_number(error), "")
+    if kind == "unique" and (match := _MYSQL_KEY.search(str(error.orig))):
+        primary = [column.name for column in table.primary_key]
+        return kind, None, primary if match[1] == "PRIMARY" else live.constrained.get(match[1], [])
+    named = _MYSQL_CHECK.search(str(error.orig)) if kind == "check" else None
+    return kind, named[1] if named else None, []
