@@ -51,6 +51,7 @@ def check(create: bool, as_json: bool) -> None:
         for finding in findings:
             display.say(f"{finding.level.title()}, {finding.resource}: {finding.message}")
         verdict = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+        display.say(f"Database: {engine.url.set(query={}).render_as_string(hide_password=True)}")
         display.say(f"Checked {listed(names, most=50) or 'no declarations'}: {verdict}.", "red" if errors else "green")
     sys.exit(Status.FAILED if errors else Status.ACCEPTED)
 

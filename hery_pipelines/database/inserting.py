@@ -190,7 +190,7 @@ class Inserter:
         else:
             results = [connection.execute(statement, row) for row in rows]
             identities, count = [tuple(result.inserted_primary_key or ()) for result in results], size
-        if count not in (size, -1):
+        if self._live.counts_writes and count not in (size, -1):
             raise SkippedRowError
         return identities
 

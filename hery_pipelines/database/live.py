@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,12 @@ from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy, persistently, qualified_name
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column
-from hery_pipelines.kinds import type_of_column
+from hery_pipelines.kinds import DATES, NUMBERS, type_of_column
 
 _CALLS = re.compile(r'([\w"]+)\(')
 _ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
+_ALTERING_KINDS = {"text": (*NUMBERS, *DATES, "time", "duration"), "datetime": ("date", "time")}
+"""By a column's declared kind."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class LiveTable:
     """Whether a trigger or a default might act otherwise if two batches were written at once."""
     exclusive: frozenset[str] = frozenset()
     """On PostgreSQL, the columns in which one row's value can rule out another's."""
+    counts_writes: bool = True
+    """Whether a statement tells how many rows it wrote. On SQLite, one that goes through a view says none."""
 
     def pads(self, column: Column) -> bool:
         """Whether the column may give back a text with more spaces at its end than it was given."""
@@ -82,7 +86,8 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     takes_copy = _takes_copy(connection, table)
     heeds_order = not takes_copy or _heeds_order(connection, table, columns)
     exclusive = _exclusive(connection, table) if has_copy(connection) else frozenset()
-    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive)
+    counts_writes = connection.dialect.name != "sqlite" or table.name not in inspector.get_view_names(place[1])
+    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes)
 
 
 def _exclusive(connection: sa.Connection, table: sa.Table) -> frozenset[str]:
@@ -135,6 +140,7 @@ def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> di
         for column in dict.fromkeys(_used_columns(binding))
         if column.table in live and column.name not in live[column.table].columns
     ]
+    problems += _altering_types(binding, live, connection.dialect)
     if connection.dialect.name == "postgresql" and binding.table in live:
         problems += _zone_mismatches(binding, live[binding.table])
     if connection.dialect.name in mysql.NAMES and binding.table in live:
@@ -144,6 +150,20 @@ def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> di
     if problems:
         raise DeclarationError("\n- ".join([f'The database does not fit the declaration of "{name}":', *problems]))
     return live
+
+
+def _altering_types(binding: Binding, live: Mapping[sa.Table, LiveTable], dialect: sa.Dialect) -> Iterator[str]:
+    """The database would read 007 as 7 and 03/04/2020 as it pleases, or drop the time from a date."""
+    altering = {"text": NUMBERS} if dialect.name == "sqlite" else _ALTERING_KINDS
+    for column in dict.fromkeys(field.holder for field in binding.stored_fields):
+        stored = live[column.table].type_of(column) if column is not None and column.table in live else None
+        if column is not None and stored is not None:
+            declared = type_of_column(column.type.dialect_impl(dialect)).kind
+            if type_of_column(stored).kind in altering.get(declared, ()):
+                yield (
+                    f'The column "{column.name}" is {column.type.compile(dialect)} in the model and '
+                    f"{stored.compile(dialect)} in the database, which would alter its values. Declare it as it is."
+                )
 
 
 def _zone_mismatches(binding: Binding, live: LiveTable) -> Iterator[str]:

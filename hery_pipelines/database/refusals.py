@@ -94,7 +94,7 @@ def _without_frames(error: Exception) -> Exception:
     """They hold the batch, and the error itself, so only a full run of the garbage collector would free them."""
     link: BaseException | None = error
     while link is not None:
-        link.__traceback__, link = None, link.__context__
+        link.__traceback__, link = None, link.__cause__
     return error
 
 

@@ -21,6 +21,7 @@ Changes = Iterable[tuple[Key, Mapping[Column, Any]]]
 class Statement(NamedTuple):
     update: sa.Update
     rows: int
+    """The fewest that it may say it has written."""
     parameter_sets: list[dict[str, Any]] | None = None
     """Without these it is whole, and none of the application's code has yet to run for it."""
 
@@ -66,7 +67,8 @@ class Updater:
             | {column.key: _sql_null(column, value) for column, value in zip(columns, row[len(names) :], strict=True)}
             for row in rows
         ]
-        return Statement(self._table.update().where(*map(_equals, self._identity, names)), len(rows), parameter_sets)
+        update = self._table.update().where(*map(_equals, self._identity, names))
+        return Statement(update, len(rows) if self._live.counts_writes else 0, parameter_sets)
 
     def _makers(self, columns: Sequence[Column]) -> dict[Column, Callable[[], Any] | None]:
         """For each `onupdate` that may differ from row to row. None where it is SQL, or needs the row."""

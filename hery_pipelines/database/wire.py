@@ -80,8 +80,9 @@ def travels_as_text(column: sa.ColumnElement[Any], live: TypeEngine[Any] | None)
     declared = type_of_column(column.type).kind
     if declared in ("any", "text", "choice") or live is None:
         return declared != "any"
-    kinds = {declared, type_of_column(live.data_type if isinstance(live, DOMAIN) else live).kind}
-    return len(kinds) == 1 or kinds <= set(NUMBERS) or kinds <= set(DATES) or kinds == {"uuid", "text"}
+    stored = type_of_column(live.data_type if isinstance(live, DOMAIN) else live).kind
+    widened = (declared in NUMBERS and stored in ("decimal", "float")) or (declared, stored) == ("uuid", "text")
+    return declared == stored or widened
 
 
 def needs_cast(column: sa.ColumnElement[Any], values: Sequence[Any]) -> bool:

@@ -11,7 +11,7 @@ from pydantic import create_model
 from shop import Shop, counts, faults, keyed
 from sqlalchemy.orm import DeclarativeBase, mapped_column, relationship
 
-from hery_pipelines import Lookup, Resource, undo_import
+from hery_pipelines import DeclarationError, Lookup, Resource, undo_import
 
 
 class Status(enum.Enum):
@@ -168,3 +168,44 @@ def test_change_that_a_trigger_passes_over_is_not_counted_as_written(engine):
     outcome = shop.load("k,v\na,new\nfrozen,new\nc,new\n", resource)
     assert (counts(outcome), faults(outcome)) == ((0, 2, 0, 1), [(3, None, "constraint")])
     assert shop.column(table.c.v) == ["new", "old", "new"]
+
+
+@pytest.mark.parametrize(
+    "declared, annotation, live",
+    [
+        (sa.Text, str, "integer"),
+        (sa.Text, str, "numeric(9, 2)"),
+        (sa.Text, str, "date"),
+        (sa.DateTime, datetime, "date"),
+    ],
+)
+def test_column_that_would_alter_what_the_model_gives_it_is_refused(tokyo, declared, annotation, live):
+    tokyo.sql(f"create table t (id serial primary key, k text unique, v {live})")
+    with pytest.raises(DeclarationError, match=r'"v" is .* in the database, which would alter its values'):
+        tokyo.load("k,v\na,\n", keyed(sa.Column("v", declared), annotation=annotation)[0])
+
+
+def test_text_over_a_column_that_sqlite_makes_numbers_in_is_refused(sqlite):
+    (shop := Shop(sqlite)).sql("create table t (id integer primary key, k text unique, v string)")
+    with pytest.raises(DeclarationError, match="would alter its values"):
+        shop.load("k,v\na,007\n", keyed(sa.Column("v", sa.Text))[0])
+
+
+@pytest.mark.parametrize("declared, annotation", [(sa.Float, float), (sa.Numeric(9, 2), Decimal)])
+def test_column_of_whole_numbers_takes_those_whatever_number_is_declared(tokyo, declared, annotation):
+    tokyo.sql("create table t (id serial primary key, k text unique, v integer); insert into t (k) values ('a')")
+    outcome = tokyo.load("k,v\na,5.00\nb,6.00\nc,6.5\n", keyed(sa.Column("v", declared), annotation=annotation)[0])
+    assert faults(outcome) == [(4, "v", "invalid")]
+    assert tokyo.sql("select v from t order by k") == [(5,), (6,)]
+
+
+def test_sqlite_view_is_written_through_its_triggers(sqlite):
+    shop = Shop(sqlite)
+    shop.sql("create table base (k text primary key, v text)")
+    shop.sql("create view t as select * from base")
+    shop.sql("create trigger i instead of insert on t begin insert into base values (new.k, new.v); end")
+    shop.sql("create trigger u instead of update on t begin update base set v = new.v where k = old.k; end")
+    table = sa.Table("t", sa.MetaData(), sa.Column("k", sa.Text, primary_key=True), sa.Column("v", sa.Text))
+    resource = Resource(table, create_model("Row", k=(str, ...), v=(str, ...)), key="k")
+    assert [counts(shop.load(f"k,v\na,{v}\n", resource)) for v in ("old", "new")] == [(1, 0, 0, 0), (0, 1, 0, 0)]
+    assert shop.column(table.c.v) == ["new"]

@@ -340,3 +340,11 @@ def test_only_the_refused_rows_of_a_batch_are_lost_wherever_they_stand(shop, ref
     outcome = shop.load("k,v\n" + "".join(f"{n},{n}\n" for n in range(600)), resource)
     assert faults(outcome) == [(n + 2, "v", "constraint") for n in refused]
     assert shop.column(column) == refused + [n for n in range(600) if n not in refused]
+
+
+def test_refused_row_leaves_the_exception_that_the_caller_is_handling_as_it_was(shop):
+    try:
+        raise KeyError("the application's own")
+    except KeyError as error:
+        assert shop.load("sku,title,stock\na,Lamp,-1\n").rejected == 1
+        assert error.__traceback__ is not None
