@@ -23,7 +23,8 @@ def parts(*columns):
 
 def test_command_passes_a_fitting_database_and_fails_one_that_lacks_a_column(firm, hery):
     fitting = hery("check")
-    assert (fitting.exit_code, fitting.stdout) == (0, f"Database: {engine.url}\nChecked staff: 0 errors, 0 warnings.\n")
+    assert fitting.exit_code == 0
+    assert fitting.stdout == f"Database: {firm.engine.url}\nChecked staff: 0 errors, 0 warnings.\n"
     firm.sql("alter table staff rename column name to full_name")
     drifted = hery("check", "--json")
     message = 'The table "staff" has no column "name". Run your migrations, or mend the model.'
