@@ -17,6 +17,9 @@ from faults.size import seeded, sized
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
 from hery_pipelines import ExportError, HeryError, ImportFailedError, export_file, get_import
 
+# SQLAlchemy closes no cursor whose connection is gone, and psycopg then remarks on it.
+pytestmark = pytest.mark.filterwarnings("ignore:<psycopg.ServerCursor.* was deleted while still open:ResourceWarning")
+
 
 def before(link):
     link.cut()
