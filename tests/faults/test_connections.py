@@ -53,6 +53,7 @@ class Strikes:
 
     def __init__(self, strike, numbers):
         self._strike, self._numbers, self._commits, self.count = strike, numbers, None, 0
+        self._ended = []
 
     def arm(self, _=None):
         self._commits = self._commits or itertools.count()
@@ -60,7 +61,15 @@ class Strikes:
     def __call__(self, link):
         if self._commits and next(self._commits) in self._numbers:
             self.count += 1
-            self._strike(link)
+            self._ended.append(ended := threading.Event())
+            try:
+                self._strike(link)
+            finally:
+                ended.set()
+
+    def wait_out(self):
+        """A call's last commit may have its answer while the server is still coming back."""
+        assert all(each.wait(60) for each in self._ended)
 
 
 def strike_import_and_undo(case, database, strike, rounds, stride):
@@ -72,9 +81,12 @@ def strike_import_and_undo(case, database, strike, rounds, stride):
             case.set_up(database)
             proxy.on_commit = strikes = Strikes(strike, range(first, 10**6, stride))
             outcome = case.load(engine, strikes.arm)
+            strikes.wait_out()
             expected.check_import(database, outcome)
-            expected.check_undo(engine, outcome.id)
+            assert case.undo(engine, outcome.id) == expected.undo
+            strikes.wait_out()
             proxy.on_commit, struck = lambda link: None, struck + strikes.count
+            assert case.rows(database) == expected.before
             assert get_import(outcome.id, database).status == "undone"
     assert struck >= rounds
     return struck
