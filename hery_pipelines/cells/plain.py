@@ -27,12 +27,16 @@ class OwnSpelling(NamedTuple):
     find_other: Callable[[str], object]
 
 
+def _other_than(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))([^\0]+)")
+
+
 def all_but(pattern: str) -> Callable[[str], list[str]]:
-    return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))([^\0]+)").findall
+    return _other_than(pattern).findall
 
 
 def _first_but(pattern: str) -> Callable[[str], object]:
-    return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))[^\0]").search
+    return _other_than(pattern).search
 
 
 LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"

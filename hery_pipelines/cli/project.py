@@ -13,7 +13,7 @@ from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.cli.status import Status
 from hery_pipelines.database import drift, ledger
-from hery_pipelines.database.connection import transaction
+from hery_pipelines.database.connection import shown_url, transaction
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.database.drafting import draft
 from hery_pipelines.database.live import create_tables
@@ -51,7 +51,7 @@ def check(create: bool, as_json: bool) -> None:
         for finding in findings:
             display.say(f"{finding.level.title()}, {finding.resource}: {finding.message}")
         verdict = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-        display.say(f"Database: {engine.url.set(query={}).render_as_string(hide_password=True)}")
+        display.say(f"Database: {shown_url(engine)}")
         display.say(f"Checked {listed(names, most=50) or 'no declarations'}: {verdict}.", "red" if errors else "green")
     sys.exit(Status.FAILED if errors else Status.ACCEPTED)
 

@@ -62,11 +62,15 @@ def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
     try:
         return engine.connect()
     except sa.exc.DBAPIError as error:
-        url = engine.url.set(query={}).render_as_string(hide_password=True)
         raise DatabaseUnavailableError(
-            f"The database {url} cannot be reached: {first_line(error)}. "
+            f"The database {shown_url(engine)} cannot be reached: {first_line(error)}. "
             f"Check that it is running, and that its URL ({variable}) is right."
         ) from error
+
+
+def shown_url(engine: sa.Engine) -> str:
+    """Without the password, which may also stand in the query."""
+    return engine.url.set(query={}).render_as_string(hide_password=True)
 
 
 def first_line(error: BaseException) -> str:
