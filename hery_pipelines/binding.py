@@ -12,9 +12,10 @@ from sqlalchemy.dialects.postgresql import CITEXT
 from sqlalchemy.orm import Mapper
 
 from hery_pipelines import kinds
-from hery_pipelines.errors import DeclarationError, suggestion
-from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key, referred_by
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key
 from hery_pipelines.lookup import LinkFinder, Lookup
+from hery_pipelines.phrases import suggestion
 
 
 def bind(
@@ -179,10 +180,8 @@ def _is_unique(binding: Binding) -> bool:
 
 def _scope_under_another_name(binding: Binding, mapper: Mapper[Any] | None) -> Iterator[str]:
     """The scope goes by its columns' names in the database, so it would pass such a table by without a word."""
-    keys = [key for field in binding.stored_fields if field.column is not None for key in field.column.foreign_keys]
-    named = [*(link.target for _, link in binding.links), *map(referred_by, keys)]
     mappers = {each.local_table: each for each in mapper.registry.mappers} if mapper and binding.scope else {}
-    for table in dict.fromkeys(column.table for column in named if column is not None):
+    for table in binding.named_tables:
         columns = _columns_by_attribute(table, mappers.get(table))
         for name, own in binding.scope.items():
             if name in columns and all(column.name != own.name for column in table.columns):

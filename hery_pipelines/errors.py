@@ -1,8 +1,5 @@
 """The exceptions. Whatever is wrong inside a file is an `Outcome`, not one of these."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
-
 from hery_pipelines.outcome import Outcome
 
 
@@ -47,9 +44,3 @@ class ImportFailedError(HeryError):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the nearest choice. Empty if none is near."""
-    nearest = get_close_matches(word, list(choices), n=1)
-    return f' Did you mean "{nearest[0]}"?' if nearest else ""

@@ -73,6 +73,10 @@ class Field:
         return self.link.association if self.link else None
 
     @property
+    def schema_sees_id(self) -> bool:
+        return self.link is not None and self.link.schema_sees_id
+
+    @property
     def holder(self) -> Column | None:
         """The column whose type must hold the cell's value."""
         return self.link.target if self.link else self.column
@@ -125,9 +129,30 @@ class Binding:
         return next((field for field in plain if field.column is column), None)
 
     @property
+    def key_has_lookup(self) -> bool:
+        return any(field.link for field in self.key)
+
+    @property
+    def schema_sees_ids(self) -> bool:
+        return any(field.schema_sees_id for field in self.fields.values())
+
+    @property
+    def tables(self) -> list[sa.Table]:
+        """Every table that an import reads or writes."""
+        parents = [link.target.table for _, link in self.links]
+        return list(dict.fromkeys([self.table, *parents, *(each.table for _, each in self.lists)]))
+
+    @property
     def written_tables(self) -> list[sa.Table]:
         """Other than those of the lists, which are only written with the resource's own."""
         return [self.table, *(link.target.table for _, link in self.links if link.create)]
+
+    @property
+    def named_tables(self) -> list[sa.Table]:
+        """Those whose rows the cells name, by a lookup or by a plain id."""
+        keys = [key for field in self.stored_fields if field.column is not None for key in field.column.foreign_keys]
+        columns = [*(link.target for _, link in self.links), *map(referred_by, keys)]
+        return list(dict.fromkeys(column.table for column in columns if column is not None))
 
 
 def referred_by(key: sa.ForeignKey) -> Column | None:

@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from hery_pipelines.errors import OptionsError, suggestion
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.phrases import suggestion
 
 
 def _known_encoding(name: str) -> str:
@@ -18,7 +19,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-def _known_timezone(name: str) -> str:
+def known_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -44,7 +45,7 @@ def _count_or_share(limit: object) -> int | str:
 
 Limit = Annotated[int | str, PlainValidator(_count_or_share, json_schema_input_type=int | str)]
 Delimiter = Annotated[str, AfterValidator(_one_character)]
-TimeZoneName = Annotated[str, AfterValidator(_known_timezone)]
+TimeZoneName = Annotated[str, AfterValidator(known_timezone)]
 
 _FORMAT = "csv, tsv, xlsx or an installed format. Default: the file's suffix."
 _SCOPE = "A value for each of the resource's scope columns."

@@ -1,5 +1,6 @@
 """What an import tells its caller."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,6 +8,12 @@ from pydantic import BaseModel
 
 Status = Literal["queued", "running", "completed", "refused", "failed", "cancelled", "undone"]
 Stage = Literal["waiting", "parse", "validate", "resolve", "write", "report"]
+
+UNFINISHED = ("queued", "running")
+BROKEN_OFF = ("failed", "cancelled")
+RESUMABLE = (*UNFINISHED, *BROKEN_OFF)
+REPORTED = ("completed", "refused")
+"""It went through all five stages."""
 
 LISTED = 1000
 """How many errors and changes an outcome lists. Its files hold them all."""
@@ -20,6 +27,9 @@ class Progress:
     stage: Stage
     done: int
     total: int | None
+
+
+OnProgress = Callable[[Progress], object]
 
 
 class RowError(BaseModel):

@@ -11,7 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from hery_pipelines.errors import DeclarationError, UnknownResourceError, suggestion
+from hery_pipelines.errors import DeclarationError, UnknownResourceError
+from hery_pipelines.phrases import suggestion
 from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, fields_of
 from hery_pipelines.settings import load_settings
 

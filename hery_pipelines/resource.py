@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
-from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -16,7 +15,7 @@ from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Field, header_key
 from hery_pipelines.kinds import ANY
 from hery_pipelines.lookup import Lookup
-from hery_pipelines.options import ExportOptions, ImportOptions
+from hery_pipelines.options import ExportOptions, ImportOptions, known_timezone
 from hery_pipelines.outcome import RowError
 
 
@@ -138,9 +137,9 @@ class Export:
         if not (isinstance(source, (Resource, Exportable, *QUERIES)) or callable(source)):
             problems.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
         try:
-            ZoneInfo(timezone)
-        except (KeyError, ValueError, OSError):
-            problems.append(f'"{timezone}" is not a time zone. Use a name such as Europe/Paris or UTC.')
+            known_timezone(timezone)
+        except ValueError as error:
+            problems.append(f"{error}.")
         if isinstance(source, Resource) and (unset := set(source.scope) - set((options and options.scope) or ())):
             problems.append(f"{source.name} is scoped. Give ExportOptions a scope with {', '.join(sorted(unset))}.")
         _refuse(name, problems)
@@ -163,6 +162,18 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
         _refuse(declaration.name, ["columns must be a list of different names."])
     _refuse(declaration.name, [])
     return {name: Field(name, name, ANY) for name in columns}
+
+
+def scope_of(declaration: object) -> tuple[str, ...]:
+    return declaration.scope if isinstance(declaration, Resource) else ()
+
+
+def own_options(declaration: Resource | Importable) -> ImportOptions:
+    return (declaration.options if isinstance(declaration, Resource) else None) or ImportOptions()
+
+
+def has_secrets(declaration: Resource | Importable) -> bool:
+    return any(field.secret for field in fields_of(declaration).values())
 
 
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:

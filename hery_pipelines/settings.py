@@ -47,6 +47,10 @@ class Settings(BaseModel):
     max_columns: PositiveInt = Field(default=2000, alias="HERY_MAX_COLUMNS")
     max_cell_length: PositiveInt = Field(default=1_000_000, alias="HERY_MAX_CELL_LENGTH")
 
+    @property
+    def max_file_bytes(self) -> int:
+        return self.max_file_mb * MEGABYTE
+
 
 VARIABLES = [field.alias for field in Settings.model_fields.values() if field.alias]
 

@@ -1,6 +1,7 @@
 """An outcome in a few plain sentences."""
 
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import Outcome, Progress
+from hery_pipelines.phrases import counted
 
 STAGES = {"parse": "Reading", "validate": "Checking", "resolve": "Comparing", "write": "Saving", "report": "Finishing"}
 
@@ -23,10 +24,14 @@ def summary_lines(outcome: Outcome) -> list[str]:
     counts = counts if sum(counts.values()) == outcome.accepted else {"accepted": outcome.accepted}
     counts |= {"rejected": outcome.rejected, "not reached": outcome.total - outcome.accepted - outcome.rejected}
     parts = [f"{count:,} {name}" for name, count in counts.items() if count > 0 or name == "rejected"]
-    lines.append(f"{outcome.total:,} row{'s' * (outcome.total != 1)}: {', '.join(parts)}.")
+    lines.append(f"{counted(outcome.total, 'row')}: {', '.join(parts)}.")
     if outcome.deleted:
         lines.append(f"Stored rows deleted: {outcome.deleted:,}.")
     if outcome.related_created:
         related = ", ".join(f"{count:,} for {name}" for name, count in outcome.related_created.items())
         lines.append(f"Related records created: {related}.")
     return lines
+
+
+def rows_done(progress: Progress) -> str:
+    return f"{progress.done:,}{'' if progress.total is None else f' of {progress.total:,}'} rows"

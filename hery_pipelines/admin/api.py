@@ -13,8 +13,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import confirming
 from hery_pipelines.importing.paging import PAGE_SIZE, Page, changes_of, errors_of
 from hery_pipelines.importing.run import header_rules
-from hery_pipelines.options import ImportOptions
-from hery_pipelines.resource import Resource, fields_of
+from hery_pipelines.resource import fields_of, own_options
 
 
 def list_resources(call: Call) -> Response:
@@ -24,8 +23,7 @@ def list_resources(call: Call) -> Response:
 def _resource(offer: Offer) -> dict[str, Any]:
     fields = []
     if declaration := offer.importable:
-        own = declaration.options if isinstance(declaration, Resource) else None
-        rules = header_rules(declaration, own or ImportOptions())
+        rules = header_rules(declaration, own_options(declaration))
         fields = [
             {"name": each.heading, "required": rules.requires(each.name), "description": each.description}
             for each in fields_of(declaration).values()

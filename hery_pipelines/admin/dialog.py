@@ -13,10 +13,10 @@ from hery_pipelines.formats.base import file_too_large
 from hery_pipelines.formats.installed import format_names
 from hery_pipelines.importing.doubts import doubts_in, likely_encodings
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.inspection import has_secrets, inspect_file
+from hery_pipelines.importing.inspection import inspect_file
 from hery_pipelines.importing.run import header_rules
-from hery_pipelines.resource import Importable, Resource, fields_of
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
+from hery_pipelines.settings import load_settings
 
 
 def choose(call: Call) -> Response:
@@ -32,7 +32,7 @@ def choose(call: Call) -> Response:
         carried={name: form.text_of(value) for name, value in carried.items()},
         scope=() if amended else visitor.scope_to_choose(declaration),
         formats=format_names(),
-        most_bytes=settings.max_file_mb * MEGABYTE,
+        most_bytes=settings.max_file_bytes,
         too_large=str(file_too_large(settings)),
     )
 

@@ -15,12 +15,12 @@ from starlette.types import Receive, Scope, Send
 
 from hery_pipelines.admin.overview import Standing
 from hery_pipelines.admin.routing import Call, route
-from hery_pipelines.cells.problem import printable
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting import calls
 from hery_pipelines.formats.base import Format
 from hery_pipelines.formats.installed import choose_format, get_format
 from hery_pipelines.options import ExportOptions
+from hery_pipelines.phrases import printable
 from hery_pipelines.resource import Export
 
 SCOPE_PREFIX = "scope."

@@ -11,9 +11,8 @@ from hery_pipelines.database.counting import count_rows
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.inspection import has_secrets
-from hery_pipelines.outcome import Outcome
-from hery_pipelines.resource import Export, Exportable, Importable, Resource, binding_of
+from hery_pipelines.outcome import UNFINISHED, Outcome
+from hery_pipelines.resource import Export, Exportable, Importable, Resource, binding_of, has_secrets
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Standing:
 
     @property
     def is_over(self) -> bool:
-        return self.outcome.status not in turns.UNFINISHED
+        return self.outcome.status not in UNFINISHED
 
 
 def _files(visitor: Visitor, entry: Entry, outcome: Outcome) -> dict[str, Path]:

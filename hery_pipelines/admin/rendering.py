@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse
 
 from hery_pipelines.admin import words
 from hery_pipelines.admin.routing import VISITOR, address
-from hery_pipelines.cells.problem import counted, listed, printable
+from hery_pipelines.phrases import counted, listed, printable
 from hery_pipelines.summary import STAGES
 
 _templates = jinja2.Environment(

@@ -11,6 +11,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import steering
 from hery_pipelines.importing.doubts import doubts_in
 from hery_pipelines.importing.paging import changes_of, errors_of
+from hery_pipelines.outcome import BROKEN_OFF
 from hery_pipelines.resource import Resource
 from hery_pipelines.settings import load_settings
 
@@ -45,7 +46,7 @@ def result_values(call: Call, standing: Standing, path: str) -> dict[str, Any]:
 
 def action_values(visitor: Visitor, standing: Standing) -> dict[str, Any]:
     entry, outcome = standing.entry, standing.outcome
-    wrote = not outcome.dry_run and not entry.pruned and outcome.status in ("completed", *turns.BROKEN_OFF)
+    wrote = not outcome.dry_run and not entry.pruned and outcome.status in ("completed", *BROKEN_OFF)
     is_table = isinstance(visitor.importable(entry.resource), Resource)
     undone = outcome.status == "undone" and not entry.pruned
     return {

@@ -11,7 +11,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.cells.problem import printable
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.errors import OptionsError
@@ -21,8 +20,9 @@ from hery_pipelines.importing import confirming, intake
 from hery_pipelines.importing.inspection import Inspection, inspect_file
 from hery_pipelines.importing.staged import StagedFile, UnknownUploadError, remove_abandoned
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.resource import Resource
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.phrases import printable
+from hery_pipelines.resource import own_options
+from hery_pipelines.settings import load_settings
 
 LONGEST_NAME = 200
 
@@ -32,7 +32,7 @@ async def receive(request: Request, visitor: Visitor, name: str) -> StagedFile:
     staged = await run_in_threadpool(_begin, request, visitor, name)
     try:
         with await run_in_threadpool(staged.path.open, "wb") as file:
-            size, limit = 0, load_settings().max_file_mb * MEGABYTE
+            size, limit = 0, load_settings().max_file_bytes
             async for chunk in request.stream():
                 if (size := size + len(chunk)) > limit:  # A body need not state its length.
                     raise _too_large()
@@ -50,10 +50,9 @@ def _begin(request: Request, visitor: Visitor, name: str) -> StagedFile:
         raise HTTPException(415, "Send the file itself as the request's body, not in a form.")
     # The name is only ever shown. Its end is kept, since that is where the suffix is.
     file_name = printable(re.split(r"[/\\]", request.query_params.get("file_name", ""))[-1])[-LONGEST_NAME:] or None
-    own = declaration.options.format if isinstance(declaration, Resource) and declaration.options else None
-    file_format = choose_format(request.query_params.get("format") or own, file_name)
+    file_format = choose_format(request.query_params.get("format") or own_options(declaration).format, file_name)
     length = request.headers.get("content-length", "")
-    if length.isdecimal() and int(length) > load_settings().max_file_mb * MEGABYTE:
+    if length.isdecimal() and int(length) > load_settings().max_file_bytes:
         raise _too_large()
     staged = StagedFile(
         id=intake.new_id(), resource=name, file_name=file_name, format=file_format.name, owner=visitor.owner

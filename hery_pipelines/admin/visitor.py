@@ -15,7 +15,7 @@ from hery_pipelines.errors import OptionsError, UnknownImportError, UnknownResou
 from hery_pipelines.importing.intake import scope_key
 from hery_pipelines.importing.staged import StagedFile, UnknownUploadError
 from hery_pipelines.options import ExportOptions
-from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource
+from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Visitor:
         return {name: self.scope.get(name) for name in declaration.scope} if isinstance(declaration, Resource) else None
 
     def scope_to_choose(self, declaration: Declaration | None) -> tuple[str, ...]:
-        return declaration.scope if self.scope is None and isinstance(declaration, Resource) else ()
+        return scope_of(declaration) if self.scope is None else ()
 
     def key_for(self, declaration: Declaration) -> str | None:
         return None if self.scope is None else scope_key(declaration, self.scope_for(declaration), self.engine)

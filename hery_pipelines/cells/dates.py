@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from hery_pipelines.cells.numbers import FULL_WIDTH
 from hery_pipelines.cells.problem import CellProblem
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import Cell, serial_span
 
 # Not from the calendar module, whose names follow the process's locale.
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -162,7 +162,7 @@ def _moment(cell: Cell, known: Calendar) -> datetime:
     if isinstance(cell, date):
         return datetime.combine(cell, time())
     if isinstance(cell, float) and known.epoch and PLAUSIBLE_SERIALS.start <= cell < PLAUSIBLE_SERIALS.stop:
-        return known.epoch + timedelta(milliseconds=round(cell * 86_400_000))
+        return known.epoch + serial_span(cell)
     if not isinstance(cell, str):
         raise CellProblem("is not a date. Type a date, such as 2020-03-25.")
     parts = _split(cell)
@@ -206,7 +206,7 @@ def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
 
 def read_time(cell: Cell, known: Calendar, aware: bool) -> time:
     if isinstance(cell, float) and 0 <= cell < 1:
-        cell = timedelta(milliseconds=round(cell * 86_400_000))
+        cell = serial_span(cell)
     if isinstance(cell, timedelta) and cell.days == 0:
         cell = (datetime.min + cell).time()
     if isinstance(cell, str) and (match := _TIME.fullmatch(" ".join(cell.split()))):

@@ -7,11 +7,11 @@ from decimal import Decimal
 from pydantic import BaseModel
 
 from hery_pipelines.cells import dates, numbers, plain
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.spelled import TextCells
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.kinds import DATES, NUMBERS, Kind
+from hery_pipelines.phrases import quoted
 
 FIRST_CHARACTERS = 200
 

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from hery_pipelines.cells.problem import listed, quoted
-from hery_pipelines.errors import OptionsError, suggestion
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.formats.base import Cell, column_letters
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
+from hery_pipelines.phrases import listed, quoted, suggestion
 
 SEARCHED_ROWS = 100
 LONGEST_HEADER = 500
@@ -57,10 +57,10 @@ class HeaderRules:
         return name if name in self._fields else self._known[header_key(name)]
 
     def field_of(self, title: str) -> str | None:
-        return self._known.get(header_key(title[:LONGEST_HEADER]))
+        return self._known.get(_key(title))
 
     def passes_over(self, title: str) -> bool:
-        key = header_key(title[:LONGEST_HEADER])
+        key = _key(title)
         return key not in self._known and (key == ERRORS_COLUMN or not self._ignored.isdisjoint((key, EVERY_UNKNOWN)))
 
     def requires(self, name: str) -> bool:
@@ -86,7 +86,7 @@ class HeaderRules:
             header.titles.pop()
         unknown = []
         for position, title in enumerate(header.titles):
-            key = header_key(title[:LONGEST_HEADER])
+            key = _key(title)
             name = self._known.get(key)
             if name in header.positions:
                 header.errors.append(self._repeated(header, name, position))
@@ -133,10 +133,14 @@ class HeaderRules:
         return RowError(None, quoted(title)[1:-1], "unknown_column", message)
 
     def _missing(self, missing: Field, unknown: list[str]) -> RowError:
-        nearest = _nearest(missing.heading, {header_key(title[:LONGEST_HEADER]): title for title in unknown})
+        nearest = _nearest(missing.heading, {_key(title): title for title in unknown})
         remedy = f"If {quoted(nearest)} is that column, rename it or set column_map." if nearest else "Add it."
         message = f'The file has no column "{missing.heading}", which {self._name} needs. {remedy}'
         return RowError(None, missing.heading, "missing_column", message)
+
+
+def _key(title: str) -> str:
+    return header_key(title[:LONGEST_HEADER])
 
 
 def likely_heading(title: str, absent: Sequence[Field]) -> str | None:
@@ -146,7 +150,7 @@ def likely_heading(title: str, absent: Sequence[Field]) -> str | None:
 
 
 def _nearest(title: str, choices: Mapping[str, str]) -> str | None:
-    key = header_key(title[:LONGEST_HEADER])
+    key = _key(title)
     squeezed = key.replace("_", "")
     pairs = ((each, sorted((each.replace("_", ""), squeezed), key=len)) for each in choices)
     nearest = get_close_matches(key, choices, n=1) or [each for each, (a, b) in pairs if len(a) > 2 and a in b]

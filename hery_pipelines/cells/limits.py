@@ -14,13 +14,14 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.cells.numbers import SHEET_DIGITS, DecimalMark
-from hery_pipelines.cells.problem import CellProblem, counted
+from hery_pipelines.cells.numbers import DecimalMark
+from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import Problems, cell_reader
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
+from hery_pipelines.phrases import counted
 
 Check = Callable[[list[Any]], None]
 """Raises `CellProblem` if any of the values, none of them None, is beyond a limit."""

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from hery_pipelines.cells.problem import CellProblem
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 
-SHEET_DIGITS = 15
 LONGEST = 1000
 SHORTENED_FROM = 10**11
 """A spreadsheet shows numbers from here on with an exponent, and saves them to CSV as it shows them."""

@@ -10,7 +10,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.cells.numbers import SHEET_DIGITS, DecimalMark
+from hery_pipelines.cells.numbers import DecimalMark
+from hery_pipelines.formats.base import SHEET_DIGITS
+from hery_pipelines.formats.text import LIKE_THOUSANDS
 from hery_pipelines.kinds import Kind, ValueType
 
 
@@ -39,7 +41,6 @@ def _first_but(pattern: str) -> Callable[[str], object]:
     return _other_than(pattern).search
 
 
-LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
 WITH_POINT = rf"(?!{LIKE_THOUSANDS})-?[0-9]{{1,15}}+(?:\.[0-9]{{1,30}}+)?+"
 GROUPED_WITH_POINT = r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4}|[0-9]{1,15})\.[0-9]{1,2}"
 WITH_COMMA = r"-?(?:[0-9]{1,15}(?:,[0-9]{1,2})?|[1-9][0-9]{0,2}(?:\.[0-9]{3}){1,4},[0-9]{1,2})"

@@ -14,12 +14,13 @@ from functools import partial
 from typing import Any, cast
 
 from hery_pipelines.cells import dates, numbers, plain
-from hery_pipelines.cells.problem import CellProblem, listed
+from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
-from hery_pipelines.formats.text import cell_text
+from hery_pipelines.formats.text import UNSTORABLE, cell_text
 from hery_pipelines.kinds import Kind, ValueType
+from hery_pipelines.phrases import listed
 
 CellReader = Callable[[Cell], Any]
 Problems = dict[int, CellProblem]
@@ -31,7 +32,6 @@ JSON_DEPTH = 100
 _TRUE = ("true", "t", "yes", "y", "1", "on", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar", "ja", "oui")
 _FALSE = ("false", "f", "no", "n", "0", "off", "falsch", "faux", "falso", "onwaar", "nein", "nee", "non")
 _BOOLEANS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _UUID = re.compile(r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?")
 
 
@@ -223,7 +223,7 @@ def _read_json(cell: Cell) -> Any:
 
 
 def _check_storable(value: Any, depth: int) -> None:
-    if isinstance(value, str) and _NOT_TEXT.search(value):
+    if isinstance(value, str) and UNSTORABLE.search(value):
         raise CellProblem("holds a character that cannot be stored, such as \\u0000. Remove it.")
     if isinstance(value, list | dict):
         if not depth:

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.limits import ColumnFit
-from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.phrases import listed, quoted
 from hery_pipelines.resource import Resource, binding_of
 
 

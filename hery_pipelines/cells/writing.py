@@ -14,11 +14,11 @@ from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 
-_AS_THEY_ARE = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
+ALREADY_CELLS = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
 
 
 def to_cell(value: Any) -> Cell:
-    if type(value) in _AS_THEY_ARE:
+    if type(value) in ALREADY_CELLS:
         return value  # type: ignore[no-any-return]
     match value:
         case enum.Enum():
@@ -50,9 +50,16 @@ def field_cell(field: Field, value: Any) -> Cell:
     if field.cell_type.kind == "json":
         return json_text(value)
     if field.cell_type.kind == "datetime" and field.cell_type.aware and isinstance(value, datetime):
-        # SQLite gives back without its zone the UTC that it was given.
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+        return in_utc(value)
     return to_cell(value)
+
+
+def in_utc(value: datetime | time) -> datetime | time:
+    """What was read from a zone-aware column."""
+    if value.tzinfo is None:  # SQLite gives back without its zone the UTC that it was given.
+        return value.replace(tzinfo=UTC)
+    # Python holds a time in a zone's repeated hour unequal to every time in another zone.
+    return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
 def list_text(names: Iterable[Any], separator: str) -> str:

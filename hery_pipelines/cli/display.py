@@ -13,12 +13,11 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from hery_pipelines.cells.problem import printable
 from hery_pipelines.cli.flags import spelled
-from hery_pipelines.database.turns import BROKEN_OFF
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, Progress
-from hery_pipelines.summary import STAGES, summary_lines
+from hery_pipelines.outcome import BROKEN_OFF, Outcome, Progress
+from hery_pipelines.phrases import printable
+from hery_pipelines.summary import STAGES, rows_done, summary_lines
 
 SHOWN = 20
 PIPED_WIDTH = 200
@@ -58,8 +57,7 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
             if progress.stage == "waiting" and "waiting" not in stages and not console.is_terminal:
                 click.echo(_STAGES["waiting"] + ".", err=True)
             stages.add(progress.stage)
-            whole = "" if progress.total is None else f" of {progress.total:,}"
-            rows = "" if progress.stage == "waiting" else f"{progress.done:,}{whole} rows"
+            rows = "" if progress.stage == "waiting" else rows_done(progress)
             # Never quite complete, or the clock would stop at the end of the first stage.
             total = None if progress.total is None else progress.total + 1
             bar.update(task, description=_STAGES[progress.stage], completed=progress.done, total=total, rows=rows)

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from hery_pipelines.cells.problem import counted
 from hery_pipelines.cli.flags import flags_of, given, json_flag, pairs
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.errors import OptionsError
@@ -16,6 +15,7 @@ from hery_pipelines.exporting import calls
 from hery_pipelines.exporting.tables import condition_for
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.options import ExportOptions
+from hery_pipelines.phrases import counted
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, Resource
 

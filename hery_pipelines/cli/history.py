@@ -5,13 +5,13 @@ from datetime import timedelta
 
 import click
 
-from hery_pipelines.cells.problem import counted
 from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.importing import prune as pruning
 from hery_pipelines.importing.calls import outcome_of
+from hery_pipelines.phrases import counted
 from hery_pipelines.settings import MEGABYTE
 
 

@@ -19,7 +19,7 @@ from hery_pipelines.importing.intake import check_source, take_in
 from hery_pipelines.importing.undo import undo_import
 from hery_pipelines.importing.workbook import import_sheets
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import REPORTED, Outcome
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Importable, Resource
 
@@ -94,7 +94,7 @@ def resume(import_id: str, as_json: bool) -> None:
         outcome = get_import(import_id, engine)
         if outcome.status in ("running", "undone"):
             raise OptionsError(f'The import "{import_id}" is {outcome.status}, so there is nothing to resume.')
-        if outcome.status not in ("completed", "refused"):
+        if outcome.status not in REPORTED:
             outcome = _run(registry.importable(outcome.resource), import_id, engine)
         _finish(outcome, engine, as_json)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 from dotenv import dotenv_values
 
-from hery_pipelines.cells.problem import counted, listed
 from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.cli.status import Status
@@ -20,6 +19,7 @@ from hery_pipelines.database.live import create_tables
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.formats.installed import default_format
+from hery_pipelines.phrases import counted, listed
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, binding_of
 from hery_pipelines.settings import load_settings

@@ -2,8 +2,7 @@
 
 from enum import IntEnum
 
-from hery_pipelines.database.turns import BROKEN_OFF
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import BROKEN_OFF, Outcome
 
 
 class Status(IntEnum):

@@ -14,7 +14,8 @@ from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.database.snapshot import snapshot
 from hery_pipelines.database.wire import driver_cursor
 from hery_pipelines.fields import Field
-from hery_pipelines.formats.text import cell_text, escape_formula
+from hery_pipelines.formats.delimited import DELIMITERS
+from hery_pipelines.formats.text import RUNNABLE, cell_text, escape_formula
 from hery_pipelines.kinds import converts_results, type_of_column, undecorated
 
 CHUNK_ROWS = 2000
@@ -50,7 +51,7 @@ class CopyOut:
     ) -> "CopyOut | None":
         """None unless every column is of a kind that PostgreSQL spells as the writer does."""
         # COPY and the writer quote a row's only cell differently.
-        if not has_copy(engine) or len(fields) < 2 or delimiter not in ",;\t|":
+        if not has_copy(engine) or len(fields) < 2 or delimiter not in DELIMITERS:
             return None
         # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
         marker = f"{uuid.uuid4().hex}\n"
@@ -149,7 +150,7 @@ def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
     """By its first character alone where that settles it, since a pattern for every cell would double the time."""
     text = sa.cast(column, sa.Text).collate("C")  # One that ignores case takes no patterns.
     rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
-    rare += [(text.regexp_match("^'*[-=+@\t\r]"), "'" + text)] * escape
+    rare += [(text.regexp_match(f"^{RUNNABLE.pattern}"), "'" + text)] * escape
     return sa.case(
         (sa.func.ascii(text) > ord("@"), text), (sa.func.ascii(text).between(48, 57), text), *rare, else_=text
     )

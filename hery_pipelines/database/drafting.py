@@ -15,9 +15,10 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.database import mysql
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.reflecting import Reflection
-from hery_pipelines.errors import OptionsError, suggestion
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.fields import ERRORS_COLUMN, Column, header_key
 from hery_pipelines.kinds import Kind, type_of_column
+from hery_pipelines.phrases import suggestion
 
 _ANNOTATIONS: dict[Kind, tuple[str, str | None]] = {
     "text": ("str", None),

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapper
 
-from hery_pipelines.cells.problem import listed
 from hery_pipelines.database.live import LiveTable, inspect_table, inspect_tables
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Binding, Column, fills_itself
 from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.phrases import listed
 from hery_pipelines.resource import Resource, binding_of
 
 _WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update", "before_delete", "after_delete")

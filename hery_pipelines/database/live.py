@@ -121,14 +121,9 @@ def _heeds_order(connection: sa.Connection, table: sa.Table, columns: dict[str, 
     return bool(connection.scalar(sa.text(query), {"name": qualified_name(connection, table)}))
 
 
-def tables_of(binding: Binding) -> list[sa.Table]:
-    parents = [link.target.table for _, link in binding.links]
-    return list(dict.fromkeys([binding.table, *parents, *(each.table for _, each in binding.lists)]))
-
-
 def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> dict[sa.Table, LiveTable]:
     """Every table that a resource touches. Raises `DeclarationError` if one, or a column in use, is not there."""
-    found = {table: inspect_table(connection, table, table is binding.table) for table in tables_of(binding)}
+    found = {table: inspect_table(connection, table, table is binding.table) for table in binding.tables}
     live = {table: each for table, each in found.items() if each is not None}
     problems = [
         f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
@@ -186,5 +181,5 @@ def _used_columns(binding: Binding) -> Iterator[Column]:
 
 def create_tables(engine: sa.Engine, bindings: Iterable[Binding]) -> None:
     """Those that are missing, of the whole metadata that these resources' tables belong to."""
-    for metadata in dict.fromkeys(table.metadata for binding in bindings for table in tables_of(binding)):
+    for metadata in dict.fromkeys(table.metadata for binding in bindings for table in binding.tables):
         persistently(engine, metadata.create_all, writing=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, time
 from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.cells.writing import in_utc
 from hery_pipelines.database.live import LiveTable, unpadded
 from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
 from hery_pipelines.fields import Association, Binding, Column
@@ -105,14 +105,7 @@ def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -
 def _mend_for(column: Column, live: LiveTable, binding: Binding) -> Callable[[Any], Any] | None:
     """What makes a value that was read equal to the one that was written, where the database changes its form."""
     if type_of_column(column.type).aware:
-        return _in_utc
+        return in_utc
     if live.pads(column) and column in set(binding.key_columns):
         return unpadded
     return None
-
-
-def _in_utc(value: datetime | time) -> datetime | time:
-    if value.tzinfo is None:
-        return value.replace(tzinfo=UTC)
-    # Python holds a time in a zone's repeated hour unequal to every time in another zone.
-    return value.astimezone(UTC) if isinstance(value, datetime) else value

@@ -5,9 +5,7 @@ import sqlalchemy as sa
 from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.ledger import Entry, imports
-
-UNFINISHED = ("queued", "running")
-BROKEN_OFF = ("failed", "cancelled")
+from hery_pipelines.outcome import UNFINISHED
 
 
 def _count(engine: sa.Engine, *conditions: sa.ColumnElement[bool]) -> int:

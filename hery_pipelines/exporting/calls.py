@@ -29,6 +29,7 @@ from hery_pipelines.resource import (
     Resource,
     binding_of,
     fields_of,
+    scope_of,
 )
 from hery_pipelines.whole_file import write_whole
 
@@ -62,7 +63,7 @@ class Exporter:
             source = self._source_of(source, moment)
         self._options, self.format = options, choose_format(options.format, file_name)
         self._table = table_of(source, engine, options, where)
-        self.scope = [(options.scope or {})[name] for name in source.scope] if isinstance(source, Resource) else []
+        self.scope = [(options.scope or {})[name] for name in scope_of(source)]
         self.rows = 0
 
     def _source_of(self, export: Export, moment: datetime | None) -> ExportSource:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from datetime import date
-from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,23 +9,21 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.limits import ColumnFit
-from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.cells.scope import scope_values
-from hery_pipelines.cells.writing import field_cell, to_cell
+from hery_pipelines.cells.writing import ALREADY_CELLS, field_cell, to_cell
 from hery_pipelines.database import snapshot
 from hery_pipelines.database.copy_out import CopyOut
 from hery_pipelines.database.selecting import Expression, Select
-from hery_pipelines.errors import DeclarationError, ExportError, OptionsError, suggestion
+from hery_pipelines.errors import DeclarationError, ExportError, OptionsError
 from hery_pipelines.fields import Field, header_key
 from hery_pipelines.formats.base import Cell, Heading
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.kinds import type_of_column
 from hery_pipelines.options import ExportOptions
+from hery_pipelines.phrases import listed, quoted, suggestion
 from hery_pipelines.resource import QUERIES, Exportable, ExportSource, Query, Resource, binding_of, fields_of
 
 Rows = Generator[Sequence[Cell], None, None]
-
-_AS_STORED = {str, int, bool, float, Decimal, date, type(None)}
 
 
 class Table(NamedTuple):
@@ -88,7 +84,7 @@ def _place(titles: Sequence[str], title: str) -> int:
 
 def _resource_rows(engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
     def cells(field: Field, values: Sequence[Any]) -> Iterable[Cell]:
-        plain = field.cell_type.kind != "json" and set(map(type, values)) <= _AS_STORED
+        plain = field.cell_type.kind != "json" and set(map(type, values)) <= ALREADY_CELLS
         return values if plain else [field_cell(field, value) for value in values]
 
     with closing(snapshot.resource_pieces(engine, query, fields, scope)) as pieces:

@@ -10,6 +10,10 @@ from typing import Literal, Self
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.settings import Settings
 
+SHEET_DIGITS = 15
+"""What a spreadsheet keeps of a number."""
+MILLISECONDS_A_DAY = 86_400_000
+
 
 @dataclass(frozen=True)
 class BadCell:
@@ -58,6 +62,8 @@ class Upload:
     settings: Settings
     count_known_headers: Callable[[Sequence[Cell]], int]
     other_sheets_are_read: bool = False
+    work_folder: Path | None = field(default=None, kw_only=True)
+    """For temporary files. None stands for the system's own."""
     warnings: list[str] = field(default_factory=list)
     delimiter: str | None = None
     epoch: datetime | None = None
@@ -108,6 +114,11 @@ class Format:
     write: Callable[[Sheet], Iterator[bytes]]
     media_type: str = "application/octet-stream"
     highlights: bool = False
+
+
+def serial_span(days: float) -> timedelta:
+    """A spreadsheet counts time in days, and shows it to the millisecond."""
+    return timedelta(milliseconds=round(days * MILLISECONDS_A_DAY))
 
 
 def column_letters(index: int) -> str:

@@ -20,7 +20,7 @@ from hery_pipelines.formats.base import (
     cell_too_long,
     too_many_columns,
 )
-from hery_pipelines.formats.text import cell_text, escape_formula, unescape_formula
+from hery_pipelines.formats.text import LIKE_THOUSANDS, cell_text, escape_formula, unescape_formula
 from hery_pipelines.settings import Settings
 
 DELIMITERS = ",;\t|"
@@ -37,7 +37,7 @@ _END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _ESCAPE = re.compile(r"'[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
-_LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_LIKE_THOUSANDS = re.compile(LIKE_THOUSANDS)
 _SIGNATURES = {
     b"PK\x03\x04": "a workbook or a zip archive. If it is an Excel workbook, end its name in .xlsx",
     b"\xd0\xcf\x11\xe0": "an old or protected Excel workbook. Open it and save it as .xlsx or CSV, with no password",

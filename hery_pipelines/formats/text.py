@@ -10,6 +10,9 @@ from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 
 RUNNABLE = re.compile(r"'*[=+\-@\t\r]")
 """The start of text that a spreadsheet would run, or that looks like such text already escaped."""
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
+"""A decimal that is also a whole number with a point between its thousands."""
 
 
 _BY_TYPE: dict[type, Callable[[Any], str]] = {str: str, int: str, date: date.isoformat, Decimal: "{:f}".format}

@@ -20,17 +20,18 @@ from hery_pipelines.importing.run import CancelRequested, Run
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
-from hery_pipelines.outcome import Outcome, Progress, RowError, Status
+from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
 from hery_pipelines.resource import Importable, Resource, binding_of
 
-STAGES: tuple[Callable[[Run], Outcome | None], ...] = (parse, validate, resolve, write_batches, report)
-RESUMABLE = ("queued", "running", "failed", "cancelled")
+StageFunction = Callable[[Run], Outcome | None]
+STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
 LOCK_PATIENCE = 2
 """Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
 
 
 REMEDY = " What it had committed is kept, and it can be resumed."
 CANCELLED = "The import was cancelled."
+ABANDONED = "Its process ended before it had finished."
 
 
 class CalledOff(Exception):
@@ -48,7 +49,7 @@ class Attempt:
         declaration: Resource | Importable,
         import_id: str,
         engine: sa.Engine,
-        on_progress: Callable[[Progress], object] | None = None,
+        on_progress: OnProgress | None = None,
         run_id: str | None = None,
         run_key: str | None = None,
     ) -> None:
@@ -88,7 +89,7 @@ class Attempt:
             if self.outcome is None:
                 self._break_off("failed", "The run ended before its last stage.")
 
-    def advance(self, last: Callable[[Run], Outcome | None] = report) -> None:
+    def advance(self, last: StageFunction = report) -> None:
         """Runs the stages up to this one. Raises `ImportFailedError`, or lets an interruption through."""
         try:
             run = self._run or self._start()
@@ -156,18 +157,17 @@ def _describe(error: Exception) -> str:
 
 
 def settle_if_abandoned(
-    engine: sa.Engine, entry: ledger.Entry, status: Status = "failed", cause: str | None = None
+    engine: sa.Engine, entry: ledger.Entry, status: Status = "failed", cause: str = ABANDONED
 ) -> Outcome | None:
     """Records the end of an unfinished import that no process holds. None if one does, or if it ended meanwhile."""
     folder = ImportFolder(entry.id)
     if not folder.path.exists():  # It belongs to another HERY_HOME, where alone its lock can be seen.
         return None
     with folder.locked() as free:
-        if not free or (current := ledger.entry(engine, entry.id)).status not in ("queued", "running"):
+        if not free or (current := ledger.entry(engine, entry.id)).status not in UNFINISHED:
             return None
         if current.run_id != entry.run_id:
             return None
-        cause = cause or "Its process ended before it had finished."
         outcome = report_break(engine, current, status, cause + REMEDY * folder.upload.exists())
         tell(engine, entry.id, attempts=1)
         return outcome

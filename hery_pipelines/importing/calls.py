@@ -1,7 +1,5 @@
 """The functions by which a program imports."""
 
-from collections.abc import Callable
-
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
@@ -9,10 +7,8 @@ from hery_pipelines.importing.attempt import Attempt, settle_if_abandoned
 from hery_pipelines.importing.intake import Source, take_in
 from hery_pipelines.importing.report import running_outcome
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, Progress
+from hery_pipelines.outcome import REPORTED, OnProgress, Outcome, Progress
 from hery_pipelines.resource import Importable, Resource
-
-OnProgress = Callable[[Progress], object]
 
 
 def import_file(
@@ -36,7 +32,7 @@ def resume_import(
     """Carries on after the last committed batch, from the stored bytes. For a finished import, returns its outcome."""
     ledger.ensure(engine)
     entry = ledger.entry(engine, import_id, resource.name)
-    if entry.outcome is not None and entry.status in ("completed", "refused"):
+    if entry.outcome is not None and entry.status in REPORTED:
         return entry.outcome
     return carry_out(resource, import_id, engine, on_progress)
 

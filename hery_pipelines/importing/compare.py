@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
@@ -17,6 +16,7 @@ from hery_pipelines.importing.keys import Matches
 from hery_pipelines.importing.names import Lookups, Match, fold, lookup_fault, names_in
 from hery_pipelines.importing.plan import Plan, Update
 from hery_pipelines.importing.wording import LONGEST_VALUE, cell_fault
+from hery_pipelines.phrases import quoted
 
 _UNKNOWN = object()
 
@@ -72,7 +72,7 @@ class Comparer:
         binding = self._judge.binding
         return (
             self._judge.schema.by_column
-            and not (self._judge.resource.prepare or any(link.schema_sees_id for _, link in binding.links))
+            and not (self._judge.resource.prepare or binding.schema_sees_ids)
             and all(name in batch.cells and not field.input_only for name, field in binding.fields.items())
         )
 
@@ -243,7 +243,7 @@ def _identity_fault(field: Field, new: Any, old: Any) -> Fault:
 
 def _as_input(field: Field, stored: Any, shown: Any) -> Any:
     """A stored value as the schema would take it."""
-    if field.link and field.link.schema_sees_id:
+    if field.schema_sees_id:
         return list(stored) if field.association else stored
     if field.association or shown is None:
         return shown
@@ -263,13 +263,13 @@ def judge_finally(
     kept: Mapping[str, set[int]],
 ) -> Verdict:
     """Judges rows with the ids that their names stand for, and adds every fault to `faults`."""
-    for field in lookups.fields:
-        if field.link and field.link.schema_sees_id and field.name in cells:
+    for field, link in judge.binding.links:
+        if link.schema_sees_id and field.name in cells:
             names, _ = judge.read(field.name, cells[field.name])
             if field.association:
-                names = [each and judge.fit(field.link.target, each)[0] for each in names]
+                names = [each and judge.fit(link.target, each)[0] for each in names]
             else:
-                names, _ = judge.fit(field.link.target, names)
+                names, _ = judge.fit(link.target, names)
             book, inputs = lookups.book[field.name], given.setdefault(field.name, {})
             ids = {name: book.placeholder(match) for name, match in lookups.match(field, names, connection).items()}
             for n, each in enumerate(names):

@@ -18,6 +18,7 @@ from hery_pipelines.importing.calls import carry_out
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.staged import StagedFile, UnknownUploadError, all_staged
 from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Importable, Resource
 
 log = logging.getLogger("hery_pipelines")
@@ -64,7 +65,7 @@ def forget_stale_previews(engine: sa.Engine) -> None:
     for entry in entries:
         if entry.id in current:
             continue
-        if entry.status in turns.UNFINISHED:
+        if entry.status in UNFINISHED:
             with suppress(HeryError):  # Another thread may have forgotten it first.
                 steering.cancel(engine, entry)
         else:

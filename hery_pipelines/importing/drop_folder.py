@@ -20,9 +20,10 @@ from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.importing import intake, reception
 from hery_pipelines.importing.drop_bucket import DropBucket
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.reception import Sightings, legible
+from hery_pipelines.importing.reception import Sightings
 from hery_pipelines.importing.telling import write_answer
 from hery_pipelines.object_storage import ObjectPath
+from hery_pipelines.phrases import legible
 from hery_pipelines.registry import Registry
 from hery_pipelines.settings import load_settings
 

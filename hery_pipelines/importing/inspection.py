@@ -8,7 +8,6 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from hery_pipelines.cells.headers import LONGEST_HEADER, SEARCHED_ROWS, HeaderRules, likely_heading
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.formats.base import Cell, FileRefusal, Upload, column_letters
 from hery_pipelines.formats.installed import choose_format
@@ -19,7 +18,8 @@ from hery_pipelines.importing.run import header_rules
 from hery_pipelines.importing.shaping import RowShaper, is_blank
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
-from hery_pipelines.resource import Importable, Resource, fields_of
+from hery_pipelines.phrases import quoted
+from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
 from hery_pipelines.settings import load_settings
 
 EXAMPLES = 3
@@ -72,10 +72,6 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
         if title and header_key(title) != ERRORS_COLUMN
     ]
     return inspection
-
-
-def has_secrets(declaration: Resource | Importable) -> bool:
-    return any(field.secret for field in fields_of(declaration).values())
 
 
 def _column(

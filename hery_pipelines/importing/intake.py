@@ -22,8 +22,10 @@ from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.run import header_rules
 from hery_pipelines.options import ImportOptions, overlay
-from hery_pipelines.resource import Importable, Resource, binding_of
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.outcome import UNFINISHED
+from hery_pipelines.phrases import legible
+from hery_pipelines.resource import Importable, Resource, binding_of, own_options
+from hery_pipelines.settings import load_settings
 
 Source = str | os.PathLike[str] | BinaryIO
 
@@ -37,7 +39,7 @@ def new_id() -> str:
 
 def name_of(source: Source) -> str | None:
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return Path(name).name.encode(errors="replace").decode() if isinstance(name, str | os.PathLike) else None
+    return legible(Path(name).name) if isinstance(name, str | os.PathLike) else None
 
 
 def check_source(source: Source) -> None:
@@ -67,7 +69,7 @@ def complete_options(
     resource = declaration if isinstance(declaration, Resource) else None
     if options and options.amends:
         options = _amending(declaration, options, options.amends, engine)
-    merged = overlay(options, resource.options if resource else None)
+    merged = overlay(options, own_options(declaration))
     changes: dict[str, Any] = {"format": choose_format(merged.format, file_name).name}
     if merged.amends and merged.mode == "sync":
         changes["mode"] = "upsert"
@@ -85,7 +87,7 @@ def _amending(
 ) -> ImportOptions:
     ledger.ensure(engine)
     amended = ledger.entry(engine, amended_id, declaration.name)
-    if amended.status in ("queued", "running") or amended.pruned:
+    if amended.status in UNFINISHED or amended.pruned:
         state = "pruned, so which rows it wrote is no longer known" if amended.pruned else f"still {amended.status}"
         raise OptionsError(f'The import "{amended_id}" cannot be amended: it is {state}.')
     earlier = amended.request.options
@@ -141,7 +143,7 @@ def take_in(
 
 def store(folder: ImportFolder, source: Source) -> bool:
     """False if the file is past the limit."""
-    limit = load_settings().max_file_mb * MEGABYTE
+    limit = load_settings().max_file_bytes
     with ExitStack() as stack:
         try:
             if isinstance(source, str | os.PathLike):

@@ -17,13 +17,14 @@ from hery_pipelines.cells.reading import ColumnReader, Problems
 from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.live import LiveTable
-from hery_pipelines.errors import DeclarationError, suggestion
+from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Column, Field, fills_itself
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.schema import UNSET, SchemaCheck
+from hery_pipelines.phrases import suggestion
 from hery_pipelines.resource import Resource, binding_of
 
 Cells = Mapping[str, Sequence[Cell]]
@@ -77,7 +78,7 @@ class Judge:
             each
             for each in self.binding.stored_fields
             if each.column is not None and self.schema.is_plain(each.name)
-            if not (null_values or (each.link and each.link.schema_sees_id))
+            if not (null_values or each.schema_sees_id)
         ]
 
     def read(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], Problems]:
@@ -176,7 +177,7 @@ class _Trial:
     def _fail(self, each: Field, position: int, code: str, reason: str | None = None) -> None:
         if reason is None:
             fault = wording.required(each, each.name in self._cells)
-        elif position in self._given.get(each.name, ()) and not (each.link and each.link.schema_sees_id):
+        elif position in self._given.get(each.name, ()) and not each.schema_sees_id:
             stored = self._given[each.name][position]
             fault = wording.cell_fault(
                 each, None if stored is UNSET else to_cell(stored), code, reason, "The stored value "
@@ -193,7 +194,7 @@ class _Trial:
         inputs, problems = self._judge.read(each.name, self._cells[each.name]) if in_file else ([None] * self._size, {})
         if each.association and in_file:
             inputs = [names or [] for names in inputs]
-        if each.link and each.link.schema_sees_id:
+        if each.schema_sees_id:
             self._names[each.name] = inputs
             inputs = [None if name is None else [1] * len(name) if each.association else 1 for name in inputs]
         for position, problem in problems.items():

@@ -88,7 +88,7 @@ def read_stored(
     literal: Mapping[int, list[Key]],
 ) -> Matches:
     usable = {n: key for n, key in keys.items() if key is not None}
-    if any(field.link for field in binding.key):
+    if binding.key_has_lookup:
         usable = {n: key for n, key in usable.items() if Unwritten not in map(type, key)}
     wanted = set(usable.values()).union(*literal.values()) if literal else usable.values()
     stored = rows.by_key(connection, wanted)

@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
@@ -22,6 +21,7 @@ from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Fault
 from hery_pipelines.importing.judge import KnownId
 from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.phrases import quoted
 
 T = TypeVar("T")
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.cells.writing import as_imported, to_cell
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.fields import Field
@@ -13,6 +12,7 @@ from hery_pipelines.importing.depths import depths
 from hery_pipelines.importing.names import Lookups, Match, is_own_id, names_in, not_written, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
+from hery_pipelines.phrases import quoted
 
 GIVEN_IDS = 0
 """In place of a row's number, for what a row with a blank id waits for."""

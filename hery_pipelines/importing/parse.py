@@ -6,13 +6,13 @@ from itertools import chain, islice
 
 from hery_pipelines.cells.evidence import Evidence, Notation
 from hery_pipelines.cells.headers import SEARCHED_ROWS
-from hery_pipelines.cells.problem import counted
 from hery_pipelines.database import ledger
 from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.shaping import RowShaper, is_blank
+from hery_pipelines.phrases import counted
 from hery_pipelines.resource import binding_of
 from hery_pipelines.settings import MEGABYTE
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.database.journal import RawTables
 from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.selecting import Key
@@ -22,6 +21,7 @@ from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.keys import Matches, find_stored, keys_of, literal_keys, may_be_blank, read_stored
 from hery_pipelines.importing.names import Lookups, ids_for
 from hery_pipelines.importing.plan import Plan
+from hery_pipelines.phrases import listed, quoted
 
 # Each continues a sentence that begins with the row's key.
 _REPEATED = "is also in row {}, which is the one that counts. Merge the two."
@@ -168,9 +168,8 @@ class Planner:
         return Fault(key[0].name, code, f"{subject} {reason}", value)
 
     def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
-        sees_ids = any(link.schema_sees_id for _, link in self.judge.binding.links)
         faults = Faults()
-        if sees_ids or self._lacks_column(batch) or self.judge.resource.prepare:
+        if self.judge.binding.schema_sees_ids or self._lacks_column(batch) or self.judge.resource.prepare:
             cells = batch.cells.take(positions)
             verdict = judge_finally(connection, self.judge, self.lookups, cells, len(positions), {}, faults, {})
             for n, position in enumerate(positions):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.database import checkpoints, ledger
-from hery_pipelines.importing.attempt import RESUMABLE
 from hery_pipelines.importing.folder import ImportFolder, imports_folder
+from hery_pipelines.outcome import REPORTED, RESUMABLE
 
 
 class Pruned(NamedTuple):
@@ -24,7 +24,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     """
     ledger.ensure(engine)
     needed, imports, work_folders, size = _still_needed(engine), 0, 0, 0
-    for import_id in ledger.ended_before(engine, ledger.now() - older_than, ["completed", "refused", "undone"]):
+    for import_id in ledger.ended_before(engine, ledger.now() - older_than, [*REPORTED, "undone"]):
         folder, entry = ImportFolder(import_id), ledger.entry(engine, import_id)
         half_undone = entry.status != "undone" and checkpoints.undo_has_begun(engine, import_id)
         if import_id in needed or half_undone or entry.answer_due or entry.unannounced:

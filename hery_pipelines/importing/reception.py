@@ -5,7 +5,6 @@ from pathlib import PurePath
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import listed
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Request
 from hery_pipelines.errors import HeryError, OptionsError
@@ -15,9 +14,10 @@ from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.telling import RESULTS
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, RowError
+from hery_pipelines.phrases import legible, listed
 from hery_pipelines.registry import Registry
-from hery_pipelines.resource import Resource
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.resource import scope_of
+from hery_pipelines.settings import load_settings
 
 UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
@@ -65,7 +65,7 @@ def record(
         raise OptionsError(f'The name of the folder "{legible(place)}" is not UTF-8. Rename it.')
     name, *values = place.parts
     declaration = registry.importable(name)
-    scope = declaration.scope if isinstance(declaration, Resource) else ()
+    scope = scope_of(declaration)
     if len(values) != len(scope):
         right = "/".join([name, *(f"<{column}>" for column in scope)])
         raise OptionsError(f"Files for {name} go in the folder {right}/. Drop it there.")
@@ -73,7 +73,7 @@ def record(
     options = ImportOptions(scope=dict(zip(scope, values, strict=True)) or None)
     options = intake.complete_options(declaration, options, file_name, engine)
     intake.check_database(declaration, engine)
-    if size > settings.max_file_mb * MEGABYTE:
+    if size > settings.max_file_bytes:
         raise file_too_large(settings)
     store(ImportFolder(import_id))
     request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
@@ -85,7 +85,3 @@ def refusal(import_id: str, dropped: PurePath, cause: HeryError | FileRefusal) -
     resource = legible(next(iter(dropped.parent.parts), "this file"))
     error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
     return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
-
-
-def legible(path: PurePath | str) -> str:
-    return str(path).encode(errors="replace").decode()

@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import counted, listed
 from hery_pipelines.database import checkpoints, ledger
 from hery_pipelines.database.checkpoints import BatchRecord
 from hery_pipelines.database.connection import persistently
@@ -25,6 +24,7 @@ from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.sync import Sync
+from hery_pipelines.phrases import counted, listed
 
 DEFAULT_MAX_DELETED = "10%"
 
@@ -90,7 +90,7 @@ def _set_up(run: Run) -> None:
     for book in run.planner.lookups.books:
         _learn_names(run, book)
     foresight.recall(run)
-    if any(field.link for field in binding.key):
+    if binding.key_has_lookup:
         keys = partial(keys_of, binding, lookups=run.planner.lookups)
         for batch in run.batches:
             run.repeats.note(keys(batch))

@@ -29,7 +29,7 @@ from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.kinds import converts_values
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Progress, Stage
+from hery_pipelines.outcome import OnProgress, Progress, Stage
 from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
 from hery_pipelines.settings import load_settings
 
@@ -76,7 +76,7 @@ class Run:
         entry: ledger.Entry,
         work: Work,
         slot: Slot,
-        on_progress: Callable[[Progress], object] | None,
+        on_progress: OnProgress | None,
     ) -> None:
         self.declaration, self.engine, self.work, self._on_progress = declaration, engine, work, on_progress
         self.slot = slot
@@ -106,6 +106,7 @@ class Run:
             load_settings(),
             self.rules.count_known,
             self.request.earlier_sheets is not None,
+            work_folder=self.folder.work,
         )
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:

@@ -6,15 +6,14 @@ from datetime import date
 from typing import cast
 
 from hery_pipelines.cells.headers import Header
-from hery_pipelines.cells.problem import counted, printable, quoted
 from hery_pipelines.fields import Field, header_key
 from hery_pipelines.formats.base import BadCell, Cell, Upload, cell_too_long, column_letters, too_many_columns
-from hery_pipelines.formats.text import cell_text
+from hery_pipelines.formats.text import UNSTORABLE, cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.wording import LONGEST_VALUE
+from hery_pipelines.phrases import counted, printable, quoted
 from hery_pipelines.settings import Settings
 
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _AS_TEXT = " If they are codes, format the column as text and type them again."
 _ERROR_TEXT = re.compile(r"(?<![^\0])#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?|##+)(?![^\0])")
 _MULTILINE = re.compile(r"\0([^\0\n]*+\n[^\0]*+)")
@@ -175,6 +174,6 @@ def _is_encodable(text: str) -> bool:
 
 
 def _clean_text(cell: str) -> Cell:
-    if _NOT_TEXT.search(cell):
+    if UNSTORABLE.search(cell):
         return BadCell(printable(cell), "holds a character that cannot be stored, such as NUL. Type the cell again.")
     return cell.replace("\r\n", "\n").strip()

@@ -7,6 +7,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import CANCELLED, LOCK_PATIENCE, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED
 
 
 def cancel(engine: sa.Engine, entry: Entry) -> None:
@@ -19,7 +20,7 @@ def cancel(engine: sa.Engine, entry: Entry) -> None:
 
 def can_resume(engine: sa.Engine, entry: Entry) -> bool:
     return (
-        entry.status in turns.BROKEN_OFF
+        entry.status in BROKEN_OFF
         and not entry.preview
         and ImportFolder(entry.id).upload.exists()
         and not checkpoints.undo_has_begun(engine, entry.id)
@@ -28,7 +29,7 @@ def can_resume(engine: sa.Engine, entry: Entry) -> bool:
 
 def queue_again(engine: sa.Engine, entry: Entry) -> None:
     """Leaves a failed or cancelled import for the sensor `hery_uploads` to resume. Asking twice resumes it once."""
-    if entry.status in turns.UNFINISHED:
+    if entry.status in UNFINISHED:
         return
     if not can_resume(engine, entry):
         raise OptionsError(

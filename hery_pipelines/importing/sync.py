@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import quoted
 from hery_pipelines.database import refusals
 from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLine, Tally
 from hery_pipelines.database.journal import Deleted, Journal
@@ -22,6 +21,7 @@ from hery_pipelines.importing.keys import Matches
 from hery_pipelines.importing.names import value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
+from hery_pipelines.phrases import quoted
 
 Reader = Callable[[Callable[[sa.Connection], Any]], Any]
 

@@ -20,7 +20,7 @@ from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.report import running_outcome
-from hery_pipelines.outcome import RowError, UndoOutcome, first_in_row_order
+from hery_pipelines.outcome import UNFINISHED, RowError, UndoOutcome, first_in_row_order
 from hery_pipelines.resource import Resource, binding_of
 
 
@@ -35,7 +35,7 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
     if entry.status == "refused" or entry.request.options.dry_run:
         return UndoOutcome(id=import_id)
     folder = ImportFolder(import_id)
-    still_open = outcome_of(engine, entry).status in ("queued", "running")
+    still_open = outcome_of(engine, entry).status in UNFINISHED
     folder.create()
     with folder.locked(LOCK_PATIENCE) as free:
         if still_open or not free:

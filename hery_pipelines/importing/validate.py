@@ -27,7 +27,7 @@ def validate(run: Run) -> None:
     run.repeats = Repeats(run.work, run.total or 0)
     binding = _set_up(run, run.resource).binding if run.resource else None
     # A key that holds a lookup is known only once `resolve` has the ids.
-    keyed = binding if binding and binding.key and not any(field.link for field in binding.key) else None
+    keyed = binding if binding and binding.key and not binding.key_has_lookup else None
 
     validated, done = run.work.spool("validated"), 0
     run.ahead = ReadingAhead(run.work, run.slot, run.texts if binding and _reads_ahead(run, binding) else None)
@@ -82,7 +82,7 @@ def _text_comparer(run: Run) -> TextComparer | None:
 
 def _reads_ahead(run: Run, binding: Binding) -> bool:
     """Not where `resolve` has yet to find out the keys, or the order of the rows."""
-    return run.works_ahead and not (binding.inner_links or any(field.link for field in binding.key))
+    return run.works_ahead and not (binding.inner_links or binding.key_has_lookup)
 
 
 def _pass_uncoerced(run: Run, batch: Batch) -> None:

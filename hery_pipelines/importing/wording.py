@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from pydantic_core import ErrorDetails
 
-from hery_pipelines.cells.problem import printable, quoted
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Fault
+from hery_pipelines.phrases import printable, quoted
 
 LONGEST_VALUE = 500
 

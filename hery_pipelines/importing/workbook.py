@@ -7,17 +7,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.problem import listed, quoted
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.fields import header_key, referred_by
+from hery_pipelines.fields import header_key
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.reader import sheet_names
 from hery_pipelines.importing import intake
 from hery_pipelines.importing.calls import carry_out
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome
-from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
+from hery_pipelines.outcome import BROKEN_OFF, Outcome
+from hery_pipelines.phrases import listed, quoted
+from hery_pipelines.resource import Importable, Resource, binding_of, fields_of, scope_of
 from hery_pipelines.settings import load_settings
 
 Target = Resource | Importable
@@ -77,7 +77,7 @@ def import_sheets(
             )
             stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
             outcomes[target.name] = run(target, import_id)
-            if outcomes[target.name].status in ("failed", "cancelled"):
+            if outcomes[target.name].status in BROKEN_OFF:
                 break
         return outcomes
 
@@ -105,24 +105,12 @@ def _options_for(target: Target, targets: Sequence[Target], options: ImportOptio
     """Without the parts of the scope and of the mapping that are meant for other sheets."""
     changes: dict[str, Any] = {"format": "xlsx", "sheet": sheet}
     if options.scope:
-        foreign = {name for each in targets for name in _scope_of(each)} - set(_scope_of(target))
+        foreign = {name for each in targets for name in scope_of(each)} - set(scope_of(target))
         changes["scope"] = {name: value for name, value in options.scope.items() if name not in foreign}
     if options.column_map:
         foreign = {name for each in targets for name in fields_of(each)} - set(fields_of(target))
         changes["column_map"] = {header: name for header, name in options.column_map.items() if name not in foreign}
     return options.model_copy(update=changes)
-
-
-def _scope_of(target: Target) -> tuple[str, ...]:
-    return target.scope if isinstance(target, Resource) else ()
-
-
-def _tables_needed(resource: Resource) -> set[sa.Table]:
-    """The other tables whose rows its cells name, by a lookup or by a plain id."""
-    binding = binding_of(resource)
-    keys = [key for field in binding.stored_fields if field.column is not None for key in field.column.foreign_keys]
-    columns = [*(link.target for _, link in binding.links), *map(referred_by, keys)]
-    return {column.table for column in columns if column is not None} - {binding.table}
 
 
 def _parents_first(targets: Sequence[Target]) -> list[Target]:
@@ -133,7 +121,7 @@ def _parents_first(targets: Sequence[Target]) -> list[Target]:
     parents: dict[str, list[str]] = {name: [] for name in by_name}
     for name, target in by_name.items():
         if isinstance(target, Resource):
-            needed = _tables_needed(target)
+            needed = set(binding_of(target).named_tables) - {tables[name]}
             parents[name] = [other for other, table in tables.items() if table in needed]
         else:
             parents[name] = list(tables)  # What it needs is not known, so it goes last.

@@ -13,8 +13,7 @@ from hery_pipelines.orchestration.instance import LOCATION, open_instance
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError, file_runs_under
 from hery_pipelines.orchestration.resources import HeryDatabase
-from hery_pipelines.orchestration.run_attempt import OnProgress
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import OnProgress, Outcome
 from hery_pipelines.resource import Importable, Resource
 
 

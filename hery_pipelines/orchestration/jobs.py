@@ -5,6 +5,7 @@ from contextlib import closing
 
 import dagster as dg
 
+from hery_pipelines.importing.attempt import StageFunction
 from hery_pipelines.importing.parse import parse
 from hery_pipelines.importing.report import report
 from hery_pipelines.importing.resolve import resolve
@@ -14,15 +15,16 @@ from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import IMPORT_CONFIG
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
-from hery_pipelines.orchestration.run_attempt import OnProgress, RunAttempt, Stage
+from hery_pipelines.orchestration.run_attempt import RunAttempt
 from hery_pipelines.orchestration.run_state import RunState
+from hery_pipelines.outcome import OnProgress
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.summary import summary_lines
 
 ATTEMPT = "hery_attempt"
 
 
-def _op(stage: Stage, description: str) -> dg.OpDefinition:
+def _op(stage: StageFunction, description: str) -> dg.OpDefinition:
     # Nothing passes between the ops, so no I/O manager is involved. The prefix keeps clear of a host project's ops.
     @dg.op(
         name=f"hery_{stage.__name__}",

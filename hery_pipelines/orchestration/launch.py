@@ -9,13 +9,13 @@ import sqlalchemy as sa
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry, Request
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.importing.attempt import RESUMABLE, settle_if_abandoned
+from hery_pipelines.importing.attempt import settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.intake import name_of, take_in
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import is_stored_file, parse_config, stored_config
-from hery_pipelines.outcome import Outcome, Status
+from hery_pipelines.outcome import RESUMABLE, Outcome, Status
 from hery_pipelines.resource import Importable, Resource
 
 

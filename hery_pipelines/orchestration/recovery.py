@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
-from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
+from hery_pipelines.importing.attempt import ABANDONED, CANCELLED, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.orchestration import launch, liveness, tags
 from hery_pipelines.orchestration.launcher import may_await_worker
-from hery_pipelines.outcome import Status
+from hery_pipelines.outcome import UNFINISHED, Status
 
 SILENCE_SECONDS = 180
 """How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
@@ -68,7 +68,7 @@ class Recovery:
         return bool(latest) and silence > SILENCE_SECONDS
 
     def close_abandoned_imports(self) -> None:
-        for entry in ledger.with_status(self.engine, ["queued", "running"]):
+        for entry in ledger.with_status(self.engine, UNFINISHED):
             if time.monotonic() > self.deadline:
                 return
             run = self._run_of(entry)
@@ -129,4 +129,4 @@ class Recovery:
 def _ending(run: dg.DagsterRun | None) -> tuple[Status, str]:
     if run is not None and run.status == _State.CANCELED:
         return "cancelled", CANCELLED
-    return "failed", "Its process ended before it had finished."
+    return "failed", ABANDONED

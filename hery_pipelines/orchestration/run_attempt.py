@@ -1,7 +1,6 @@
 """A run's attempt at its import, which the five ops share."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import dagster as dg
@@ -9,23 +8,19 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger, turns
 from hery_pipelines.errors import HeryError, ImportFailedError
-from hery_pipelines.importing.attempt import Attempt, CalledOff
-from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.attempt import Attempt, CalledOff, StageFunction
 from hery_pipelines.orchestration import launch, tags
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
 from hery_pipelines.orchestration.run_state import RunState
-from hery_pipelines.outcome import Outcome, Progress
+from hery_pipelines.outcome import BROKEN_OFF, OnProgress, Outcome, Progress
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource
-from hery_pipelines.summary import summary_lines
+from hery_pipelines.summary import rows_done, summary_lines
 
 LOG_SECONDS = 5
 """A log line costs as much as a thousand rows."""
-
-Stage = Callable[[Run], Outcome | None]
-OnProgress = Callable[[Progress], object]
 
 
 class RunAttempt:
@@ -45,7 +40,7 @@ class RunAttempt:
         self._attempt: Attempt | None = None
         self._logged, self._waiting = time.monotonic(), False
 
-    def advance(self, context: dg.OpExecutionContext, stage: Stage) -> Outcome | None:
+    def advance(self, context: dg.OpExecutionContext, stage: StageFunction) -> Outcome | None:
         self._context = context
         attempt = self._attempt or self._open()
         try:
@@ -67,7 +62,7 @@ class RunAttempt:
                 attempt.advance()  # Only as far as its next progress, where it heeds the request.
         if attempt is not None and attempt.outcome is not None:
             self._state.tag({tags.RESULT: tags.result_of(attempt.outcome)})
-            if attempt.outcome.status in turns.BROKEN_OFF:  # It never reaches `report`, which would give the counts.
+            if attempt.outcome.status in BROKEN_OFF:  # It never reaches `report`, which would give the counts.
                 remedy = f"To carry on, re-execute this run, or run `hery resume {attempt.id}`."
                 self._context.log.warning(" ".join([*summary_lines(attempt.outcome), remedy]))
             self._warn_if_unannounced(attempt.id)
@@ -117,8 +112,7 @@ class RunAttempt:
             self._state.tag({tags.RESULT: "waiting" if self._waiting else "running"})
             self._context.log.info("Waiting for another import to end." if self._waiting else "The wait is over.")
         if not self._waiting and time.monotonic() - self._logged > LOG_SECONDS:
-            whole = "" if progress.total is None else f" of {progress.total:,}"
-            self._context.log.info(f"{progress.stage}: {progress.done:,}{whole} rows")
+            self._context.log.info(f"{progress.stage}: {rows_done(progress)}")
             self._logged = time.monotonic()
         if progress.stage != "report":
             self._state.stop_if_cancelled()

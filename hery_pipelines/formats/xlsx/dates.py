@@ -4,9 +4,10 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
+from hery_pipelines.formats.base import serial_span
+
 EPOCH_1900 = datetime(1899, 12, 30)
 EPOCH_1904 = datetime(1904, 1, 1)
-MILLISECONDS_A_DAY = 86_400_000
 
 Temporal = datetime | time | timedelta
 TemporalKind = Literal["date", "utc", "time", "elapsed"]
@@ -18,7 +19,7 @@ _ISO_DURATION = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(
 def from_serial(serial: float, kind: TemporalKind, epoch: datetime) -> Temporal | None:
     """None if the number is no real date."""
     try:
-        span = _MILLISECOND * round(serial * MILLISECONDS_A_DAY)
+        span = serial_span(serial)
         if kind == "elapsed":
             return span
         if kind == "time" and 0 <= serial < 1:

@@ -7,8 +7,9 @@ from math import isfinite
 from sys import float_info
 from typing import Any
 
-from hery_pipelines.formats.base import BadCell, PaddedNumber
-from hery_pipelines.formats.xlsx.dates import EPOCH_1900, MILLISECONDS_A_DAY
+from hery_pipelines.formats.base import MILLISECONDS_A_DAY, SHEET_DIGITS, BadCell, PaddedNumber
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.formats.xlsx.dates import EPOCH_1900
 from hery_pipelines.formats.xlsx.limits import MAX_TEXT_LENGTH
 from hery_pipelines.formats.xlsx.number_formats import padding_code
 from hery_pipelines.formats.xlsx.styles import BOOLEAN, DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE
@@ -17,7 +18,6 @@ from hery_pipelines.formats.xlsx.text import element_text, excel_length
 Encoded = tuple[str | None, str]
 """The number format, or None for the column's, and what follows the attribute s in the cell's XML."""
 
-_DIGITS = 15
 _MAX_PLACES = 30
 _MAX_PADDINGS = 150  # Excel takes about 200 number formats.
 _MAX_DAYS = 2_958_465  # Excel shows no time after the year 9999.
@@ -93,10 +93,7 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
         shown = value.days >= 0 or self._epoch != EPOCH_1900
         if not value.microseconds % 1000 and (self._verbatim or (shown and abs(value.days) < _MAX_DAYS)):
             return DURATION + (".000" if value.microseconds else ""), f"><v>{value / _DAY!r}</v></c>"
-        size = abs(value)
-        minutes, seconds = divmod(size.days * 86_400 + size.seconds, 60)
-        fraction = f".{size.microseconds:06}" if size.microseconds else ""
-        return _exact_text(f"{'-' if value.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}{fraction}")
+        return _exact_text(cell_text(value))
 
     def _padded(self, value: PaddedNumber) -> Encoded:
         code = padding_code(value, value.text)
@@ -123,7 +120,7 @@ def _boolean(value: bool) -> Encoded:
 
 
 def _integer(value: int) -> Encoded:
-    if abs(value) < 10**_DIGITS:
+    if abs(value) < 10**SHEET_DIGITS:
         return WHOLE, f"><v>{int(value)}</v></c>"
     return _decimal(Decimal(value))
 
@@ -134,7 +131,7 @@ def _float(value: float) -> Encoded:
     # Excel takes a subnormal number for zero.
     if not isfinite(value) or 0 < size < float_info.min:
         return _exact_text(text)
-    return WHOLE if 1e11 <= size < 1e15 and value.is_integer() else GENERAL, f"><v>{text}</v></c>"
+    return WHOLE if 1e11 <= size < 10**SHEET_DIGITS and value.is_integer() else GENERAL, f"><v>{text}</v></c>"
 
 
 def _decimal(value: Decimal) -> Encoded:
@@ -142,7 +139,7 @@ def _decimal(value: Decimal) -> Encoded:
     whole, _, fraction = text.lstrip("-").partition(".")
     digits = (whole + fraction.rstrip("0")).lstrip("0")
     # What stays text is too long to be taken for a number with a thousands separator, as 1.234 could be.
-    if not value.is_finite() or len(digits) > _DIGITS or len(fraction) > _MAX_PLACES:
+    if not value.is_finite() or len(digits) > SHEET_DIGITS or len(fraction) > _MAX_PLACES:
         return _exact_text(text)
     return "0." + "0" * len(fraction) if fraction else WHOLE, f"><v>{text}</v></c>"
 

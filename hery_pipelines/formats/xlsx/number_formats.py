@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.formats.xlsx.dates import TemporalKind
 
 # Only their kinds matter. Those from 27 up are East Asian and Thai. Some of them are a date in one language and a
@@ -79,7 +80,7 @@ class Padding:
     def show(self, number: float) -> str | None:
         """None for a number that the format does not pad, or that has more digits than a spreadsheet keeps."""
         tokens = next((section.tokens for section in self._sections if section.applies(number)), None)
-        if tokens is None or not number.is_integer() or abs(number) >= 1e15:
+        if tokens is None or not number.is_integer() or abs(number) >= 10**SHEET_DIGITS:
             return None
         digits = list(str(abs(int(number))).lstrip("0"))
         places = sum(token in _DIGITS for token in tokens)

@@ -18,11 +18,10 @@ from hery_pipelines.settings import Settings
 def read(upload: Upload) -> Generator[list[Cell], None, None]:
     """The rows up to the last that has content. Damage, merged cells and hidden rows may show only at the end."""
     settings = upload.settings
-    work = upload.path.parent / "work"
     with (
         upload.path.open("rb") as file,
         open_archive(file, settings) as archive,
-        tempfile.TemporaryFile(dir=work if work.is_dir() else None) as spill,
+        tempfile.TemporaryFile(dir=upload.work_folder) as spill,
     ):
         refuse_doctypes(archive)
         workbook = load_workbook(archive)

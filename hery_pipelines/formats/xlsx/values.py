@@ -9,6 +9,7 @@ from hery_pipelines.formats.xlsx.number_formats import padding, temporal_kind
 from hery_pipelines.formats.xlsx.styles import BOOLEAN
 from hery_pipelines.formats.xlsx.text import decode_escapes
 from hery_pipelines.formats.xlsx.workbook import Workbook
+from hery_pipelines.phrases import legible
 
 Converter = Callable[[str], Cell]
 """Takes text that is not empty. Raises ValueError for a damaged cell, or `TooLong`."""
@@ -30,7 +31,7 @@ def text_cell(text: str, max_length: int) -> str | BadCell:
         try:
             text.encode()
         except UnicodeEncodeError:
-            return BadCell(text.encode(errors="replace").decode(), "has a broken character. Type it again.")
+            return BadCell(legible(text), "has a broken character. Type it again.")
     return text
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from urllib.parse import unquote
 
-from hery_pipelines.errors import suggestion
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.archive import Archive, damaged, overgrown
 from hery_pipelines.formats.xlsx.dates import EPOCH_1900, EPOCH_1904
 from hery_pipelines.formats.xlsx.number_formats import BUILT_IN
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, elements
 from hery_pipelines.formats.xlsx.text import decode_escapes
+from hery_pipelines.phrases import legible, suggestion
 
 _MOST_NAMES_SHOWN = 20
 _MOST_PARTS = 20_000
@@ -117,7 +117,7 @@ def _worksheet(attributes: Attributes, related: _Related) -> Worksheet | None:
     if kind in ("chartsheet", "dialogsheet", "xlMacrosheet", "xlIntlMacrosheet"):
         return None
     visible = attributes.get("state") not in ("hidden", "veryHidden")
-    name = decode_escapes(attributes.get("name", "")[:_LONGEST_NAME]).encode(errors="replace").decode()
+    name = legible(decode_escapes(attributes.get("name", "")[:_LONGEST_NAME]))
     return Worksheet(name, part, visible)
 
 
