@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from benchmarks import contacts
 from benchmarks.files import NAMES, Files
-from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger_tables import ensure_ledger
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,7 +53,7 @@ class Bench:
         self.sql("drop schema if exists public, dlt, dlt_staging cascade", "create schema public")
         shutil.rmtree(self.folder / "home" / "imports", ignore_errors=True)
         furnish(self.engine)
-        ledger.ensure(self.engine)  # A deployment creates it once, not with each import.
+        ensure_ledger(self.engine)  # A deployment creates it once, not with each import.
         # Once the parents are analysed, COPY's foreign key checks turn to scans, and it takes far longer.
         self.sql(*(f"alter table {name} set (autovacuum_enabled = false)" for name in contacts.metadata.tables))
         self.sql("checkpoint")

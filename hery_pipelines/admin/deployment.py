@@ -5,8 +5,8 @@ import weakref
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import configured_engine, furnish_if_embedded
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.registry import Registry
 
 
@@ -25,7 +25,7 @@ class Deployment:
             if not self._ready:
                 if self._owns_engine:
                     furnish_if_embedded(self._engine, self.registry)
-                ledger.ensure(self._engine)
+                ensure_ledger(self._engine)
                 self._ready = True
         return self._engine
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.database import turns
 from hery_pipelines.database.counting import count_rows
 from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.outcome import UNFINISHED, Outcome

@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from hery_pipelines.admin.deployment import Deployment
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import OptionsError, UnknownImportError, UnknownResourceError
-from hery_pipelines.importing.intake import scope_key
 from hery_pipelines.importing.staged import StagedFile, UnknownUploadError
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of

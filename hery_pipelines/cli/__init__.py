@@ -10,7 +10,7 @@ from dotenv import load_dotenv
 
 from hery_pipelines.cli import exports, history, imports, init, project, worker
 from hery_pipelines.cli.status import Status
-from hery_pipelines.database.connection import first_line
+from hery_pipelines.database.connection import database_said
 from hery_pipelines.errors import HeryError, OptionsError, UnknownFormatError, UnknownImportError, UnknownResourceError
 
 _WRONG_USAGE = (OptionsError, UnknownFormatError, UnknownResourceError, UnknownImportError)
@@ -23,7 +23,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (HeryError, sa.exc.DBAPIError, OSError) as error:
-            message = f"The database said: {first_line(error)}." if isinstance(error, sa.exc.DBAPIError) else str(error)
+            message = database_said(error) if isinstance(error, sa.exc.DBAPIError) else str(error)
             click.echo(f"Error: {message}", err=True)
             ctx.exit(Status.WRONG_USAGE if isinstance(error, _WRONG_USAGE) else Status.FAILED)
 

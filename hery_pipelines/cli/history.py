@@ -9,6 +9,7 @@ from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing import prune as pruning
 from hery_pipelines.importing.calls import outcome_of
 from hery_pipelines.phrases import counted
@@ -23,7 +24,7 @@ from hery_pipelines.settings import MEGABYTE
 def runs(import_id: str | None, resource: str | None, limit: int, as_json: bool) -> None:
     """List the latest imports, or show one in full."""
     with open_engine() as engine:
-        ledger.ensure(engine)
+        ensure_ledger(engine)
         entries = [ledger.entry(engine, import_id)] if import_id else ledger.recent(engine, resource, limit)
         outcomes = [outcome_of(engine, entry) for entry in entries]
     if as_json:

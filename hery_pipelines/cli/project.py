@@ -11,11 +11,12 @@ from dotenv import dotenv_values
 from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.cli.status import Status
-from hery_pipelines.database import drift, ledger
+from hery_pipelines.database import drift
 from hery_pipelines.database.connection import shown_url, transaction
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.database.drafting import draft
-from hery_pipelines.database.live import create_tables
+from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.database.requirements import create_tables
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.formats.installed import default_format
@@ -38,7 +39,7 @@ def check(create: bool, as_json: bool) -> None:
         if isinstance(export, Export):
             period_of(export)
     with open_engine(registry) as engine:
-        ledger.ensure(engine)
+        ensure_ledger(engine)
         if create:
             create_tables(engine, map(binding_of, registry.resources))
         with transaction(engine) as connection:
@@ -105,7 +106,7 @@ def dev(port: int, admin_port: int) -> None:
 
     build_definitions()  # A wrong declaration is reported here, in a line, and not in the UI, in a traceback.
     with open_engine(load_registry()) as engine:
-        ledger.ensure(engine)
+        ensure_ledger(engine)
     os.environ["HERY_DAGSTER_URL"] = load_settings().dagster_url or f"http://{LOOPBACK}:{port}"
     with server.serving(create_app(), server.listen(LOOPBACK, admin_port, "--admin-port")):
         click.echo(f"Admin:       http://{LOOPBACK}:{admin_port}\nDagster:     http://{LOOPBACK}:{port}")

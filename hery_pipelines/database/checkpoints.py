@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import persistently
-from hery_pipelines.database.ledger import batches, decode, encode
+from hery_pipelines.database.ledger import decode, encode
+from hery_pipelines.database.ledger_tables import batches
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.outcome import UndoOutcome, first_in_row_order
 
@@ -20,6 +21,10 @@ class ErrorLine(NamedTuple):
     code: str
     message: str
     value: str | None
+
+    @classmethod
+    def of_file(cls, code: str, message: str, column: str | None = None) -> Self:
+        return cls(None, None, column, code, message, None)
 
 
 class ChangeLine(NamedTuple):

@@ -78,6 +78,10 @@ def first_line(error: BaseException) -> str:
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
 
 
+def database_said(error: sa.exc.DBAPIError) -> str:
+    return f"The database said: {first_line(error)}."
+
+
 def has_copy(connection: sa.Connection | sa.Engine) -> bool:
     return connection.dialect.name == "postgresql" and connection.dialect.driver == COPY_DRIVER
 

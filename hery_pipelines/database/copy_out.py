@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import as_written, has_copy
+from hery_pipelines.database.mismatches import is_spelled_as_declared
 from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.database.snapshot import snapshot
 from hery_pipelines.database.wire import driver_cursor
@@ -21,19 +22,6 @@ from hery_pipelines.kinds import converts_results, type_of_column, undecorated
 CHUNK_ROWS = 2000
 POLL_SECONDS = 0.1
 """Bytes that TLS has already taken from the socket would wake nobody."""
-
-_LIVE_TYPES = {
-    ("text", False): ("text", "varchar"),
-    ("choice", False): ("text", "varchar"),
-    ("boolean", False): ("bool",),
-    ("integer", False): ("int2", "int4", "int8"),
-    ("decimal", False): ("numeric",),
-    ("date", False): ("date",),
-    ("datetime", False): ("timestamp",),
-    ("datetime", True): ("timestamptz",),
-    ("uuid", False): ("uuid",),
-}
-"""By the declared kind, and whether it has a zone."""
 
 
 class Chunk(NamedTuple):
@@ -85,18 +73,9 @@ class CopyOut:
 
 
 def _is_as_declared(engine: sa.Engine, query: Select) -> bool:
-    """Whether each column has a type in the database that is spelled as its declared one would be."""
     with snapshot(engine) as connection, connection.execute(query.limit(0)) as result:
         codes: list[Any] = [each[1] for each in result.cursor.description]
-    for code, column in zip(codes, query.selected_columns, strict=True):
-        declared, built_in = type_of_column(column.type), psycopg.postgres.types.get(code)
-        if built_in is None:  # An enum, or an extension's, such as citext.
-            fits = declared.kind in ("text", "choice")
-        else:
-            fits = built_in.name in _LIVE_TYPES.get((declared.kind, declared.aware), ())
-        if not fits:
-            return False
-    return True
+    return all(map(is_spelled_as_declared, query.selected_columns, codes))
 
 
 def _lines(driver: Any) -> Iterator[list[bytes]]:

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import transaction
-from hery_pipelines.database.selecting import within
+from hery_pipelines.database.scope import within
 from hery_pipelines.fields import Binding
 
 

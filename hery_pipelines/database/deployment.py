@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import URL_VARIABLE, make_engine
-from hery_pipelines.database.live import create_tables
+from hery_pipelines.database.requirements import create_tables
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import binding_of

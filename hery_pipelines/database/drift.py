@@ -6,15 +6,14 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapper
 
-from hery_pipelines.database.live import LiveTable, inspect_table, inspect_tables
-from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Binding, Column, fills_itself
-from hery_pipelines.kinds import type_of_column, undecorated
+from hery_pipelines.database.live import LiveTable, inspect_table
+from hery_pipelines.database.mismatches import differences
+from hery_pipelines.database.requirements import inspect_tables
+from hery_pipelines.fields import Binding, Column
 from hery_pipelines.phrases import listed
 from hery_pipelines.resource import Resource, binding_of
 
 _WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update", "before_delete", "after_delete")
-_COMPARED_KINDS = {"text", "integer", "decimal", "float", "date", "datetime", "time"}
 
 
 class Finding(NamedTuple):
@@ -26,17 +25,20 @@ class Finding(NamedTuple):
 def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
     """An error stops imports or makes them reject rows. A warning does not."""
     binding = binding_of(resource)
-    try:
-        live = inspect_tables(connection, resource.name, binding)
-    except DeclarationError as error:
-        return [Finding("error", resource.name, line) for line in str(error).split("\n- ")[1:]]
+    live, problems = inspect_tables(connection, binding)
+    if problems:
+        return [Finding("error", resource.name, each) for each in problems]
     own = live[binding.table]
     errors = [
         text
         for table, filled in _filled_columns(binding, resource.prepare is not None).items()
         for text in _unfillable(table, filled, binding, live[table], connection.dialect)
     ]
-    warnings = [text for column in binding.table.columns for text in _differences(column, own, connection.dialect)]
+    warnings = [
+        text
+        for column in binding.table.columns
+        for text in differences(column, own.columns[column.name], connection.dialect)
+    ]
     if binding.key and not own.is_unique(binding.scoped_key):
         warnings.append(
             f"The key has no unique index. Add one on {listed([each.name for each in binding.scoped_key])}: "
@@ -81,25 +83,6 @@ def _unfillable(
         counts_up = column is table.autoincrement_column and dialect.name != "postgresql"
         if not (counts_up or column in filled or name in scope or column.default is not None):
             yield f"{subject} and has no default, and nothing fills it."
-
-
-def _differences(column: Column, live: LiveTable, dialect: sa.Dialect) -> Iterator[str]:
-    actual, declared = live.columns[column.name], undecorated(column.type.dialect_impl(dialect))
-    kinds = {type_of_column(each).kind for each in (declared, actual["type"])}
-    sizes = [
-        [getattr(each, name, None) for name in ("length", "precision", "scale")] for each in (declared, actual["type"])
-    ]
-    zones = {type_of_column(each).aware for each in (declared, actual["type"])} if dialect.name == "postgresql" else {0}
-    differs = len(kinds) > 1 or len(zones) > 1 or (sizes[0] != sizes[1] and kinds <= {"text", "decimal"})
-    if kinds <= _COMPARED_KINDS and differs:
-        modelled, stored = (each.compile(dialect) for each in (column.type, actual["type"]))
-        if modelled != stored:
-            yield f'"{column.name}" is {modelled} in the model and {stored} in the database.'
-    choices = getattr(actual["type"], "enums", None)
-    if choices and (lacking := [each for each in getattr(declared, "enums", ()) if each not in choices]):
-        yield f'"{column.name}" takes {listed(lacking)} in the model but not in the database.'
-    if column.nullable and not actual["nullable"] and not fills_itself(column):
-        yield f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
 
 
 def _models(resource: Resource) -> list[Mapper[object]]:

@@ -3,15 +3,16 @@
 import random
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock, Timeout
 
-from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import connect, is_passing, qualified_name
+from hery_pipelines.database.ledger_tables import LOCK_CLASS, batches, versions
 from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.resource import Importable, Resource, binding_of
 from hery_pipelines.settings import load_settings
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
@@ -101,7 +102,7 @@ class Slot:
             # The pool must never hand the lock on, nor keep a connection open for an import that only waits.
             connection.detach()
             for number in range(self._settings.import_concurrency):
-                if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(ledger.LOCK_CLASS, number))):
+                if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK_CLASS, number))):
                     connection.commit()
                     self._connection = connection
                     return True
@@ -111,20 +112,24 @@ class Slot:
                 connection.close()
 
 
-def lock_tables(connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
-    """Until the transaction ends, no other import writes to these tables. The application is not held up."""
+def lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> None:
+    """Until the transaction ends, no other import writes to its tables. The application is not held up.
+
+    It also waits out a commit that is still on its way, from a killed process or over a lost connection.
+    """
     if connection.dialect.name == "postgresql":
-        for key in _lock_keys(connection, tables):
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ledger.LOCK_CLASS + 1, key)))
+        for key in _lock_keys(connection, declaration):
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS + 1, key)))
     else:
-        connection.execute(ledger.versions.update().values(version=ledger.versions.c.version))
+        connection.execute(versions.update().values(version=versions.c.version))
 
 
-def try_to_lock_tables(connection: sa.Connection, tables: Iterable[sa.Table]) -> bool:
+def try_to_lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> bool:
     """As `lock_tables` does on PostgreSQL, but without waiting."""
-    attempts = (sa.func.pg_try_advisory_xact_lock(ledger.LOCK_CLASS + 1, key) for key in _lock_keys(connection, tables))
+    attempts = (sa.func.pg_try_advisory_xact_lock(LOCK_CLASS + 1, key) for key in _lock_keys(connection, declaration))
     return all(connection.execute(sa.select(*attempts)).one())
 
 
-def _lock_keys(connection: sa.Connection, tables: Iterable[sa.Table]) -> list[int]:
+def _lock_keys(connection: sa.Connection, declaration: Resource | Importable) -> list[int]:
+    tables = binding_of(declaration).written_tables if isinstance(declaration, Resource) else [batches]
     return sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables})

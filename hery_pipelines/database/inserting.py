@@ -12,17 +12,10 @@ from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.connection import as_written, qualified_name
 from hery_pipelines.database.defaults import is_clock, plain_default
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.mismatches import travels_as_text
 from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Key
-from hery_pipelines.database.wire import (
-    copy_text,
-    driver_cursor,
-    in_session_zone,
-    is_json,
-    needs_cast,
-    processed,
-    travels_as_text,
-)
+from hery_pipelines.database.wire import copy_text, driver_cursor, in_session_zone, is_json, needs_cast, processed
 from hery_pipelines.fields import Column, fills_itself
 
 Values = dict[Column, Sequence[Any]]

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +10,11 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.database import mysql
-from hery_pipelines.database.connection import has_copy, persistently, qualified_name
-from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Binding, Column
-from hery_pipelines.kinds import DATES, NUMBERS, type_of_column
+from hery_pipelines.database.connection import has_copy, qualified_name
+from hery_pipelines.fields import Column
 
 _CALLS = re.compile(r'([\w"]+)\(')
 _ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
-_ALTERING_KINDS = {"text": (*NUMBERS, *DATES, "time", "duration"), "datetime": ("date", "time")}
-"""By a column's declared kind."""
 
 
 @dataclass(frozen=True)
@@ -119,67 +114,3 @@ def _heeds_order(connection: sa.Connection, table: sa.Table, columns: dict[str, 
         " from pg_class where oid = cast(:name as regclass)"
     )
     return bool(connection.scalar(sa.text(query), {"name": qualified_name(connection, table)}))
-
-
-def inspect_tables(connection: sa.Connection, name: str, binding: Binding) -> dict[sa.Table, LiveTable]:
-    """Every table that a resource touches. Raises `DeclarationError` if one, or a column in use, is not there."""
-    found = {table: inspect_table(connection, table, table is binding.table) for table in binding.tables}
-    live = {table: each for table, each in found.items() if each is not None}
-    problems = [
-        f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
-        for table in found
-        if table not in live
-    ]
-    problems += [
-        f'The table "{column.table.name}" has no column "{column.name}". Run your migrations, or mend the model.'
-        for column in dict.fromkeys(_used_columns(binding))
-        if column.table in live and column.name not in live[column.table].columns
-    ]
-    problems += _altering_types(binding, live, connection.dialect)
-    if connection.dialect.name == "postgresql" and binding.table in live:
-        problems += _zone_mismatches(binding, live[binding.table])
-    if connection.dialect.name in mysql.NAMES and binding.table in live:
-        written = [*binding.written_tables, *(each.table for _, each in binding.lists)]
-        distinct = bool(binding.table.primary_key) or live[binding.table].is_unique(binding.scoped_key)
-        problems += mysql.hazards(connection, dict.fromkeys(written), distinct)
-    if problems:
-        raise DeclarationError("\n- ".join([f'The database does not fit the declaration of "{name}":', *problems]))
-    return live
-
-
-def _altering_types(binding: Binding, live: Mapping[sa.Table, LiveTable], dialect: sa.Dialect) -> Iterator[str]:
-    """The database would read 007 as 7 and 03/04/2020 as it pleases, or drop the time from a date."""
-    altering = {"text": NUMBERS} if dialect.name == "sqlite" else _ALTERING_KINDS
-    for column in dict.fromkeys(field.holder for field in binding.stored_fields):
-        stored = live[column.table].type_of(column) if column is not None and column.table in live else None
-        if column is not None and stored is not None:
-            declared = type_of_column(column.type.dialect_impl(dialect)).kind
-            if type_of_column(stored).kind in altering.get(declared, ()):
-                yield (
-                    f'The column "{column.name}" is {column.type.compile(dialect)} in the model and '
-                    f"{stored.compile(dialect)} in the database, which would alter its values. Declare it as it is."
-                )
-
-
-def _zone_mismatches(binding: Binding, live: LiveTable) -> Iterator[str]:
-    """PostgreSQL would shift each such time by the session's zone, one way or the other."""
-    for field in binding.stored_fields:
-        if field.column is not None and (stored := live.type_of(field.column)) is not None:
-            declared, actual = type_of_column(field.column.type), type_of_column(stored)
-            if declared.kind == actual.kind == "datetime" and declared.aware != actual.aware:
-                yield (
-                    f'The column "{field.column.name}" has {"a" if actual.aware else "no"} time zone in the database, '
-                    f"unlike in the model, so its times would shift. Declare it DateTime(timezone={actual.aware})."
-                )
-
-
-def _used_columns(binding: Binding) -> Iterator[Column]:
-    yield from binding.table.columns
-    for _, link in binding.links:
-        yield from (link.target, link.referred)
-
-
-def create_tables(engine: sa.Engine, bindings: Iterable[Binding]) -> None:
-    """Those that are missing, of the whole metadata that these resources' tables belong to."""
-    for metadata in dict.fromkeys(table.metadata for binding in bindings for table in binding.tables):
-        persistently(engine, metadata.create_all, writing=True)

@@ -5,7 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.selecting import Key, fetch, scan, within
+from hery_pipelines.database.scope import within
+from hery_pipelines.database.selecting import Key, fetch, scan
 from hery_pipelines.fields import Link
 
 

@@ -7,6 +7,7 @@ import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -95,24 +96,16 @@ class DiskDict(Generic[K, V]):
     def get(self, key: K) -> V | None:
         return self.pick([key]).get(key)
 
-    def items(self) -> Iterator[tuple[K, V]]:
+    def items(self, at_a_time: int = CHUNK) -> Iterator[tuple[K, V]]:
         """Values may be replaced meanwhile."""
-        select, order = f"select key, value from {self._table}", f"order by key limit {CHUNK}"
+        select, order = f"select key, value from {self._table}", f"order by key limit {at_a_time}"
         rows = self._connection.execute(f"{select} {order}").fetchall()
         while rows:
             yield from map(_unpacked, rows)
             rows = self._connection.execute(f"{select} where key > ? {order}", rows[-1][:1]).fetchall()
 
-    def values(self) -> Iterator[V]:
-        return (value for _, value in self.items())
-
-    def each_value(self) -> Iterator[V]:
-        """For large values, of which `values` would hold hundreds at once."""
-        select, order = f"select key, value from {self._table}", "order by key limit 1"
-        row = self._connection.execute(f"{select} {order}").fetchone()
-        while row:
-            yield _unpacked(row)[1]
-            row = self._connection.execute(f"{select} where key > ? {order}", row[:1]).fetchone()
+    def values(self, at_a_time: int = CHUNK) -> Iterator[V]:
+        return map(itemgetter(1), self.items(at_a_time))
 
 
 def _packed(value: object) -> object:

@@ -1,15 +1,15 @@
 """Reads rows by a list of keys, or all of them in pieces."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.scratch import chunks
 from hery_pipelines.database.wire import array_parameter, bound_array
-from hery_pipelines.fields import Column
 from hery_pipelines.kinds import converts_values, type_of_column
 
 Key = tuple[Any, ...]
@@ -64,7 +64,7 @@ def _conditions(
         unnested = (sa.func.unnest(bound_array(column, values, connection.dialect)) for column, values in parts_of)
         yield sa.tuple_(*columns).in_(sa.select(*unnested)), {}
     elif len(columns) == 1:
-        known = connection.dialect.name in ("sqlite", "postgresql", "mysql", "mariadb")
+        known = connection.dialect.name in ("sqlite", "postgresql", *mysql.NAMES)
         condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))
         for chunk in chunks(keys, LISTED_KEYS if known else LISTED_KEYS_ELSEWHERE):
             yield condition, {"keys": [key[0] for key in chunk]}
@@ -102,12 +102,3 @@ def scan(
 ) -> Generator[Sequence[Sequence[Any]], None, None]:
     with connection.execute(query, execution_options={"yield_per": size}) as result:
         yield from result.partitions(size)
-
-
-def scoped(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
-    """The scope, which is by the columns' names in the database, as far as this table has those columns."""
-    return {column: scope[column.name] for column in table.columns if column.name in scope}
-
-
-def within(table: sa.FromClause, scope: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
-    return [column == scope[column.name] for column in table.columns if column.name in scope]

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import connect
-from hery_pipelines.database.selecting import Expression, Select, fetch, scan, within
+from hery_pipelines.database.scope import within
+from hery_pipelines.database.selecting import Expression, Select, fetch, scan
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.fields import Association, Binding, Field, Link
 from hery_pipelines.kinds import type_of_column

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.cells.writing import in_utc
 from hery_pipelines.database.live import LiveTable, unpadded
-from hery_pipelines.database.selecting import Key, fetch, scan, scoped, within
+from hery_pipelines.database.scope import scoped, within
+from hery_pipelines.database.selecting import Key, fetch, scan
 from hery_pipelines.fields import Association, Binding, Column
 from hery_pipelines.kinds import type_of_column
 

@@ -4,7 +4,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import persistently
-from hery_pipelines.database.ledger import Entry, imports
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.ledger_tables import imports
 from hery_pipelines.outcome import UNFINISHED
 
 
@@ -46,13 +47,3 @@ def requeue(engine: sa.Engine, entry: Entry) -> None:
         **dict.fromkeys(("stage", "run_id", "outcome", "finished_at")),
         **dict.fromkeys(("cancel_requested", "unannounced", "answer_due"), False),
     )
-
-
-def previews(engine: sa.Engine) -> list[Entry]:
-    return ledger.entries(engine, imports.c.preview == sa.true())
-
-
-def forget_preview(engine: sa.Engine, import_id: str) -> None:
-    """A preview has no batches, so its line is all that the ledger holds of it."""
-    forget = imports.delete().filter_by(id=import_id, preview=True)
-    persistently(engine, lambda connection: connection.execute(forget), writing=True)

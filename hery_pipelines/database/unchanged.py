@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.cells.spelled import spell
-from hery_pipelines.database.selecting import Expression, within
+from hery_pipelines.database.scope import within
+from hery_pipelines.database.selecting import Expression
 from hery_pipelines.database.wire import array_text, as_array_of, processed
 from hery_pipelines.fields import Binding, Column
 from hery_pipelines.kinds import converts_values, type_of_column

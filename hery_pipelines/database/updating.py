@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.defaults import is_clock, plain_default
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.mismatches import travels_as_text
 from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Key
-from hery_pipelines.database.wire import bound_array, in_session_zone, is_json, needs_cast, travels_as_text
+from hery_pipelines.database.wire import bound_array, in_session_zone, is_json, needs_cast
 from hery_pipelines.fields import Column
 from hery_pipelines.kinds import type_of_column
 

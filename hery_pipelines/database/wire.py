@@ -9,11 +9,10 @@ from typing import Any
 from uuid import UUID
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import DOMAIN
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.spelled import Spelled, spell
-from hery_pipelines.kinds import ANY, DATES, NUMBERS, Kind, converts_values, type_of_column, undecorated
+from hery_pipelines.kinds import ANY, DATES, Kind, converts_values, type_of_column, undecorated
 
 _COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
 _CLASSES: dict[Kind, tuple[type, ...]] = {
@@ -73,16 +72,6 @@ def array_parameter(column: sa.ColumnElement[Any], values: Sequence[Any], dialec
 
 def bound_array(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> sa.ColumnElement[Any]:
     return as_array_of(column, sa.bindparam(None, array_parameter(column, values, dialect), sa.types.NullType()))
-
-
-def travels_as_text(column: sa.ColumnElement[Any], live: TypeEngine[Any] | None) -> bool:
-    """Whether it is known that the text of this column's values means what a bound parameter does."""
-    declared = type_of_column(column.type).kind
-    if declared in ("any", "text", "choice") or live is None:
-        return declared != "any"
-    stored = type_of_column(live.data_type if isinstance(live, DOMAIN) else live).kind
-    widened = (declared in NUMBERS and stored in ("decimal", "float")) or (declared, stored) == ("uuid", "text")
-    return declared == stored or widened
 
 
 def needs_cast(column: sa.ColumnElement[Any], values: Sequence[Any]) -> bool:

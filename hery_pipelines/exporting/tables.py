@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.cells.limits import ColumnFit
-from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.cells.writing import ALREADY_CELLS, field_cell, to_cell
 from hery_pipelines.database import snapshot
 from hery_pipelines.database.copy_out import CopyOut
+from hery_pipelines.database.fitting import ColumnFit
+from hery_pipelines.database.scope import scope_values
 from hery_pipelines.database.selecting import Expression, Select
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError
 from hery_pipelines.fields import Field, header_key

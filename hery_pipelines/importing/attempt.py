@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.collector import relaxed_collector
 from hery_pipelines.database import checkpoints, ledger
-from hery_pipelines.database.connection import first_line, persistently
+from hery_pipelines.database.connection import database_said, first_line, persistently
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing.folder import ImportFolder, Work
@@ -21,7 +21,7 @@ from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
-from hery_pipelines.resource import Importable, Resource, binding_of
+from hery_pipelines.resource import Importable, Resource
 
 StageFunction = Callable[[Run], Outcome | None]
 STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
@@ -72,10 +72,7 @@ class Attempt:
             if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
                 raise CalledOff
             if self._entry.stage or self._entry.requeues:
-                # The last commit of a process that was killed may still be on its way, and holds this lock.
-                own = self._declaration
-                tables = binding_of(own).written_tables if isinstance(own, Resource) else [ledger.batches]
-                persistently(self._engine, partial(lock_tables, tables=tables), writing=True)
+                persistently(self._engine, partial(lock_tables, declaration=self._declaration), writing=True)
             if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
@@ -152,7 +149,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, HeryError):
         return str(error)
     if isinstance(error, sa.exc.DBAPIError):
-        return f"The database said: {first_line(error)}."
+        return database_said(error)
     return f"{type(error).__name__}: {first_line(error)}."
 
 

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.attempt import Attempt, settle_if_abandoned
 from hery_pipelines.importing.intake import Source, take_in
 from hery_pipelines.importing.report import running_outcome
@@ -30,7 +31,7 @@ def resume_import(
     resource: Resource | Importable, import_id: str, engine: sa.Engine, *, on_progress: OnProgress | None = None
 ) -> Outcome:
     """Carries on after the last committed batch, from the stored bytes. For a finished import, returns its outcome."""
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     entry = ledger.entry(engine, import_id, resource.name)
     if entry.outcome is not None and entry.status in REPORTED:
         return entry.outcome
@@ -48,7 +49,7 @@ def carry_out(
 
 def get_import(import_id: str, engine: sa.Engine) -> Outcome:
     """An import's outcome; or while it is queued or running, its counts so far and its latest progress."""
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     return outcome_of(engine, ledger.entry(engine, import_id))
 
 

@@ -10,7 +10,7 @@ from types import FrameType
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import checkpoints, ledger, refusals
+from hery_pipelines.database import checkpoints, refusals
 from hery_pipelines.database.checkpoints import BatchRecord, ErrorLine, Tally
 from hery_pipelines.database.connection import persistently, prefer_indexes
 from hery_pipelines.database.gate import lock_tables
@@ -65,8 +65,7 @@ class Committer:
 
     def _attempt(self, step: Step, connection: sa.Connection) -> None:
         run = self._run
-        # The lock also waits out a transaction of ours whose connection was lost while it was committing.
-        lock_tables(connection, run.judge.binding.written_tables if run.resource else [ledger.batches])
+        lock_tables(connection, run.declaration)
         if checkpoints.batch_part(connection, run.id, self.next_number, "counts") is not None:
             return
         self.check_kept(connection)

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger, turns
+from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.database.ledger import Request
+from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing import intake, steering
 from hery_pipelines.importing.attempt import settle_if_abandoned
@@ -60,7 +61,7 @@ def discard(staged: StagedFile, engine: sa.Engine) -> None:
 
 def forget_stale_previews(engine: sa.Engine) -> None:
     """Those whose file is gone or has a newer one. One that still runs is told to stop, and goes when it has."""
-    entries = turns.previews(engine)  # First, so that one which begins meanwhile is not taken for stale.
+    entries = ledger.previews(engine)  # First, so that one which begins meanwhile is not taken for stale.
     current = {each.preview_id for each in all_staged()} if entries else set()
     for entry in entries:
         if entry.id in current:
@@ -70,7 +71,7 @@ def forget_stale_previews(engine: sa.Engine) -> None:
                 steering.cancel(engine, entry)
         else:
             ImportFolder(entry.id).remove()
-            turns.forget_preview(engine, entry.id)
+            ledger.forget_preview(engine, entry.id)
 
 
 def _request(
@@ -85,7 +86,7 @@ def _request(
 def _record(
     declaration: Resource | Importable, staged: StagedFile, engine: sa.Engine, request: Request, import_id: str
 ) -> None:
-    folder, key = ImportFolder(import_id), intake.scope_key(declaration, request.options.scope, engine)
+    folder, key = ImportFolder(import_id), scope_key(declaration, request.options.scope, engine)
     folder.create()
     try:
         _share_bytes(staged, folder)

@@ -1,22 +1,19 @@
 """Takes an import in: checks what is asked, stores the bytes, and records it as queued."""
 
-import hashlib
 import io
-import json
 import os
 import uuid
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.ledger import Request
-from hery_pipelines.database.live import inspect_tables
+from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.database.requirements import usable_tables
+from hery_pipelines.database.scope import scope_key, scope_values
 from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.importing.folder import ImportFolder
@@ -24,7 +21,7 @@ from hery_pipelines.importing.run import header_rules
 from hery_pipelines.options import ImportOptions, overlay
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.phrases import legible
-from hery_pipelines.resource import Importable, Resource, binding_of, own_options
+from hery_pipelines.resource import Importable, Resource, own_options
 from hery_pipelines.settings import load_settings
 
 Source = str | os.PathLike[str] | BinaryIO
@@ -85,7 +82,7 @@ def complete_options(
 def _amending(
     declaration: Resource | Importable, options: ImportOptions, amended_id: str, engine: sa.Engine
 ) -> ImportOptions:
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     amended = ledger.entry(engine, amended_id, declaration.name)
     if amended.status in UNFINISHED or amended.pruned:
         state = "pruned, so which rows it wrote is no longer known" if amended.pruned else f"still {amended.status}"
@@ -97,16 +94,10 @@ def _amending(
     return overlay(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
 
 
-def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.Engine) -> str | None:
-    """What the ledger files a scope's imports under. 7 and "7" give one key where the column holds numbers."""
-    values = scope_values(declaration, scope, engine.dialect)
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
-
-
 def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     if isinstance(declaration, Resource):
-        persistently(engine, lambda connection: inspect_tables(connection, declaration.name, binding_of(declaration)))
+        usable_tables(engine, declaration)
 
 
 def take_in(

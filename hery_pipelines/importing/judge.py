@@ -10,12 +10,12 @@ from pydantic_core import ErrorDetails
 
 from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.evidence import Notation
-from hery_pipelines.cells.limits import ColumnFit
 from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import ColumnReader, Problems
 from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import Column, Field, fills_itself

@@ -45,7 +45,7 @@ class _Flight:
             checkpoints.add_batch(connection, self._run.id, self._number, record, journal.to_json())
             has_turn = self._decided.wait(PATIENCE_SECONDS) and self._may_commit
             # Another import that holds the lock may be waiting for these very rows.
-            if not (has_turn and try_to_lock_tables(connection, self._run.judge.binding.written_tables)):
+            if not (has_turn and try_to_lock_tables(connection, self._run.declaration)):
                 raise _OutOfTurn
             checkpoints.check_kept(connection, self._run.id, self._number - 1)
             return True

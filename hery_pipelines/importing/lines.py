@@ -36,9 +36,9 @@ class Lines(Generic[Line]):
     def __iter__(self) -> Iterator[Line]:
         if not self._in_order:  # Rows that waited for their parents were written late.
             pieces, self._pieces, self._in_order = self._pieces, self._scratch.dictionary(), True
-            for piece in pieces.each_value():
+            for piece in pieces.values(at_a_time=1):
                 self._pieces.update((row, list(lines)) for row, lines in groupby(piece, itemgetter(0)))
-        return map(self._kind._make, map(itemgetter(1), chain.from_iterable(self._pieces.each_value())))
+        return map(self._kind._make, map(itemgetter(1), chain.from_iterable(self._pieces.values(at_a_time=1))))
 
     def by_row(self) -> Iterator[list[Line]]:
         return (list(lines) for _, lines in groupby(self, attrgetter("row")))

@@ -61,7 +61,7 @@ def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequenc
     RowShaper.check_size([cells], run.header_row, run.upload.settings)
     run.header = run.rules.match(cells)
     if refusal is None:  # Otherwise the header itself may be what could not be read.
-        run.refusal += [ErrorLine(None, None, each.column, each.code, each.message, None) for each in run.header.errors]
+        run.refusal += [ErrorLine.of_file(each.code, each.message, each.column) for each in run.header.errors]
     if index:
         run.warn(
             f"The header was found in row {run.header_row}. The {counted(index, 'row')} of text above it went unread."

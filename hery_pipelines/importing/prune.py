@@ -6,6 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.database import checkpoints, ledger
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.folder import ImportFolder, imports_folder
 from hery_pipelines.outcome import REPORTED, RESUMABLE
 
@@ -22,7 +23,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     An import's line in the ledger stays, with its counts. A folder that this ledger does not know is left alone:
     it may be another database's.
     """
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     needed, imports, work_folders, size = _still_needed(engine), 0, 0, 0
     for import_id in ledger.ended_before(engine, ledger.now() - older_than, [*REPORTED, "undone"]):
         folder, entry = ImportFolder(import_id), ledger.entry(engine, import_id)

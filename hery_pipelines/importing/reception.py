@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Request
+from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, OptionsError
 from hery_pipelines.formats.base import FileRefusal, file_too_large
 from hery_pipelines.importing import intake
@@ -77,7 +78,7 @@ def record(
         raise file_too_large(settings)
     store(ImportFolder(import_id))
     request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
-    ledger.add(engine, import_id, name, request, scope_key=intake.scope_key(declaration, options.scope, engine))
+    ledger.add(engine, import_id, name, request, scope_key=scope_key(declaration, options.scope, engine))
 
 
 def refusal(import_id: str, dropped: PurePath, cause: HeryError | FileRefusal) -> Outcome:

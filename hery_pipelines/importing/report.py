@@ -31,7 +31,7 @@ def report(run: Run) -> Outcome:
     entry = ledger.entry(run.engine, run.id)
     status: Status = "refused" if run.refusal else "completed"
     outcome = blank_outcome(entry, status, run.total or 0, run.findings.warnings)
-    halted = [ErrorLine(None, None, None, *run.sync.halted, None)] if run.sync and run.sync.halted else []
+    halted = [ErrorLine.of_file(*run.sync.halted)] if run.sync and run.sync.halted else []
     records = run.forecast if run.refusal or run.options.dry_run else checkpoints.records(run.engine, run.id)
     errors = _summarise(outcome, records, run.refusal + halted, run.work.scratch)
     if outcome.rejected and not run.refusal:
@@ -49,7 +49,7 @@ def report(run: Run) -> Outcome:
 def report_break(engine: sa.Engine, entry: Entry, status: Status, cause: str) -> Outcome:
     """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
     outcome = blank_outcome(entry, status, entry.total or 0, entry.findings.warnings)
-    reason = ErrorLine(None, None, None, status, cause, None)
+    reason = ErrorLine.of_file(status, cause)
     folder = ImportFolder(entry.id)
     try:
         folder.clear_work()

@@ -8,13 +8,13 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from hery_pipelines.cells.headers import Header, HeaderRules
-from hery_pipelines.cells.scope import scope_values
 from hery_pipelines.database import checkpoints, ledger, turns
 from hery_pipelines.database.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
 from hery_pipelines.database.gate import Slot
 from hery_pipelines.database.ledger import Findings
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.scope import scope_values
 from hery_pipelines.database.unchanged import TextComparer
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.formats.base import Upload
@@ -128,7 +128,7 @@ class Run:
         return self.live[table].takes_copy and not any(converts_values(column.type) for column in table.columns)
 
     def refuse(self, code: str, message: str) -> None:
-        self.refusal.append(ErrorLine(None, None, None, code, message, None))
+        self.refusal.append(ErrorLine.of_file(code, message))
 
     def warn(self, *warnings: str) -> None:
         self.findings.warnings += [each for each in warnings if each not in self.findings.warnings]

@@ -1,6 +1,6 @@
 """Takes an import back, batch by batch from its last, and leaves every row that has been edited since."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import sqlalchemy as sa
@@ -9,9 +9,11 @@ from hery_pipelines.database import checkpoints, ledger, refusals
 from hery_pipelines.database.connection import first_line, persistently, prefer_indexes
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.database.journal import Deleted, Journal, RawTables, Written
-from hery_pipelines.database.live import inspect_tables
+from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.references import Referrers
+from hery_pipelines.database.requirements import usable_tables
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, OptionsError
 from hery_pipelines.importing.attempt import LOCK_PATIENCE
@@ -28,7 +30,7 @@ def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOu
     """Restores what an import changed or deleted, and removes what it created. Safe to call again."""
     if not isinstance(resource, Resource):
         raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     entry = ledger.entry(engine, import_id, resource.name)
     if entry.pruned:
         raise OptionsError(f'The import "{import_id}" was pruned, so it can no longer be undone.')
@@ -52,10 +54,9 @@ def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
     slot = Slot(engine)
     slot.take(lambda: None)
     try:
-        # The last commit of a process that was killed may still be on its way, and holds this lock until it lands.
-        persistently(engine, partial(lock_tables, tables=binding_of(resource).written_tables), writing=True)
+        persistently(engine, partial(lock_tables, declaration=resource), writing=True)
         numbers = checkpoints.batch_numbers(engine, import_id)
-        undoer = persistently(engine, partial(_Undoer, resource, import_id, numbers))
+        undoer = persistently(engine, partial(_Undoer, resource, usable_tables(engine, resource), import_id, numbers))
         for number in reversed(numbers):
             slot.keep(lambda: None)
             refusals.commit_sifted(engine, partial(undoer.undo_batch, number))
@@ -68,17 +69,23 @@ def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
 
 
 class _Undoer:
-    def __init__(self, resource: Resource, import_id: str, numbers: Sequence[int], connection: sa.Connection) -> None:
+    def __init__(
+        self,
+        resource: Resource,
+        live: Mapping[sa.Table, LiveTable],
+        import_id: str,
+        numbers: Sequence[int],
+        connection: sa.Connection,
+    ) -> None:
+        self._resource, self._id, self._numbers = resource, import_id, numbers
         self._binding = binding = binding_of(resource)
-        self._id, self._numbers = import_id, numbers
-        live = inspect_tables(connection, resource.name, binding)
         self._key_is_guarded = not binding.key or key_is_guarded(binding, live[binding.table])
         self.raw = RawTables(connection, binding, live)
         self.referrers = {self.raw.own: Referrers(connection, self.raw.own, [each for _, each in binding.lists])}
         self.referrers |= {raw: Referrers(connection, raw) for raw in self.raw.parents.values()}
 
     def undo_batch(self, number: int, connection: sa.Connection) -> None:
-        lock_tables(connection, self._binding.written_tables)
+        lock_tables(connection, self._resource)
         if checkpoints.batch_part(connection, self._id, number, "undo") is None:
             prefer_indexes(connection)
             refusals.check_constraints_at_once(connection)

@@ -4,8 +4,8 @@ from datetime import UTC
 from zoneinfo import ZoneInfo
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.database.connection import has_copy, persistently
-from hery_pipelines.database.live import inspect_tables
+from hery_pipelines.database.connection import has_copy
+from hery_pipelines.database.requirements import usable_tables
 from hery_pipelines.database.unchanged import TextComparer
 from hery_pipelines.fields import Binding
 from hery_pipelines.formats.base import BadCell
@@ -17,7 +17,7 @@ from hery_pipelines.importing.reading_ahead import ReadingAhead
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.wording import cell_fault
-from hery_pipelines.resource import Resource, binding_of
+from hery_pipelines.resource import Resource
 
 
 def validate(run: Run) -> None:
@@ -55,9 +55,7 @@ def _judged(run: Run, batch: Batch, keyed: Binding | None) -> Batch:
 
 
 def _set_up(run: Run, resource: Resource) -> Judge:
-    run.live = persistently(
-        run.engine, lambda connection: inspect_tables(connection, resource.name, binding_of(resource))
-    )
+    run.live = usable_tables(run.engine, resource)
     calendar = Calendar(zone=ZoneInfo(run.options.timezone) if run.options.timezone else UTC, epoch=run.upload.epoch)
     nulls = run.options.null_values or ()
     run.judge = Judge(resource, run.live, run.engine.dialect, run.findings.notation, calendar, nulls, run.scope)

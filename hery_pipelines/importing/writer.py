@@ -12,7 +12,8 @@ from hery_pipelines.database.checkpoints import BatchRecord
 from hery_pipelines.database.inserting import OMITTED, Inserter
 from hery_pipelines.database.journal import Journal, Lists, RawRow, Written
 from hery_pipelines.database.raw import RawTable
-from hery_pipelines.database.selecting import Key, scoped
+from hery_pipelines.database.scope import scoped
+from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.updating import Updater
 from hery_pipelines.fields import Association, Column, Field, fills_itself
 from hery_pipelines.importing import wording

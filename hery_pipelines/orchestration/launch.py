@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry, Request
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
@@ -55,7 +56,7 @@ def import_for(
     declaration: Resource | Importable, engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> str:
     """Takes a new import in, or names the one to carry on with. Raises if the run would repeat one unasked."""
-    ledger.ensure(engine)
+    ensure_ledger(engine)
     config = parse_config(run)
     path = Path(config.pop("path", "")).expanduser()
     earlier = recorded_import(engine, instance, run)

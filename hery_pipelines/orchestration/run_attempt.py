@@ -7,6 +7,7 @@ import dagster as dg
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger, turns
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.errors import HeryError, ImportFailedError
 from hery_pipelines.importing.attempt import Attempt, CalledOff, StageFunction
 from hery_pipelines.orchestration import launch, tags
@@ -92,7 +93,7 @@ class RunAttempt:
     def _record_unstarted(self, cause: str) -> None:
         engine, run = self._database.engine, self._context.run
         with suppress(HeryError, sa.exc.DBAPIError):  # Then the recovery sensor records it.
-            ledger.ensure(engine)
+            ensure_ledger(engine)
             if launch.recorded_import(engine, self._context.instance, run) is None:
                 launch.record_unstarted(engine, run, "failed", cause)
                 self._state.tag({tags.IMPORT_ID: launch.own_import_id(run)})
@@ -100,7 +101,7 @@ class RunAttempt:
     def _warn_if_unannounced(self, import_id: str) -> None:
         # Asked once, without retries: the database may be why the import ended.
         with suppress(HeryError, sa.exc.DBAPIError):
-            ledger.ensure(self._database.engine)
+            ensure_ledger(self._database.engine)
             if ledger.entry(self._database.engine, import_id).unannounced:
                 self._context.log.warning("import.done could not be delivered. hery_recovery will try again.")
 

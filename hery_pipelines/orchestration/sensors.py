@@ -8,6 +8,7 @@ import dagster as dg
 from filelock import FileLock, Timeout
 
 from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.drop_folder import open_drop_folder
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
@@ -31,7 +32,7 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
     )
     def hery_uploads(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> Iterator[dg.RunRequest]:
         engine = engine_for(hery_database, registry)
-        ledger.ensure(engine)
+        ensure_ledger(engine)
         try:
             # The UI's preview is a tick too, and may come beside the daemon's.
             with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
@@ -64,7 +65,7 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
             context.instance, hery_database.engine, list(registry.imports), time.monotonic() + BUDGET_SECONDS
         )
         recovery.end_lost_runs()  # First, since the queue must move on even if the application's database is down.
-        ledger.ensure(hery_database.engine)
+        ensure_ledger(hery_database.engine)
         recovery.close_abandoned_imports()
         context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
         recovery.repeat_what_is_due()

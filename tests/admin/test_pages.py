@@ -12,6 +12,7 @@ from shop import Product, ProductIn, products
 
 from hery_pipelines import Resource
 from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.drop_folder import DropFolder
 from hery_pipelines.importing.prune import prune
 from hery_pipelines.registry import Registry
@@ -98,7 +99,7 @@ def test_dropped_file_is_listed_for_its_scope_alone(serve, shop):
     path = Path("uploads/notes/7/dropped.csv").resolve()
     path.parent.mkdir(parents=True)
     path.write_text("code\na\n")
-    ledger.ensure(shop.engine)
+    ensure_ledger(shop.engine)
     drop_folder = DropFolder(Registry([notes]), shop.engine)
     seen = drop_folder.sweep({}, time.monotonic() + 60)
     drop_folder.sweep({name: [*state[:2], 0] for name, state in seen.items()}, time.monotonic() + 60)

@@ -14,7 +14,7 @@ from changes import firm
 from benchmarks import contacts as book
 from benchmarks.files import BALANCE, BIRTHDAY, COMPANY, GROUP, contact_rows
 from hery_pipelines import ImportOptions, Lookup, Resource, import_file, resume_import, undo_import
-from hery_pipelines.database import ledger
+from hery_pipelines.database import ledger_tables
 
 ROWS, BATCH = 1200, 100
 
@@ -58,7 +58,7 @@ class Case:
         return case_named, (self.name,)
 
     def set_up(self, engine):
-        for metadata in (self.metadata, ledger.metadata):
+        for metadata in (self.metadata, ledger_tables.metadata):
             metadata.drop_all(engine)
         self.metadata.create_all(engine)
         if self.stored:

@@ -7,6 +7,7 @@ from orchestration.support import SETTINGS, Deployment, aged, listening
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.drop_folder import open_drop_folder
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.orchestration.instance import open_instance
@@ -36,7 +37,7 @@ def listener(settings, monkeypatch):
 def embedded(settings):
     """The engine of the database in HERY_HOME."""
     with open_engine(load_registry()) as engine:
-        ledger.ensure(engine)
+        ensure_ledger(engine)
         yield engine
 
 

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from benchmarks.server import find_binaries, running_server
 from hery_pipelines import ImportOptions, import_file
-from hery_pipelines.database import ledger
+from hery_pipelines.database import ledger, ledger_tables
 from hery_pipelines.importing.intake import take_in
 
 from .application import books, loans, metadata
@@ -62,7 +62,7 @@ def make_history(url, home):
     queued = ImportOptions(scope={"branch": 3}, null_values=["-"])
     ids["queued"] = take_in(books, io.BytesIO(b"code,price\nQ,-\n"), engine, queued, for_queue=True, requested_by="ann")
 
-    for entry in ledger.entries(engine, ledger.imports.c.outcome.is_not(None)):
+    for entry in ledger.entries(engine, ledger_tables.imports.c.outcome.is_not(None)):
         document = json.loads(entry.outcome.model_dump_json().replace(str(home), HOME))
         ledger.update(engine, entry.id, outcome=ledger.encode(document))
     return ids

@@ -17,6 +17,7 @@ from shop import Shop, counts, faults
 from hery_pipelines import HeryError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
 from hery_pipelines.database import ledger
+from hery_pipelines.database.ledger_tables import VERSION
 
 
 @pytest.fixture(params=sorted(each.name for each in STORED.iterdir()))
@@ -92,8 +93,8 @@ def test_amending_file_is_read_as_the_old_one_was(app, ids):
 
 
 def test_ledger_of_a_newer_release_is_refused_by_every_way_in(app, ids, monkeypatch):
-    app.sql(f"update hery_version set version = {ledger.VERSION + 1}")
-    message = f"of version {ledger.VERSION + 1}, and this release knows {ledger.VERSION}. Upgrade hery-pipelines."
+    app.sql(f"update hery_version set version = {VERSION + 1}")
+    message = f"of version {VERSION + 1}, and this release knows {VERSION}. Upgrade hery-pipelines."
     for call in (
         lambda: get_import(ids["first"], app.engine),
         lambda: resume_import(loans, ids["killed"], app.engine),
@@ -110,4 +111,4 @@ def test_ledger_of_a_newer_release_is_refused_by_every_way_in(app, ids, monkeypa
 
 
 def test_todays_ledger_version_has_been_kept():
-    assert (STORED / f"ledger-{ledger.VERSION}").is_dir()
+    assert (STORED / f"ledger-{VERSION}").is_dir()

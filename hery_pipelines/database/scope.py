@@ -1,13 +1,16 @@
-"""Checks the scope that a caller gives."""
+"""The scope that a caller gives: its values, and the rows that they confine a query to."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
 from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.cells.limits import ColumnFit
+from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.fields import Column
 from hery_pipelines.phrases import listed, quoted
 from hery_pipelines.resource import Resource, binding_of
 
@@ -28,3 +31,18 @@ def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: 
             raise OptionsError(f"The scope's {attribute}, {quoted(str(given[attribute]))}, {problems[0].reason}")
         values[column.name] = fitted[0]
     return values
+
+
+def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.Engine) -> str | None:
+    """What the ledger files a scope's imports under. 7 and "7" give one key where the column holds numbers."""
+    values = scope_values(declaration, scope, engine.dialect)
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
+
+
+def scoped(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
+    """The scope, which is by the columns' names in the database, as far as this table has those columns."""
+    return {column: scope[column.name] for column in table.columns if column.name in scope}
+
+
+def within(table: sa.FromClause, scope: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
+    return [column == scope[column.name] for column in table.columns if column.name in scope]

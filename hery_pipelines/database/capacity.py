@@ -1,0 +1,136 @@
+"""What each type of column holds unaltered, on each database."""
+
+import struct
+from collections.abc import Callable
+from datetime import datetime, time, timedelta
+from decimal import MAX_PREC, Context, Decimal
+from functools import cache
+from itertools import repeat
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.cells.problem import CellProblem
+from hery_pipelines.database import mysql
+from hery_pipelines.formats.base import SHEET_DIGITS
+from hery_pipelines.phrases import counted
+
+Check = Callable[[list[Any]], None]
+"""Raises `CellProblem` if any of the values, none of them None, is beyond a limit."""
+SQLITE_PLACES = 10
+"""What SQLAlchemy reads back from SQLite of a Numeric that has no scale."""
+_UNROUNDED = Context(prec=MAX_PREC, traps=[])
+"""Decimal's usual arithmetic rounds at 28 digits."""
+_AS_FLOAT = Context(prec=SHEET_DIGITS)
+
+
+def checks_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
+    precision = getattr(column_type, "precision", None)
+    if isinstance(column_type, sa.String) and column_type.length:
+        return [_only(str, _length_check(column_type.length))]
+    if isinstance(column_type, sa.Integer):
+        # SQLite calls every integer column INTEGER, whatever it holds.
+        wide = isinstance(column_type, sa.BigInteger) or (dialect.name == "sqlite" and type(column_type) is sa.INTEGER)
+        bits = 64 if wide else 16 if isinstance(column_type, sa.SmallInteger) else 32
+        lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
+        return [_only((int, float, Decimal), _range_check(lowest, lowest + 2**bits - 1))]
+    if isinstance(column_type, sa.Float) and dialect.name in mysql.NAMES:
+        places = getattr(column_type, "scale", None)
+        single = isinstance(column_type, sa.FLOAT) and (places is not None or (precision or 0) <= 24)
+        checks = [_six_digits_check] * single + ([] if places is None else [_digits_check(precision, places)])
+        return [_only((float, Decimal), check) for check in checks]
+    if isinstance(column_type, sa.Float):
+        single = isinstance(column_type, sa.REAL) or (precision or 53) <= 24
+        return [_only((float, Decimal), _single_float_check)] if single and dialect.name != "sqlite" else []
+    if isinstance(column_type, sa.Numeric):
+        places = column_type.scale if column_type.scale is not None else 0 if precision else None
+        checks = [_digits_check(precision, places)] if places is not None else []
+        if dialect.name == "sqlite":
+            checks += [_float_storage_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
+        return [_only((Decimal, float), check) for check in checks]
+    if isinstance(column_type, sa.DateTime | sa.Time):
+        if dialect.name in mysql.NAMES:
+            precision = getattr(column_type, "fsp", None) or 0
+        checks = [_seconds_check(precision)] if precision is not None and precision < 6 else []
+        checks = [_only((datetime, time, timedelta), check) for check in checks]
+        return checks + ([_only(time, _utc_check)] if dialect.name != "postgresql" else [])
+    return []
+
+
+@cache
+def _only(classes: Any, check: Check) -> Check:
+    """The database's column may be of another kind than the declared one, and then its limits do not apply."""
+    return lambda values: check(values) if isinstance(values[0], classes) else None
+
+
+@cache
+def _length_check(length: int) -> Check:
+    def check(values: list[str]) -> None:
+        if (longest := max(map(len, values))) > length:
+            raise CellProblem(f"has {longest:,} characters, and this column holds {length:,}. Shorten it.")
+
+    return check
+
+
+@cache
+def _range_check(lowest: int, highest: int) -> Check:
+    def check(values: list[Any]) -> None:
+        if min(values) < lowest or max(values) > highest:
+            raise CellProblem(f"is outside what this column holds, which is {lowest:,} to {highest:,}.")
+        if not isinstance(values[0], int) and any(value % 1 for value in values):
+            raise CellProblem("is not a whole number.")
+
+    return check
+
+
+@cache
+def _digits_check(precision: int | None, places: int) -> Check:
+    def check(values: list[Any]) -> None:
+        numbers = values if isinstance(values[0], Decimal) else [Decimal(repr(value)) for value in values]
+        if precision and max(map(Decimal.copy_abs, numbers)) >= Decimal(10) ** (precision - places):
+            raise CellProblem(f"is too large. This column holds {precision - places} digits before the decimal mark.")
+        if list(map(_UNROUNDED.quantize, numbers, repeat(Decimal(f"1e{-places}")))) != numbers:
+            raise CellProblem(f"has more than the {counted(places, 'decimal place')} that this column keeps. Round it.")
+
+    return check
+
+
+def _float_storage_check(values: list[Any]) -> None:
+    if isinstance(values[0], Decimal) and (
+        list(map(_AS_FLOAT.plus, values)) != values or max(map(abs, values)) > 1e308
+    ):
+        raise CellProblem(f"has more than the {SHEET_DIGITS} digits that this database keeps of a number.")
+
+
+def _single_float_check(values: list[Any]) -> None:
+    for value in map(float, values):
+        try:
+            (kept,) = struct.unpack("<f", struct.pack("<f", value))
+        except OverflowError:
+            raise CellProblem("is too large for this column.") from None
+        shown = (float(f"{kept:.{digits}g}") for digits in (6, 7, 8, 9))
+        if value != next(each for each in shown if struct.pack("<f", each) == struct.pack("<f", kept)):
+            raise CellProblem("has more digits than this column keeps, which is about 7. Round it.")
+
+
+def _six_digits_check(values: list[Any]) -> None:
+    """MariaDB gives back no more of a FLOAT."""
+    _single_float_check(values)
+    if any(float(f"{value:.6g}") != value for value in map(float, values)):
+        raise CellProblem("has more digits than this column keeps, which is 6. Round it.")
+
+
+@cache
+def _seconds_check(places: int) -> Check:
+    def check(values: list[datetime | time | timedelta]) -> None:
+        fractions = (each.microseconds if isinstance(each, timedelta) else each.microsecond for each in values)
+        if any(fraction % 10 ** (6 - places) for fraction in fractions):
+            raise CellProblem(f"has more than the {counted(places, 'decimal place')} of a second that are kept here.")
+
+    return check
+
+
+def _utc_check(values: list[time]) -> None:
+    if any(value.utcoffset() for value in values):
+        raise CellProblem("has an offset, which this database does not keep. Give the time in UTC.")

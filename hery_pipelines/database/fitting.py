@@ -1,0 +1,131 @@
+"""Fits a validated value to its column, or says why the column could only hold it altered."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from types import NoneType
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic_core import to_jsonable_python
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.numbers import DecimalMark
+from hery_pipelines.cells.problem import CellProblem
+from hery_pipelines.cells.reading import Problems, cell_reader
+from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.database.capacity import checks_for
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.text import cell_text
+from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
+
+_NATIVE: dict[Kind, str] = {
+    "text": "str", "integer": "int", "decimal": "Decimal", "float": "float", "boolean": "bool", "date": "date",
+    "duration": "timedelta", "uuid": "UUID", "binary": "bytes",
+}  # fmt: skip
+
+
+class ColumnFit:
+    """Applies the limits of a column as it is declared, and as the database has it."""
+
+    def __init__(
+        self, declared: TypeEngine[Any], live: TypeEngine[Any] | None, dialect: sa.Dialect, calendar: Calendar
+    ) -> None:
+        self._type, self._plain, self._dialect = type_of_column(declared), undecorated(declared), dialect
+        self._read = cell_reader(self._type, calendar, DecimalMark(".", stated=True))
+        self._decorator = declared if isinstance(declared, sa.TypeDecorator) and converts_values(declared) else None
+        as_text = isinstance(self._plain, sa.Uuid) and not self._plain.as_uuid
+        as_float = isinstance(self._plain, sa.Numeric) and not self._plain.asdecimal
+        as_decimal = isinstance(self._plain, sa.Float) and self._plain.asdecimal
+        self._finish: Callable[[Any], Any] | None = None
+        if self._decorator is None and (as_text or as_float or as_decimal):
+            self._finish = str if as_text else float if as_float else lambda value: Decimal(repr(value))
+        types = [] if self._type.kind == "choice" else [undecorated(declared.dialect_impl(dialect)), live]
+        self._items = None
+        if isinstance(self._plain, sa.ARRAY):
+            self._items = ColumnFit(self._plain.item_type, getattr(live, "item_type", None), dialect, calendar)
+        checks = (check for each in types if each is not None for check in checks_for(each, dialect))
+        self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
+
+    def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:
+        """The values as SQLAlchemy takes and returns them for this column; None where there is a problem."""
+        fitted, problems = list(values), Problems()
+        kinds = set(map(type, values))
+        present = [value for value in values if value is not None] if NoneType in kinds else fitted
+        if {each.__name__ for each in kinds - {NoneType}} - {_NATIVE.get(self._type.kind)}:
+            self._each(fitted, problems, self._convert)
+            present = [value for value in fitted if value is not None]
+        try:
+            self._check(present)
+        except CellProblem:
+            self._each(fitted, problems, lambda value: self._check([value])[0])
+        if self._finish:
+            self._each(fitted, problems, self._finish)
+        return fitted, problems
+
+    def takes(self, cls: type, values: list[Any]) -> bool:
+        """Whether `fit` would find no problem in these values of one class, and change none."""
+        if self._finish or cls.__name__ != _NATIVE.get(self._type.kind):
+            return False
+        try:
+            self._check(values)
+        except CellProblem:
+            return False
+        return True
+
+    @staticmethod
+    def _each(values: list[Any], problems: Problems, change: Callable[[Any], Any]) -> None:
+        for position, value in enumerate(values):
+            try:
+                values[position] = None if value is None else change(value)
+            except CellProblem as problem:
+                values[position], problems[position] = None, problem.with_traceback(None)
+
+    def _convert(self, value: Any) -> Any:
+        kind = self._type.kind
+        if kind == "json":
+            return self._array(value) if self._items else to_jsonable_python(value, fallback=str)
+        if kind == "any":
+            return value
+        if kind == "choice" and value in self._type.choices:
+            return self._type.choices[self._type.choices.index(value)]
+        cell: Cell = to_cell(value)
+        if kind == "text":
+            return cell_text(cell)
+        if isinstance(cell, bool) and kind == "integer":
+            return int(cell)
+        if isinstance(cell, datetime) and cell.tzinfo and kind == "datetime" and not self._type.aware:
+            return cell.astimezone(UTC).replace(tzinfo=None)
+        return self._read(Decimal(repr(cell)) if isinstance(cell, float) else cell)
+
+    def _array(self, items: Any) -> list[Any]:
+        assert self._items is not None
+        if not isinstance(items, list | tuple | set | frozenset):
+            raise CellProblem('is not a list. Write it as ["a", "b"].')
+        if any(isinstance(item, list) for item in items) and self._items._type.kind != "json":
+            return [self._array(row) for row in items]
+        fitted, problems = self._items.fit(list(items))
+        if problems:
+            raise CellProblem("holds an item that " + next(iter(problems.values())).reason)
+        return fitted
+
+    def _check(self, values: list[Any]) -> list[Any]:
+        stored = [each for each in map(self._processed, values) if each is not None] if self._decorator else values
+        for check in self._checks if stored else ():
+            check(stored)
+        return values
+
+    def _processed(self, value: Any) -> Any:
+        """What a type decorator hands on to the type beneath it, if that is of the kind that the limits know."""
+        assert self._decorator is not None
+        try:
+            processed = self._decorator.process_bind_param(value, self._dialect)
+        except NotImplementedError:
+            return None
+        except Exception as error:
+            raise CellProblem(f"cannot be stored in this column: {error}") from None
+        native = _NATIVE.get(type_of_column(self._plain).kind)
+        if native == "Decimal" and isinstance(processed, int | float):
+            return Decimal(repr(processed))
+        return processed if type(processed).__name__ == native else None
