@@ -117,17 +117,18 @@ def _lists(
     return [names.get(each, []) for each in owners]
 
 
-def has_value(field: Field, value: Any) -> Expression:
+def has_value(binding: Binding, field: Field, value: Any) -> Expression:
     """The condition that a field's exported value is this one; for a list, that it holds it."""
-    if field.link is None:
+    link, association = field.link, field.association
+    if link is None or (value is None and association is None):
         assert field.column is not None
         return field.column.is_(None) if value is None else field.column == value
-    parent = field.link.target.table.alias()
-    named = sa.select(parent.c[field.link.referred.key]).where(parent.c[field.link.target.key] == value)
-    if association := field.association:
-        owners = sa.select(association.owner)
-        if value is None:
-            return association.owner_referred.not_in(owners)
-        return association.owner_referred.in_(owners.where(association.item.in_(named)))
-    assert field.column is not None
-    return field.column.is_(None) if value is None else field.column.in_(named)
+    # Ids may repeat from scope to scope, so each related row must be of the exported row's own.
+    scope, parent = {column.name: column for column in binding.scope.values()}, link.target.table.alias()
+    held_in = association.item if association else field.column
+    named = [parent.c[link.referred.key] == held_in, parent.c[link.target.key] == value, *within(parent, scope)]
+    if association is None:
+        return sa.exists().where(*named).correlate(binding.table)
+    owned = association.owner == association.owner_referred, *within(association.table, scope)
+    items = sa.exists().where(*owned).correlate(binding.table)
+    return ~items if value is None else items.where(*named)

@@ -115,5 +115,5 @@ def condition_for(resource: Resource, values: Mapping[str, str], dialect: sa.Dia
         (value,), problems = ColumnFit(field.holder.type, None, dialect, Calendar()).fit([text or None])
         if problems:
             raise OptionsError(f"where cannot be used: {quoted(text)} {problems[0].reason}")
-        conditions.append(snapshot.has_value(field, value))
+        conditions.append(snapshot.has_value(binding_of(resource), field, value))
     return sa.and_(sa.true(), *conditions)

@@ -192,6 +192,24 @@ def test_command_line_takes_the_scope(app, hery):
     assert app.sql("select tenant, title from jobs order by tenant") == [(1, "Ours"), (2, "Theirs")]
 
 
+@pytest.mark.parametrize(
+    ("where", "ids"),
+    [
+        ("client=Ours", ["2"]),
+        ("client=Theirs", ["1"]),
+        ("labels=a", ["2"]),
+        ("labels=", ["1"]),
+        ("country=Peru", ["1"]),
+    ],
+)
+def test_where_goes_by_the_tenants_own_names_and_lists(app, hery, where, ids):
+    (hery.folder / "jobs.py").write_text("from changes.test_scope import by_name\n")
+    app.load("id,client,labels,country\n1,Ours,a,Chile\n2,,,Peru\n", by_name, **ONE)
+    app.load("id,client,labels,country\n1,Theirs,,Peru\n2,Ours,a,\n", by_name, **TWO)
+    lines = hery("export", "jobs", "--scope", "tenant=2", "--where", where).stdout.splitlines()
+    assert [line.partition(",")[0] for line in lines[1:]] == ids
+
+
 def test_amending_file_takes_the_scope_and_cannot_name_another(app):
     first = app.load("id,client\n1,Nobody\n", by_name, **TWO)
     with pytest.raises(OptionsError, match="was of another scope"):
