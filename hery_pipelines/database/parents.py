@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.scope import within
 from hery_pipelines.database.selecting import Key, fetch, scan
 from hery_pipelines.fields import Link
@@ -13,10 +14,9 @@ from hery_pipelines.fields import Link
 class Parents:
     """Every method gives pairs of an id and a name, from the scope alone."""
 
-    def __init__(self, link: Link, scope: Mapping[str, Any]) -> None:
+    def __init__(self, link: Link, live: LiveTable, scope: Mapping[str, Any]) -> None:
         self._id, self._name = link.referred, link.target
-        # PostgreSQL fills such a column up with spaces, which no cell has.
-        name = sa.func.rtrim(self._name) if isinstance(self._name.type, sa.CHAR) else self._name
+        name = sa.func.rtrim(self._name, type_=self._name.type) if live.pads(self._name) else self._name
         self._query = sa.select(self._id.label("id"), name.label("name")).where(*within(self._id.table, scope))
         self._counts_up = self._id.table.autoincrement_column is self._id
 

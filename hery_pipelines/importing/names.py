@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
+from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.parents import Parents
 from hery_pipelines.database.scratch import DiskDict, Scratch, chunks
 from hery_pipelines.fields import Column, Field, Link
@@ -58,8 +59,8 @@ def fold(name: Any) -> str:
 class NameBook:
     """What is known of one column's names. Inside `begin` and `commit`, what is learnt counts only if committed."""
 
-    def __init__(self, link: Link, scope: dict[str, Any], scratch: Scratch) -> None:
-        self.link, self._parents, self._scratch = link, Parents(link, scope), scratch
+    def __init__(self, link: Link, parents: Parents, scratch: Scratch) -> None:
+        self.link, self._parents, self._scratch = link, parents, scratch
         is_text = isinstance(undecorated(link.target.type), sa.String) and not isinstance(link.target.type, sa.Enum)
         self._loose = is_text and not link.exact
         self._asked: DiskDict[str, int] = scratch.dictionary()
@@ -240,13 +241,19 @@ def not_written(field: Field, match: Match) -> Fault:
 class Lookups:
     """A resource's name books. Two fields that name the same column share one."""
 
-    def __init__(self, links: Sequence[tuple[Field, Link]], scope: dict[str, Any], scratch: Scratch) -> None:
+    def __init__(
+        self,
+        links: Sequence[tuple[Field, Link]],
+        live: Mapping[sa.Table, LiveTable],
+        scope: dict[str, Any],
+        scratch: Scratch,
+    ) -> None:
         books: dict[tuple[Column, Column, bool], NameBook] = {}
         self.book: dict[str, NameBook] = {}
         for field, link in links:
             question = link.target, link.referred, link.exact
             if question not in books:
-                books[question] = NameBook(link, scope, scratch)
+                books[question] = NameBook(link, Parents(link, live[link.target.table], scope), scratch)
             self.book[field.name] = books[question]
         self.books, self.fields = list(books.values()), [field for field, _ in links]
 

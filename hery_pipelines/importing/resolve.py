@@ -73,7 +73,7 @@ def _set_up(run: Run) -> None:
         )
     run.planner = Planner(
         run.judge,
-        Lookups(binding.links, run.scope, scratch),
+        Lookups(binding.links, run.live, run.scope, scratch),
         StoredRows(binding, live, run.scope),
         run.read(lambda connection: RawTables(connection, binding, run.live)),
         run.options.mode or "upsert",

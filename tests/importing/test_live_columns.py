@@ -73,6 +73,23 @@ def test_row_whose_primary_key_is_padded_is_created_changed_and_undone(tokyo, ke
     assert undo_import(resource, outcomes[0].id, tokyo.engine).removed == 1
 
 
+@pytest.mark.parametrize("declared", [sa.CHAR(8), sa.String(8)], ids=["declared so", "declared otherwise"])
+def test_exact_name_wins_among_padded_ones(tokyo, declared):
+    tokyo.sql("create table kinds (id integer primary key, name char(8)); insert into kinds values (1, 'a'), (2, 'A')")
+    metadata = sa.MetaData()
+    kinds = sa.Table("kinds", metadata, sa.Column("id", sa.Integer, primary_key=True), sa.Column("name", declared))
+    table = sa.Table(
+        "t", metadata, sa.Column("k", sa.Text, primary_key=True), sa.Column("v_id", sa.ForeignKey(kinds.c.id))
+    )
+    table.create(tokyo.engine)
+    schema = create_model("Row", k=(str, ...), v=(str, ...))
+    resource = Resource(table, schema, key="k", lookups={"v": Lookup(kinds.c.name, create=False)})
+
+    assert faults(tokyo.load("k,v\nx,a\ny,A\n", resource)) == []
+    assert tokyo.column(table.c.v_id) == [1, 2]
+    assert [(each.old, each.new) for each in tokyo.load("k,v\nx,A\n", resource).changes] == [("a", "A")]
+
+
 def test_padded_codes_serve_as_names_and_as_owners_of_lists(tokyo):
     class Base(DeclarativeBase):
         pass
