@@ -50,13 +50,17 @@ _SIGNATURES = {
 
 def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None, None]:
     _refuse_other_formats(upload)
-    # The limit is the process's own, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), upload.settings.max_cell_length))
+    allow_cells_of(upload.settings.max_cell_length)
     with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
         try:
             yield from _rows(_blocks(file, upload.settings), upload, usual_delimiter)
         except UnicodeError:
             raise _wrong_encoding(upload) from None
+
+
+def allow_cells_of(length: int) -> None:
+    """The limit of Python's reader is the process's own, so it is only ever raised."""
+    csv.field_size_limit(max(csv.field_size_limit(), length))
 
 
 def _refuse_other_formats(upload: Upload) -> None:

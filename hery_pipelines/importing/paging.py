@@ -3,30 +3,29 @@
 The list's file is read once, to note where each line begins. A page is then a few seeks.
 """
 
-import csv
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Generic
 
 from hery_pipelines.formats.text import unescape_formula
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.lists import Item, ListReader
 from hery_pipelines.outcome import LISTED, Change, Outcome, RowError
 
 PAGE_SIZE = 50
 
-Line = TypeVar("Line", RowError, Change)
 Group = tuple[str, str]
 """A column, or "" for none; and an error's code or a change's action."""
 
 
 @dataclass(frozen=True)
-class Page(Generic[Line]):
-    lines: list[Line]
+class Page(Generic[Item]):
+    lines: list[Item]
     number: int
     pages: int
     total: int
@@ -37,21 +36,21 @@ class Page(Generic[Line]):
     """How many lines each kind has in the chosen column."""
 
 
-class Listing(Generic[Line]):
-    def __init__(self, model: type[Line], kind: str, first: list[Line], path: Path) -> None:
+class Listing(Generic[Item]):
+    def __init__(self, model: type[Item], kind: str, first: list[Item], path: Path) -> None:
         """`first` is what the outcome lists. The file is used only if it may hold more, and has not been pruned."""
-        self._model: type[Line] = model
-        self._first: list[Line] = first
+        self._model: type[Item] = model
+        self._first: list[Item] = first
         self._path: Path | None = path if len(first) >= LISTED and path.exists() else None
         self._places: dict[Group, array[int]] = {}
         if self._path:
             stat = path.stat()
-            self._places = _index(path, kind, (stat.st_mtime_ns, stat.st_size))
+            self._places = _index(path, model, kind, (stat.st_mtime_ns, stat.st_size))
         else:
             for place, line in enumerate(first):
                 self._places.setdefault((line.column or "", getattr(line, kind)), array("Q")).append(place)
 
-    def page(self, number: int = 1, column: str | None = None, kind: str | None = None) -> Page[Line]:
+    def page(self, number: int = 1, column: str | None = None, kind: str | None = None) -> Page[Item]:
         """A number past the end gives the last page."""
         columns, kinds, chosen = Counter[str](), Counter[str](), []
         for (its_column, its_kind), places in self._places.items():
@@ -65,22 +64,19 @@ class Listing(Generic[Line]):
         lines = self._read(ordered[(number - 1) * PAGE_SIZE : number * PAGE_SIZE])
         return Page(lines, number, pages, len(ordered), dict(+columns), dict(+kinds))
 
-    def first_of_each_column(self, kind: str) -> list[Line]:
+    def first_of_each_column(self, kind: str) -> list[Item]:
         groups = (places[:PAGE_SIZE] for (_, its_kind), places in self._places.items() if its_kind == kind)
         return self._read(sorted(chain.from_iterable(groups)))
 
-    def _read(self, places: Sequence[int]) -> list[Line]:
+    def _read(self, places: Sequence[int]) -> list[Item]:
         if self._path is None:
             return [self._first[place] for place in places]
         lines = []
         with self._path.open("rb") as file:
-            names = _names(file)
+            items = iter(ListReader(file, self._model))
             for place in places:
                 file.seek(place)
-                texts = map(unescape_formula, next(_records(file)))
-                values: dict[str, Any] = {name: text or None for name, text in zip(names, texts, strict=True)}
-                values["message"] = values.get("message") or ""
-                lines.append(self._model(**values))
+                lines.append(next(items))
         return lines
 
 
@@ -92,23 +88,14 @@ def changes_of(outcome: Outcome) -> Listing[Change]:
     return Listing(Change, "action", outcome.changes, ImportFolder(outcome.id).changes)
 
 
-def _records(file: BinaryIO) -> Iterator[list[str]]:
-    # The reader asks for no line beyond a record's last, so the file's position is that of the next record.
-    return csv.reader(map(bytes.decode, file))
-
-
-def _names(file: BinaryIO) -> list[str]:
-    return file.readline().decode("utf-8-sig").strip().split(",")
-
-
 @lru_cache(maxsize=8)
-def _index(path: Path, kind: str, version: object) -> "dict[Group, array[int]]":
+def _index(path: Path, model: type[Item], kind: str, version: object) -> "dict[Group, array[int]]":
     """Eight bytes a line. `version` keeps a list that a resumed import has rewritten from being taken for the old."""
     places: dict[Group, array[int]] = {}
     with path.open("rb") as file:
-        names = _names(file)
-        column_at, kind_at, start = names.index("column"), names.index(kind), file.tell()
-        for cells in _records(file):
+        reader = ListReader(file, model)
+        column_at, kind_at, start = reader.titles.index("column"), reader.titles.index(kind), file.tell()
+        for cells in reader.records:
             if (group := (cells[column_at], cells[kind_at])) not in places:
                 places[group] = array("Q")
             places[group].append(start)

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,10 +11,9 @@ from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLi
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.database.scratch import Scratch
 from hery_pipelines.errors import ExportError
-from hery_pipelines.formats.base import Heading, Sheet
-from hery_pipelines.formats.delimited import CSV
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.lines import Lines
+from hery_pipelines.importing.lists import write_list
 from hery_pipelines.importing.rejected import rejected_rows
 from hery_pipelines.importing.run import Run
 from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
@@ -109,16 +106,13 @@ def _summarise(
     folder = ImportFolder(outcome.id)
     outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), LISTED)]
     outcome.changes = [Change(**line._asdict()) for line in islice(changes, LISTED)]
-    outcome.errors_file = _write_list(folder.errors, ErrorLine._fields, chain(causes, errors), bool(outcome.errors))
-    outcome.changes_file = _write_list(folder.changes, ChangeLine._fields, changes, bool(changes))
+    for path in (folder.errors, folder.changes):  # An earlier attempt may have left them.
+        path.unlink(missing_ok=True)
+    if outcome.errors:
+        outcome.errors_file = write_list(folder.errors, ErrorLine._fields, chain(causes, errors))
+    if changes:
+        outcome.changes_file = write_list(folder.changes, ChangeLine._fields, changes)
     return errors
-
-
-def _write_list(path: Path, titles: Sequence[str], lines: Iterable[Any], wanted: bool) -> str | None:
-    path.unlink(missing_ok=True)
-    if wanted:
-        write_whole(path, CSV.write(Sheet(path.stem, [Heading(title) for title in titles], lines)))
-    return str(path) if wanted else None
 
 
 def _record(engine: sa.Engine, entry: Entry, outcome: Outcome, **further: object) -> None:

@@ -1,6 +1,5 @@
 """Tells of an import's end: by `import.done`, and for a dropped file by files beside where it was dropped."""
 
-import csv
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -11,11 +10,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
-from hery_pipelines.formats.text import unescape_formula
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.lists import ListReader
 from hery_pipelines.notifications import ATTEMPTS, notify
 from hery_pipelines.object_storage import Place
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import Outcome, RowError
 from hery_pipelines.settings import MEGABYTE, load_settings
 from hery_pipelines.summary import summary_lines
 from hery_pipelines.whole_file import write_whole
@@ -46,12 +45,8 @@ def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
     if outcome.error_count == len(outcome.errors) or not path.exists():
         yield from (error.model_dump() for error in outcome.errors)
         return
-    # The limit is the process's, and this one may have read no upload yet.
-    csv.field_size_limit(max(csv.field_size_limit(), path.stat().st_size))
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for line in csv.DictReader(file):
-            error: dict[str, Any] = {name: unescape_formula(text) or None for name, text in line.items()}
-            yield error | {name: int(error[name]) for name in ("row", "sheet_row") if error[name]}
+    with path.open("rb") as file:
+        yield from (error.model_dump() for error in ListReader(file, RowError))
 
 
 def _answer(engine: sa.Engine, entry: Entry) -> bool:
