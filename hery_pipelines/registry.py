@@ -39,6 +39,11 @@ class Registry:
     def resources(self) -> list[Resource]:
         return [each for each in self.imports.values() if isinstance(each, Resource)]
 
+    @property
+    def stated_formats(self) -> list[str]:
+        options = [each.options for each in self.exports.values() if isinstance(each, Resource | Export)]
+        return [each.format for each in options if each and each.format]
+
     def importable(self, name: str) -> Resource | Importable:
         return _get(self.imports, name, "import")
 

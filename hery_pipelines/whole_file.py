@@ -7,17 +7,18 @@ from collections.abc import Iterable
 from hery_pipelines.object_storage import ObjectPath, Place, write_object
 
 
-def write_whole(path: Place, chunks: Iterable[bytes]) -> None:
+def write_whole(path: Place, chunks: Iterable[bytes]) -> int:
+    """Returns its size."""
     if isinstance(path, ObjectPath):
-        write_object(path, chunks)
-        return
+        return write_object(path, chunks)
     # Hidden, so that nothing which watches the folder takes it.
     partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
     try:
         with partial.open("xb") as file:
-            file.writelines(chunks)
+            size = sum(map(file.write, chunks))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    return size

@@ -10,7 +10,6 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing import steering
 from hery_pipelines.importing.undo import undo_import
 from hery_pipelines.outcome import UndoOutcome
-from hery_pipelines.resource import Resource
 
 
 @contextmanager
@@ -33,7 +32,5 @@ def resume(visitor: Visitor, import_id: str) -> None:
 
 def undo(visitor: Visitor, import_id: str) -> UndoOutcome:
     declaration = visitor.importable(visitor.entry(import_id).resource)
-    if not isinstance(declaration, Resource):
-        raise HTTPException(409, f"{declaration.name} writes its own rows, so its imports cannot be undone.")
     with _as_conflict():
         return undo_import(declaration, import_id, visitor.engine)

@@ -11,8 +11,8 @@ from hery_pipelines.admin.overview import Offer, Standing, offers
 from hery_pipelines.admin.routing import VISITOR, Call, address, route
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import confirming
+from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.importing.paging import PAGE_SIZE, Page, changes_of, errors_of
-from hery_pipelines.importing.run import header_rules
 from hery_pipelines.resource import fields_of, own_options
 
 

@@ -17,7 +17,7 @@ from hery_pipelines.admin.deployment import Deployment
 from hery_pipelines.admin.guard import Guard, Identify
 from hery_pipelines.admin.refusals import HANDLERS
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.formats.installed import default_format
+from hery_pipelines.formats.installed import check_formats
 from hery_pipelines.registry import Registry, load_registry
 from hery_pipelines.resource import Declaration
 from hery_pipelines.settings import load_settings
@@ -41,8 +41,9 @@ def create_app(
         raise OptionsError("The admin's engine must be a SQLAlchemy Engine; not a session or an async engine.")
     if identify is not None and not callable(identify):
         raise OptionsError("identify must be a function from a request to the user's name and scope.")
-    default_format()
-    deployment = Deployment(load_registry() if declarations is None else Registry(declarations), engine)
+    registry = load_registry() if declarations is None else Registry(declarations)
+    check_formats(registry.stated_formats)
+    deployment = Deployment(registry, engine)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

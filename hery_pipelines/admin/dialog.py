@@ -13,8 +13,9 @@ from hery_pipelines.formats.base import file_too_large
 from hery_pipelines.formats.installed import format_names
 from hery_pipelines.importing.doubts import doubts_in, likely_encodings
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.importing.inspection import inspect_file
-from hery_pipelines.importing.run import header_rules
+from hery_pipelines.importing.intake import TO_REPEAT
 from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
 from hery_pipelines.settings import load_settings
 
@@ -23,7 +24,7 @@ def choose(call: Call) -> Response:
     visitor, settings = call.visitor, load_settings()
     declaration, amends = visitor.importable(call.path("name")), call.query("amends")
     amended = visitor.entry(amends) if amends else None
-    carried = amended.request.options.model_dump(include=set(form.CARRIED_OVER), exclude_none=True) if amended else {}
+    carried = amended.request.options.model_dump(include=TO_REPEAT, exclude_none=True) if amended else {}
     return render(
         call.request,
         "dialog.html",

@@ -14,7 +14,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from hery_pipelines.admin.overview import Standing
-from hery_pipelines.admin.routing import Call, route
+from hery_pipelines.admin.routing import SCOPE_PREFIX, Call, prefixed, route
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting import calls
 from hery_pipelines.formats.base import Format
@@ -22,8 +22,6 @@ from hery_pipelines.formats.installed import choose_format, get_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.phrases import printable
 from hery_pipelines.resource import Export
-
-SCOPE_PREFIX = "scope."
 
 
 class Download(StreamingResponse):
@@ -67,8 +65,7 @@ def _attachment(name: str) -> dict[str, str]:
 
 def export(call: Call) -> Response:
     source, query = call.visitor.exportable(call.path("name")), call.request.query_params
-    asked = {name.removeprefix(SCOPE_PREFIX): value for name, value in query.items() if name.startswith(SCOPE_PREFIX)}
-    scope = call.visitor.scope_for(source, asked)
+    scope = call.visitor.scope_for(source, prefixed(query, SCOPE_PREFIX))
     if isinstance(source, Export) and scope:
         raise OptionsError(f"{source.name} is a report, whose scope is declared with it. Leave scope out.")
     # No other option is taken from the request: `columns` could name a secret one.

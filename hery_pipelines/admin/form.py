@@ -3,7 +3,7 @@
 from typing import Any
 
 from hery_pipelines.admin import uploads
-from hery_pipelines.admin.downloads import SCOPE_PREFIX
+from hery_pipelines.admin.routing import SCOPE_PREFIX, prefixed
 from hery_pipelines.admin.visitor import Visitor
 from hery_pipelines.importing.inspection import corrected
 from hery_pipelines.importing.staged import StagedFile
@@ -17,12 +17,9 @@ LEAVE_OUT = "leave out"
 _ASKED_OTHERWISE = ("dry_run", "scope", "amends", "column_map", "ignore_columns")
 CONTROLS = [each for each in options_of(ImportOptions) if each.name not in _ASKED_OTHERWISE]
 
-CARRIED_OVER = ("mode", "on_duplicate")
-"""What a mended file needs again, but does not take from the import that it amends. The form begins with these."""
-
 
 def options_from(visitor: Visitor, staged: StagedFile, form: dict[str, str]) -> ImportOptions:
-    given: dict[str, Any] = {"amends": form.get("amends") or None, "scope": _prefixed(form, SCOPE_PREFIX) or None}
+    given: dict[str, Any] = {"amends": form.get("amends") or None, "scope": prefixed(form, SCOPE_PREFIX) or None}
     for control in CONTROLS:
         if (text := form.get(control.name, "")).strip():
             if control.shape == "list":
@@ -32,7 +29,7 @@ def options_from(visitor: Visitor, staged: StagedFile, form: dict[str, str]) -> 
     options = uploads.completed(visitor, staged, uploads.permitted(visitor, staged, given))
     choices = {
         title: None if choice == LEAVE_OUT else choice.removeprefix(FIELD_PREFIX)
-        for title, choice in _prefixed(form, COLUMN_PREFIX).items()
+        for title, choice in prefixed(form, COLUMN_PREFIX).items()
         if choice
     }
     return corrected(visitor.importable(staged.resource), options, choices)
@@ -43,7 +40,3 @@ def text_of(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(value)
     return "" if value is None else "tab" if value == "\t" else str(value)
-
-
-def _prefixed(form: dict[str, str], prefix: str) -> dict[str, str]:
-    return {name.removeprefix(prefix): value for name, value in form.items() if name.startswith(prefix)}

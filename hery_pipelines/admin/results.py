@@ -11,7 +11,6 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import steering
 from hery_pipelines.importing.doubts import doubts_in
 from hery_pipelines.importing.paging import changes_of, errors_of
-from hery_pipelines.outcome import BROKEN_OFF
 from hery_pipelines.resource import Resource
 from hery_pipelines.settings import load_settings
 
@@ -46,13 +45,11 @@ def result_values(call: Call, standing: Standing, path: str) -> dict[str, Any]:
 
 def action_values(visitor: Visitor, standing: Standing) -> dict[str, Any]:
     entry, outcome = standing.entry, standing.outcome
-    wrote = not outcome.dry_run and not entry.pruned and outcome.status in ("completed", *BROKEN_OFF)
-    is_table = isinstance(visitor.importable(entry.resource), Resource)
     undone = outcome.status == "undone" and not entry.pruned
     return {
-        "can_amend": wrote and outcome.status == "completed" and outcome.rejected > 0,
+        "can_amend": steering.can_amend(entry, outcome),
         "can_resume": steering.can_resume(visitor.engine, entry),
-        "can_undo": wrote and is_table and outcome.created + outcome.updated + outcome.deleted > 0,
+        "can_undo": steering.can_undo(entry, outcome),
         "run_url": _run_url(visitor, entry),
         "undo": checkpoints.undo_outcome(visitor.engine, entry.id) if undone else None,
     }

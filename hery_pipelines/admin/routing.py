@@ -1,7 +1,7 @@
 """From a request to a plain function in a thread, and from a path to an address under the admin's prefix."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -17,6 +17,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.settings import MEGABYTE
 
 VISITOR = "hery.visitor"
+SCOPE_PREFIX = "scope."
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ async def read_body(request: Request) -> bytes:
 
 def form_of(body: bytes) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
+
+def prefixed(values: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
 def own_path(request: Request) -> str:

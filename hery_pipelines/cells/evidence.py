@@ -1,6 +1,6 @@
 """What a whole file shows of its date order and decimal marks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -58,10 +58,10 @@ def _is_fraction(number: object) -> bool:
 
 
 class Evidence:
-    def __init__(self, fields: Sequence[Field], null_values: Sequence[str]) -> None:
+    def __init__(self, fields: Sequence[Field], null_values: Collection[str]) -> None:
         self._fields = {each.name: each for each in fields if each.cell_type.kind in (*DATES, *NUMBERS)}
         self._signs = {name: _Signs() for name in self._fields}
-        self._null_values = set(null_values)
+        self._null_values = null_values
 
     def gather(self, cells: Mapping[str, Sequence[Cell]]) -> None:
         for name, each in self._fields.items():

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hery_pipelines.cli.flags import spelled
+from hery_pipelines.importing.intake import TO_REPEAT
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import BROKEN_OFF, Outcome, Progress
 from hery_pipelines.phrases import printable
@@ -24,8 +25,6 @@ PIPED_WIDTH = 200
 
 _COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
 _STAGES = {"waiting": "Waiting for another import", **STAGES}
-_NOT_INHERITED = ("mode", "on_duplicate", "encoding")
-"""What an amending file needs again, and does not take from the amended import."""
 
 
 def say(text: str = "", colour: str | None = None) -> None:
@@ -98,7 +97,7 @@ def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]
     }
     yield from ((label, _short(path)) for label, path in files.items() if path)
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
-        flags = spelled(options, set(_NOT_INHERITED) - ({"mode"} if options.mode == "sync" else set()))
+        flags = spelled(options, {*TO_REPEAT, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
         path = shlex.quote(_short(outcome.rejected_file))
         yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
     if outcome.status in BROKEN_OFF:

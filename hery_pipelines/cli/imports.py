@@ -13,7 +13,7 @@ from hery_pipelines.cli.flags import flags_of, given, json_flag
 from hery_pipelines.cli.status import Status, status_of
 from hery_pipelines.database import ledger
 from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing.attempt import nothing_to_resume
 from hery_pipelines.importing.calls import get_import
 from hery_pipelines.importing.intake import check_source, take_in
 from hery_pipelines.importing.undo import undo_import
@@ -93,7 +93,7 @@ def resume(import_id: str, as_json: bool) -> None:
     with open_engine(registry) as engine:
         outcome = get_import(import_id, engine)
         if outcome.status in ("running", "undone"):
-            raise OptionsError(f'The import "{import_id}" is {outcome.status}, so there is nothing to resume.')
+            raise nothing_to_resume(import_id, outcome.status)
         if outcome.status not in REPORTED:
             outcome = _run(registry.importable(outcome.resource), import_id, engine)
         _finish(outcome, engine, as_json)
@@ -106,8 +106,7 @@ def undo(import_id: str, as_json: bool) -> None:
     """Take an import back. Rows that were edited since stay, and make the exit status 3."""
     registry = load_registry()
     with open_engine(registry) as engine:
-        resource: Any = registry.importable(get_import(import_id, engine).resource)
-        outcome = undo_import(resource, import_id, engine)
+        outcome = undo_import(registry.importable(get_import(import_id, engine).resource), import_id, engine)
     if as_json:
         click.echo(outcome.model_dump_json(indent=2))
     else:

@@ -19,7 +19,7 @@ from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.database.requirements import create_tables
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting.period import period_of
-from hery_pipelines.formats.installed import default_format
+from hery_pipelines.formats.installed import check_formats
 from hery_pipelines.phrases import counted, listed
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, binding_of
@@ -34,7 +34,7 @@ LOOPBACK = "127.0.0.1"
 def check(create: bool, as_json: bool) -> None:
     """Check the declarations against the database."""
     registry = load_registry()
-    default_format()
+    check_formats(registry.stated_formats)
     for export in registry.exports.values():
         if isinstance(export, Export):
             period_of(export)

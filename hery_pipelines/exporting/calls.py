@@ -19,6 +19,7 @@ from hery_pipelines.exporting.tables import heading_of, table_of
 from hery_pipelines.formats.base import Cell, Format, Sheet
 from hery_pipelines.formats.delimited import USUAL_DELIMITERS
 from hery_pipelines.formats.installed import choose_format
+from hery_pipelines.object_storage import Place
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import (
     QUERIES,
@@ -113,18 +114,18 @@ class Exporter:
         for self.rows, row in enumerate(self._table.rows, 1):  # noqa: B020
             yield row
 
-    def save(self, path: Path) -> None:
-        save(path, self.chunks())
+    def save(self, path: Place) -> int:
+        return save(path, self.chunks())
 
 
-def save(path: Path, chunks: Generator[bytes, None, None]) -> None:
+def save(path: Place, chunks: Generator[bytes, None, None]) -> int:
+    """Returns the file's size."""
     try:
         with closing(chunks):
-            write_whole(path.resolve(), chunks)
+            return write_whole(path.resolve() if isinstance(path, Path) else path, chunks)
     except OSError as error:
-        raise ExportError(
-            f'"{path}" could not be written: {error.strerror or error}. Check the folder and its free space.'
-        ) from error
+        remedy = " Check the folder and its free space." if isinstance(path, Path) else ""
+        raise ExportError(f'"{path}" could not be written: {error.strerror or error}.{remedy}') from error
 
 
 def export_file(

@@ -1,5 +1,6 @@
 """The formats that can be chosen: the built-in ones, and those of other packages."""
 
+from collections.abc import Iterable
 from importlib.metadata import entry_points
 from pathlib import PurePath
 
@@ -40,6 +41,13 @@ def default_format() -> Format:
         return get_format(load_settings().default_format)
     except UnknownFormatError as error:
         raise UnknownFormatError(f"HERY_DEFAULT_FORMAT cannot be used. {error}") from None
+
+
+def check_formats(stated: Iterable[str]) -> None:
+    """So that one which is not installed fails at the start, not at the first upload."""
+    default_format()
+    for name in stated:
+        get_format(name)
 
 
 def choose_format(stated: str | None, file_name: str | None) -> Format:

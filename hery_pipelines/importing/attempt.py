@@ -75,7 +75,7 @@ class Attempt:
                 persistently(self._engine, partial(lock_tables, declaration=self._declaration), writing=True)
             if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
-                raise OptionsError(f'The import "{self.id}" is {state}, so there is nothing to resume.')
+                raise nothing_to_resume(self.id, state)
             state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
             ledger.update(self._engine, self.id, run_id=self._run_id, unannounced=False, answer_due=False, **state_now)
             self._claim = claim.pop_all()
@@ -143,6 +143,10 @@ class Attempt:
         self._working.close()  # A slow listener must not hold the slot.
         with suppress(HeryError, sa.exc.DBAPIError):
             tell(self._engine, self.id)
+
+
+def nothing_to_resume(import_id: str, state: str) -> OptionsError:
+    return OptionsError(f'The import "{import_id}" is {state}, so there is nothing to resume.')
 
 
 def _describe(error: Exception) -> str:

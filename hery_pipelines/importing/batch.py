@@ -58,6 +58,13 @@ class Columns(Mapping[str, Sequence[Any]]):
         fresh = {name: spell(self[name]) or pack(self[name]) for name in self if name not in self._packed}
         return Columns, (None, {name: fresh[name] if name in fresh else self._packed[name] for name in self})
 
+    def add(self, name: str, column: Sequence[Any]) -> None:
+        self._names.append(name)
+        if isinstance(column, Spelled):
+            self._packed[name] = column
+        else:
+            self._open[name] = column
+
     def keep_as_text_cells(self) -> None:
         """Those columns that are all text. Far fewer objects then outlive their piece of the file."""
         for name in list(self._open):
@@ -88,14 +95,10 @@ class Columns(Mapping[str, Sequence[Any]]):
 
     @staticmethod
     def join(parts: Sequence["Columns"]) -> "Columns":
-        opened, packed = {}, {}
+        joined = Columns()
         for name in parts[0]:
-            if (whole := end_to_end([part.unread(name) for part in parts])) is not None:
-                packed[name] = whole
-            else:
-                opened[name] = list(chain.from_iterable(part[name] for part in parts))
-        joined = Columns(opened, packed)
-        joined._names = list(parts[0])
+            whole = end_to_end([part.unread(name) for part in parts])
+            joined.add(name, list(chain.from_iterable(part[name] for part in parts)) if whole is None else whole)
         return joined
 
 

@@ -11,9 +11,12 @@ from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
+from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
-from hery_pipelines.importing.names import Lookups, Match, fold, lookup_fault, names_in
+from hery_pipelines.importing.lookup_faults import lookup_fault
+from hery_pipelines.importing.lookups import Lookups, names_in
+from hery_pipelines.importing.name_book import Match, fold
 from hery_pipelines.importing.plan import Plan, Update
 from hery_pipelines.importing.wording import LONGEST_VALUE, cell_fault
 from hery_pipelines.phrases import quoted
@@ -250,53 +253,3 @@ def _as_input(field: Field, stored: Any, shown: Any) -> Any:
     if field.cell_type.kind == "text":
         return cell_text(to_cell(shown))
     return to_cell(shown) if field.cell_type.kind == "choice" and shown not in field.cell_type.choices else shown
-
-
-def judge_finally(
-    connection: sa.Connection,
-    judge: Judge,
-    lookups: Lookups,
-    cells: Columns,
-    size: int,
-    given: dict[str, dict[int, Any]],
-    faults: Faults,
-    kept: Mapping[str, set[int]],
-) -> Verdict:
-    """Judges rows with the ids that their names stand for, and adds every fault to `faults`."""
-    for field, link in judge.binding.links:
-        if link.schema_sees_id and field.name in cells:
-            names, _ = judge.read(field.name, cells[field.name])
-            if field.association:
-                names = [each and judge.fit(link.target, each)[0] for each in names]
-            else:
-                names, _ = judge.fit(link.target, names)
-            book, inputs = lookups.book[field.name], given.setdefault(field.name, {})
-            ids = {name: book.placeholder(match) for name, match in lookups.match(field, names, connection).items()}
-            for n, each in enumerate(names):
-                if each is not None and not (field.association and None in each):
-                    inputs.setdefault(n, take(ids, each) if field.association else ids[each])
-    verdict = judge.judge(cells, size, given, final=True)
-    for n, found in verdict.faults.items():
-        faults.setdefault(n, []).extend(found)
-    for field in lookups.fields:
-        values = {n: value for n, value in enumerate(verdict.values[field.name]) if n not in kept.get(field.name, ())}
-        add_lookup_faults(field, values, lookups.match(field, values.values(), connection), faults)
-    return verdict
-
-
-def add_lookup_faults(field: Field, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults) -> None:
-    wrong = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
-    if not wrong:
-        return
-    for n, value in values.items():
-        if found := [wrong[name] for name in names_in(field, [value]) if name in wrong]:
-            faults[n] = [*faults.get(n, ()), *found]
-
-
-def prepare(judge: Judge, verdict: Verdict, cells: Columns, n: int, faults: Faults) -> dict[str, Any] | None:
-    """The row's further values; or None, with a fault added, if `prepare` rejects it."""
-    result = judge.prepare(verdict.instances[n], judge.secrets(cells, n)) if judge.resource.prepare else {}
-    if isinstance(result, Fault):
-        faults[n] = [result]
-        return None
-    return result

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.database.ledger import Request
-from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing import intake, steering
 from hery_pipelines.importing.attempt import settle_if_abandoned
@@ -86,11 +85,11 @@ def _request(
 def _record(
     declaration: Resource | Importable, staged: StagedFile, engine: sa.Engine, request: Request, import_id: str
 ) -> None:
-    folder, key = ImportFolder(import_id), scope_key(declaration, request.options.scope, engine)
+    folder = ImportFolder(import_id)
     folder.create()
     try:
         _share_bytes(staged, folder)
-        ledger.add(engine, import_id, declaration.name, request, scope_key=key, preview=import_id != staged.id)
+        intake.record(declaration, engine, import_id, request, preview=import_id != staged.id)
     except BaseException:
         folder.remove()
         raise

@@ -14,9 +14,6 @@ from pathlib import PurePosixPath
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
-from hery_pipelines.errors import DatabaseUnavailableError, HeryError
-from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.importing import reception
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.reception import Sightings
@@ -45,13 +42,9 @@ class DropBucket:
         for path in reception.settled(sightings, now):
             if time.monotonic() > deadline:
                 break
-            try:
+            with reception.one_of_many(path):
                 self._take(files[path])
                 del sightings[path]
-            except (DatabaseUnavailableError, sa.exc.DBAPIError):
-                raise
-            except Exception as error:  # One file must not hold up the rest. It is tried again by the next sweep.
-                log.warning("%s could not be taken from the drop folder: %s", path, error)
         return sightings
 
     def _look(self, folder: ObjectPath) -> Iterator[Version]:
@@ -64,24 +57,15 @@ class DropBucket:
     def _take(self, file: Version) -> None:
         import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
         dropped = PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
-        if ledger.find(self._engine, import_id) is None:
-            try:
-                reception.record(self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file))
-            except DatabaseUnavailableError:
-                raise
-            except (HeryError, FileRefusal) as error:
-                self._hand_back(file, import_id, dropped, error)
+        queue = partial(
+            reception.record, self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file)
+        )
+        if answer := reception.take_once(self._engine, import_id, dropped, queue):
+            folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
+            base = write_answer(folder, dropped.name, file.modified.astimezone(UTC), answer)
+            assert isinstance(base, ObjectPath)
+            copy_object(file.path, ObjectPath(base.bucket, base.key + reception.original_suffix(dropped)))
         delete_object(file)
-
-    def _hand_back(self, file: Version, import_id: str, dropped: PurePosixPath, cause: HeryError | FileRefusal) -> None:
-        """For a file that cannot become an import: it goes to the results, with the reason."""
-        ImportFolder(import_id).remove()
-        folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
-        stamp = f"{file.modified.astimezone(UTC):%Y%m%d-%H%M%S}"
-        base = write_answer(folder, dropped.name, stamp, reception.refusal(import_id, dropped, cause))
-        assert isinstance(base, ObjectPath)
-        copy_object(file.path, ObjectPath(base.bucket, f"{base.key}.original{dropped.suffix[:20]}"))
-        log.warning("%s was not imported. %s", file.path, cause)
 
 
 def _fetch(file: Version, folder: ImportFolder) -> None:

@@ -3,23 +3,21 @@
 A file is first renamed into a hidden folder that bears its import's id. Every later step can be done again.
 """
 
-import logging
 import os
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import psutil
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
-from hery_pipelines.errors import DatabaseUnavailableError, HeryError, OptionsError
-from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing import intake, reception
 from hery_pipelines.importing.drop_bucket import DropBucket
-from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.reception import Sightings
 from hery_pipelines.importing.telling import write_answer
 from hery_pipelines.object_storage import ObjectPath
@@ -28,8 +26,6 @@ from hery_pipelines.registry import Registry
 from hery_pipelines.settings import load_settings
 
 TAKEN = ".taken"
-
-log = logging.getLogger("hery_pipelines")
 
 
 def open_drop_folder(registry: Registry, engine: sa.Engine) -> "DropFolder | DropBucket":
@@ -60,16 +56,12 @@ class DropFolder:
         for path in [*claims, *(Path(path) for path in settled if path not in being_written)]:
             if time.monotonic() > deadline:
                 break
-            try:
+            with reception.one_of_many(path):
                 if path in claims:
                     self._finish(path)
                 elif _state(path) == sightings[str(path)][:2]:  # It may have been replaced while others were taken.
                     self._finish(self._claim(path))
                     del sightings[str(path)]
-            except (DatabaseUnavailableError, sa.exc.DBAPIError):
-                raise
-            except Exception as error:  # One file must not hold up the rest. It is tried again by the next sweep.
-                log.warning("%s could not be taken from the drop folder: %s", legible(path), error)
         return sightings
 
     def _look(self) -> tuple[list[Path], list[Path]]:
@@ -105,13 +97,11 @@ class DropFolder:
 
     def _take(self, claimed: Path) -> None:
         import_id, dropped = claimed.parent.name, claimed.parents[2].relative_to(self._root) / claimed.name
-        if ledger.find(self._engine, import_id) is None:
-            try:
-                self._record(claimed, import_id, dropped)
-            except DatabaseUnavailableError:
-                raise
-            except (HeryError, FileRefusal) as error:
-                self._hand_back(claimed, import_id, dropped, error)
+        queue = partial(self._record, claimed, import_id, dropped)
+        if answer := reception.take_once(self._engine, import_id, dropped, queue):
+            stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
+            base = write_answer(self._root / dropped.parent, legible(dropped.name), stamp, answer)
+            claimed.rename(f"{base}{reception.original_suffix(dropped)}")
         claimed.unlink(missing_ok=True)
 
     def _record(self, claimed: Path, import_id: str, dropped: Path) -> None:
@@ -119,15 +109,6 @@ class DropFolder:
             raise OptionsError("This is a link or a device, and is not followed. Drop a copy of the file itself.")
         size = claimed.stat().st_size
         reception.record(self._registry, self._engine, import_id, dropped, size, lambda to: intake.store(to, claimed))
-
-    def _hand_back(self, claimed: Path, import_id: str, dropped: Path, cause: HeryError | FileRefusal) -> None:
-        """For a file that cannot become an import: it goes to the results, with the reason."""
-        ImportFolder(import_id).remove()
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(claimed.parent.stat().st_mtime))
-        outcome = reception.refusal(import_id, dropped, cause)
-        base = write_answer(self._root / dropped.parent, legible(dropped.name), stamp, outcome)
-        claimed.rename(f"{base}.original{claimed.suffix[:20]}")
-        log.warning("%s was not imported. %s", legible(self._root / dropped), cause)
 
 
 def _state(path: Path) -> list[float]:

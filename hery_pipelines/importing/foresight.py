@@ -10,7 +10,7 @@ from hery_pipelines.fields import Binding, Column, Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.names import Match
+from hery_pipelines.importing.name_book import Match
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
 

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from hery_pipelines.cells.headers import LONGEST_HEADER, SEARCHED_ROWS, HeaderRules, likely_heading
+from hery_pipelines.cells.headers import LONGEST_HEADER, HeaderRules, likely_heading
 from hery_pipelines.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.formats.base import Cell, FileRefusal, Upload, column_letters
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.formats.xlsx.reader import sheet_names
-from hery_pipelines.importing.run import header_rules
-from hery_pipelines.importing.shaping import RowShaper, is_blank
+from hery_pipelines.importing.header_search import find_header, first_rows, header_rules
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
 from hery_pipelines.phrases import quoted
@@ -49,22 +48,17 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
     try:
         inspection.sheets = sheet_names(path, settings) if file_format is XLSX else []
         with closing(file_format.read(Upload(path, options, settings, rules.count_known))) as source:
-            first = list(islice(((n, row) for n, row in enumerate(source, 1) if not is_blank(row)), SEARCHED_ROWS))
-        if not first:
-            raise FileRefusal("There is nothing to read here. It needs a row of column names, and the data below that.")
-        rows = [row for _, row in first]
-        index = rules.find(rows)
-        RowShaper.check_size([rows[index]], first[index][0], settings)
+            first = list(first_rows(source))
+        index, header = find_header(rules, first, settings)
     except FileRefusal as refusal:
         inspection.errors = [RowError(None, None, refusal.code, str(refusal))]
         return inspection
 
-    header = rules.match(rows[index])
     inspection.header_row, inspection.errors = first[index][0], header.errors
     if has_secrets(declaration) and not header.positions:
         return inspection  # With no header, the titles may be a row's own cells.
     # A secret may stand under a misspelt header, or have slipped into the next column.
-    below = [] if has_secrets(declaration) else rows[index + 1 :]
+    below = [] if has_secrets(declaration) else [row for _, row in first[index + 1 :]]
     absent = [each for each in fields.values() if each.name not in header.positions]
     inspection.columns = [
         _column(place, title, rules, fields, absent, below)

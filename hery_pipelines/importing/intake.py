@@ -17,7 +17,7 @@ from hery_pipelines.database.scope import scope_key, scope_values
 from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.run import header_rules
+from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.options import ImportOptions, overlay
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.phrases import legible
@@ -28,6 +28,8 @@ Source = str | os.PathLike[str] | BinaryIO
 
 INHERITED = ("scope", "column_map", "ignore_columns", "timezone", "null_values")
 """What an amending file takes of the amended import's options."""
+TO_REPEAT = {"mode", "on_duplicate"}
+"""What it does not take, and most often needs again."""
 
 
 def new_id() -> str:
@@ -118,18 +120,25 @@ def take_in(
     folder = ImportFolder(import_id)
     try:
         stored = store(folder, source)
-        ledger.add(
-            engine,
-            import_id,
-            declaration.name,
-            Request(options=options, file_name=file_name, too_large=too_large or not stored, **request),
-            run_id,
-            scope_key(declaration, options.scope, engine),
-        )
+        asked = Request(options=options, file_name=file_name, too_large=too_large or not stored, **request)
+        record(declaration, engine, import_id, asked, run_id)
     except BaseException:
         folder.remove()
         raise
     return import_id
+
+
+def record(
+    declaration: Resource | Importable,
+    engine: sa.Engine,
+    import_id: str,
+    request: Request,
+    run_id: str | None = None,
+    preview: bool = False,
+) -> None:
+    """Once its bytes are stored."""
+    key = scope_key(declaration, request.options.scope, engine)
+    ledger.add(engine, import_id, declaration.name, request, run_id, key, preview)
 
 
 def store(folder: ImportFolder, source: Source) -> bool:

@@ -1,6 +1,6 @@
 """Judges rows: reads their cells, runs the schema, and fits the results to their columns."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -53,12 +53,12 @@ class Judge:
         dialect: sa.Dialect,
         notation: Notation,
         calendar: Calendar,
-        null_values: Sequence[str],
+        null_values: Collection[str],
         scope: Mapping[str, Any],
     ) -> None:
         self.resource, self.binding, self.schema = resource, binding_of(resource), SchemaCheck(resource.schema)
         self._live, self._dialect, self._calendar = live, dialect, calendar
-        self._null_values = {text.strip() for text in null_values}
+        self._null_values = null_values
         self._fits: dict[Column, ColumnFit] = {}
         self.scope_inputs = {
             name: scope[column.name]

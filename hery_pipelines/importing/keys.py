@@ -13,7 +13,8 @@ from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns, StoredRows
 from hery_pipelines.fields import Binding, Column, fills_itself
 from hery_pipelines.importing.batch import Batch, positions_of
-from hery_pipelines.importing.names import Lookups, fold
+from hery_pipelines.importing.lookups import Lookups
+from hery_pipelines.importing.name_book import fold
 from hery_pipelines.kinds import type_of_column
 
 

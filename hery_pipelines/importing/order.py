@@ -9,7 +9,9 @@ from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.fields import Field
 from hery_pipelines.importing.batch import Batch, Fault, Faults, Spool, positions_of
 from hery_pipelines.importing.depths import depths
-from hery_pipelines.importing.names import Lookups, Match, is_own_id, names_in, not_written, value_text
+from hery_pipelines.importing.lookup_faults import not_written
+from hery_pipelines.importing.lookups import Lookups, is_own_id, names_in
+from hery_pipelines.importing.name_book import Match, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
 from hery_pipelines.phrases import quoted

@@ -5,11 +5,11 @@ from contextlib import closing
 from itertools import chain, islice
 
 from hery_pipelines.cells.evidence import Evidence, Notation
-from hery_pipelines.cells.headers import SEARCHED_ROWS
 from hery_pipelines.database import ledger
 from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
 from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.header_search import NumberedRow, find_header, first_rows
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.shaping import RowShaper, is_blank
 from hery_pipelines.phrases import counted
@@ -48,18 +48,16 @@ class _Counter:
 
 def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequence[Cell]]:
     """Finds and checks the header, and returns the rows after it."""
-    first: list[tuple[int, Sequence[Cell]]] = []
+    first: list[NumberedRow] = []
     refusal = None
     try:
-        first.extend(islice(((n, row) for n, row in enumerate(source, 1) if not is_blank(row)), SEARCHED_ROWS))
+        first.extend(first_rows(source))
     except FileRefusal as error:
+        if not first:
+            raise
         refusal = error
-    if not first:
-        raise refusal or FileRefusal("This file is empty. It needs a row of column names, and the data below that.")
-    index = run.rules.find([row for _, row in first])
-    run.header_row, cells = first[index]
-    RowShaper.check_size([cells], run.header_row, run.upload.settings)
-    run.header = run.rules.match(cells)
+    index, run.header = find_header(run.rules, first, run.upload.settings)
+    run.header_row = first[index][0]
     if refusal is None:  # Otherwise the header itself may be what could not be read.
         run.refusal += [ErrorLine.of_file(each.code, each.message, each.column) for each in run.header.errors]
     if index:
@@ -83,7 +81,7 @@ def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequenc
 def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
     key = [field.name for field in binding_of(run.resource).key if not field.link] if run.resource else []
     shaper = RowShaper(run.header, run.header_row, run.fields, key, run.upload)
-    evidence = Evidence([run.fields[name] for name in run.header.positions], run.options.null_values or ())
+    evidence = Evidence([run.fields[name] for name in run.header.positions], run.null_values)
     more = True
     while more:
         pieces: list[Batch] = []

@@ -16,10 +16,12 @@ from hery_pipelines.fields import Column, Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
-from hery_pipelines.importing.compare import Comparer, add_lookup_faults, judge_finally, prepare
+from hery_pipelines.importing.compare import Comparer
+from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.keys import Matches, find_stored, keys_of, literal_keys, may_be_blank, read_stored
-from hery_pipelines.importing.names import Lookups, ids_for
+from hery_pipelines.importing.lookup_faults import add_lookup_faults
+from hery_pipelines.importing.lookups import Lookups, ids_for
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.phrases import listed, quoted
 

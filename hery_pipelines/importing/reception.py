@@ -1,14 +1,15 @@
 """What becomes of a dropped file, in a folder or in object storage: when it is taken, and as which import."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import PurePath
 
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Request
-from hery_pipelines.database.scope import scope_key
-from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.errors import DatabaseUnavailableError, HeryError, OptionsError
 from hery_pipelines.formats.base import FileRefusal, file_too_large
 from hery_pipelines.importing import intake
 from hery_pipelines.importing.folder import ImportFolder
@@ -25,6 +26,8 @@ SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 Sightings = dict[str, list[float]]
 """For each file that has not settled: its size, its modification time, and since when it has had both."""
+
+log = logging.getLogger("hery_pipelines")
 
 
 def sight(states: Mapping[str, list[float]], before: Mapping[str, list[float]], now: float) -> Sightings:
@@ -48,6 +51,38 @@ def is_watched(folder_name: str, at_the_top: bool, registry: Registry) -> bool:
     if folder_name == RESULTS:
         return at_the_top and RESULTS in registry.imports
     return not folder_name.startswith(".")
+
+
+@contextmanager
+def one_of_many(path: PurePath | str) -> Iterator[None]:
+    """One file's trouble must not hold up the rest. It is tried again by the next sweep."""
+    try:
+        yield
+    except (DatabaseUnavailableError, sa.exc.DBAPIError):
+        raise
+    except Exception as error:
+        log.warning("%s could not be taken from the drop folder: %s", legible(path), error)
+
+
+def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
+    """Unless the ledger has it already. Returns the answer to a file that cannot become an import."""
+    try:
+        if ledger.find(engine, import_id) is None:
+            queue()
+    except DatabaseUnavailableError:
+        raise
+    except (HeryError, FileRefusal) as cause:
+        ImportFolder(import_id).remove()
+        log.warning("%s was not imported. %s", legible(dropped), cause)
+        resource = legible(next(iter(dropped.parent.parts), "this file"))
+        error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
+        return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
+    return None
+
+
+def original_suffix(dropped: PurePath) -> str:
+    """Of a file that is handed back, beside its answer."""
+    return f".original{dropped.suffix[:20]}"
 
 
 def record(
@@ -78,11 +113,4 @@ def record(
         raise file_too_large(settings)
     store(ImportFolder(import_id))
     request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
-    ledger.add(engine, import_id, name, request, scope_key=scope_key(declaration, options.scope, engine))
-
-
-def refusal(import_id: str, dropped: PurePath, cause: HeryError | FileRefusal) -> Outcome:
-    """The answer to a file that cannot become an import."""
-    resource = legible(next(iter(dropped.parent.parts), "this file"))
-    error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
-    return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
+    intake.record(declaration, engine, import_id, request)

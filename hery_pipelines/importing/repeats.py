@@ -11,7 +11,7 @@ from hery_pipelines.database.selecting import Key
 from hery_pipelines.importing.batch import Batch, Spool
 from hery_pipelines.importing.folder import Work
 from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.names import value_text
+from hery_pipelines.importing.name_book import value_text
 
 HASHES_IN_MEMORY = 100_000
 
@@ -19,7 +19,8 @@ HASHES_IN_MEMORY = 100_000
 class Repeats:
     """Spills each key's hash, then compares in full the few keys whose hashes meet."""
 
-    def __init__(self, work: Work, total: int) -> None:
+    def __init__(self, work: Work, total: int, keep_last: bool) -> None:
+        self._direction = -1 if keep_last else 1
         self._work, self._hashes = work, work.spool("hashes")
         self._parts = total // HASHES_IN_MEMORY + 1
         self.kept_row: DiskDict[int, int] = work.scratch.dictionary()
@@ -31,21 +32,20 @@ class Repeats:
         for start, end in pairwise(cuts):
             self._hashes.append(array("q", hashes[start:end]))
 
-    def settle(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]], keep_last: bool) -> None:
+    def settle(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]) -> None:
         suspects: DiskDict[int, None] = self._work.scratch.dictionary()
         suspects.update((each, None) for each in self._repeated_hashes())
         self._hashes.discard()
         if not suspects:
             return
         kept: DiskDict[str, tuple[int, int]] = self._work.scratch.dictionary()
-        direction = -1 if keep_last else 1
-        for index in range(len(batches))[::direction]:
+        for index in range(len(batches))[:: self._direction]:
             batch = batches[index]
             keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
             suspected = suspects.pick(map(hash, keys.values()))
             texts = [(position, _text(key)) for position, key in keys.items() if hash(key) in suspected]
             first, verdicts = kept.pick(text for _, text in texts), {}
-            for position, text in texts[::direction]:
+            for position, text in texts[:: self._direction]:
                 row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
                 if row != batch.rows[position]:
                     verdicts[row] = verdicts[batch.rows[position]] = sheet_row

@@ -1,8 +1,6 @@
 """The third stage: turns names into ids, and compares each row with what is stored. It writes nothing."""
 
-import math
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -18,15 +16,15 @@ from hery_pipelines.database.unchanged import StoredTexts
 from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.guards import guard
 from hery_pipelines.importing.keys import keys_of
-from hery_pipelines.importing.names import Lookups, NameBook, fold, names_in, value_text
+from hery_pipelines.importing.lookups import Lookups, names_in
+from hery_pipelines.importing.name_book import NameBook, fold, value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.sync import Sync
-from hery_pipelines.phrases import counted, listed
-
-DEFAULT_MAX_DELETED = "10%"
+from hery_pipelines.phrases import listed
 
 
 def resolve(run: Run) -> None:
@@ -57,7 +55,7 @@ def resolve(run: Run) -> None:
                 run.forecast.append(_forecast(run, batch, plan, counted_parents))
             rejected += len(plan.faults)
             run.progress("resolve", done := done + len(batch))
-    _guard(run, rejected, resumed=bool(written) or bool(run.earlier.rows))
+    guard(run, rejected, resumed=bool(written) or bool(run.earlier.rows))
     if run.options.dry_run:
         blind = "the database's constraints" if run.resource else f"{run.declaration.name} itself"
         run.warn(f"This was a dry run, so nothing was written. It cannot foresee what only {blind} would reject.")
@@ -94,7 +92,7 @@ def _set_up(run: Run) -> None:
         keys = partial(keys_of, binding, lookups=run.planner.lookups)
         for batch in run.batches:
             run.repeats.note(keys(batch))
-        run.repeats.settle(run.batches, keys, run.options.on_duplicate == "keep_last")
+        run.repeats.settle(run.batches, keys)
     order.offer_own_rows(run)
     order.put_off_waiting_rows(run)
     if run.options.mode == "sync":
@@ -161,48 +159,3 @@ def _new_parents(lookups: Lookups, batch: Batch, plan: Plan, counted: DiskDict[s
     earlier = counted.pick(first)
     counted.update((record, None) for record in first)
     return [use for record, use in first.items() if record not in earlier]
-
-
-def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
-    if isinstance(limit, int):
-        return limit
-    return (math.ceil if rounding_up else math.floor)(Fraction(limit.removesuffix("%")) * whole / 100)
-
-
-def _guard(run: Run, rejected: int, resumed: bool) -> None:
-    """Refuses the file if it passes a limit. Once rows are written it is too late, and only the deleting is dropped."""
-    if rejected and not resumed:
-        _guard_rejections(run, rejected)
-    if run.sync and not run.refusal:
-        _guard_deletions(run, run.sync, resumed)
-
-
-def _guard_rejections(run: Run, rejected: int) -> None:
-    limit, total = run.options.max_rejected, run.total or 0
-    if run.sync or (limit is not None and rejected > _allowed(limit, total, rounding_up=False)):
-        rule = "a sync takes only a file with none" if run.sync else f"max_rejected allows {limit}"
-        run.refuse(
-            "too_many_rejected",
-            f"{rejected:,} of {counted(total, 'row')} would be rejected, and {rule}. "
-            "Mend them, and import the whole file again.",
-        )
-
-
-def _guard_deletions(run: Run, sync: Sync, resumed: bool) -> None:
-    sync.plan(run.read)
-    limit = DEFAULT_MAX_DELETED if run.options.max_deleted is None else run.options.max_deleted
-    # Counted as from before the first attempt.
-    count = sync.delete_count + run.earlier.rows["deleted"]
-    stored = sync.stored_count + run.earlier.rows["deleted"] - run.earlier.rows["created"]
-    if count > _allowed(limit, stored, rounding_up=True):
-        message = (
-            f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and max_deleted allows {limit}. "
-            "Check that the file is whole, or raise max_deleted."
-        )
-        if resumed:
-            sync.halted = "too_many_deleted", message
-        else:
-            run.refuse("too_many_deleted", message)
-    elif run.options.dry_run:
-        for rows in sync.batches:
-            run.forecast.append(sync.record(rows))

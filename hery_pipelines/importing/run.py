@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.headers import Header, HeaderRules
+from hery_pipelines.cells.headers import Header
 from hery_pipelines.database import checkpoints, ledger, turns
 from hery_pipelines.database.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.database.connection import persistently, prefer_indexes, transaction
@@ -21,6 +21,7 @@ from hery_pipelines.formats.base import Upload
 from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.importing.batch import Batch, Spool
 from hery_pipelines.importing.folder import ImportFolder, Work
+from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
@@ -28,9 +29,8 @@ from hery_pipelines.importing.reading_ahead import ReadingAhead
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.kinds import converts_values
-from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import OnProgress, Progress, Stage
-from hery_pipelines.resource import Importable, Resource, binding_of, fields_of
+from hery_pipelines.resource import Importable, Resource, fields_of
 from hery_pipelines.settings import load_settings
 
 T = TypeVar("T")
@@ -42,18 +42,6 @@ RECORD_PROGRESS_SECONDS = 0.5
 
 class CancelRequested(Exception):
     """Somebody has asked, through the ledger, that the import stop."""
-
-
-def header_rules(declaration: Resource | Importable, options: ImportOptions) -> HeaderRules:
-    fields = fields_of(declaration)
-    required = set(fields)
-    if isinstance(declaration, Resource):
-        # An export lacks the secret fields, and must import all the same.
-        needed = {name for name, field in fields.items() if not (field.has_default or field.secret)}
-        required = {field.name for field in binding_of(declaration).key} | (
-            set() if options.mode == "update" else needed
-        )
-    return HeaderRules(declaration.name, fields, required, options)
 
 
 class Run:
@@ -87,6 +75,7 @@ class Run:
         self.scope = scope_values(declaration, self.options.scope, engine.dialect)
         self.rules = header_rules(declaration, self.options)
         self.batch_size = self.options.batch_size or max(1, min(BATCH_ROWS, BATCH_CELLS // len(self.fields)))
+        self.null_values = frozenset(text.strip() for text in self.options.null_values or ())
         self.findings = Findings(warnings=list(self.request.warnings))
         self.total: int | None = None
         self.refusal: list[ErrorLine] = []

@@ -24,6 +24,14 @@ def is_blank(cells: Iterable[Cell]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
 
 
+def check_size(rows: Sequence[Sequence[Cell]], first_sheet_row: int, settings: Settings) -> None:
+    for sheet_row, row in enumerate(rows, first_sheet_row):
+        if not is_blank(row[settings.max_columns :]):
+            raise too_many_columns(sheet_row, settings)
+        if any(isinstance(cell, str) and len(cell) > settings.max_cell_length for cell in row):
+            raise cell_too_long(sheet_row, settings)
+
+
 class RowShaper:
     def __init__(
         self, header: Header, header_row: int, fields: Mapping[str, Field], key: Sequence[str], upload: Upload
@@ -35,21 +43,13 @@ class RowShaper:
         self._remarks: dict[tuple[str, str], str] = {}
         self.rows = self.characters = 0
 
-    @staticmethod
-    def check_size(rows: Sequence[Sequence[Cell]], first_sheet_row: int, settings: Settings) -> None:
-        for sheet_row, row in enumerate(rows, first_sheet_row):
-            if not is_blank(row[settings.max_columns :]):
-                raise too_many_columns(sheet_row, settings)
-            if any(isinstance(cell, str) and len(cell) > settings.max_cell_length for cell in row):
-                raise cell_too_long(sheet_row, settings)
-
     def shape(self, rows: list[Sequence[Cell]]) -> Batch:
         """The next rows of the file, without the blank ones."""
         start, width = self._next_sheet_row, self._width
         self._next_sheet_row += len(rows)
         lengths = set(map(len, rows))
         if max(lengths) > self._upload.settings.max_columns:
-            self.check_size(rows, start, self._upload.settings)
+            check_size(rows, start, self._upload.settings)
         even = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
         raw: list[Sequence[Cell]] = list(zip(*even, strict=True))
         cells = {name: self._clean(name, raw[place], rows, start) for name, place in self._header.positions.items()}
@@ -93,7 +93,7 @@ class RowShaper:
                 )
         self.characters += len(joined)
         if len(joined) > self._upload.settings.max_cell_length:
-            self.check_size(rows, start, self._upload.settings)
+            check_size(rows, start, self._upload.settings)
         if is_text and "E+" in joined and _SHORTENED.search(joined):
             self._remark(
                 name,

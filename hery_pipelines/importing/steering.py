@@ -7,7 +7,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import CANCELLED, LOCK_PATIENCE, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED
+from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED, Outcome
 
 
 def cancel(engine: sa.Engine, entry: Entry) -> None:
@@ -16,6 +16,16 @@ def cancel(engine: sa.Engine, entry: Entry) -> None:
     about_to_start = entry.awaits_launch and not entry.request.for_queue
     if turns.request_cancel(engine, entry.id) and not about_to_start:
         settle_if_abandoned(engine, entry, "cancelled", CANCELLED)
+
+
+def can_amend(entry: Entry, outcome: Outcome) -> bool:
+    return outcome.status == "completed" and outcome.rejected > 0 and not (outcome.dry_run or entry.pruned)
+
+
+def can_undo(entry: Entry, outcome: Outcome) -> bool:
+    """An `Importable` counts none of these, and has no undo."""
+    wrote = not outcome.dry_run and outcome.created + outcome.updated + outcome.deleted > 0
+    return wrote and outcome.status in ("completed", *BROKEN_OFF) and not entry.pruned
 
 
 def can_resume(engine: sa.Engine, entry: Entry) -> bool:

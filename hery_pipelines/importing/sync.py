@@ -18,7 +18,7 @@ from hery_pipelines.importing.batch import Batch, Spool, take
 from hery_pipelines.importing.depths import depths
 from hery_pipelines.importing.folder import Work
 from hery_pipelines.importing.keys import Matches
-from hery_pipelines.importing.names import value_text
+from hery_pipelines.importing.name_book import value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 from hery_pipelines.phrases import quoted

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def _answer(engine: sa.Engine, entry: Entry) -> bool:
     assert entry.outcome is not None and entry.request.dropped_in is not None
     try:
         folder = load_settings().upload_dir / entry.request.dropped_in
-        write_answer(folder, entry.request.file_name or "", f"{entry.created_at:%Y%m%d-%H%M%S}", entry.outcome)
+        write_answer(folder, entry.request.file_name or "", entry.created_at, entry.outcome)
     except OSError as error:
         log.warning("The result of import %s could not be put in the drop folder: %s", entry.id, error)
         return False
@@ -61,9 +62,9 @@ def _answer(engine: sa.Engine, entry: Entry) -> bool:
     return True
 
 
-def write_answer(folder: Place, file_name: str, stamp: str, outcome: Outcome) -> Place:
+def write_answer(folder: Place, file_name: str, stamp: datetime, outcome: Outcome) -> Place:
     """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
-    results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp}-{outcome.id[:8]}"
+    results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
     if isinstance(results, Path):
         if results.is_symlink():
             raise PermissionError(f"{results} is a link, and is not followed")

@@ -23,10 +23,10 @@ from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.report import running_outcome
 from hery_pipelines.outcome import UNFINISHED, RowError, UndoOutcome, first_in_row_order
-from hery_pipelines.resource import Resource, binding_of
+from hery_pipelines.resource import Importable, Resource, binding_of
 
 
-def undo_import(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
+def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engine) -> UndoOutcome:
     """Restores what an import changed or deleted, and removes what it created. Safe to call again."""
     if not isinstance(resource, Resource):
         raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")

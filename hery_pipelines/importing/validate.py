@@ -24,7 +24,7 @@ def validate(run: Run) -> None:
     if run.refusal:
         return
     run.progress("validate", 0)
-    run.repeats = Repeats(run.work, run.total or 0)
+    run.repeats = Repeats(run.work, run.total or 0, keep_last=run.options.on_duplicate == "keep_last")
     binding = _set_up(run, run.resource).binding if run.resource else None
     # A key that holds a lookup is known only once `resolve` has the ids.
     keyed = binding if binding and binding.key and not binding.key_has_lookup else None
@@ -39,9 +39,7 @@ def validate(run: Run) -> None:
     run.batches.discard()
     run.batches = validated
     if keyed:
-        run.repeats.settle(
-            run.batches, lambda batch: keys_of(keyed, batch, None), run.options.on_duplicate == "keep_last"
-        )
+        run.repeats.settle(run.batches, lambda batch: keys_of(keyed, batch, None))
 
 
 def _judged(run: Run, batch: Batch, keyed: Binding | None) -> Batch:
@@ -57,8 +55,9 @@ def _judged(run: Run, batch: Batch, keyed: Binding | None) -> Batch:
 def _set_up(run: Run, resource: Resource) -> Judge:
     run.live = usable_tables(run.engine, resource)
     calendar = Calendar(zone=ZoneInfo(run.options.timezone) if run.options.timezone else UTC, epoch=run.upload.epoch)
-    nulls = run.options.null_values or ()
-    run.judge = Judge(resource, run.live, run.engine.dialect, run.findings.notation, calendar, nulls, run.scope)
+    run.judge = Judge(
+        resource, run.live, run.engine.dialect, run.findings.notation, calendar, run.null_values, run.scope
+    )
     run.texts = _text_comparer(run)
     return run.judge
 
@@ -84,7 +83,7 @@ def _reads_ahead(run: Run, binding: Binding) -> bool:
 
 
 def _pass_uncoerced(run: Run, batch: Batch) -> None:
-    empty = {"", *(text.strip() for text in run.options.null_values or ())}
+    empty = {"", *run.null_values}
     batch.values = Columns(
         {name: [None if cell_text(cell) in empty else cell for cell in cells] for name, cells in batch.cells.items()}
     )

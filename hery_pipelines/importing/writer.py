@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,17 +10,18 @@ import sqlalchemy as sa
 from hery_pipelines.database import refusals
 from hery_pipelines.database.checkpoints import BatchRecord
 from hery_pipelines.database.inserting import OMITTED, Inserter
-from hery_pipelines.database.journal import Journal, Lists, RawRow, Written
-from hery_pipelines.database.raw import RawTable
+from hery_pipelines.database.journal import Journal
 from hery_pipelines.database.scope import scoped
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.updating import Updater
 from hery_pipelines.fields import Association, Column, Field, fills_itself
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Fault, Faults, take
-from hery_pipelines.importing.compare import add_lookup_faults
+from hery_pipelines.importing.journaling import JournalMaker
 from hery_pipelines.importing.keys import key_is_guarded
-from hery_pipelines.importing.names import Match, NameBook, fold, is_own_id, names_in, not_written
+from hery_pipelines.importing.lookup_faults import add_lookup_faults, not_written
+from hery_pipelines.importing.lookups import is_own_id, names_in
+from hery_pipelines.importing.name_book import Match, NameBook, fold
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
 
@@ -56,7 +57,7 @@ class BatchWriter:
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
         self._inserter = Inserter(self._binding.table, self._binding.identity, self._live)
         self._updater = Updater(self._binding.table, self._binding.identity, self._live)
-        self._landed = _Landed()
+        self._journal_maker, self._landed = JournalMaker(self._raw, connection, batch), _Landed()
         self._creates: set[int] = set()
         self._all_found = False
 
@@ -66,18 +67,18 @@ class BatchWriter:
             guarded = key_is_guarded(self._binding, self._live)
             if self._updates_are_stale() or (not guarded and self._new_keys_are_taken()):
                 self._plan_again()
-        updated = self._read_old()
+        self._read_old()
         if not self._write_all(hopeful=True):
             # Where a unique index guards the key, new keys are checked again only once the database has objected.
             if self._new_keys_are_taken():
                 self._plan_again()
-                updated = self._read_old()
+                self._read_old()
             self._write_all(hopeful=False)
         record = self._plan.record(self._batch, self._run.fields)
         record.tally.related.update(
             {self._run.fields[name].heading: len(ids) for name, ids in self._landed.parents.items()}
         )
-        return record, self._journal(updated)
+        return record, self._journal()
 
     @staticmethod
     def can_make_ready(run: Run, batch: Batch, plan: Plan) -> bool:
@@ -103,11 +104,11 @@ class BatchWriter:
         def send() -> tuple[BatchRecord, Journal]:
             if self._updates_are_stale():
                 raise NeedsCare
-            updated = self._read_old()
+            self._read_old()
             for statement in statements:
                 statement.send(connection)
             self._landed.created = dict(zip(plan.creates, copy.send(connection), strict=True)) if copy else {}
-            return plan.record(self._batch, self._run.fields), self._journal(updated)
+            return plan.record(self._batch, self._run.fields), self._journal()
 
         return send
 
@@ -319,44 +320,9 @@ class BatchWriter:
         cell = self._batch.cells[blamed[0].name][position] if blamed[0].name in self._batch.cells else None
         return wording.cell_fault(blamed[0], cell, "constraint", "")._replace(message=message)
 
-    def _read_old(self) -> dict[int, tuple[RawRow, list[Lists]]]:
-        """Each row to be updated, and its lists, as the journal will need them."""
-        own, updates = self._raw.own, self._plan.updates
-        stamps = own.stamps
-        names = {n: [column.name for column in self._changed_columns(n, {})] + stamps for n in updates}
-        places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
-        ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in updates.values()])]
-        old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)
-        return {
-            n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
-            for index, (n, each) in enumerate(zip(updates, ids, strict=True))
-        }
+    def _read_old(self) -> None:
+        changing = {n: [column.name for column in self._changed_columns(n, {})] for n in self._plan.updates}
+        self._journal_maker.read_before(self._plan, changing)
 
-    def _journal(self, before: dict[int, tuple[RawRow, list[Lists]]]) -> Journal:
-        own, connection = self._raw.own, self._connection
-        journal = Journal(kept=list(filter(None, own.to_raw(connection, self._plan.kept))))
-        journal.created = self._written(own, list(self._landed.created.values()), list(self._landed.created))
-        journal.updated = self._written(
-            own, [each.identity for each in self._plan.updates.values()], list(self._plan.updates)
-        )
-        for row, lists in take(before, self._plan.updates):
-            journal.updated.old.append(row)
-            journal.updated.old_lists += lists
-        for part in (journal.created, journal.updated):
-            part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
-        journal.parents = {
-            name: self._written(self._raw.parents[name], ids, []) for name, ids in self._landed.parents.items()
-        }
-        return journal
-
-    def _written(self, raw: RawTable, identities: list[Key], positions: list[int]) -> Written:
-        if not identities:
-            return Written()
-        ids = [each or () for each in raw.to_raw(self._connection, identities)]
-        digests = raw.digests(self._connection, filter(None, ids), raw.watched_columns)
-        if len(digests) < len(ids):
-            raise LookupError(
-                f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written"
-            )
-        rows, sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
-        return Written(raw.watched_columns, ids, [digests[each] for each in ids], rows, sheet_rows)
+    def _journal(self) -> Journal:
+        return self._journal_maker.journal(self._plan, self._landed.created, self._landed.parents)

@@ -1,20 +1,17 @@
 """Exports as assets, and the schedules that materialise them."""
 
-from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import dagster as dg
 
-from hery_pipelines.errors import DeclarationError, ExportError, HeryError, OptionsError
+from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
 from hery_pipelines.exporting.calls import Exporter
+from hery_pipelines.exporting.dated import save_dated
 from hery_pipelines.exporting.period import cron_line, period_of
 from hery_pipelines.formats.installed import choose_format, default_format
 from hery_pipelines.notifications import notify
-from hery_pipelines.object_storage import Place, write_object
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import config_fields
@@ -22,7 +19,6 @@ from hery_pipelines.orchestration.private import DagsterExecutionInterruptedErro
 from hery_pipelines.orchestration.resources import DATABASE, engine_for
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Export, Exportable, Resource
-from hery_pipelines.settings import load_settings
 
 Source = Resource | Exportable | Export
 
@@ -85,31 +81,11 @@ def _write(context: dg.AssetExecutionContext, source: Source, format_name: str, 
     moment = _moment(source, config.pop("due", None))
     engine = engine_for(getattr(context.resources, DATABASE), registry)
     exporter = Exporter(source, engine, ExportOptions(**config, format=format_name), moment=moment)
-    # A folder for each scope value, as in the drop folder, so that one tenant can be given its own.
-    scope_folders = [quote(str(value), safe="").replace(".", "%2E") for value in exporter.scope]
     zone = ZoneInfo(source.timezone) if isinstance(source, Export) else UTC
-    name = f"{source.name}_{moment.astimezone(zone):%Y-%m-%d_%H%M%S}_{context.run.run_id[:8]}.{format_name}"
-    path = load_settings().export_dir / "/".join(filter(None, [source.name, *scope_folders, name]))
-    size = _save(exporter, path)
+    facts = save_dated(exporter, moment.astimezone(zone), context.run.run_id[:8])
     if exporter.advice:
         context.log.warning(exporter.advice)
-    facts: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": size}
-    if exporter.period is not None:
-        facts["period_start"], facts["period_end"] = (each.isoformat() for each in exporter.period)
     return facts
-
-
-def _save(exporter: Exporter, path: Place) -> int:
-    """Returns the file's size."""
-    if isinstance(path, Path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        exporter.save(path)
-        return path.stat().st_size
-    try:
-        with closing(exporter.chunks()) as chunks:
-            return write_object(path, chunks)
-    except OSError as error:
-        raise ExportError(f'"{path}" could not be written: {error}') from error
 
 
 def _moment(source: Source, due: str | None) -> datetime:

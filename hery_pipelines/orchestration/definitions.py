@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from hery_pipelines.formats.installed import choose_format, default_format
+from hery_pipelines.formats.installed import check_formats
 from hery_pipelines.orchestration.assets import export_assets, export_schedule
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
@@ -21,9 +21,7 @@ def build_definitions(
     By default the declarations are those of `HERY_RESOURCES`, and the database that of `HERY_DATABASE_URL`.
     """
     registry = load_registry() if declarations is None else Registry(declarations)
-    default_format()  # A format that is not installed fails now, not at the first upload.
-    for resource in registry.resources:
-        choose_format(resource.options.format if resource.options else None, None)
+    check_formats(registry.stated_formats)
     database = database or HeryDatabase()
     jobs = [import_job(declaration, database) for declaration in registry.imports.values()]
     exports = registry.exports.values()

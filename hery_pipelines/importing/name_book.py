@@ -1,28 +1,24 @@
-"""The per-run cache that turns a lookup's names into ids."""
+"""The per-run cache that turns one column's names into ids."""
 
 import hashlib
 import logging
 import unicodedata
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.connection import first_line, is_passing
-from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.parents import Parents
 from hery_pipelines.database.scratch import DiskDict, Scratch, chunks
-from hery_pipelines.fields import Column, Field, Link
+from hery_pipelines.fields import Link
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.importing.batch import Fault
 from hery_pipelines.importing.judge import KnownId
 from hery_pipelines.kinds import type_of_column, undecorated
-from hery_pipelines.phrases import quoted
 
 T = TypeVar("T")
 
@@ -203,93 +199,3 @@ class NameBook:
             return uuid.UUID(bytes=digest, version=4)
         number = 2**30 | int.from_bytes(digest[:4]) >> 2
         return number if kind == "integer" else str(number)
-
-
-def is_own_id(field: Field, match: Match, row: int) -> bool:
-    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
-    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
-
-
-def lookup_fault(field: Field, match: Match) -> Fault | None:
-    """None if the row can be written with this match."""
-    assert field.link is not None
-    if match.state in ("found", "pending") or (match.state == "missing" and field.link.create):
-        return None
-    return not_written(field, match) if match.state == "missing" else _unusable(field, match)
-
-
-def _unusable(field: Field, match: Match) -> Fault:
-    assert field.link is not None
-    table, name = field.link.target.table.name, value_text(match.name)
-    if match.state == "ambiguous":
-        message = f"{quoted(name)} fits more than one record in {table}. Spell it exactly, or have one of them renamed."
-        return Fault(field.name, "ambiguous_match", message, name)
-    message = f"{quoted(name)} could not be looked up, because {table} could not be read. Import this row again later."
-    return Fault(field.name, "lookup_failed", message, name)
-
-
-def not_written(field: Field, match: Match) -> Fault:
-    assert field.link is not None
-    name = value_text(match.name)
-    if match.state == "pending":
-        reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
-    else:
-        reason = f"is not in {field.link.target.table.name}. Check the spelling, or add it there first."
-    return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name)
-
-
-class Lookups:
-    """A resource's name books. Two fields that name the same column share one."""
-
-    def __init__(
-        self,
-        links: Sequence[tuple[Field, Link]],
-        live: Mapping[sa.Table, LiveTable],
-        scope: dict[str, Any],
-        scratch: Scratch,
-    ) -> None:
-        books: dict[tuple[Column, Column, bool], NameBook] = {}
-        self.book: dict[str, NameBook] = {}
-        for field, link in links:
-            question = link.target, link.referred, link.exact
-            if question not in books:
-                books[question] = NameBook(link, Parents(link, live[link.target.table], scope), scratch)
-            self.book[field.name] = books[question]
-        self.books, self.fields = list(books.values()), [field for field, _ in links]
-
-    def match(self, field: Field, values: Iterable[Any], connection: sa.Connection | None = None) -> dict[Any, Match]:
-        """For every name in a field's values. With a connection, names that are new are looked up."""
-        names = names_in(field, values)
-        if connection is not None:
-            self.book[field.name].learn(connection, names)
-        return self.book[field.name].match(names)
-
-    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[int, Field, Any]]:
-        """Each use of a name that has no record, as a position, a field and the name, in the order of the rows."""
-        uses = []
-        for field in self.fields:
-            values = values_of(field.name)
-            missing = {name for name, match in self.match(field, values.values()).items() if match.state == "missing"}
-            if missing and field.association:
-                uses += [(n, field, name) for n, names in values.items() for name in names if name in missing]
-            elif missing:
-                uses += [(n, field, name) for n, name in values.items() if name in missing]
-        return sorted(uses, key=lambda use: use[0])
-
-
-def ids_for(names: Sequence[Any], matches: Mapping[Any, Match]) -> Sequence[Any]:
-    """Each name's id, or None if it has none. Plain names give plain ids, still as text."""
-    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
-    if isinstance(names, Spelled) and names.kind is str and (spelled := spell(list(ids.values()))):
-        text_of = dict.fromkeys([*matches, ""], "") | dict(zip(ids, spelled.texts, strict=True))
-        return Spelled(spelled.kind, "\0".join(map(text_of.__getitem__, names.texts)), len(names))
-    return list(map(ids.get, names))
-
-
-def names_in(field: Field, values: Iterable[Any]) -> list[Any]:
-    """The distinct names, in order."""
-    if isinstance(values, Spelled):
-        return values.distinct
-    names = dict.fromkeys((name for each in values for name in each or ()) if field.association else values)
-    names.pop(None, None)
-    return list(names)

@@ -1,0 +1,56 @@
+"""Makes a batch's undo journal: what its rows held before they were written, and their digests afterwards."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.journal import Journal, Lists, RawRow, RawTables, Written
+from hery_pipelines.database.raw import RawTable
+from hery_pipelines.database.selecting import Key
+from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.plan import Plan
+
+
+class JournalMaker:
+    def __init__(self, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
+        self._raw, self._connection, self._batch = raw, connection, batch
+        self._before: dict[int, tuple[RawRow, list[Lists]]] = {}
+
+    def read_before(self, plan: Plan, changing: Mapping[int, Sequence[str]]) -> None:
+        """`changing` has, for each row to be updated, the names of the columns that it sets."""
+        own, stamps = self._raw.own, self._raw.own.stamps
+        names = {n: [*changing[n], *stamps] for n in plan.updates}
+        places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
+        ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
+        old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)
+        self._before = {
+            n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
+            for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
+        }
+
+    def journal(self, plan: Plan, created: Mapping[int, Key], parents: Mapping[str, list[Key]]) -> Journal:
+        """Once the rows are written. `plan` has lost those that the database refused."""
+        own, connection = self._raw.own, self._connection
+        journal = Journal(kept=list(filter(None, own.to_raw(connection, plan.kept))))
+        journal.created = self._written(own, list(created.values()), list(created))
+        journal.updated = self._written(own, [each.identity for each in plan.updates.values()], list(plan.updates))
+        for row, lists in take(self._before, plan.updates):
+            journal.updated.old.append(row)
+            journal.updated.old_lists += lists
+        for part in (journal.created, journal.updated):
+            part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
+        journal.parents = {name: self._written(self._raw.parents[name], ids, []) for name, ids in parents.items()}
+        return journal
+
+    def _written(self, raw: RawTable, identities: list[Key], positions: list[int]) -> Written:
+        if not identities:
+            return Written()
+        ids = [each or () for each in raw.to_raw(self._connection, identities)]
+        digests = raw.digests(self._connection, filter(None, ids), raw.watched_columns)
+        if len(digests) < len(ids):
+            raise LookupError(
+                f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written"
+            )
+        rows, sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
+        return Written(raw.watched_columns, ids, [digests[each] for each in ids], rows, sheet_rows)
