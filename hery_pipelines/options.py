@@ -138,6 +138,11 @@ class ExportOptions(_Options):
     )
 
 
+def empty_texts(options: ImportOptions) -> frozenset[str]:
+    """Trimmed, as cells are."""
+    return frozenset(text.strip() for text in options.null_values or ())
+
+
 def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:
     """`options`, with those that it leaves at None taken from `defaults`."""
     merged: dict[str, Any] = {}

@@ -7,10 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.writing import as_imported, field_cell, json_text, to_cell
+from hery_pipelines.cells.writing import field_cell, json_text, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
+from hery_pipelines.importing.exported_form import EITHER_NUMBER, ExportedForm
 from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
@@ -37,7 +38,8 @@ def comparable(field: Field, values: Sequence[Any], matches: Mapping[Any, Match]
 
 
 class Comparer:
-    def __init__(self, judge: Judge, lookups: Lookups) -> None:
+    def __init__(self, judge: Judge, lookups: Lookups, exported: ExportedForm) -> None:
+        self._exported = exported
         self._judge, self._lookups, self._fields = judge, lookups, judge.binding.stored_fields
         identity = set(judge.binding.identity)
         self._identifying = [field for field in self._fields if field.column in identity]
@@ -98,7 +100,7 @@ class Comparer:
             stored = take(matches.stored.values[field.name], take(matches.places, rows))
             shown = self._shown(connection, field, stored, unreadable)
             cells = Columns({field.name: take(batch.cells[field.name], rows)})
-            doubtful.update(take(rows, self._kept(field, cells, shown) | unreadable.keys()))
+            doubtful.update(take(rows, self._kept(field, cells, shown, unreadable) | unreadable.keys()))
             if not field.column.nullable:
                 doubtful.update(take(rows, positions_of(None, values)))
             if field.link:
@@ -119,7 +121,7 @@ class Comparer:
         stored = Columns(matches.stored.values).take(places)
         cells, faults = batch.cells.take(positions), Faults()
         shown = {field.name: self._shown(connection, field, stored[field.name], faults) for field in self._fields}
-        kept = {field.name: self._kept(field, cells, shown[field.name]) for field in self._fields}
+        kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
         inputs = {field.name for field in self._judge.binding.fields.values() if field.input_only}
         # A row that the file leaves as it is stays accepted, even if today's schema would not take it.
         same = {
@@ -193,20 +195,22 @@ class Comparer:
             return [[names[each] for each in ids if names.get(each) is not None] for ids in stored]
         return list(map(names.get, stored))
 
-    def _kept(self, field: Field, cells: Columns, shown: Sequence[Any]) -> set[int]:
-        """The rows in which the file leaves this field as it is stored."""
+    def _kept(self, field: Field, cells: Columns, shown: Sequence[Any], faults: Faults) -> set[int]:
+        """The rows in which the file leaves this field as it is stored. Where that is unclear, a fault is added."""
         if field.name not in cells or field in self._judge.binding.key:
             return set(range(len(shown)))
         column = cells[field.name]
         values, problems = self._judge.read(field.name, column)
         keeps_if_empty = field.has_default and not field.takes_null and not field.association
         alike = comparable(field, values), comparable(field, shown)
-        return {
-            n
-            for n, (cell, value, new, old) in enumerate(zip(column, values, *alike, strict=True))
-            if (n not in problems and (new == old or (value is None and keeps_if_empty)))
-            or cell_text(cell) == as_imported(field_cell(field, shown[n]))
-        }
+        kept = set()
+        for n, (cell, value, new, old) in enumerate(zip(column, values, *alike, strict=True)):
+            reads_alike = n not in problems and (new == old or (value is None and keeps_if_empty))
+            if (verdict := "same" if reads_alike else self._exported.compare(field, cell, shown[n])) != "other":
+                kept.add(n)
+            if verdict == "unclear":
+                faults.setdefault(n, []).append(cell_fault(field, cell, "ambiguous_value", EITHER_NUMBER))
+        return kept
 
     def _is_derived(self, field: Field, stored: Any, value: Any) -> bool:
         """Whether a validator of the whole row may have worked this field out from one that changed."""

@@ -17,6 +17,7 @@ from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
 from hery_pipelines.importing.compare import Comparer
+from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.keys import Matches, find_stored, keys_of, literal_keys, may_be_blank, read_stored
@@ -37,6 +38,7 @@ _NOT_STORED = "is not stored, and this import only updates. Check it, or remove 
 class Planner:
     judge: Judge
     lookups: Lookups
+    exported: ExportedForm
     stored: StoredRows
     raw: RawTables
     mode: str
@@ -65,7 +67,7 @@ class Planner:
             open_rows = list(filterfalse(matches.same.__contains__, open_rows))
         if matches.places:
             matched = [position for position in open_rows if position in matches.places]
-            Comparer(self.judge, self.lookups).compare(connection, batch, matches, matched, plan)
+            Comparer(self.judge, self.lookups, self.exported).compare(connection, batch, matches, matched, plan)
             if kept_row:
                 unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
                 plan.kept = [

@@ -38,11 +38,12 @@ def _rows(run: Run, places: list[int], errors: Iterable[list[ErrorLine]]) -> Ite
         for lines in errors:
             row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
             cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]
-            for place, mark in marks.items():
+            faulty = {place_of[line.column] for line in lines if line.column in place_of}
+            unclear = {place_of.get(line.column or "") for line in lines if line.code == "ambiguous_value"}
+            for place in marks.keys() - unclear:
                 # Without the rows that proved the mark, 1.234 or 1,234 might be read the other way.
                 if isinstance(cell := cells[place], str) and (match := _EITHER_WAY.fullmatch(cell)):
-                    cells[place] = f"{match[1]}{mark * (mark not in cell)}0{match[2]}"
-            faulty = {place_of[line.column] for line in lines if line.column in place_of}
+                    cells[place] = f"{match[1]}{marks[place] * (marks[place] not in cell)}0{match[2]}"
             if any(line.code == "extra_cells" for line in lines):
                 faulty.update(place for place in (*run.header.untitled, *range(width, len(row))) if cells[place] != "")
             for place in faulty if run.format.highlights else ():

@@ -16,6 +16,7 @@ from hery_pipelines.database.unchanged import StoredTexts
 from hery_pipelines.fields import Field
 from hery_pipelines.importing import foresight, order
 from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.guards import guard
 from hery_pipelines.importing.keys import keys_of
 from hery_pipelines.importing.lookups import Lookups, names_in
@@ -25,6 +26,7 @@ from hery_pipelines.importing.planner import Planner
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.phrases import listed
+from hery_pipelines.resource import own_options
 
 
 def resolve(run: Run) -> None:
@@ -72,6 +74,7 @@ def _set_up(run: Run) -> None:
     run.planner = Planner(
         run.judge,
         Lookups(binding.links, run.live, run.scope, scratch),
+        ExportedForm(run.options, own_options(run.declaration), run.findings.notation),
         StoredRows(binding, live, run.scope),
         run.read(lambda connection: RawTables(connection, binding, run.live)),
         run.options.mode or "upsert",

@@ -29,6 +29,7 @@ from hery_pipelines.importing.reading_ahead import ReadingAhead
 from hery_pipelines.importing.repeats import Repeats
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.kinds import converts_values
+from hery_pipelines.options import empty_texts
 from hery_pipelines.outcome import OnProgress, Progress, Stage
 from hery_pipelines.resource import Importable, Resource, fields_of
 from hery_pipelines.settings import load_settings
@@ -75,7 +76,7 @@ class Run:
         self.scope = scope_values(declaration, self.options.scope, engine.dialect)
         self.rules = header_rules(declaration, self.options)
         self.batch_size = self.options.batch_size or max(1, min(BATCH_ROWS, BATCH_CELLS // len(self.fields)))
-        self.null_values = frozenset(text.strip() for text in self.options.null_values or ())
+        self.null_values = empty_texts(self.options)
         self.findings = Findings(warnings=list(self.request.warnings))
         self.total: int | None = None
         self.refusal: list[ErrorLine] = []
