@@ -17,7 +17,7 @@ from hery_pipelines.cli.flags import spelled
 from hery_pipelines.importing.intake import TO_REPEAT
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import BROKEN_OFF, Outcome, Progress
-from hery_pipelines.phrases import printable
+from hery_pipelines.phrases import counted, printable
 from hery_pipelines.summary import STAGES, rows_done, summary_lines
 
 SHOWN = 20
@@ -83,7 +83,7 @@ def show_outcome(outcome: Outcome, options: ImportOptions) -> None:
     if rows := [(each.sheet_row, each.column, each.message) for each in errors if each.row is not None]:
         table(("Row", "Column", "Problem"), rows)
     if outcome.error_count > len(errors):
-        say(f"These are the first {len(errors)} of {outcome.error_count:,} errors.")
+        say(f"Shown: {len(errors)} of {counted(outcome.error_count, 'error')}.")
     for label, text in _leads(outcome, options):
         say(f"{label + ':':<15}{text}")
 

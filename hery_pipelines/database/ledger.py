@@ -185,7 +185,7 @@ def ended_before(engine: sa.Engine, moment: datetime, statuses: list[str]) -> li
 def prune(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
     def forget(connection: sa.Connection) -> None:
         connection.execute(batches.delete().filter_by(import_id=import_id))
-        change(connection, import_id, pruned=True, unannounced=False, outcome=outcome)
+        change(connection, import_id, pruned=True, unannounced=False, outcome=outcome, findings=None)
 
     persistently(engine, forget, writing=True)
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hery_pipelines.database import checkpoints, ledger
 from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.folder import ImportFolder, imports_folder
-from hery_pipelines.outcome import REPORTED, RESUMABLE
+from hery_pipelines.outcome import REPORTED, RESUMABLE, Outcome
 
 
 class Pruned(NamedTuple):
@@ -38,8 +38,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
             if free:
                 imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
             if free and not dry_run:
-                files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
-                ledger.prune(engine, import_id, entry.outcome and entry.outcome.model_copy(update=files))
+                ledger.prune(engine, import_id, entry.outcome and _without_cells(entry.outcome))
                 folder.remove()
     for work in imports_folder().glob("*/work"):
         folder = ImportFolder(work.parent.name)
@@ -49,6 +48,13 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
             if free and not dry_run:
                 folder.clear_work()
     return Pruned(imports, work_folders, size)
+
+
+def _without_cells(outcome: Outcome) -> Outcome:
+    """The counts, and why a whole file was refused."""
+    causes = [each for each in outcome.errors if each.row is None and each.value is None]
+    files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
+    return outcome.model_copy(update={"errors": causes, "changes": [], "warnings": [], **files})
 
 
 def _still_needed(engine: sa.Engine) -> set[str]:

@@ -1,4 +1,5 @@
 import io
+import re
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from hery_pipelines.importing.prune import prune
 from hery_pipelines.orchestration import queue_import
 
 ANY_AGE = timedelta(seconds=-1)
+FILES = ("errors_file", "rejected_file")
 FILE = "sku,title\na,Anvil\nb,x\n"
 
 
@@ -25,9 +27,20 @@ def test_old_import_loses_its_files_and_journal_and_keeps_its_counts(embedded):
     assert CliRunner().invoke(main, ["prune"]).stdout.startswith("Pruned 1 import and 0 work folders")
     assert [path.name for path in Path(".hery/imports").iterdir()] == [recent.id]
     assert Shop(embedded).sql("select import_id from hery_batches") == [(recent.id,)]
-    assert get_import(old.id, embedded) == old.model_copy(update={"errors_file": None, "rejected_file": None})
+    assert get_import(old.id, embedded) == old.model_copy(update=dict.fromkeys(FILES) | {"errors": [], "warnings": []})
     with pytest.raises(OptionsError, match="pruned"):
         undo_import(products, old.id, embedded)
+
+
+def test_no_cell_stays_in_the_ledger_but_the_cause_of_a_refusal_does(embedded):
+    shop = Shop(embedded)
+    shop.load("sku,title\na,Secret old\n")
+    changed = shop.load("sku,title,launched\na,Secret new,25/03/1971\nb,Bolt,01/02/1971\nc,Cog,Secret day\n")
+    refused = shop.load("sku,colour\na,red\n")
+    assert (len(changed.errors), len(changed.changes), "1971" in changed.warnings[-1]) == (1, 2, True)
+    prune(embedded, ANY_AGE)
+    assert not re.search("Secret|/1971", repr(ledger.entry(embedded, changed.id)))
+    assert get_import(refused.id, embedded).errors == refused.errors
 
 
 def test_dry_run_counts_and_takes_nothing(embedded):
