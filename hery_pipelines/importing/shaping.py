@@ -85,12 +85,8 @@ class RowShaper:
             joined, all_text = "\0".join(cast("Sequence[str]", cells)), True
         except TypeError:
             joined, all_text = "\0".join([cell for cell in cells if isinstance(cell, str)]), False
-            if is_text and any(isinstance(cell, date) for cell in cells):
-                self._remark(
-                    name,
-                    "dates",
-                    "has cells that the spreadsheet holds as dates; they were read as 2020-03-25." + _AS_TEXT,
-                )
+            if is_text:
+                self._remark_on_typed_cells(name, cells)
         self.characters += len(joined)
         if len(joined) > self._upload.settings.max_cell_length:
             check_size(rows, start, self._upload.settings)
@@ -123,6 +119,19 @@ class RowShaper:
             one if isinstance(other, str) and one is not None else other
             for one, other in zip(raw, cleaned, strict=True)
         ]
+
+    def _remark_on_typed_cells(self, name: str, cells: Sequence[Cell]) -> None:
+        """A text field gets the cell's value, which may not be what the spreadsheet shows."""
+        if any(isinstance(cell, date) for cell in cells):
+            self._remark(
+                name, "dates", "has cells that the spreadsheet holds as dates; they were read as 2020-03-25." + _AS_TEXT
+            )
+        if any(isinstance(cell, float) and not cell.is_integer() for cell in cells):
+            self._remark(
+                name,
+                "fractions",
+                "has cells that the spreadsheet holds as numbers, so 1.10 was read as 1.1." + _AS_TEXT,
+            )
 
     def _remark(self, name: str, topic: str, remark: str) -> None:
         self._remarks[name, topic] = f"{self._fields[name].heading} {remark}"

@@ -238,6 +238,13 @@ def test_workbook_cells_follow_the_fields_type(shop):
     assert any("blurb has cells that the spreadsheet holds as dates" in warning for warning in outcome.warnings)
 
 
+@pytest.mark.parametrize(("number", "text", "warned"), [(1.1, "1.1", True), (12, "12", False)])
+def test_fraction_in_a_text_field_of_a_workbook_gets_a_warning(shop, number, text, warned):
+    outcome = shop.load(workbook(["sku", "title"], [number, "Lamp"]), format="xlsx")
+    assert shop.column(Product.sku) == [text]
+    assert any("sku has cells that the spreadsheet holds as numbers" in each for each in outcome.warnings) == warned
+
+
 def test_rejected_workbook_marks_the_faulty_cells_and_imports_once_mended(shop):
     outcome = shop.load(
         workbook(["sku", "title", "price"], ["A", "Lamp", 1], ["007", "x", 2.5], ["C", "Sofa", "#DIV/0!"]),
