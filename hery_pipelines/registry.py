@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 import sys
 import traceback
@@ -36,6 +37,10 @@ class Registry:
                 _add(self.exports, declaration.name, declaration)
 
     @property
+    def names(self) -> list[str]:
+        return sorted({*self.imports, *self.exports})
+
+    @property
     def resources(self) -> list[Resource]:
         return [each for each in self.imports.values() if isinstance(each, Resource)]
 
@@ -66,8 +71,9 @@ def load_registry() -> Registry:
 
 
 def _is_declaration(value: object) -> bool:
-    # A class with the right attributes satisfies a protocol too, but only its instances can be used.
-    return not isinstance(value, type | ModuleType) and isinstance(value, Declaration)
+    # A class with the right attributes satisfies a protocol too, and so does whatever makes up attributes, as `func`.
+    is_named = inspect.getattr_static(value, "name", None) is not None
+    return is_named and not isinstance(value, type | ModuleType) and isinstance(value, Declaration)
 
 
 def _add(named: dict[str, T], name: str, declaration: T) -> None:

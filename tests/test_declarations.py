@@ -114,6 +114,11 @@ def test_folder_of_any_name_gives_its_top_level_declarations(declare, folder):
         registry.importable("product")
 
 
+def test_object_that_makes_up_any_attribute_is_no_declaration(declare):
+    declare(f"f{uuid.uuid4().hex}", report="from sqlalchemy import func\nfrom shop import products")
+    assert load_registry().names == ["products"]
+
+
 def test_module_name_will_do(monkeypatch):
     monkeypatch.setenv("HERY_RESOURCES", "shop")
     assert load_registry().importable("products") is products

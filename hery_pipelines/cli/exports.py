@@ -23,7 +23,12 @@ from hery_pipelines.resource import Export, Resource
 @click.command()
 @click.argument("resource")
 @click.argument("file", default="-")
-@click.option("--where", multiple=True, metavar="FIELD=VALUE", help="Only rows with this value. Give it once for each.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    help="Only rows with exactly this value. Give it once for each field.",
+)
 @json_flag
 @flags_of(ExportOptions)
 def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -60,7 +60,10 @@ def pairs(name: str, words: Iterable[str], at_last: bool = False) -> dict[str, s
     parts = [word.rpartition("=") if at_last else word.partition("=") for word in words]
     if not all(key and sign for key, sign, _ in parts):
         raise OptionsError(f"{_flag(name)} takes NAME=VALUE.")
-    return {key: value for key, _, value in parts}
+    values = {key: value for key, _, value in parts}
+    if repeated := next((key for key, _, value in parts if value != values[key]), None):
+        raise OptionsError(f'{_flag(name)} takes one value for "{repeated}", and was given several.')
+    return values
 
 
 def spelled(options: BaseModel, names: Collection[str]) -> str:

@@ -17,7 +17,7 @@ from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.database.drafting import draft
 from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.database.requirements import create_tables
-from hery_pipelines.errors import OptionsError
+from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.formats.installed import check_formats
 from hery_pipelines.phrases import counted, listed
@@ -44,7 +44,7 @@ def check(create: bool, as_json: bool) -> None:
             create_tables(engine, map(binding_of, registry.resources))
         with transaction(engine) as connection:
             findings = [finding for resource in registry.resources for finding in drift.check(connection, resource)]
-    names = sorted({*registry.imports, *registry.exports})
+    names = registry.names
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
         click.echo(json.dumps({"declarations": names, "findings": [each._asdict() for each in findings]}, indent=2))
@@ -74,6 +74,8 @@ def make(table: str, file: str | None, schema: str | None) -> None:
     folder = Path(load_settings().resources)
     if file is None and not folder.is_dir() and "." in folder.name:
         raise OptionsError("HERY_RESOURCES is not a folder. Name the FILE to write.")
+    if file is None and name in _declared_names():
+        raise OptionsError(f'"{name}" is already declared. To see a draft, give - as the FILE.')
     path = Path(file) if file else folder / f"{name}.py"
     if path.exists():
         raise OptionsError(f'"{path}" is already there. Name another FILE, or delete it first.')
@@ -129,6 +131,13 @@ def admin(host: str, port: int) -> None:
         app = create_app()
         click.echo(f"Admin: http://{f'[{host}]' if ':' in host else host}:{port}\nCtrl-C stops it.")
         server.serve(app, listener)
+
+
+def _declared_names() -> list[str]:
+    try:
+        return load_registry().names
+    except DeclarationError:  # As before the first declaration.
+        return []
 
 
 COMMANDS = [check, make, dev, admin]

@@ -43,6 +43,11 @@ def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
         parsed = sa.make_url(url)
         if parsed.drivername in ("postgres", "postgresql"):
             parsed = parsed.set(drivername="postgresql+psycopg")
+        if parsed.get_dialect().is_async:
+            plain = parsed.get_backend_name()
+            raise OptionsError(
+                f"{variable} names an async driver, and imports need a plain one. Begin it with {plain}://."
+            )
         timeouts = {
             "sqlite": {"timeout": BUSY_SECONDS},
             "postgresql": {"connect_timeout": CONNECT_SECONDS, **KEEPALIVES},

@@ -114,6 +114,7 @@ def condition_for(resource: Resource, values: Mapping[str, str], dialect: sa.Dia
         assert field.holder is not None
         (value,), problems = ColumnFit(field.holder.type, None, dialect, Calendar()).fit([text or None])
         if problems:
-            raise OptionsError(f"where cannot be used: {quoted(text)} {problems[0].reason}")
+            cause = problems[0].reason.partition(". ")[0].removesuffix(".")  # Its remedy may name an import's option.
+            raise OptionsError(f"where cannot be used: {quoted(text)} {cause}. Write it as an export does.")
         conditions.append(snapshot.has_value(binding_of(resource), field, value))
     return sa.and_(sa.true(), *conditions)

@@ -154,6 +154,11 @@ def test_sqlite_table_with_loose_types_and_references_is_declared(app, hery):
     assert_round_trip(app, made(hery, "t"), 1)
 
 
+def test_table_that_is_declared_already_gets_no_second_declaration(firm, hery):
+    assert (hery("make", "staff").exit_code, hery("make", "teams").exit_code) == (2, 0)
+    assert sorted(path.name for path in hery.folder.glob("*.py")) == ["firm.py", "teams.py"]
+
+
 def test_unknown_or_keyless_table_is_explained(app, hery):
     run_script(app, "create table notes (body text)")
     assert 'The database has no table "note". Did you mean "notes"?' in hery("make", "note").output

@@ -94,6 +94,8 @@ def test_terminal_gets_a_progress_bar():
         (["import", "contacts", SAMPLES / "contacts.csv", "--scope", "7"], 2, "--scope takes NAME=VALUE."),
         (["export", "contacts", "out.pdf"], 2, 'no format "pdf"'),
         (["export", "contacts", "--where", "birthday=soon"], 2, '"soon" is not a date.'),
+        (["export", "contacts", "--where", "credit_limit=1,5"], 2, "decimal mark. Write it as an export does."),
+        (["export", "contacts", "--where", "stage=lead", "--where", "stage=former"], 2, 'one value for "stage"'),
         (["export", "contacts", "absent/out.csv"], 1, "could not be written"),
         (["runs", "abc"], 2, 'There is no import "abc"'),
     ],
@@ -109,6 +111,7 @@ def test_bad_input_gets_one_line_and_stores_nothing(words, status, message):
     ("url", "status", "message"),
     [
         ("postgresql://app:hunter2@127.0.0.1:{port}/app", 1, "cannot be reached"),
+        ("postgresql+asyncpg://app:hunter2@127.0.0.1:{port}/app", 2, "async driver, and imports need a plain one"),
         ("app:hunter2@somewhere", 2, "not a database URL"),
     ],
 )
