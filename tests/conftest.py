@@ -1,14 +1,12 @@
 import os
-from pathlib import Path
 
 import hypothesis
 import pytest
 import sqlalchemy as sa
+from places import PUBLIC_DATA
 from shop import Base, Shop
 
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
-
-PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -1,17 +1,19 @@
 """An admin on a real socket, and a worker that stands in for Dagster."""
 
-import time
 from contextlib import suppress
 
 import requests
 import sqlalchemy as sa
 from pydantic import BaseModel, SecretStr
+from waiting import until
 
 from hery_pipelines import ImportFailedError, Resource
 from hery_pipelines.database import ledger
 from hery_pipelines.importing.attempt import Attempt
 
 PATIENCE = 60
+"""Seconds, for one request or one step in the browser."""
+ONE_ROW = "sku,title\na1,Kettle\n"
 
 metadata = sa.MetaData()
 note_table = sa.Table(
@@ -45,15 +47,6 @@ class AccountIn(BaseModel):
 
 notes = Resource(note_table, NoteIn, key="code", scope="tenant_id")
 accounts = Resource(account_table, AccountIn, key="login")
-
-
-def eventually(look, patience=PATIENCE):
-    """What `look` returns, once that is true."""
-    deadline = time.monotonic() + patience
-    while not (found := look()):
-        assert time.monotonic() < deadline, "It never happened."
-        time.sleep(patience / 1000)
-    return found
 
 
 class Client:
@@ -94,7 +87,7 @@ class Client:
         return self.get(f"/api/imports/{import_id}").json()
 
     def ended(self, import_id):
-        return eventually(lambda: (state := self.state(import_id))["status"] not in ("queued", "running") and state)
+        return until(lambda: (state := self.state(import_id))["status"] not in ("queued", "running") and state)
 
     def preview(self, upload_id, **options):
         return self.ended(self.step(upload_id, "preview", **options)["id"])

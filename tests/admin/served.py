@@ -3,16 +3,13 @@
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 import requests
-from admin.harness import PATIENCE, Client, eventually
-
-HERY = Path(sys.executable).with_name("hery")
-DAGSTER_PATIENCE = 240
+from admin.harness import PATIENCE, Client
+from places import HERY
+from waiting import until
 
 
 def free_ports(count):
@@ -35,7 +32,7 @@ def running(*arguments, admin_port, program=HERY):
     command = [program, *map(str, arguments)]
     with subprocess.Popen(command) as process:
         try:
-            eventually(answers, DAGSTER_PATIENCE)
+            until(answers)
             yield admin
         finally:
             process.send_signal(signal.SIGINT)

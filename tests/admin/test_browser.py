@@ -7,13 +7,13 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from admin.harness import PATIENCE, button, eventually, give_file, notes, shown_counts, shown_rows
+from admin.harness import ONE_ROW, PATIENCE, button, give_file, notes, shown_counts, shown_rows
 from playwright.sync_api import expect
+from sheets import as_workbook
 from shop import Product, catalogue, products
+from waiting import until
 
 from hery_pipelines.database.gate import Slot
-
-ONE_ROW = "sku,title\na1,Kettle\n"
 
 
 def begin(page, admin, content, name="file.csv"):
@@ -79,7 +79,7 @@ def test_dropped_file_is_taken_and_closing_the_dialog_discards_it(page, admin):
 
     page.keyboard.press("Escape")
     expect(button(page, "Import")).to_be_focused()
-    eventually(lambda: page.wait_for_timeout(1) or not list(Path(".hery/unconfirmed").iterdir()))
+    until(lambda: page.wait_for_timeout(1) or not list(Path(".hery/unconfirmed").iterdir()))
 
 
 def test_one_choice_each_settles_encoding_date_order_and_decimal_mark(page, admin, shop):
@@ -107,13 +107,8 @@ def test_encoding_is_asked_for_when_only_a_late_row_shows_it(page, admin):
 
 
 def test_one_choice_settles_the_sheet(page, admin, shop):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    book.active.append(["Notes on this workbook"])
-    for row in (["sku", "title"], ["a1", "Kettle"]):
-        (book["Stock "] if "Stock " in book else book.create_sheet("Stock ")).append(row)
-    book.save(file)
-    begin(page, admin, file.getvalue(), "book.xlsx")
-
+    sheets = {"Notes": [["Notes on this workbook"]], "Stock ": [["sku", "title"], ["a1", "Kettle"]]}
+    begin(page, admin, as_workbook(**sheets), "book.xlsx")
     page.get_by_role("radio", name="Stock").check()
     button(page, "Preview").click()
     finish(page, admin, "Import 1 row")

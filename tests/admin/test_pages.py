@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from admin.harness import notes
+from admin.harness import ONE_ROW, notes
 from shop import Product, ProductIn, products
 
 from hery_pipelines import Resource
@@ -16,8 +16,6 @@ from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.drop_folder import DropFolder
 from hery_pipelines.importing.prune import prune
 from hery_pipelines.registry import Registry
-
-ONE_ROW = "sku,title\na1,Kettle\n"
 
 
 def text_of(response):

@@ -1,12 +1,13 @@
 """The admin as the commands start it, with Dagster behind it."""
 
 import shutil
-from pathlib import Path
 
 import pytest
-from admin.harness import button, eventually, give_file, shown_counts
-from admin.served import DAGSTER_PATIENCE, dagster_runs, free_ports, running
+from admin.harness import button, give_file, shown_counts
+from admin.served import dagster_runs, free_ports, running
+from places import ROOT
 from playwright.sync_api import expect
+from waiting import PATIENCE, until
 
 from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.database.gate import Slot
@@ -14,7 +15,7 @@ from hery_pipelines.database.gate import Slot
 
 @pytest.fixture(autouse=True)
 def sample_deployment(own_folder):
-    shutil.copytree(Path(__file__).parents[2] / "resources", "resources")
+    shutil.copytree(ROOT / "resources", "resources")
 
 
 def test_admin_command_serves_the_deployment_and_leaves_imports_queued():
@@ -26,7 +27,7 @@ def test_admin_command_serves_the_deployment_and_leaves_imports_queued():
 
 def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
     port, admin_port = free_ports(2)
-    slowly = {"timeout": DAGSTER_PATIENCE * 1000}
+    slowly = {"timeout": PATIENCE * 1000}
 
     def statuses():
         return sorted(dagster_runs(port).values())
@@ -47,7 +48,7 @@ def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
             button(page, "Import 1 row").click()
             expect(page.get_by_role("link", name="Open the Dagster run")).to_be_visible(**slowly)
             behind = admin.queue("name\nAcme\n", "companies")
-            eventually(lambda: statuses() == ["QUEUED", "STARTED"], DAGSTER_PATIENCE)
+            until(lambda: statuses() == ["QUEUED", "STARTED"])
             admin.post(f"/api/imports/{behind}/cancel")
             button(page, "Cancel import").click()
             button(page, "Resume").click()
@@ -56,7 +57,7 @@ def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
 
         expect(page.get_by_text("Partly imported")).to_be_visible(**slowly)
         assert shown_counts(page) == {"Created": "1", "Changed": "0", "Unchanged": "0", "Rejected": "1"}
-        eventually(lambda: statuses() == ["CANCELED", "CANCELED", "SUCCESS"], DAGSTER_PATIENCE)
+        until(lambda: statuses() == ["CANCELED", "CANCELED", "SUCCESS"])
         base, run_id = page.get_by_role("link", name="Open the Dagster run").get_attribute("href").split("/runs/")
         assert (base, dagster_runs(port)[run_id]) == (f"http://127.0.0.1:{port}", "SUCCESS")
         companies = admin.get("/api/resources/companies/imports").json()["imports"]

@@ -1,9 +1,9 @@
 import json
 from pathlib import Path
 
-import openpyxl
 import pytest
 from changes.firm import Payslip, Person, Team, contents, schema, staff
+from sheets import as_workbook
 from shop import counts, faults
 
 from hery_pipelines import ImportOptions, Lookup, OptionsError, Resource, import_workbook, undo_import
@@ -15,12 +15,8 @@ payslips = Resource(
 
 
 def workbook(**sheets):
-    book = openpyxl.Workbook(write_only=True)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows.split():
-            sheet.append(row.split(","))
-    book.save("book.xlsx")
+    cells = {name: [row.split(",") for row in rows.split()] for name, rows in sheets.items()}
+    Path("book.xlsx").write_bytes(as_workbook(**cells))
     return Path("book.xlsx")
 
 

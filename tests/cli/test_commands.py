@@ -3,18 +3,17 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import click
 import pytest
 from click.testing import CliRunner
+from places import HERY, ROOT
 
 from benchmarks.server import free_port
 from hery_pipelines.cli import main
 from hery_pipelines.settings import VARIABLES
 
-ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "resources" / "samples"
 
 
@@ -25,7 +24,7 @@ def sample_deployment(monkeypatch):
 
 def hery(*words, stdin=None):
     """In a process of its own."""
-    command = [Path(sys.executable).with_name("hery"), *words]
+    command = [HERY, *words]
     return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8")
 
 
@@ -73,7 +72,7 @@ def test_other_database_gets_its_tables_only_when_asked(postgres, monkeypatch):
 
 def test_terminal_gets_a_progress_bar():
     terminal, other_end = os.openpty()
-    command = [Path(sys.executable).with_name("hery"), "import", "contacts", SAMPLES / "contacts.csv", "--json"]
+    command = [HERY, "import", "contacts", SAMPLES / "contacts.csv", "--json"]
     environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=other_end, env=environment) as process:
         os.close(other_end)

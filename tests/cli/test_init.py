@@ -2,15 +2,14 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from places import HERY, ROOT
 
 from hery_pipelines.cli import main
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = {"resources/__init__.py", "resources/example.py", "resources/samples/contacts.csv"}
 DAGSTER = {"dagster.yaml", "workspace.yaml"}
 
@@ -29,7 +28,7 @@ def test_empty_folder_becomes_a_project_whose_sample_imports():
     assert "\n  hery import contacts resources/samples/contacts.csv\n" in init()
     assert contents().keys() == EXAMPLE | DAGSTER | {".gitignore"}
     assert [name for name in DAGSTER if contents()[name] != (ROOT / name).read_text()] == []
-    command = [Path(sys.executable).with_name("hery"), "import", "contacts", "resources/samples/contacts.csv", "--json"]
+    command = [HERY, "import", "contacts", "resources/samples/contacts.csv", "--json"]
     outcome = json.loads(subprocess.check_output(command))
     assert (outcome["created"], outcome["related_created"], outcome["warnings"]) == (3, {"group": 2}, [])
 

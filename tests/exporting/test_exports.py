@@ -2,7 +2,6 @@ import csv
 import enum
 import io
 import shutil
-import subprocess
 import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -14,6 +13,7 @@ import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import JsonValue, create_model
+from sheets import save_with_libreoffice
 from shop import Brand, Product, Shop, catalogue, counts, products
 
 from hery_pipelines import ExportError, ExportOptions, OptionsError, Resource, export_file, stream_export
@@ -247,13 +247,7 @@ def test_export_filled_template_and_rejected_rows_import_after_libreoffice_saved
     book.save("filled.xlsx")
     shutil.copy(shop.load(Path("filled.xlsx")).rejected_file, "rejected.xlsx")
     names = ["export.xlsx", "filled.xlsx", "rejected.xlsx"]
-    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
-    subprocess.run(
-        ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", "saved", *names],
-        check=True,
-        capture_output=True,
-    )
-
+    save_with_libreoffice(names, tmp_path / "saved")
     shop.sql("pragma ignore_check_constraints = on")
     assert [counts(shop.load(Path("saved", name))) for name in names] == [(0, 0, 1, 0), (1, 0, 0, 0), (0, 0, 1, 0)]
     assert lines(shop.dump())[-1] == "0012,Desk,,Acme,2021-01-02,19.99,-3,true,"

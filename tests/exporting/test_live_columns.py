@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
-from faults.children import wait_until
 from pydantic import create_model
 from shop import Shop, keyed
+from waiting import until
 
 from hery_pipelines import Resource
 
@@ -71,7 +71,7 @@ def test_other_threads_run_while_an_export_waits_for_the_server(postgres):
     postgres.dispose()
 
     def let_go_once_awaited():
-        wait_until(lambda: shop.sql("select count(*) from pg_locks where not granted") != [(0,)])
+        until(lambda: shop.sql("select count(*) from pg_locks where not granted") != [(0,)])
         shop.sql("select pg_sleep(0.3)")  # So that the export has read all that was sent.
         holder.execute(sa.text("select pg_advisory_unlock(7)"))
 

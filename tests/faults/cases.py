@@ -1,15 +1,14 @@
 """The imports that the faults are aimed at, and everything about their result that must not depend on a fault."""
 
-import csv
 import io
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import openpyxl
 import sqlalchemy as sa
 from changes import firm
+from sheets import as_csv, as_xlsx
 
 from benchmarks import contacts as book
 from benchmarks.files import BALANCE, BIRTHDAY, COMPANY, GROUP, contact_rows
@@ -27,20 +26,6 @@ visits = sa.Table(
     sa.Column("hotel_id", sa.ForeignKey("hotels.id")),
 )
 hotels = firm.table(visits.metadata, "hotels", sa.Column("name", sa.Text))
-
-
-def as_csv(header, rows):
-    text = io.StringIO()
-    csv.writer(text).writerows([header, *rows])
-    return text.getvalue().encode()
-
-
-def as_xlsx(header, rows):
-    workbook, data = openpyxl.Workbook(), io.BytesIO()
-    for row in [header, *rows]:
-        workbook.active.append(row)
-    workbook.save(data)
-    return data.getvalue()
 
 
 @dataclass(frozen=True)
@@ -175,7 +160,7 @@ def _synced():
 
     header = ["code", "age", "team", "boss", "skills"]
     stored = as_csv(header, [person(n, 30) for n in range(300)])
-    content = as_xlsx(header, [person(n, 30 + n % 2) for n in range(120, 420)])
+    content = as_xlsx(header, *(person(n, 30 + n % 2) for n in range(120, 420)))
     options = ImportOptions(format="xlsx", mode="sync", max_deleted="50%", batch_size=50)
     counts = {"created": 120, "updated": 90, "unchanged": 90, "deleted": 120}
     return Case("synced", firm.staff, firm.Base.metadata, stored, content, options, counts)

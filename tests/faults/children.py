@@ -5,10 +5,9 @@ import os
 import time
 from contextlib import contextmanager
 
-from hery_pipelines.database.connection import make_engine
+from waiting import PATIENCE
 
-PATIENCE = 300
-"""Seconds after which a test takes a silent process for hung."""
+from hery_pipelines.database.connection import make_engine
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -79,10 +78,3 @@ def undoing(pipe, case, url, import_id):
         pipe.send(("undo", time.monotonic(), import_id))
         case.undo(engine, import_id)
         pipe.send(("done", time.monotonic(), import_id))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "It never happened"
-        time.sleep(0.02)

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from functools import cache
 
 import openpyxl
-from faults.cases import as_csv
+from sheets import as_csv
 
 SOUND = {
     "text": ["plain", "'=1+1", "two\nlines", 'a "quote"', "Björn"],

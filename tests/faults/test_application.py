@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 import pytest
 import sqlalchemy as sa
 from changes.firm import schema, table
-from faults.cases import as_csv
-from faults.children import engine_at, wait_until
+from faults.children import engine_at
 from faults.size import seeded, sized
+from sheets import as_csv
 from shop import Shop, counts
+from waiting import until
 
 from hery_pipelines import ImportOptions, Lookup, Resource, import_file, undo_import
 
@@ -78,7 +79,7 @@ class Application:
         """It also acts between two batches, so that even a starved thread has been heard."""
         self.near = progress.done
         before = self.done.total()
-        wait_until(lambda: self.done.total() > before)
+        until(lambda: self.done.total() > before)
 
     @contextmanager
     def at_work(self):
@@ -145,7 +146,7 @@ def test_undo_takes_back_nothing_that_the_application_wrote(engine, app, round_n
     other = Application(app.engine, seeded(engine.name, round_number))
     outcome = load(engine, list(map(line, range(ROWS))))
     with other.at_work():
-        wait_until(lambda: other.done["sell"] > 5)
+        until(lambda: other.done["sell"] > 5)
         undone = undo_import(parts, outcome.id, engine)
     assert undone.conflict_count > 0
     assert sizes(app)[0] == ROWS - undone.removed + other.done["insert"] - other.done["delete"]
@@ -169,7 +170,7 @@ def test_import_that_meets_an_open_transaction_waits_and_judges_again(engine, ap
         connection.exec_driver_sql("set local deadlock_timeout = '1min'")  # So that the import is the one to lose.
         connection.exec_driver_sql(first)
         job = thread.submit(load, engine, lines)
-        wait_until(lambda: job.done() or app.sql("select 1 from pg_locks where not granted"))
+        until(lambda: job.done() or app.sql("select 1 from pg_locks where not granted"))
         connection.exec_driver_sql(then)
     assert (counts(job.result()), job.result().related_created.get("maker", 0)) == (expected, makers)
     stored = app.sql(f"{PARTS} where code in ('c0', 'c1', 'c2', 'c3') order by code")

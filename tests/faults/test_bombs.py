@@ -2,9 +2,9 @@
 
 import pytest
 from faults.capped import Capped
-from faults.cases import as_csv
 from faults.garbling import sound_parts, zipped
 from faults.size import sized
+from sheets import as_csv
 
 SHEET, STRINGS = "xl/worksheets/sheet1.xml", "xl/sharedStrings.xml"
 LONGEST = "x" * 1_000_000

@@ -10,9 +10,10 @@ from collections import Counter
 
 import pytest
 from faults.cases import CASES, Undisturbed, case_named
-from faults.children import engine_at, wait_until
+from faults.children import engine_at
 from faults.proxy import Proxy
 from faults.size import seeded, sized
+from waiting import until
 
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
 from hery_pipelines import ExportError, HeryError, ImportFailedError, export_file, get_import
@@ -170,7 +171,7 @@ def test_export_whose_connection_is_cut_leaves_no_file(postgres, tmp_path):
         blocker.exec_driver_sql("lock table contacts")
 
         def cut_the_reader():
-            wait_until(lambda: blocker.exec_driver_sql("select count(*) from pg_locks where not granted").scalar())
+            until(lambda: blocker.exec_driver_sql("select count(*) from pg_locks where not granted").scalar())
             proxy.cut_all()
 
         for name in ("contacts.csv", "contacts.xlsx"):

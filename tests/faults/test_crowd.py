@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import pytest
 import sqlalchemy as sa
-from faults.children import Child, engine_at, wait_until
+from faults.children import Child, engine_at
+from waiting import until
 
 from benchmarks import contacts as book
 from benchmarks.crowd import content
@@ -61,7 +62,7 @@ def test_crowd_takes_turns_and_leaves_the_application_its_connections(request, d
             child.pipe.send("go")
         assert [next(child.messages()) for child in children] == ["waiting"] * IMPORTS
         if database == "small_server":
-            wait_until(lambda: application.exec_driver_sql(OTHER_SESSIONS).scalar() == LIMIT)
+            until(lambda: application.exec_driver_sql(OTHER_SESSIONS).scalar() == LIMIT)
         assert application.exec_driver_sql("select count(*) from contacts").scalar() == 0
 
         for slot in slots:

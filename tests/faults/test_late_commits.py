@@ -4,8 +4,9 @@ import threading
 
 import pytest
 from faults.cases import Undisturbed, case_named
-from faults.children import Child, engine_at, importing, wait_until
+from faults.children import Child, engine_at, importing
 from faults.proxy import Proxy
+from waiting import until
 
 from hery_pipelines import ImportFailedError
 
@@ -32,20 +33,20 @@ def test_commit_that_lands_after_its_process_was_killed_is_waited_for(postgres, 
             and case.rows(postgres)["visits"].total() >= written
         ):
             stalled.set()
-            wait_until(lambda: release.is_set() or (killed.is_set() and locks("not granted")))
+            until(lambda: release.is_set() or (killed.is_set() and locks("not granted")))
             link.send_commit()
             link.await_answer()
 
     def land_at_the_latest(progress):
         if (progress.stage, progress.done) == ("resolve", progress.total):
             release.set()
-            wait_until(lambda: not locks(WRITING))
+            until(lambda: not locks(WRITING))
 
     with Proxy(postgres.url) as proxy, Child(importing, case, proxy.url) as child:
         try:
             proxy.on_commit = stall
             _, _, import_id = next(child.messages())
-            wait_until(stalled.is_set)
+            until(stalled.is_set)
             child.kill()
             killed.set()
             monkeypatch.setenv("IMPORT_CONCURRENCY", "2")  # The stalled connection may hold a slot.

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from places import ROOT
 from shop import Product, counts
 
 from hery_pipelines import UnknownFormatError
@@ -15,7 +16,7 @@ def plugin(tmp_path, monkeypatch):
         "[hery_pipelines.formats]\njsonl = hery_jsonl:JSONL\nbad = hery_jsonl:read\n"
     )
     monkeypatch.syspath_prepend(info.parent)
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "docs" / "examples")
+    monkeypatch.syspath_prepend(ROOT / "docs" / "examples")
 
 
 def test_format_of_another_package_imports_exports_and_returns_rejected_rows(shop, plugin):

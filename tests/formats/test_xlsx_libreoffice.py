@@ -1,12 +1,12 @@
 """LibreOffice opens each kind of workbook that we write, and what it saves reads as the original does."""
 
 import shutil
-import subprocess
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import openpyxl
 import pytest
+from sheets import save_with_libreoffice
 
 from hery_pipelines.formats.base import BadCell, Faulty, Heading, PaddedNumber
 
@@ -30,9 +30,7 @@ def saved_again(books):
         "template": books.write([], HEADINGS, purpose="template"),
     }
     folder = books.folder / "saved"
-    profile = f"-env:UserInstallation={(books.folder / 'profile').as_uri()}"
-    command = ["soffice", profile, "--headless", "--convert-to", "xlsx:Calc MS Excel 2007 XML", "--outdir", folder]
-    subprocess.run([*command, *originals.values()], check=True, capture_output=True, timeout=180)
+    save_with_libreoffice(originals.values(), folder)
     return {purpose: (path, folder / path.name) for purpose, path in originals.items()}
 
 

@@ -1,14 +1,14 @@
 from datetime import datetime
-from pathlib import Path
 
 import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from places import PUBLIC_DATA
 
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.formats.xlsx import XLSX, shared_strings
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "calamine-xlsx"
+SAMPLES = PUBLIC_DATA / "calamine-xlsx"
 
 
 def with_sheets(*names, hidden=()):

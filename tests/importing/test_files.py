@@ -11,6 +11,7 @@ import openpyxl
 import pytest
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, create_model
+from sheets import as_xlsx
 from shop import Product, counts, faults
 
 from hery_pipelines import ImportOptions, OptionsError, Resource
@@ -19,14 +20,6 @@ from hery_pipelines import ImportOptions, OptionsError, Resource
 def refusal(outcome):
     assert outcome.status == "refused"
     return outcome.errors[0].code, outcome.errors[0].message
-
-
-def workbook(*rows):
-    book, buffer = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    book.save(buffer)
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -98,7 +91,7 @@ def test_amending_file_is_read_in_the_first_files_zone_and_with_its_null_words(s
         (b"\xef\xbb\xbf\r\n ,\r\n", "unreadable", "empty"),
         (b"\x89PNG\r\n\x1a\n", "unreadable", "picture"),
         (bytes(range(256)), "unreadable", "not text"),
-        (workbook(["sku"]), "unreadable", ".xlsx"),
+        (as_xlsx(["sku"]), "unreadable", ".xlsx"),
         ("sku,title\nA,Café\n".encode("cp1252"), "unreadable", "cp1252"),
         ("sku,title\nA,Lamp\n".encode("utf-16"), "unreadable", "utf-16"),
         ("sku,title\nA,Lamp\n".encode("utf-16-le"), "unreadable", "utf-16"),
@@ -221,7 +214,7 @@ def test_rejected_rows_keep_their_cells_and_their_meaning_without_the_rows_that_
 
 
 def test_workbook_cells_follow_the_fields_type(shop):
-    content = workbook(
+    content = as_xlsx(
         ["sku", "title", "launched", "price", "listed", "blurb"],
         [1234, "Lamp", datetime(2020, 3, 25), 19.9, 0, True],
         [1.5, "Desk", "25 Mar 2020", "7,5", True, date(2020, 9, 2)],
@@ -240,14 +233,14 @@ def test_workbook_cells_follow_the_fields_type(shop):
 
 @pytest.mark.parametrize(("number", "text", "warned"), [(1.1, "1.1", True), (12, "12", False)])
 def test_fraction_in_a_text_field_of_a_workbook_gets_a_warning(shop, number, text, warned):
-    outcome = shop.load(workbook(["sku", "title"], [number, "Lamp"]), format="xlsx")
+    outcome = shop.load(as_xlsx(["sku", "title"], [number, "Lamp"]), format="xlsx")
     assert shop.column(Product.sku) == [text]
     assert any("sku has cells that the spreadsheet holds as numbers" in each for each in outcome.warnings) == warned
 
 
 def test_rejected_workbook_marks_the_faulty_cells_and_imports_once_mended(shop):
     outcome = shop.load(
-        workbook(["sku", "title", "price"], ["A", "Lamp", 1], ["007", "x", 2.5], ["C", "Sofa", "#DIV/0!"]),
+        as_xlsx(["sku", "title", "price"], ["A", "Lamp", 1], ["007", "x", 2.5], ["C", "Sofa", "#DIV/0!"]),
         format="xlsx",
     )
     assert counts(shop.load(Path(outcome.rejected_file))) == (0, 0, 0, 2)

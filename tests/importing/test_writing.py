@@ -9,10 +9,10 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from places import ROOT
 from pydantic import create_model
 from shop import Base, Brand, Product, Shop, catalogue, counts, faults, products
 
@@ -181,7 +181,7 @@ def test_killed_process_frees_its_slot_and_shows_as_failed(shop):
         "    if (p.stage, p.done) == ('write', 20): print(p.import_id, flush=True); os.kill(os.getpid(), 9)\n"
         "shop.Shop(sqlalchemy.create_engine(sys.argv[1])).load(shop.catalogue(50), on_progress=die, batch_size=10)"
     )
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     killed = subprocess.run(
         [sys.executable, "-c", program, str(shop.engine.url)], env=environment, capture_output=True, text=True
     )

@@ -13,10 +13,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from admin.harness import eventually
-from admin.served import DAGSTER_PATIENCE, dagster_runs, free_ports, running
+from admin.served import dagster_runs, free_ports, running
+from places import ROOT
+from waiting import until
 
-ROOT = Path(__file__).parents[2]
 UV = os.environ.get("UV") or shutil.which("uv") or "uv"
 
 
@@ -63,7 +63,7 @@ def test_installed_package_starts_a_project_imports_and_serves_its_admin(source,
         linked = re.findall(r'(?:href|src)="([^"]*/static/[^"]+)"', admin.get("/").text)
         assert {admin.get(path).status_code for path in linked} == {200}
         import_id = admin.queue("email,name\nada@example.com,Ada\nbob(at)example.com,Bob\n", "contacts")
-        eventually(lambda: list(dagster_runs(port).values()) == ["SUCCESS"] * 2, DAGSTER_PATIENCE)
+        until(lambda: list(dagster_runs(port).values()) == ["SUCCESS"] * 2)
         assert (admin.state(import_id)["created"], admin.state(import_id)["rejected"]) == (1, 1)
         assert "bob(at)example.com" in admin.get(f"/imports/{import_id}").text
         assert admin.get("/api/resources/contacts/export?format=csv").text.count("@example.") == 4

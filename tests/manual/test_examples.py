@@ -13,7 +13,9 @@ import sqlalchemy as sa
 import yaml
 from admin.harness import Client, note_table, notes
 from changes.firm import schema, table
-from manual.pages import ROOT, block, run_python, run_shell
+from manual.pages import block, run_python, run_shell
+from places import ROOT
+from sheets import as_workbook
 from shop import Shop
 from starlette.applications import Starlette
 
@@ -44,13 +46,7 @@ def sample(sqlite, monkeypatch):
 
 
 def save_workbook(name, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(name)
+    Path(name).write_bytes(as_workbook(**sheets))
 
 
 def line(page, holding):

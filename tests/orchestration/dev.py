@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 import requests
-from orchestration.support import ROOT, SETTINGS, config, consumed, hery, until, write
+from orchestration.support import SETTINGS, config, consumed, hery, write
+from places import ROOT
+from waiting import until
 
 from benchmarks.server import free_port
 from hery_pipelines.orchestration.instance import LOCATION

@@ -3,35 +3,22 @@
 import json
 import os
 import subprocess
-import sys
 import threading
-import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import dagster as dg
 import psutil
-import pytest
 from orchestration import office
+from places import HERY, ROOT
+from waiting import until
 
 from hery_pipelines import get_import
 from hery_pipelines.database import ledger
 from hery_pipelines.orchestration import build_definitions
 
-ROOT = Path(__file__).resolve().parents[2]
-PATIENCE_SECONDS = 240
 SETTINGS = {"HERY_RESOURCES": "orchestration.office", "HERY_SETTLE_SECONDS": "1", "PYTHONPATH": str(ROOT / "tests")}
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if found := condition():
-                return found
-        time.sleep(0.3)
-    pytest.fail("What was waited for never came.")
 
 
 def write(path, text=""):
@@ -52,7 +39,7 @@ def process_at(step, folder=Path()):
 @contextmanager
 def hery(*arguments, **popen):
     """The command, in a process group of its own. Whatever is left of it afterwards is killed."""
-    command = [Path(sys.executable).with_name("hery"), *map(str, arguments)]
+    command = [HERY, *map(str, arguments)]
     with subprocess.Popen(
         command, start_new_session=True, text=True, **{"stdout": subprocess.PIPE, **popen}
     ) as process:

@@ -7,7 +7,8 @@ import signal
 import pytest
 import sqlalchemy as sa
 from orchestration.dev import FROM_FAILURE, Dev, survivors
-from orchestration.support import consumed, hery, listening, process_at, until, write
+from orchestration.support import consumed, hery, listening, process_at, write
+from waiting import until
 
 
 class TestOneDeployment:

@@ -7,7 +7,8 @@ import pytest
 import sqlalchemy as sa
 import yaml
 from dagster._core.remote_representation.external_data import RepositorySnap
-from orchestration.support import ROOT, config, write
+from orchestration.support import config, write
+from places import ROOT
 from shop import Base, Product, Shop, products
 
 from hery_pipelines import DeclarationError, Export, ImportOptions, OptionsError, UnknownFormatError

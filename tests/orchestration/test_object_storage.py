@@ -15,8 +15,9 @@ from pathlib import Path
 import boto3
 import pytest
 import s3fs
-from orchestration.support import Crash, Rows, consumed, crash_after, facts, failure, let_settle, materialise, until
+from orchestration.support import Crash, Rows, consumed, crash_after, facts, failure, let_settle, materialise
 from shop import Shop, products
+from waiting import until
 
 from benchmarks.server import free_port
 from hery_pipelines import OptionsError

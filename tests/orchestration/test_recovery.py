@@ -7,7 +7,8 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from orchestration.support import config, consumed, hery, process_at, until, write
+from orchestration.support import config, consumed, hery, process_at, write
+from waiting import until
 
 from hery_pipelines import get_import
 from hery_pipelines.database import ledger

@@ -16,8 +16,9 @@ import redis
 import sqlalchemy as sa
 from click.testing import CliRunner
 from orchestration.dev import FROM_FAILURE, Dev, survivors
-from orchestration.support import config, hery, listening, process_at, until, write
+from orchestration.support import config, hery, listening, process_at, write
 from shop import Base, Shop
+from waiting import until
 
 from benchmarks.server import free_port
 from hery_pipelines import get_import
