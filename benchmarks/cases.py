@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from benchmarks.bench import Bench, Timing, furnish
 from benchmarks.contacts import EXPORT_QUERY, HEADER, WIDE_COLUMNS
+from hery_pipelines.importing.paging import PAGE_SIZE
 
 FIRST_IMPORT = "First CSV import"
 
@@ -83,7 +84,10 @@ def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
         bad = len(range(0, rows, step))
         yield Sample(case, _import(bench, file, rows, created=rows - bad, rejected=bad), "COPY", copy)
     bench.reset()
-    yield Sample("Every row rejected", _import(bench, "all_bad.csv", rows, rejected=rows), "COPY", copy)
+    yield Sample("Every row rejected", all_bad := _import(bench, "all_bad.csv", rows, rejected=rows), "COPY", copy)
+    for case, state in (("The first page of its errors", "new"), ("A later page", "indexed")):
+        yield Sample(case, page := bench.measure("paging", all_bad.result["id"], state), "", 0)
+        _expect(page.result, min(rows, PAGE_SIZE))
     yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
     bench.reset()
     yield Sample("EmailStr in the schema", _import(bench, "clean.csv", rows, "strict", created=rows), "COPY", copy)

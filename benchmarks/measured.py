@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 import hery_pipelines as hery
 from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES
+from hery_pipelines.importing.paging import errors_of
 
 Work = Callable[[], Any]
 
@@ -23,6 +24,17 @@ def importing(engine: sa.Engine, path: str, resource: str = "contacts") -> Work:
 
 def undoing(engine: sa.Engine, import_id: str) -> Work:
     return lambda: hery.undo_import(RESOURCES["contacts"], import_id, engine).model_dump(include={"removed"})
+
+
+def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
+    """A page of one column's errors, as the admin gets it."""
+
+    def work() -> int:
+        return len(errors_of(hery.get_import(import_id, engine)).page(1, "birthday").lines)
+
+    if state == "indexed":
+        work()
+    return work
 
 
 def exporting(engine: sa.Engine, path: str) -> Work:

@@ -1,6 +1,6 @@
 """A plugin that runs, on a throwaway MariaDB, the tests that take any database, and those of `mariadb_cases.py`.
 
-docs/compatibility.md has the command.
+docs/development.md has the command.
 """
 
 import getpass

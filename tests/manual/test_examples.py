@@ -170,7 +170,7 @@ def test_dagster_page_exports_an_earlier_period_from_another_project(sample, mon
     page = "docs/dagster.md"
     monkeypatch.setenv("DATABASE_URL", str(sample["engine"].url))
     Shop(sample["engine"]).sql("update contacts set created_at = '2025-03-01 10:00:00.000000' where id = 1")
-    report = run_python(page, "def added_between", **PUBLIC, **sample, select=sa.select)["new_contacts"]
+    report = run_python(page, "def added_between", **sample)["new_contacts"]
     names = {"your_definitions": dg.Definitions(), "contacts": contacts, "new_contacts": report}
     definitions = run_python(page, "Definitions.merge", **names)["defs"]
     asset = definitions.resolve_assets_def(["exports", "new_contacts", "xlsx"])
