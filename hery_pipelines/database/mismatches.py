@@ -35,11 +35,13 @@ _SPELLED_ALIKE = {
 
 def alterations(column: Column, live: TypeEngine[Any], dialect: sa.Dialect) -> Iterator[str]:
     """The database would read 007 as 7 and 03/04/2020 as it pleases, drop a time, or shift it by the session's zone."""
-    declared, stored = type_of_column(column.type.dialect_impl(dialect)), type_of_column(live)
+    plain, declared, stored = map(type_of_column, (column.type, column.type.dialect_impl(dialect), live))
     altering = {"text": NUMBERS} if dialect.name == "sqlite" else _ALTERING_KINDS
     if stored.kind in altering.get(declared.kind, ()):
         yield f"The column {_contrast(column, live, dialect)}, which would alter its values. Declare it as it is."
-    if dialect.name == "postgresql" and declared.kind == stored.kind == "datetime" and declared.aware != stored.aware:
+    # Cells are read for the plain type and sent as this database's variant of it, so both must agree.
+    zones = {each.aware for each in (plain, declared) if each.kind == "datetime"}
+    if dialect.name == "postgresql" and stored.kind == "datetime" and zones - {stored.aware}:
         yield (
             f'The column "{column.name}" has {"a" if stored.aware else "no"} time zone in the database, '
             f"unlike in the model, so its times would shift. Declare it DateTime(timezone={stored.aware})."

@@ -201,6 +201,14 @@ def test_aware_default_for_a_column_without_a_zone_is_stored_as_the_application_
     assert shop.column(column.table.c.made) == [datetime(2020, 1, 1, 13)] * 2
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_column_whose_variant_for_postgresql_has_another_zone_setting_stops_the_import(postgres, plain):
+    varying = sa.DateTime(timezone=plain).with_variant(sa.DateTime(timezone=not plain), "postgresql")
+    resource, _ = (shop := Shop(postgres)).one_column(varying, datetime | None)
+    with pytest.raises(DeclarationError, match="its times would shift"):
+        shop.load(file_of("2020-01-01T13:00Z"), resource)
+
+
 def test_column_whose_zone_the_model_and_the_database_disagree_on_stops_the_import(postgres):
     resource, column = (shop := Shop(postgres)).one_column(sa.DateTime, datetime | None)
     shop.sql(f"alter table {column.table.name} alter v type timestamptz")
