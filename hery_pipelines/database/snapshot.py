@@ -120,15 +120,14 @@ def _lists(
 def has_value(binding: Binding, field: Field, value: Any) -> Expression:
     """The condition that a field's exported value is this one; for a list, that it holds it."""
     link, association = field.link, field.association
-    if link is None or (value is None and association is None):
+    if link is None or (link.target is link.referred and association is None):
         assert field.column is not None
         return field.column.is_(None) if value is None else field.column == value
     # Ids may repeat from scope to scope, so each related row must be of the exported row's own.
     scope, parent = {column.name: column for column in binding.scope.values()}, link.target.table.alias()
-    held_in = association.item if association else field.column
-    named = [parent.c[link.referred.key] == held_in, parent.c[link.target.key] == value, *within(parent, scope)]
-    if association is None:
-        return sa.exists().where(*named).correlate(binding.table)
-    owned = association.owner == association.owner_referred, *within(association.table, scope)
-    items = sa.exists().where(*owned).correlate(binding.table)
-    return ~items if value is None else items.where(*named)
+    name, held_in = parent.c[link.target.key], association.item if association else field.column
+    related = [parent.c[link.referred.key] == held_in, *within(parent, scope)]
+    if association:
+        related += [association.owner == association.owner_referred, *within(association.table, scope)]
+    named = sa.exists().where(*related, name.is_not(None) if value is None else name == value).correlate(binding.table)
+    return ~named if value is None else named

@@ -9,6 +9,7 @@ from shop import counts, faults
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from hery_pipelines import DeclarationError, Lookup, OptionsError, Resource, undo_import
+from hery_pipelines.exporting.tables import condition_for
 
 ONE, TWO = {"scope": {"tenant": 1}}, {"scope": {"tenant": 2}}
 metadata = sa.MetaData()
@@ -208,6 +209,14 @@ def test_where_goes_by_the_tenants_own_names_and_lists(app, hery, where, ids):
     app.load("id,client,labels,country\n1,Theirs,,Peru\n2,Ours,a,\n", by_name, **TWO)
     lines = hery("export", "jobs", "--scope", "tenant=2", "--where", where).stdout.splitlines()
     assert [line.partition(",")[0] for line in lines[1:]] == ids
+
+
+@pytest.mark.parametrize(("resource", "where"), [(by_id, {"label_id": "3"}), (by_name, {"label": ""})])
+def test_where_goes_by_the_exported_cell_of_a_parent_outside_the_scope(app, resource, where):
+    app.sql("insert into labels (id, tenant, name) values (3, null, 'Shared'), (4, 1, 'Ours')")
+    app.sql("insert into jobs (tenant, id, label_id) values (1, 1, 3), (1, 2, 4)")
+    condition = condition_for(resource, where, app.engine.dialect)
+    assert app.dump(resource, condition, columns=["id"], bom=False, **ONE) == b"id\r\n1\r\n"
 
 
 def test_amending_file_takes_the_scope_and_cannot_name_another(app):
