@@ -51,10 +51,9 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
 
 
 def _without_cells(outcome: Outcome) -> Outcome:
-    """The counts, and why a whole file was refused."""
-    causes = [each for each in outcome.errors if each.row is None and each.value is None]
+    """Even the cause of a refusal may quote cells, as when a file's first row was taken for its header."""
     files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
-    return outcome.model_copy(update={"errors": causes, "changes": [], "warnings": [], **files})
+    return outcome.model_copy(update={"errors": [], "changes": [], "warnings": [], **files})
 
 
 def _still_needed(engine: sa.Engine) -> set[str]:

@@ -70,6 +70,13 @@ def test_pruned_import_keeps_its_counts_and_offers_nothing(admin, shop):
     assert (buttons_of(response), "/files/" in response.text) == ([], False)
 
 
+def test_pruned_refusal_still_shows_as_one(admin, shop):
+    import_id = admin.load("colour\nred\n")
+    prune(shop.engine, timedelta())
+    shown = text_of(admin.get(f"/imports/{import_id}"))
+    assert ("Refused" in shown, "This import is old" in shown, "colour" in shown) == (True, True, False)
+
+
 def test_import_that_nothing_launches_says_to_check_dagster(admin, shop):
     import_id = admin.queue(ONE_ROW)
     assert "Dagster is running" not in admin.get(f"/imports/{import_id}").text

@@ -32,15 +32,14 @@ def test_old_import_loses_its_files_and_journal_and_keeps_its_counts(embedded):
         undo_import(products, old.id, embedded)
 
 
-def test_no_cell_stays_in_the_ledger_but_the_cause_of_a_refusal_does(embedded):
+def test_no_cell_stays_in_the_ledger(embedded):
     shop = Shop(embedded)
     shop.load("sku,title\na,Secret old\n")
     changed = shop.load("sku,title,launched\na,Secret new,25/03/1971\nb,Bolt,01/02/1971\nc,Cog,Secret day\n")
-    refused = shop.load("sku,colour\na,red\n")
+    headless = shop.load("Secret one,Secret two\na,red\n")
     assert (len(changed.errors), len(changed.changes), "1971" in changed.warnings[-1]) == (1, 2, True)
     prune(embedded, ANY_AGE)
-    assert not re.search("Secret|/1971", repr(ledger.entry(embedded, changed.id)))
-    assert get_import(refused.id, embedded).errors == refused.errors
+    assert not re.search("Secret|/1971", repr([ledger.entry(embedded, each.id) for each in (changed, headless)]))
 
 
 def test_dry_run_counts_and_takes_nothing(embedded):
