@@ -37,8 +37,8 @@ class Notation(BaseModel):
     """The fields whose mark or order was given, not inferred."""
     doubtful: set[str] = set()
     """The number fields in which even 1.234 is ambiguous."""
-    proves_point: bool = False
-    """Some number can only have a point for its mark, and none only a comma, whatever mark was given."""
+    proved: set[str] = set()
+    """Each mark that some number of the file can only have, whatever mark was given."""
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Evidence:
                 first = "day" if notation.date_order == "dmy" else "month"
                 warnings.append(f"Dates were read with the {first} first, as in {proof}. If not, set date_order.")
 
-        notation.proves_point = self._proofs(numbered).keys() == {"."}
+        notation.proved = set(self._proofs(numbered))
         for name in numbered:
             marks = self._proofs([name]) or self._proofs(numbered)
             if given := decimal_mark or amended.marks.get(name):

@@ -11,7 +11,7 @@ from hery_pipelines.cells.writing import field_cell, json_text, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
-from hery_pipelines.importing.exported_form import EITHER_NUMBER, ExportedForm
+from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
@@ -209,7 +209,7 @@ class Comparer:
             if (verdict := "same" if reads_alike else self._exported.compare(field, cell, shown[n])) != "other":
                 kept.add(n)
             if verdict == "unclear":
-                faults.setdefault(n, []).append(cell_fault(field, cell, "ambiguous_value", EITHER_NUMBER))
+                faults.setdefault(n, []).append(self._exported.fault(field, cell))
         return kept
 
     def _is_derived(self, field: Field, stored: Any, value: Any) -> bool:

@@ -8,6 +8,7 @@ from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.fields import ERRORS_COLUMN
 from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.run import Run
+from hery_pipelines.resource import own_options
 
 _EITHER_WAY = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
 
@@ -33,6 +34,8 @@ def _rows(run: Run, places: list[int], errors: Iterable[list[ErrorLine]]) -> Ite
     width = len(run.header.titles)
     place_of = {run.fields[name].heading: place for name, place in run.header.positions.items()}
     marks = {run.header.positions[name]: mark for name, mark in run.findings.notation.marks.items()}
+    if run.options.decimal_mark and run.options.decimal_mark == own_options(run.declaration).decimal_mark:
+        marks = {}  # That holds for the mended file too, and a cell that was found unchanged must stay as it is.
     with closing(run.format.read(run.open_upload())) as source:
         numbered = enumerate(source, 1)
         for lines in errors:

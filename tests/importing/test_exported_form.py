@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from shop import Shop, counts, faults
+from changes.firm import schema
+from shop import Shop, counts, faults, keyed
 
 from hery_pipelines import ImportOptions, Resource
 
@@ -50,10 +51,29 @@ def test_export_changes_nothing_under_the_resources_own_decimal_mark(shop, weigh
     assert counts(shop.load(shop.dump(resource), resource)) == (0, 0, 1, 0)
 
 
-def test_export_that_proves_its_point_changes_nothing_under_a_given_comma(shop, weights):
-    resource, _ = weights
-    shop.load("k,v\nb,0.5\n", resource)
-    assert counts(shop.load(shop.dump(resource), resource, decimal_mark=",")) == (0, 0, 2, 0)
+@pytest.mark.parametrize("edit", ["0.500", '"0,75"\r\nc,0.250'], ids=["untouched", "edited"])
+def test_export_that_proves_its_point_is_not_multiplied_under_a_given_comma(shop, weights, edit):
+    resource, column = weights
+    shop.load("k,v\nb,0.5\nc,0.25\n" if "c," in edit else "k,v\nb,0.5\n", resource)
+    outcome = shop.load(f"k,v\na,1.250\nb,{edit}\n", resource, decimal_mark=",")
+    assert (faults(outcome), shop.column(column)[0]) == ([(2, "v", "ambiguous_value")], ONE_AND_A_QUARTER)
+    assert outcome.errors[0].message.endswith("Write it as 1,25 or 1250.")
+
+
+def test_file_that_proves_the_resources_own_comma_is_not_taken_for_an_export(shop, weights):
+    resource = with_defaults(weights[0], decimal_mark=",")
+    assert faults(shop.load('k,v\na,1.250\nb,"2,5"\n', resource)) == [(2, "v", "ambiguous_value")]
+
+
+def test_number_that_was_unchanged_in_a_rejected_row_is_unchanged_once_that_is_mended(shop):
+    _, table = keyed(sa.Column("v", sa.Numeric(10, 3)), sa.Column("n", sa.Integer))
+    table.create(shop.engine)
+    resource = Resource(table, schema(k=str, v=Decimal, n=int), key="k", options=ImportOptions(decimal_mark=","))
+    shop.load('k,v,n\na,"1,25",3\n', resource)
+    spoilt = shop.load("k,v,n\na,1.250,x\n", resource)
+    mended = Path(spoilt.rejected_file).read_bytes().replace(b",x,", b",4,")
+    assert counts(shop.load(mended, resource, amends=spoilt.id)) == (0, 1, 0, 0)
+    assert shop.sql(sa.select(table.c.v, table.c.n)) == [(ONE_AND_A_QUARTER, 4)]
 
 
 def test_importing_again_with_null_values_clears_the_text_unless_they_are_the_resources_own(shop):
