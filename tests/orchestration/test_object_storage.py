@@ -277,7 +277,7 @@ def test_export_to_a_bucket_that_is_not_there_fails_and_says_where(monkeypatch):
     monkeypatch.setenv("HERY_EXPORT_DIR", "s3://missing")
     message = failure(materialise(Rows())).description
     assert message.startswith('"s3://missing/rows/rows_')
-    assert message.endswith("could not be written: The specified bucket does not exist")
+    assert message.endswith("could not be written: The specified bucket does not exist.")
 
 
 def test_memory_does_not_grow_with_the_object(embedded, bucket):
