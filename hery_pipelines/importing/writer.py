@@ -59,6 +59,9 @@ class BatchWriter:
         self._updater = Updater(self._binding.table, self._binding.identity, self._live)
         self._journal_maker, self._landed = JournalMaker(self._raw, connection, batch), _Landed()
         self._creates: set[int] = set()
+        self._settled: set[Key] = set()
+        """Rows that cannot change under a later plan, or that cannot be locked at all."""
+        self._missed: set[Key] = set()
         self._all_found = False
 
     def write(self) -> tuple[BatchRecord, Journal]:
@@ -126,12 +129,17 @@ class BatchWriter:
             book.look_again(self._connection, list(names), loosely=True)
 
     def _updates_are_stale(self) -> bool:
-        if not (updates := self._plan.updates.values()):
+        """Locks the rows to be updated, and compares them with what the plan saw."""
+        if not (updates := [each for each in self._plan.updates.values() if each.identity not in self._settled]):
             return False
         identities, before = [each.identity for each in updates], [each.place for each in updates]
         stored = self._planner.stored.lock(self._connection, identities)
         places = {identity: place for place, identity in enumerate(stored.identities)}
-        if not places.keys() >= set(identities):
+        missed = set(identities).difference(places)
+        # A row that is missed twice was read in between, so it is not gone: a policy bars its lock and its update.
+        self._settled.update(places, missed & self._missed)
+        self._missed |= missed
+        if missed:
             return True
         now = take(places, identities)
         return any(take(stored.values[name], now) != take(seen, before) for name, seen in self._plan.stored.items())
@@ -143,7 +151,12 @@ class BatchWriter:
         return bool(matches.stored.keys)
 
     def _plan_again(self) -> None:
-        """Another writer has come since `resolve`."""
+        """Another writer has come since `resolve`, and may come again until the new plan's rows are locked."""
+        self._plan_open_rows()
+        while self._updates_are_stale():
+            self._plan_open_rows()
+
+    def _plan_open_rows(self) -> None:
         creates, faults = set(self._plan.creates), self._plan.faults
         open_rows = [position for position in self._plan.positions if position not in faults]
         plan, matches = self._planner.plan(self._connection, self._batch, open_rows)
@@ -154,7 +167,6 @@ class BatchWriter:
             taken = creates & matches.places.keys()
             self._plan.reject({n: [self._planner.key_fault(self._batch, n, "already_exists", reason)] for n in taken})
         self._look_for_parents_again()
-        self._updates_are_stale()  # For its lock.
 
     def _write_all(self, hopeful: bool) -> bool:
         """With `hopeful`, writes all rows or none, and says which."""

@@ -160,6 +160,54 @@ def test_row_that_another_writer_edits_or_deletes_meanwhile_is_judged_again(shop
     assert (counts(outcome), [change.old for change in outcome.changes]) == ((1, 1, 0, 0), ["Edited"])
 
 
+@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("last_moment", "expected", "olds", "others"),
+    [
+        ("delete from products where sku = 'B'", (1, 1, 0, 0), ["Edited"], []),
+        ("update products set sku = 'C' where sku = 'B'", (1, 1, 0, 0), ["Edited"], [("C", "Theirs")]),
+        ("update products set title = 'Late' where sku = 'B'", (0, 2, 0, 0), ["Edited", "Late"], []),
+    ],
+    ids=["deleted", "given another key", "edited"],
+)
+def test_row_that_changes_between_its_second_judgement_and_its_lock_is_judged_once_more(
+    shop, last_moment, expected, olds, others
+):
+    def meddle():
+        shop.sql("update products set title = 'Edited' where sku = 'A'")
+        shop.sql(sa.insert(Product).values(sku="B", title="Theirs"))
+
+    locks = []
+
+    def before_the_lock_of_both(connection, cursor, statement, ids, *_):
+        if "FOR NO KEY UPDATE" in statement and ids not in locks:
+            locks.append(ids)
+            if len(locks) == 2:  # The first is of A alone.
+                shop.sql(last_moment)
+
+    shop.load("sku,title\nA,Lamp\n")
+    sa.event.listen(shop.engine, "before_cursor_execute", before_the_lock_of_both)
+    outcome = shop.load("sku,title\nA,Lantern\nB,Desk\n", on_progress=before_writing(meddle))
+    assert shop.sql("select sku, title from products order by sku") == [("A", "Lantern"), ("B", "Desk"), *others]
+    assert (counts(outcome), [change.old for change in outcome.changes]) == (expected, olds)
+
+
+@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+def test_row_that_a_policy_lets_be_read_but_not_locked_is_rejected(shop):
+    shop.load("sku,title\nA,Lamp\nB,Desk\n")
+    clerk = f"clerk_{shop.engine.url.database}"
+    shop.sql(
+        f"create role {clerk} login in role pg_read_all_data, pg_write_all_data;"
+        "alter table products enable row level security;"
+        "create policy reads on products for select using (true);"
+        "create policy updates on products for update using (sku = 'B')"
+    )
+    restricted = Shop(sa.create_engine(shop.engine.url.set(username=clerk), poolclass=sa.NullPool))
+    outcome = restricted.load("sku,title\nA,Lantern\nB,Bureau\n")
+    assert (counts(outcome), faults(outcome)) == ((0, 1, 0, 1), [(2, None, "constraint")])
+    assert shop.column(Product.title) == ["Lamp", "Bureau"]
+
+
 @pytest.mark.parametrize("stage", ["parse", "validate", "resolve", "write", "report"])
 def test_import_that_fails_in_any_stage_resumes_to_the_undisturbed_result(shop, stage):
     text = catalogue(30).replace("Product 4,", "x,").replace("Product 25,", "y,") + "p00001,Again,\n"
