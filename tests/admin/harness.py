@@ -5,7 +5,7 @@ from contextlib import suppress
 import requests
 import sqlalchemy as sa
 from pydantic import BaseModel, SecretStr
-from waiting import until
+from waiting import soon
 
 from hery_pipelines import ImportFailedError, Resource
 from hery_pipelines.database import ledger
@@ -87,7 +87,7 @@ class Client:
         return self.get(f"/api/imports/{import_id}").json()
 
     def ended(self, import_id):
-        return until(lambda: (state := self.state(import_id))["status"] not in ("queued", "running") and state)
+        return soon(lambda: (state := self.state(import_id))["status"] not in ("queued", "running") and state)
 
     def preview(self, upload_id, **options):
         return self.ended(self.step(upload_id, "preview", **options)["id"])

@@ -11,7 +11,7 @@ from admin.harness import ONE_ROW, PATIENCE, button, give_file, notes, shown_cou
 from playwright.sync_api import expect
 from sheets import as_workbook
 from shop import Product, catalogue, products
-from waiting import until
+from waiting import soon
 
 from hery_pipelines.database.gate import Slot
 
@@ -79,7 +79,7 @@ def test_dropped_file_is_taken_and_closing_the_dialog_discards_it(page, admin):
 
     page.keyboard.press("Escape")
     expect(button(page, "Import")).to_be_focused()
-    until(lambda: page.wait_for_timeout(1) or not list(Path(".hery/unconfirmed").iterdir()))
+    soon(lambda: page.wait_for_timeout(1) or not list(Path(".hery/unconfirmed").iterdir()))
 
 
 def test_one_choice_each_settles_encoding_date_order_and_decimal_mark(page, admin, shop):

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from admin.harness import ONE_ROW, PATIENCE, accounts
 from places import ROOT
 from shop import Product, ProductIn, catalogue, products
-from waiting import until
+from waiting import soon
 
 from hery_pipelines import Consumed, Export, ExportOptions, ImportOptions, Resource
 from hery_pipelines.admin import api, downloads
@@ -60,7 +60,7 @@ def test_one_upload_is_previewed_twice_and_then_imported(admin, shop):
     assert (queued["status"], queued["place"], queued["file_name"]) == ("queued", 1, "file.csv")
     admin.work()
     assert [str(each) for each in shop.column(Product.launched)] == ["2020-03-04"]
-    until(lambda: stored() == [upload] and [each.id for each in ledger.entries(shop.engine)] == [upload])
+    soon(lambda: stored() == [upload] and [each.id for each in ledger.entries(shop.engine)] == [upload])
     assert unconfirmed() == []
 
 
@@ -91,11 +91,11 @@ def test_preview_waits_for_a_slot_while_the_admin_answers_and_stops_when_discard
     slot.take(lambda: None)
     try:
         preview = admin.step(upload, "preview")["id"]
-        until(lambda: ledger.entry(shop.engine, preview).stage == "waiting")
+        soon(lambda: ledger.entry(shop.engine, preview).stage == "waiting")
         assert admin.state(preview)["status"] == "queued"
 
         assert admin.call("DELETE", f"/api/uploads/{upload}").status_code == 204
-        until(lambda: ledger.entries(shop.engine) == [])
+        soon(lambda: ledger.entries(shop.engine) == [])
     finally:
         slot.release()
     assert (unconfirmed(), stored()) == ([], [])
@@ -168,9 +168,9 @@ def test_oversized_upload_of_unstated_length_is_a_413_and_is_not_kept(admin, mon
 def test_upload_that_breaks_off_is_not_kept(admin):
     with start_upload(admin, 1000) as connection:
         connection.sendall(b"sku,title\n")
-        until(unconfirmed)
+        soon(unconfirmed)
 
-    until(lambda: unconfirmed() == [])
+    soon(lambda: unconfirmed() == [])
 
 
 def test_file_in_a_form_is_a_415(admin):

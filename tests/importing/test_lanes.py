@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from pydantic import create_model
 from shop import Base, Product, Shop, catalogue, counts, faults, products
-from waiting import until
+from waiting import soon
 
 from hery_pipelines import ImportFailedError, Resource, resume_import, undo_import
 from hery_pipelines.importing import lanes
@@ -98,7 +98,7 @@ def test_value_that_an_earlier_batch_gives_up_is_free_and_one_that_a_later_gives
 def test_callback_that_needs_a_row_of_the_waiting_batch_is_not_held_up_for_ever(shop, observer):
     def meddle(progress):
         if (progress.stage, progress.done) == ("write", 2):
-            until(lambda: next_batch_is_written(observer))
+            soon(lambda: next_batch_is_written(observer))
             observer.sql(sa.insert(Product).values(sku="p00002", title="Theirs"))
 
     assert counts(shop.load(catalogue(6), on_progress=meddle, batch_size=2)) == (5, 1, 0, 0)
@@ -110,7 +110,7 @@ def test_batch_that_waits_is_rolled_back_when_the_import_fails(shop, observer, m
 
     def fail(progress):
         if (progress.stage, progress.done) == ("write", done):
-            until(lambda: next_batch_is_written(observer))
+            soon(lambda: next_batch_is_written(observer))
             raise RuntimeError
 
     with pytest.raises(ImportFailedError) as raised:
@@ -125,7 +125,7 @@ def test_failing_import_does_not_wait_for_a_batch_that_the_application_holds_up(
         if (progress.stage, progress.done) == ("write", 0):
             theirs.execute(sa.insert(Product).values(sku="p00002", title="Theirs"))
         elif progress.stage == "write":
-            until(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
+            soon(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
             raise RuntimeError
 
     with observer.engine.connect() as theirs, pytest.raises(ImportFailedError) as raised:
@@ -140,7 +140,7 @@ def test_lost_connection_of_a_waiting_batch_costs_no_row_and_not_the_slot(shop, 
 
     def cut(progress):
         if (progress.stage, progress.done) == ("write", done):
-            until(lambda: next_batch_is_written(observer))
+            soon(lambda: next_batch_is_written(observer))
             observer.sql(f"select pg_terminate_backend(pid, 10000) {OTHERS} and state = 'idle in transaction'")
         elif progress.stage == "report":
             slots.extend(observer.sql("select count(*) from pg_locks where locktype = 'advisory'"))
@@ -207,7 +207,7 @@ def test_ctrl_c_ends_an_import_whose_statement_is_held_up_and_nothing_lands_afte
     ended, in_time = threading.Event(), []
 
     def press():
-        until(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
+        soon(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
         for _ in range(presses):
             time.sleep(0.3)
             os.kill(os.getpid(), signal.SIGINT)
@@ -226,7 +226,7 @@ def test_ctrl_c_ends_an_import_whose_statement_is_held_up_and_nothing_lands_afte
         ended.set()
         thread.join()
 
-    until(lambda: observer.sql(f"select count(*) {OTHERS} and state <> 'idle'") == [(0,)])
+    soon(lambda: observer.sql(f"select count(*) {OTHERS} and state <> 'idle'") == [(0,)])
     assert in_time == [True]
     landed = ["New 0", "New 1"] if "p00002" in lock else []
     assert [title for title in shop.column(Product.title) if title.startswith("New")] == landed
