@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -131,6 +132,7 @@ def test_every_command_flag_and_setting_is_in_the_docs():
     flags = [
         each.opts[0] for command in main.commands.values() for each in command.params if isinstance(each, click.Option)
     ]
-    missing = [f"hery {name}" for name in main.commands if f"hery {name}" not in docs]
-    missing += [flag for flag in flags if flag not in docs and f"`{flag[2:].replace('-', '_')}`" not in docs]
-    assert missing + [name for name in VARIABLES if name not in docs] == []
+    named = {*re.findall(r"[\w-]+", docs), *re.findall(r"hery [\w-]+", docs)}
+    missing = [f"hery {name}" for name in main.commands if f"hery {name}" not in named]
+    missing += [flag for flag in flags if flag not in named and f"`{flag[2:].replace('-', '_')}`" not in docs]
+    assert missing + [name for name in VARIABLES if name not in named] == []

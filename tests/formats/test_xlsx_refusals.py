@@ -126,16 +126,22 @@ def garbled(content, chance, alphabet):
 def test_garbled_file_gives_the_same_rows_or_a_refusal(books):
     chance = random.Random(1)
     content = books.write([["text", 1.5, True]]).read_bytes()
+    read = 0
     for _ in range(500):
         with suppress(FileRefusal):
             assert books.read(books.save(garbled(content, chance, range(256)))).rows == [["a"], ["text", 1.5, True]]
+            read += 1
+    assert 0 < read < 500
 
 
 def test_garbled_xml_gives_rows_or_a_refusal(books):
     chance = random.Random(2)
     row = '<row r="2"><c r="A2" s="1"><v>43915</v></c><c r="B2" s="2"><v>1</v></c><c r="C2" t="s"><v>0</v></c></row>'
     parts = books.parts(FIRST + row, strings="<si><t>_x0041_</t></si>", formats=['[<9]d"x"h;s.0', "[>1]00\\-0;0"])
+    read = 0
     for _ in range(800):
         name = chance.choice(list(parts))
         with suppress(FileRefusal):
             books.read(books.save(parts | {name: garbled(parts[name].encode(), chance, b'09ed-;[]\\"% /\xff')}))
+            read += 1
+    assert 0 < read < 800

@@ -113,7 +113,9 @@ def test_paged_strings_are_found_in_any_order_and_leave_no_file(books, monkeypat
     order = [number * 7919 % 9001 for number in range(9001)]
     strings = "".join(f"<si><t>é {number}</t></si>" for number in range(9001))
     rows = "".join(f'<row r="{n}"><c r="A{n}" t="s"><v>{index}</v></c></row>' for n, index in enumerate(order, 1))
-    assert books.read(books.build(rows, strings=strings)).rows == [[f"é {index}"] for index in order]
+    upload = books.upload(books.build(rows, strings=strings))
+    upload.work_folder = work
+    assert list(XLSX.read(upload)) == [[f"é {index}"] for index in order]
     assert list(work.iterdir()) == []
 
 

@@ -136,16 +136,18 @@ def test_failing_import_does_not_wait_for_a_batch_that_the_application_holds_up(
 @pytest.mark.parametrize("done", [2, 4], ids=["pool", "slot"])
 def test_lost_connection_of_a_waiting_batch_costs_no_row_and_not_the_slot(shop, observer, monkeypatch, done):
     monkeypatch.setattr(lanes, "PATIENCE_SECONDS", 60)
-    slots = []
+    slots, ended = [], []
 
     def cut(progress):
         if (progress.stage, progress.done) == ("write", done):
             soon(lambda: next_batch_is_written(observer))
-            observer.sql(f"select pg_terminate_backend(pid, 10000) {OTHERS} and state = 'idle in transaction'")
+            idle = f"{OTHERS} and state = 'idle in transaction'"
+            ended.extend(observer.sql(f"select pg_terminate_backend(pid, 10000) {idle}"))
         elif progress.stage == "report":
             slots.extend(observer.sql("select count(*) from pg_locks where locktype = 'advisory'"))
 
     assert (shop.load(catalogue(12), on_progress=cut, batch_size=2).created, slots[0]) == (12, (1,))
+    assert (True,) in ended
     assert shop.column(Product.sku) == [f"p{n:05}" for n in range(12)]
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import sqlalchemy as sa
 from places import ROOT
 from shop import Base, Brand, Product, Shop, catalogue, counts, faults, products
 
@@ -72,12 +73,16 @@ def test_ctrl_c_in_a_batch_stops_at_its_edge(shop):
 
 
 def test_running_import_cannot_be_resumed_beside_itself(shop):
+    tried = []
+
     def resume(progress):
         if (progress.stage, progress.done) == ("write", 0):
             with pytest.raises(OptionsError, match="still running"):
                 resume_import(products, progress.import_id, shop.engine)
+            tried.append(progress.import_id)
 
-    assert shop.load(catalogue(3), on_progress=resume).created == 3
+    outcome = shop.load(catalogue(3), on_progress=resume)
+    assert (outcome.created, tried) == (3, [outcome.id])
 
 
 @pytest.mark.parametrize("landed", [False, True])
@@ -106,4 +111,8 @@ def test_import_outlasts_a_restart_of_the_server(postgres, postgres_server):
             postgres_server.start()
 
     Base.metadata.create_all(postgres)
-    assert Shop(postgres).load(catalogue(12), on_progress=restart, batch_size=4).created == 12
+    started = (shop := Shop(postgres)).sql("select pg_postmaster_start_time()")
+    assert shop.load(catalogue(12), on_progress=restart, batch_size=4).created == 12
+    after = Shop(sa.create_engine(postgres.url, poolclass=sa.NullPool))
+    assert after.sql("select pg_postmaster_start_time()") != started
+    assert after.column(Product.sku) == [f"p{n:05}" for n in range(12)]

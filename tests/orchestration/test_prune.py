@@ -38,6 +38,7 @@ def test_no_cell_stays_in_the_ledger(embedded):
     changed = shop.load("sku,title,launched\na,Secret new,25/03/1971\nb,Bolt,01/02/1971\nc,Cog,Secret day\n")
     headless = shop.load("Secret one,Secret two\na,red\n")
     assert (len(changed.errors), len(changed.changes), "1971" in changed.warnings[-1]) == (1, 2, True)
+    assert all("Secret" in repr(ledger.entry(embedded, each.id)) for each in (changed, headless))
     prune(embedded, ANY_AGE)
     assert not re.search("Secret|/1971", repr([ledger.entry(embedded, each.id) for each in (changed, headless)]))
 
