@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -70,9 +71,23 @@ def tokyo(request, postgres, monkeypatch):
 
 
 @pytest.fixture
+def app(engine):
+    """An empty database."""
+    return Shop(engine)
+
+
+@pytest.fixture
 def shop(engine):
     Base.metadata.create_all(engine)
     return Shop(engine)
+
+
+@pytest.fixture
+def interruptible():
+    """Ctrl-C raises, even in a shell's background job, which starts with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.fixture

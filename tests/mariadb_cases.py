@@ -13,11 +13,6 @@ from hery_pipelines.database import drift, ledger, snapshot
 from hery_pipelines.database.drafting import draft
 
 
-@pytest.fixture
-def app(engine):
-    return Shop(engine)
-
-
 def test_names_that_only_the_collation_holds_equal_are_different_records(shop):
     shop.load("sku,title,brand\nA,Lamp,Café\nB,Desk,Straße\n")
     assert shop.load("sku,title,brand\nC,Lamp,Cafe\nD,Desk,CAFÉ\nE,Sofa,Strase\n").related_created == {"brand": 2}

@@ -4,15 +4,8 @@ from pathlib import Path
 import pytest
 from changes.firm import Base
 from click.testing import CliRunner
-from shop import Shop
 
 from hery_pipelines.cli import main
-
-
-@pytest.fixture
-def app(engine):
-    """An empty database."""
-    return Shop(engine)
 
 
 @pytest.fixture

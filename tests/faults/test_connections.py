@@ -160,8 +160,6 @@ def test_outage_that_outlasts_the_retries_fails_with_the_cause_and_is_carried_on
         expected.check_undo(engine, import_id)
 
 
-# SQLAlchemy does not close the server's cursor of a connection that it has lost.
-@pytest.mark.filterwarnings("ignore:<psycopg.ServerCursor:ResourceWarning")
 def test_export_whose_connection_is_cut_leaves_no_file(postgres, tmp_path):
     case, folder = case_named("plain"), tmp_path / "out"
     folder.mkdir()

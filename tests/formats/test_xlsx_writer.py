@@ -16,7 +16,6 @@ from hery_pipelines.formats.xlsx import XLSX, writer
 
 EPOCH_1904 = datetime(1904, 1, 1)
 PARIS = timezone(timedelta(hours=2))
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 
 def to_milliseconds(value):
@@ -86,13 +85,13 @@ def test_date_before_the_epoch_is_text(books):
     assert (reading.rows[1], reading.epoch) == (["1903-12-31", EPOCH_1904], EPOCH_1904)
 
 
-@seeded
+@settings(max_examples=60)
 @given(tables(texts | st.booleans() | floats | moments | times | durations), epochs)
 def test_export_reads_back_the_same(books, rows, epoch):
     assert books.read(books.write(rows, epoch=epoch)).exact[1:] == books.exact(rows)
 
 
-@seeded
+@settings(max_examples=60)
 @given(st.lists(st.integers() | st.decimals(allow_nan=False, allow_infinity=False), min_size=1))
 def test_exact_number_keeps_every_digit(books, numbers):
     cells = books.read(books.write([numbers])).rows[1]
@@ -104,14 +103,14 @@ plain_texts = st.text(st.characters(categories=["L", "N", "Zs"], include_charact
 common_cells = plain_texts | st.booleans() | st.integers(-(10**14), 10**14) | moments | times | durations
 
 
-@seeded
+@settings(max_examples=60)
 @given(tables(common_cells), epochs)
 def test_openpyxl_reads_what_we_write(books, rows, epoch):
     values = openpyxl.load_workbook(books.write(rows, epoch=epoch)).active.values
     assert [[cell for cell in row if cell is not None] for row in values][1:] == rows
 
 
-@seeded
+@settings(max_examples=60)
 @given(tables(common_cells), epochs)
 def test_we_read_what_openpyxl_writes(books, rows, epoch):
     book = openpyxl.Workbook()
@@ -130,7 +129,7 @@ utc_moments = moments.map(lambda moment: moment.replace(tzinfo=UTC))
 any_moments = st.datetimes().map(to_milliseconds) | st.just(datetime(1900, 2, 28))
 
 
-@seeded
+@settings(max_examples=60)
 @given(tables(texts | floats | padded | any_moments | utc_moments | times | durations.map(lambda span: -span)), epochs)
 def test_rejected_cells_read_back_as_the_reader_gave_them(books, rows, epoch):
     marked = [[Faulty(row[0]), *row[1:]] for row in rows]

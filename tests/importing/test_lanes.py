@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -199,12 +198,8 @@ def test_table_that_numbers_its_own_rows_gets_one_batch_at_a_time(shop, change):
     ids=["reading ahead", "first connection", "second connection"],
 )
 def test_ctrl_c_ends_an_import_whose_statement_is_held_up_and_nothing_lands_afterwards(
-    shop, observer, stage, lock, presses, request
+    shop, observer, stage, lock, presses, interruptible
 ):
-    # A test run that was started in the background ignores the signal.
-    request.addfinalizer(
-        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-    )
     shop.load(catalogue(4))
     ended, in_time = threading.Event(), []
 

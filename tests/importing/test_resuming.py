@@ -51,7 +51,7 @@ def test_killed_process_frees_its_slot_and_shows_as_failed(shop):
     assert resume_import(products, outcome.id, shop.engine).created == 50
 
 
-def test_ctrl_c_in_a_batch_stops_at_its_edge(shop):
+def test_ctrl_c_in_a_batch_stops_at_its_edge(shop, interruptible):
     seen = []
     resource = Resource(
         Product,
@@ -60,10 +60,8 @@ def test_ctrl_c_in_a_batch_stops_at_its_edge(shop):
         lookups=products.lookups,
         after_commit=lambda ids: signal.raise_signal(signal.SIGINT),
     )
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         shop.load(catalogue(9), resource, on_progress=seen.append, batch_size=4)
-    signal.signal(signal.SIGINT, previous)
     outcome = get_import(seen[0].import_id, shop.engine)
     assert (outcome.status, outcome.created, shop.sql("select hook_pending from hery_batches")) == (
         "cancelled",

@@ -15,15 +15,12 @@ from hery_pipelines.registry import load_registry
 
 
 @pytest.fixture(autouse=True)
-def settings(own_folder, monkeypatch):
+def settings(own_folder, interruptible, monkeypatch):
     for name, value in SETTINGS.items():
         monkeypatch.setenv(name, value)
-    # Dagster leaves its own handler of SIGTERM behind, and a shell's background job starts with SIGINT ignored.
-    earlier = {signal.SIGTERM: signal.getsignal(signal.SIGTERM), signal.SIGINT: signal.getsignal(signal.SIGINT)}
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    earlier = signal.getsignal(signal.SIGTERM)
     yield
-    for number, handler in earlier.items():
-        signal.signal(number, handler)
+    signal.signal(signal.SIGTERM, earlier)  # Dagster leaves its own handler behind.
 
 
 @pytest.fixture
