@@ -42,7 +42,7 @@ def test_object_that_makes_up_any_attribute_is_no_declaration(declare):
     assert load_registry().names == ["products"]
 
 
-def test_module_name_will_do(monkeypatch):
+def test_module_name_serves_in_place_of_a_folder(monkeypatch):
     monkeypatch.setenv("HERY_RESOURCES", "shop")
     assert load_registry().importable("products") is products
 

@@ -38,7 +38,7 @@ WORKBOOK = Calendar(epoch=datetime(1899, 12, 30))
         43915.0,
     ],
 )
-def test_spellings_of_one_day(cell):
+def test_every_spelling_of_a_day_reads_as_that_day(cell):
     assert read_date(cell, WORKBOOK) == date(2020, 3, 25)
 
 
@@ -118,7 +118,7 @@ def test_doubtful_moment_is_rejected_with_its_cause(cell, cause):
     ("cell", "expected"),
     [("9:05", time(9, 5)), ("12 a.m.", time(0)), ("12:15:01,5 PM", time(12, 15, 1, 500000)), (0.75, time(18))],
 )
-def test_times_of_day(cell, expected):
+def test_time_is_read_from_either_clock_or_a_fraction_of_a_day(cell, expected):
     assert read_time(cell, UNKNOWN, aware=False) == expected
 
 

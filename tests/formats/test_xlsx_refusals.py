@@ -88,7 +88,7 @@ def test_doctype_in_any_part_is_refused(books, part, indent):
     assert "DOCTYPE" in books.refusal(books.save(parts))[1]
 
 
-def test_endless_tag_is_not_held_in_memory(books):
+def test_endless_tag_is_refused_as_damage(books):
     assert "damaged" in books.refusal(books.build(f'<row spans="{"1" * 17_000_000}"/>'))[1]
 
 
