@@ -1,4 +1,4 @@
-"""Small files that are built to cost a great deal of time or memory, and what fuzzing has found."""
+"""Small files that are built to cost a great deal of time or memory."""
 
 import pytest
 from faults.capped import Capped
@@ -96,11 +96,3 @@ def test_string_counts_towards_the_unpacked_size_each_time_that_it_is_used(sqlit
     with Capped(sqlite.url) as capped:
         outcome = capped.load(placed_naming_one_string(600, "x" * 5000), format="xlsx")
     assert "unpacks to more than 1 MB" in outcome.errors[0].message
-
-
-def test_json_is_stored_exactly_or_not_at_all(engine):
-    kept = ["0.10000000000000001", "120.50", "-0e5", "5e-324", r'"\ud83d\ude00"']
-    lost = ["1e-400", "1e-" + "9" * 25, "9007199254740993.0", f"1.{'0' * 30}1", r'{"\ud800": 1}', r'["\u0000"]']
-    with Capped(engine.url) as capped:
-        outcome = capped.load(column("document", kept + lost))
-    assert [(error.value, error.code) for error in outcome.errors] == [(text, "invalid") for text in lost]

@@ -6,6 +6,7 @@ import pytest
 from faults import garbling
 from faults.capped import Capped
 from faults.size import seeded, sized
+from sheets import as_csv
 
 
 @pytest.mark.parametrize(
@@ -22,3 +23,11 @@ def test_garbled_file_ends_in_an_outcome(engine, make, count, record_property):
             seen.update({outcome.status: 1, "rows accepted": outcome.accepted, "rows rejected": outcome.rejected})
     record_property(f"garbled {make.__name__}", seen)
     assert seen["rows accepted"] and seen["rows rejected"]
+
+
+def test_json_is_stored_exactly_or_not_at_all(engine):
+    kept = ["0.10000000000000001", "120.50", "-0e5", "5e-324", r'"\ud83d\ude00"']
+    lost = ["1e-400", "1e-" + "9" * 25, "9007199254740993.0", f"1.{'0' * 30}1", r'{"\ud800": 1}', r'["\u0000"]']
+    with Capped(engine.url) as capped:
+        outcome = capped.load(as_csv(["key", "document"], enumerate(kept + lost)))
+    assert [(error.value, error.code) for error in outcome.errors] == [(text, "invalid") for text in lost]

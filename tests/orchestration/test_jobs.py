@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 from pathlib import Path
 
 import dagster as dg
@@ -234,3 +235,14 @@ def test_run_of_only_some_ops_leaves_a_resumable_import(deployment):
     result = job.execute_in_process(config(write("s.csv", STEPS)), deployment.instance, op_selection=["parse"])
     assert deployment.run(result).tags["hery/result"] == "failed"
     assert resume_import(office.steps, deployment.outcome(result).id, deployment.engine).accepted == 3
+
+
+def test_run_that_cannot_reach_its_database_shows_no_password(deployment, monkeypatch, capfd):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HERY_DATABASE_URL", f"postgresql://ann:s3cret@127.0.0.1:{deaf.getsockname()[1]}/app")
+        result = deployment.load("products", "sku,title\na,Anvil\n")
+    assert "cannot be reached" in failure(result).description
+    assert "s3cret" not in repr(
+        [deployment.instance.all_logs(result.run_id), deployment.run(result), capfd.readouterr()]
+    )

@@ -4,7 +4,6 @@ import socket
 
 import pytest
 import sqlalchemy as sa
-from orchestration.support import failure
 from pydantic import BaseModel, Field
 from shop import Shop
 
@@ -144,14 +143,3 @@ def test_log_of_an_undelivered_event_leaves_out_the_url(monkeypatch, caplog, url
         monkeypatch.setenv("HERY_NOTIFY_URL", url.format(port=deaf.getsockname()[1]))
         assert notify({"event": "import.done"}, attempts=1) is False
     assert caplog.messages == [f"import.done could not be delivered to HERY_NOTIFY_URL: {cause}."]
-
-
-def test_run_that_cannot_reach_its_database_shows_no_password(deployment, monkeypatch, capfd):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("HERY_DATABASE_URL", f"postgresql://ann:s3cret@127.0.0.1:{deaf.getsockname()[1]}/app")
-        result = deployment.load("products", GOOD)
-    assert "cannot be reached" in failure(result).description
-    assert "s3cret" not in repr(
-        [deployment.instance.all_logs(result.run_id), deployment.run(result), capfd.readouterr()]
-    )
