@@ -1,5 +1,6 @@
 """What each type of column holds unaltered, on each database."""
 
+import math
 import struct
 from collections.abc import Callable
 from datetime import datetime, time, timedelta
@@ -13,16 +14,19 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.database import mysql
+from hery_pipelines.database.decimals import AS_FLOAT
 from hery_pipelines.formats.base import SHEET_DIGITS
+from hery_pipelines.kinds import type_of_column
 from hery_pipelines.phrases import counted
 
 Check = Callable[[list[Any]], None]
 """Raises `CellProblem` if any of the values, none of them None, is beyond a limit."""
 SQLITE_PLACES = 10
 """What SQLAlchemy reads back from SQLite of a Numeric that has no scale."""
+WHOLE_IN_FLOAT = 2**53
+"""Up to here, a float holds every whole number."""
 _UNROUNDED = Context(prec=MAX_PREC, traps=[])
 """Decimal's usual arithmetic rounds at 28 digits."""
-_AS_FLOAT = Context(prec=SHEET_DIGITS)
 
 
 def checks_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]:
@@ -35,19 +39,17 @@ def checks_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]
         bits = 64 if wide else 16 if isinstance(column_type, sa.SmallInteger) else 32
         lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
         return [_only((int, float, Decimal), _range_check(lowest, lowest + 2**bits - 1))]
-    if isinstance(column_type, sa.Float) and dialect.name in mysql.NAMES:
-        places = getattr(column_type, "scale", None)
-        single = isinstance(column_type, sa.FLOAT) and (places is not None or (precision or 0) <= 24)
-        checks = [_six_digits_check] * single + ([] if places is None else [_digits_check(precision, places)])
-        return [_only((float, Decimal), check) for check in checks]
     if isinstance(column_type, sa.Float):
-        single = isinstance(column_type, sa.REAL) or (precision or 53) <= 24
-        return [_only((float, Decimal), _single_float_check)] if single and dialect.name != "sqlite" else []
+        on_mysql, places = dialect.name in mysql.NAMES, getattr(column_type, "scale", None)
+        checks: list[Check] = [_digits_check(precision, places)] if on_mysql and places is not None else []
+        if is_single_float(column_type, dialect):
+            checks.append(_six_digits_check if on_mysql else _single_float_check)
+        return [_only((int, Decimal), _double_float_check), *(_only((int, float, Decimal), each) for each in checks)]
     if isinstance(column_type, sa.Numeric):
         places = column_type.scale if column_type.scale is not None else 0 if precision else None
         checks = [_digits_check(precision, places)] if places is not None else []
         if dialect.name == "sqlite":
-            checks += [_float_storage_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
+            checks += [_float_cast_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
         return [_only((Decimal, float), check) for check in checks]
     if isinstance(column_type, sa.DateTime | sa.Time):
         if dialect.name in mysql.NAMES:
@@ -56,6 +58,24 @@ def checks_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]
         checks = [_only((datetime, time, timedelta), check) for check in checks]
         return checks + ([_only(time, _utc_check)] if dialect.name != "postgresql" else [])
     return []
+
+
+def is_single_float(column_type: TypeEngine[Any], dialect: sa.Dialect) -> bool:
+    if not isinstance(column_type, sa.Float) or dialect.name == "sqlite":
+        return False
+    if dialect.name in mysql.NAMES:
+        has_places = getattr(column_type, "scale", None) is not None
+        return isinstance(column_type, sa.FLOAT) and (has_places or (column_type.precision or 0) <= 24)
+    return isinstance(column_type, sa.REAL) or (column_type.precision or 53) <= 24
+
+
+def checks_on_the_way(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -> list[Check]:
+    """For a number that is sent as a float and then cast to an exact type, which keeps 15 digits of it."""
+    if isinstance(declared, sa.Float):
+        is_cast = live is not None and type_of_column(live).kind in ("integer", "decimal")
+    else:
+        is_cast = isinstance(declared, sa.Numeric) and not declared.asdecimal
+    return [_only((float, Decimal), _float_cast_check)] if is_cast else []
 
 
 @cache
@@ -96,11 +116,15 @@ def _digits_check(precision: int | None, places: int) -> Check:
     return check
 
 
-def _float_storage_check(values: list[Any]) -> None:
-    if isinstance(values[0], Decimal) and (
-        list(map(_AS_FLOAT.plus, values)) != values or max(map(abs, values)) > 1e308
-    ):
-        raise CellProblem(f"has more than the {SHEET_DIGITS} digits that this database keeps of a number.")
+def _float_cast_check(values: list[Any]) -> None:
+    numbers = values if isinstance(values[0], Decimal) else [Decimal(repr(value)) for value in values]
+    if max(map(Decimal.copy_abs, numbers)) > WHOLE_IN_FLOAT or list(map(AS_FLOAT.plus, numbers)) != numbers:
+        raise CellProblem(f"has more than the {SHEET_DIGITS} digits that are kept here of a number.")
+
+
+def _double_float_check(values: list[Any]) -> None:
+    if any(Decimal(repr(float(number))) != number for number in map(Decimal, values)):
+        raise CellProblem(f"has more digits than this column keeps, which is about {SHEET_DIGITS}. Round it.")
 
 
 def _single_float_check(values: list[Any]) -> None:
@@ -110,7 +134,9 @@ def _single_float_check(values: list[Any]) -> None:
         except OverflowError:
             raise CellProblem("is too large for this column.") from None
         shown = (float(f"{kept:.{digits}g}") for digits in (6, 7, 8, 9))
-        if value != next(each for each in shown if struct.pack("<f", each) == struct.pack("<f", kept)):
+        # PostgreSQL shows a number halfway between two floats, such as 1.1e10, with further digits.
+        halfway = value != kept and abs(value - kept) == math.ulp(value) * 2**28
+        if halfway or value != next(each for each in shown if struct.pack("<f", each) == struct.pack("<f", kept)):
             raise CellProblem("has more digits than this column keeps, which is about 7. Round it.")
 
 

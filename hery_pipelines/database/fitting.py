@@ -15,7 +15,7 @@ from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import Problems, cell_reader
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.database.capacity import checks_for
+from hery_pipelines.database.capacity import WHOLE_IN_FLOAT, checks_for, checks_on_the_way
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
@@ -45,7 +45,8 @@ class ColumnFit:
         self._items = None
         if isinstance(self._plain, sa.ARRAY):
             self._items = ColumnFit(self._plain.item_type, getattr(live, "item_type", None), dialect, calendar)
-        checks = (check for each in types if each is not None for check in checks_for(each, dialect))
+        checks = [check for each in types if each is not None for check in checks_for(each, dialect)]
+        checks += checks_on_the_way(self._plain, live)
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
     def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:
@@ -95,6 +96,8 @@ class ColumnFit:
             return cell_text(cell)
         if isinstance(cell, bool) and kind == "integer":
             return int(cell)
+        if isinstance(cell, float) and kind == "integer" and abs(cell) > WHOLE_IN_FLOAT:
+            raise CellProblem("has more digits than the schema's float keeps.")
         if isinstance(cell, datetime) and cell.tzinfo and kind == "datetime" and not self._type.aware:
             return cell.astimezone(UTC).replace(tzinfo=None)
         return self._read(Decimal(repr(cell)) if isinstance(cell, float) else cell)

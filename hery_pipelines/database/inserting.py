@@ -10,6 +10,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from hery_pipelines.cells.spelled import Spelled, spell
 from hery_pipelines.database.connection import as_written, qualified_name
+from hery_pipelines.database.decimals import noise_remover
 from hery_pipelines.database.defaults import is_clock, plain_default
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.mismatches import travels_as_text
@@ -178,7 +179,8 @@ class Inserter:
             identities = list(zip(*(values[column] for column in self._identity), strict=True))
         elif keys and connection.dialect.insert_executemany_returning_sort_by_parameter_order:
             returning = statement.returning(*self._identity, sort_by_parameter_order=True)
-            identities = list(map(tuple, connection.execute(returning, rows)))
+            clean = noise_remover(self._identity, connection.dialect)
+            identities = list(map(tuple, clean(connection.execute(returning, rows).all())))
             count = len(identities)
         else:
             results = [connection.execute(statement, row) for row in rows]

@@ -12,6 +12,7 @@ from sqlalchemy.dialects.postgresql import DOMAIN
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
+from hery_pipelines.database.capacity import is_single_float
 from hery_pipelines.fields import Column, fills_itself
 from hery_pipelines.kinds import DATES, NUMBERS, type_of_column, undecorated
 from hery_pipelines.phrases import listed
@@ -37,7 +38,10 @@ def alterations(column: Column, live: TypeEngine[Any], dialect: sa.Dialect) -> I
     """The database would read 007 as 7 and 03/04/2020 as it pleases, drop a time, or shift it by the session's zone."""
     plain, declared, stored = map(type_of_column, (column.type, column.type.dialect_impl(dialect), live))
     altering = {"text": NUMBERS} if dialect.name == "sqlite" else _ALTERING_KINDS
-    if stored.kind in altering.get(declared.kind, ()):
+    # SQLAlchemy casts what it inserts to the declared precision, and the database then widens the rounded number.
+    sent = undecorated(column.type.dialect_impl(dialect))
+    widened = dialect.name == "postgresql" and is_single_float(sent, dialect) and not is_single_float(live, dialect)
+    if widened or stored.kind in altering.get(declared.kind, ()):
         yield f"The column {_contrast(column, live, dialect)}, which would alter its values. Declare it as it is."
     # Cells are read for the plain type and sent as this database's variant of it, so both must agree.
     zones = {each.aware for each in (plain, declared) if each.kind == "datetime"}

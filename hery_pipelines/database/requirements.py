@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
+from hery_pipelines.database.capacity import is_single_float
 from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.live import LiveTable, inspect_table
 from hery_pipelines.database.mismatches import alterations
@@ -35,6 +36,7 @@ def _unmet(connection: sa.Connection, binding: Binding, live: Mapping[sa.Table, 
             yield f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
     holders = {field.holder for field in binding.stored_fields}
     linked = [column for _, link in binding.links for column in (link.target, link.referred)]
+    sought = {*binding.scoped_key, *binding.identity, *linked}
     for column in dict.fromkeys([*binding.table.columns, *linked]):
         if column.table not in live:
             continue
@@ -42,6 +44,11 @@ def _unmet(connection: sa.Connection, binding: Binding, live: Mapping[sa.Table, 
             yield (
                 f'The table "{column.table.name}" has no column "{column.name}". '
                 "Run your migrations, or mend the model."
+            )
+        elif column in sought and is_single_float(stored, connection.dialect):
+            yield (
+                f'Rows are found by "{column.name}", which is a float of single precision: a stored 0.1 would not be '
+                "found again. Make it NUMERIC or DOUBLE PRECISION."
             )
         elif column in holders:
             yield from alterations(column, stored, connection.dialect)

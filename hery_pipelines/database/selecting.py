@@ -8,9 +8,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy
+from hery_pipelines.database.decimals import noise_remover
 from hery_pipelines.database.scratch import chunks
 from hery_pipelines.database.wire import array_parameter, bound_array
 from hery_pipelines.kinds import converts_values, type_of_column
+from hery_pipelines.resource import Query
 
 Key = tuple[Any, ...]
 Select = sa.Select[*tuple[Any, ...]]
@@ -92,13 +94,14 @@ def _is_a_run(values: list[Any]) -> bool:
 def fetch(connection: sa.Connection, query: Select, columns: Sequence[Expression], keys: Iterable[Key]) -> list[Key]:
     """The rows of `query` whose `columns` equal one of the keys, as the database judges equality."""
     rows: list[Key] = []
+    clean = noise_remover(query.selected_columns, connection.dialect)
     for condition, parameters in by_keys(connection, columns, keys):
-        rows += map(tuple, connection.execute(query.where(condition), parameters).all())
+        rows += map(tuple, clean(connection.execute(query.where(condition), parameters).all()))
     return rows
 
 
 def scan(
-    connection: sa.Connection, query: sa.Executable, size: int = SCAN_ROWS
+    connection: sa.Connection, query: Query, size: int = SCAN_ROWS
 ) -> Generator[Sequence[Sequence[Any]], None, None]:
     with connection.execute(query, execution_options={"yield_per": size}) as result:
-        yield from result.partitions(size)
+        yield from map(noise_remover(query.selected_columns, connection.dialect), result.partitions(size))

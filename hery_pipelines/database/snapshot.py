@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import connect
+from hery_pipelines.database.decimals import noise_remover
 from hery_pipelines.database.scope import within
 from hery_pipelines.database.selecting import Expression, Select, fetch, scan
 from hery_pipelines.errors import OptionsError
@@ -88,14 +89,14 @@ def resource_pieces(
 
 def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
     """For a driver that drops the rest of a streamed result when it is sent another query, as MySQL's do."""
-    identity = list(table.primary_key)
+    identity, clean = list(table.primary_key), noise_remover(query.selected_columns, connection.dialect)
     if len(identity) != 1 or type_of_column(identity[0].type).kind != "integer":
         # Only of a number is it sure that "greater than" follows the order of the rows. So these are read at once.
-        yield from connection.execute(query).freeze()().partitions(EXPORT_ROWS)
+        yield from map(clean, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
         return
     page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
     while rows := connection.execute(page).all():
-        yield [row[:-1] for row in rows]
+        yield clean([row[:-1] for row in rows])
         page = first.where(identity[0] > rows[-1][-1])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -168,7 +169,10 @@ class _Trial:
             outputs = self._by_row(inputs)
         for each in self._judge.binding.stored_fields:
             if each.name in outputs:
-                self._result.values[each.name] = self._fitted(each, outputs[each.name])
+                judged = outputs[each.name]
+                if each.cell_type.kind == "decimal" and float in map(type, judged):
+                    judged = list(map(_unrounded, inputs[each.name], judged))
+                self._result.values[each.name] = self._fitted(each, judged)
         order = {name: place for place, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
@@ -300,6 +304,11 @@ class _Trial:
                 if position not in failed and position not in given:
                     self._fail(each, position, "required")
         return values
+
+
+def _unrounded(seen: Any, made: Any) -> Any:
+    """A schema that only makes a float of a number has accepted that number, with all its digits."""
+    return seen if type(made) is float and isinstance(seen, Decimal) and float(seen) == made else made
 
 
 def _discreet(problem: CellProblem) -> str:
