@@ -61,6 +61,16 @@ def targets(bench: Bench, rows: int) -> Iterator[Sample]:
     _expect(undo.result, {"removed": rows})
 
 
+def stages(bench: Bench, rows: int) -> Iterator[Sample]:
+    bench.reset()
+    for case, file in (("First import", "clean.csv"), ("A tenth changed", "changed.csv")):
+        before, whole = bench.digest(), bench.measure("staging", bench.files.get(file, rows))
+        _expect((bench.digest()[0], bench.digest() != before), (rows, True))
+        for stage, seconds in whole.result.items():
+            yield Sample(f"{case}: {stage}", Timing(seconds), "the whole import", whole.seconds)
+        bench.settle()
+
+
 def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("XLSX import", _import(bench, "clean.xlsx", rows, created=rows), "COPY", copy)
@@ -144,4 +154,11 @@ PEERS = {
     "django-tuned": _peer("django-import-export, tuned", "django_tuned", "clean.csv", "import_export"),
     "django-default": _peer("django-import-export, default", "django_default", "clean.csv", "import_export"),
 }
-SUITES = {"targets": targets, "workbooks": workbooks, "awkward": awkward, "fixed-costs": fixed_costs, **PEERS}
+SUITES = {
+    "targets": targets,
+    "stages": stages,
+    "workbooks": workbooks,
+    "awkward": awkward,
+    "fixed-costs": fixed_costs,
+    **PEERS,
+}

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,22 @@ Work = Callable[[], Any]
 def importing(engine: sa.Engine, path: str, resource: str = "contacts") -> Work:
     counts = {"id", "created", "updated", "unchanged", "rejected"}
     return lambda: hery.import_file(RESOURCES[resource], path, engine).model_dump(include=counts)
+
+
+def staging(engine: sa.Engine, path: str) -> Work:
+    """An import that gives each stage's seconds. What comes before the first stage counts as part of it."""
+
+    def work() -> dict[str, float]:
+        starts = {"parse": time.perf_counter()}
+
+        def note(progress: hery.Progress) -> None:
+            starts.setdefault(progress.stage, time.perf_counter())
+
+        hery.import_file(RESOURCES["contacts"], path, engine, on_progress=note)
+        spans = pairwise([*starts.values(), time.perf_counter()])
+        return {stage: end - start for stage, (start, end) in zip(starts, spans, strict=True)}
+
+    return work
 
 
 def undoing(engine: sa.Engine, import_id: str) -> Work:
