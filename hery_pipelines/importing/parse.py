@@ -10,6 +10,7 @@ from hery_pipelines.database.checkpoints import ErrorLine
 from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.header_search import NumberedRow, find_header, first_rows
+from hery_pipelines.importing.rejected import unmended_numbers
 from hery_pipelines.importing.run import Run
 from hery_pipelines.importing.shaping import RowShaper, is_blank
 from hery_pipelines.phrases import counted
@@ -79,9 +80,10 @@ def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequenc
 
 
 def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
-    key = [field.name for field in binding_of(run.resource).key if not field.link] if run.resource else []
+    key = [field.name for field in binding_of(run.resource).key] if run.resource else []
     shaper = RowShaper(run.header, run.header_row, run.fields, key, run.upload)
     evidence = Evidence([run.fields[name] for name in run.header.positions], run.null_values)
+    amended = ledger.entry(run.engine, run.options.amends).findings.notation if run.options.amends else Notation()
     more = True
     while more:
         pieces: list[Batch] = []
@@ -89,6 +91,7 @@ def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
         while size < run.batch_size and shaper.characters - start < BATCH_CHARACTERS:
             if not (more := bool(piece := list(islice(rows, min(PIECE_ROWS, run.batch_size - size))))):
                 break
+            amended.doubtful.update(unmended_numbers(run.header, run.fields, piece))
             pieces.append(shaped := shaper.shape(piece))
             shaped.cells.keep_as_text_cells()
             shaped.untrimmed.keep_as_text_cells()
@@ -102,7 +105,6 @@ def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
             run.batches.append(batch)
             run.progress("parse", counter.rows)
 
-    amended = ledger.entry(run.engine, run.options.amends).findings.notation if run.options.amends else Notation()
     run.findings.notation, inferences = evidence.settle(
         run.options.date_order, run.options.decimal_mark, run.upload.delimiter, amended
     )

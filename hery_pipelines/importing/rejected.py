@@ -1,13 +1,16 @@
 """The rejected rows, with their original cells, as a sheet to mend and upload again."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 
+from hery_pipelines.cells.headers import Header
 from hery_pipelines.database.checkpoints import ErrorLine
-from hery_pipelines.fields import ERRORS_COLUMN
+from hery_pipelines.fields import ERRORS_COLUMN, Field
 from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
+from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.run import Run
+from hery_pipelines.phrases import quoted
 from hery_pipelines.resource import own_options
 
 _EITHER_WAY = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
@@ -53,3 +56,17 @@ def _rows(run: Run, places: list[int], errors: Iterable[list[ErrorLine]]) -> Ite
                 cells[place] = Faulty(cells[place])  # type: ignore[arg-type]
             said = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
             yield [*(cells[place] for place in places), said[:30_000], *cells[width:]]
+
+
+def unmended_numbers(header: Header, fields: Mapping[str, Field], rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
+    """The fields in which such a file still has a number that it lists as ambiguous, and so no less ambiguous now."""
+    if (errors := header.errors_position) is None:
+        return
+    for row in rows:
+        if len(row) > errors and "decimal_mark" in (said := cell_text(row[errors])):
+            for name, place in header.positions.items():
+                if (
+                    place < len(row)
+                    and f"{fields[name].heading}: {quoted(cell_text(row[place]).strip())} could be" in said
+                ):
+                    yield name

@@ -1,5 +1,6 @@
 import shlex
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,10 @@ def test_command_that_the_summary_prints_imports_the_mended_rows(firm, hery):
     result = hery(*shlex.split(command)[1:])
     assert (result.exit_code, result.stdout.splitlines()[1]) == (3, "2 rows: 1 updated, 1 rejected.")
     assert firm.sql("select code, age, name from staff order by code") == [("ann", 1, None), ("bob", 2, None)]
+
+
+def test_ambiguous_number_stays_so_until_it_is_mended_even_without_amends(shop):
+    first = shop.load('sku,title,price\na,Axe,"1,5"\nb,Bow,2.5\nc,Cup,1.250\n')
+    assert faults(shop.load(Path(first.rejected_file))) == [(2, "price", "ambiguous_value")]
+    assert counts(shop.load(mended(first, "Cup,1.250", "Cup,1.200"))) == (1, 0, 0, 0)
+    assert shop.column(Product.price.expression) == [1.5, 2.5, Decimal("1.2")]
