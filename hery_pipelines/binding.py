@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import AliasChoices, BaseModel, SecretStr
+from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 from sqlalchemy.dialects.postgresql import CITEXT
 from sqlalchemy.orm import Mapper
@@ -117,22 +117,27 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
     return Field(
         name=name,
         heading=heading,
-        cell_type=_cell_type(kinds.ANY if sees_id else kinds.type_of_annotation(annotation), holder),
+        cell_type=_cell_type(Any if sees_id else annotation, holder),
         aliases=() if sees_id else _aliases(info),  # A column headed team_id holds ids, which are not names.
         column=column,
         link=link,
         takes_null=takes_null,
         has_default=has_default,
         input_only=input_only,
-        secret=input_only or SecretStr in kinds.alternatives(annotation),
+        secret=input_only or kinds.holds_secret(annotation),
         description=info.description,
     )
 
 
-def _cell_type(declared: kinds.ValueType, holder: Column | None) -> kinds.ValueType:
+def _cell_type(annotation: Any, holder: Column | None) -> kinds.ValueType:
+    declared = kinds.type_of_annotation(annotation)
     stored = kinds.ANY if holder is None else kinds.type_of_column(holder.type)
+    if declared.kind == stored.kind == "any":
+        return kinds.ValueType("decimal") if kinds.takes_only_numbers(annotation) else kinds.TEXT
     if declared.kind == "any":
-        return kinds.TEXT if stored.kind == "any" else stored
+        return stored
+    if declared.kind == "datetime" and holder is not None and kinds.converts_values(holder.type):
+        return replace(declared, aware=declared.aware or kinds.keeps_zones(holder.type))
     if declared.kind == "float" and stored.kind == "decimal":
         return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
     if declared.kind == "text" and stored.kind == "choice" and isinstance(stored.choices[0], str):

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.kinds import ValueType
+from hery_pipelines.kinds import DATES, NUMBERS, ValueType, type_of_column
 
 Column = sa.Column[Any]
 
@@ -80,6 +80,14 @@ class Field:
     def holder(self) -> Column | None:
         """The column whose type must hold the cell's value."""
         return self.link.target if self.link else self.column
+
+    @property
+    def meant_type(self) -> ValueType:
+        """What the cell comes to. A schema may take as text what its column holds as a number or a date."""
+        if self.cell_type.kind != "text" or self.holder is None or self.association:
+            return self.cell_type
+        held = type_of_column(self.holder.type)
+        return held if held.kind in (*NUMBERS, *DATES) else self.cell_type
 
 
 @dataclass(frozen=True, eq=False)

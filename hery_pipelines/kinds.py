@@ -5,13 +5,16 @@ import dataclasses
 import enum
 import types
 import uuid
-from datetime import date, datetime, time, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import pydantic
 import sqlalchemy as sa
+from pydantic.fields import FieldInfo
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.types import TypeEngine
 
 Kind = Literal[
@@ -20,6 +23,7 @@ Kind = Literal[
 ]  # fmt: skip
 NUMBERS: tuple[Kind, ...] = ("integer", "decimal", "float")
 DATES: tuple[Kind, ...] = ("date", "datetime")
+SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +47,7 @@ _CLASSES: list[tuple[Any, Kind]] = [
     (time, "time"),
     (timedelta, "duration"),
     (uuid.UUID, "uuid"),
-    (bytes, "binary"),
+    ((bytes, pydantic.SecretBytes), "binary"),
     (str, "text"),
     ((pydantic.BaseModel, collections.abc.Collection), "json"),
 ]
@@ -83,6 +87,35 @@ def allows_none(annotation: Any) -> bool:
     )
 
 
+def holds_secret(annotation: Any, seen: frozenset[Any] = frozenset()) -> bool:
+    """Also within a list or a nested model."""
+    for plain in alternatives(annotation):
+        cls = get_origin(plain) or plain
+        if not isinstance(cls, type) or cls in seen:
+            continue
+        own = _field_annotations(cls)
+        inner = (holds_secret(each, seen | {cls} if own else seen) for each in (*get_args(plain), *own))
+        if issubclass(cls, SECRETS) or any(inner):
+            return True
+    return False
+
+
+def _field_annotations(cls: type) -> list[Any]:
+    if issubclass(cls, pydantic.BaseModel):
+        return [info.annotation for info in cls.model_fields.values()]
+    try:
+        return list(get_type_hints(cls).values())  # Of a dataclass, a typed dictionary or a named tuple.
+    except (NameError, TypeError):
+        return []
+
+
+def input_key(name: str, info: FieldInfo) -> str:
+    """The name under which a model takes this field."""
+    alias = info.validation_alias
+    choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
+
+
 def item_annotation(annotation: Any) -> Any:
     """What a list or set annotation holds, or None for any other annotation."""
     for plain in alternatives(annotation):
@@ -99,9 +132,16 @@ def type_of_annotation(annotation: Any) -> ValueType:
     return found[0] if len(set(found)) == 1 else ANY
 
 
+def takes_only_numbers(annotation: Any) -> bool:
+    plains = [plain for plain in alternatives(annotation) if plain is not types.NoneType]
+    return bool(plains) and all(_type_of_plain(plain).kind in NUMBERS for plain in plains)
+
+
 def _type_of_plain(plain: Any) -> ValueType:
     if get_origin(plain) is Literal:
         return ValueType("choice", tuple(choice for choice in get_args(plain) if choice is not None))
+    if get_origin(plain) is pydantic.Secret:
+        return type_of_annotation(get_args(plain)[0])
     cls = get_origin(plain) or plain
     if cls is Any or not isinstance(cls, type):
         return ANY
@@ -131,6 +171,28 @@ def converts_results(column_type: TypeEngine[Any]) -> bool:
     if any(hooks & vars(each).keys() for each in own):
         return True
     return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
+
+
+def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
+    """What a column's type decorators give back of a value, where the database keeps what its plain type holds."""
+    if not isinstance(column_type, sa.TypeDecorator):
+        drops_zone = isinstance(value, datetime) and not getattr(column_type, "timezone", True)
+        return value.replace(tzinfo=None) if drops_zone else value
+    with suppress(NotImplementedError):
+        value = column_type.process_bind_param(value, dialect)
+    value = round_trip(column_type.impl_instance, value, dialect)
+    with suppress(NotImplementedError):
+        value = column_type.process_result_value(value, dialect)
+    return value
+
+
+def keeps_zones(decorator: TypeEngine[Any]) -> bool:
+    """Whether a type decorator deals in zone-aware times. Only a trial can tell."""
+    moment = datetime(2000, 1, 1, tzinfo=UTC)
+    try:
+        return bool(round_trip(decorator, moment, DefaultDialect()) == moment)
+    except Exception:
+        return bool(getattr(undecorated(decorator), "timezone", False))
 
 
 def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:

@@ -61,7 +61,7 @@ def _is_fraction(number: object) -> bool:
 
 class Evidence:
     def __init__(self, fields: Sequence[Field], null_values: Collection[str]) -> None:
-        self._fields = {each.name: each for each in fields if each.cell_type.kind in (*DATES, *NUMBERS)}
+        self._fields = {each.name: each for each in fields if each.meant_type.kind in (*DATES, *NUMBERS)}
         self._signs = {name: _Signs() for name in self._fields}
         self._null_values = null_values
 
@@ -70,7 +70,7 @@ class Evidence:
             joined, signs = "\0" + self._joined_texts(cells[name]), self._signs[name]
             # A column most often proves its reading at once, and then few of its other cells need a look.
             for piece in (joined[: joined.rfind("\0", 0, FIRST_CHARACTERS)], joined):
-                self._note(each.cell_type.kind, signs, piece)
+                self._note(each.meant_type.kind, signs, piece)
 
     def _joined_texts(self, cells: Sequence[Cell]) -> str:
         if isinstance(cells, TextCells) and not self._null_values:
@@ -97,7 +97,7 @@ class Evidence:
     ) -> tuple[Notation, list[str]]:
         """The notation, and a warning for each inference that a cell depends on."""
         notation, warnings = Notation(), []
-        dated = [name for name, each in self._fields.items() if each.cell_type.kind in DATES]
+        dated = [name for name, each in self._fields.items() if each.meant_type.kind in DATES]
         numbered = [name for name in self._fields if name not in dated]
 
         orders = self._proofs(dated)

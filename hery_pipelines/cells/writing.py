@@ -7,12 +7,13 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, SecretStr
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
 
+from hery_pipelines.cells.documents import to_document
 from hery_pipelines.fields import Field
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 from hery_pipelines.formats.text import cell_text
+from hery_pipelines.kinds import SECRETS
 
 ALREADY_CELLS = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
 
@@ -27,8 +28,8 @@ def to_cell(value: Any) -> Cell:
             return value.astimezone(UTC) if value.tzinfo else value
         case int() | float() | Decimal() | date():
             return value
-        case SecretStr():
-            return value.get_secret_value()
+        case _ if isinstance(value, SECRETS):
+            return to_cell(value.get_secret_value())
         case bytes() | bytearray() | memoryview():
             return "\\x" + value.hex()
         case dict() | list() | tuple() | set() | frozenset() | BaseModel():
@@ -38,7 +39,7 @@ def to_cell(value: Any) -> Cell:
 
 
 def json_text(value: Any, sort_keys: bool = False) -> str:
-    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False, sort_keys=sort_keys)
+    return json.dumps(to_document(value), ensure_ascii=False, sort_keys=sort_keys)
 
 
 def field_cell(field: Field, value: Any) -> Cell:
@@ -51,6 +52,8 @@ def field_cell(field: Field, value: Any) -> Cell:
         return json_text(value)
     if field.cell_type.kind == "datetime" and field.cell_type.aware and isinstance(value, datetime):
         return in_utc(value)
+    if field.cell_type.kind == "decimal" and isinstance(value, float) and float(f"{value:.{SHEET_DIGITS}g}") != value:
+        return Decimal(repr(value))  # As a spreadsheet's number, this field would read only 15 digits of it again.
     return to_cell(value)
 
 

@@ -10,6 +10,7 @@ from itertools import repeat
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import INTERVAL, MONEY
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.problem import CellProblem
@@ -51,6 +52,12 @@ def checks_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> list[Check]
         if dialect.name == "sqlite":
             checks += [_float_cast_check, *([_digits_check(None, SQLITE_PLACES)] if places is None else [])]
         return [_only((Decimal, float), check) for check in checks]
+    if isinstance(column_type, MONEY):
+        return [_only((Decimal, float), _digits_check(None, 2))]
+    if isinstance(column_type, INTERVAL):
+        unit = (column_type.fields or "second").split()[-1].lower()
+        places = 6 if precision is None else precision
+        return [_only(timedelta, _seconds_check(places) if unit == "second" else _unit_check(unit))]
     if isinstance(column_type, sa.DateTime | sa.Time):
         if dialect.name in mysql.NAMES:
             precision = getattr(column_type, "fsp", None) or 0
@@ -153,6 +160,16 @@ def _seconds_check(places: int) -> Check:
         fractions = (each.microseconds if isinstance(each, timedelta) else each.microsecond for each in values)
         if any(fraction % 10 ** (6 - places) for fraction in fractions):
             raise CellProblem(f"has more than the {counted(places, 'decimal place')} of a second that are kept here.")
+
+    return check
+
+
+@cache
+def _unit_check(unit: str) -> Check:
+    def check(values: list[timedelta]) -> None:
+        # No number of days is a month.
+        if any(values if unit in ("month", "year") else (each % timedelta(**{f"{unit}s": 1}) for each in values)):
+            raise CellProblem(f"is not a whole number of {unit}s, which is all that this column keeps.")
 
     return check
 

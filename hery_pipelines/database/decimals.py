@@ -18,6 +18,19 @@ AS_FLOAT = Context(prec=SHEET_DIGITS)
 """Rounds to the digits that a float is sure to keep."""
 
 
+class _WholeFloat(sa.TypeDecorator[Decimal]):
+    impl, cache_ok = sa.Double, True
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Decimal | None:
+        return None if value is None else Decimal(str(value))
+
+
+def in_full(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """To select in place of the column. Of a `Float(asdecimal=True)`, SQLAlchemy would read only ten places."""
+    is_cut = isinstance(column.type, sa.Float) and column.type.asdecimal
+    return sa.type_coerce(column, _WholeFloat()) if is_cut else column
+
+
 def noise_remover(columns: Iterable[sa.ColumnElement[Any]], dialect: sa.Dialect) -> Callable[[Rows], Rows]:
     """Gives rows of these columns the numbers that were written."""
     noisy = [place for place, column in enumerate(columns) if _may_be_noisy(column, dialect)]

@@ -47,6 +47,14 @@ def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
     for target in dict.fromkeys(link.target for _, link in binding.links):
         if (parent := inspect_table(connection, target.table)) and target.name not in parent.indexed:
             warnings.append(f"{target.table.name}.{target.name} has no index, so each lookup reads that whole table.")
+    scope = {column.name for column in binding.scope.values()}
+    for table in dict.fromkeys(link.target.table for _, link in binding.links):
+        warnings += [
+            f"{table.name}.{column.name} takes null, and a record without it is in no scope: "
+            "an import does not find it, and an export leaves its name out."
+            for column in table.columns
+            if column.name in scope and column.nullable
+        ]
     for model in _models(resource):
         warnings += _code_that_will_not_run(model)
     return [Finding("error", resource.name, each) for each in errors] + [

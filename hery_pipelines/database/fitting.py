@@ -1,16 +1,17 @@
 """Fits a validated value to its column, or says why the column could only hold it altered."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from types import NoneType
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import to_jsonable_python
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.cells.dates import Calendar
+from hery_pipelines.cells.documents import to_document
 from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import Problems, cell_reader
@@ -18,7 +19,7 @@ from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.capacity import WHOLE_IN_FLOAT, checks_for, checks_on_the_way
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
+from hery_pipelines.kinds import SECRETS, Kind, converts_values, round_trip, type_of_column, undecorated
 
 _NATIVE: dict[Kind, str] = {
     "text": "str", "integer": "int", "decimal": "Decimal", "float": "float", "boolean": "bool", "date": "date",
@@ -30,7 +31,12 @@ class ColumnFit:
     """Applies the limits of a column as it is declared, and as the database has it."""
 
     def __init__(
-        self, declared: TypeEngine[Any], live: TypeEngine[Any] | None, dialect: sa.Dialect, calendar: Calendar
+        self,
+        declared: TypeEngine[Any],
+        live: TypeEngine[Any] | None,
+        dialect: sa.Dialect,
+        calendar: Calendar,
+        is_key: bool = False,
     ) -> None:
         self._type, self._plain, self._dialect = type_of_column(declared), undecorated(declared), dialect
         self._read = cell_reader(self._type, calendar, DecimalMark(".", stated=True))
@@ -41,10 +47,13 @@ class ColumnFit:
         self._finish: Callable[[Any], Any] | None = None
         if self._decorator is None and (as_text or as_float or as_decimal):
             self._finish = str if as_text else float if as_float else lambda value: Decimal(repr(value))
-        types = [] if self._type.kind == "choice" else [undecorated(declared.dialect_impl(dialect)), live]
+        elif self._decorator and is_key:
+            self._finish = self._as_read_back
+        variant = undecorated(declared.dialect_impl(dialect))
+        types = [] if self._type.kind == "choice" else [variant, live]
         self._items = None
-        if isinstance(self._plain, sa.ARRAY):
-            self._items = ColumnFit(self._plain.item_type, getattr(live, "item_type", None), dialect, calendar)
+        if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
+            self._items = ColumnFit(array.item_type, getattr(live, "item_type", None), dialect, calendar)
         checks = [check for each in types if each is not None for check in checks_for(each, dialect)]
         checks += checks_on_the_way(self._plain, live)
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
@@ -85,8 +94,10 @@ class ColumnFit:
 
     def _convert(self, value: Any) -> Any:
         kind = self._type.kind
+        if isinstance(value, SECRETS) and self._takes_bare(bare := value.get_secret_value()):
+            value = bare
         if kind == "json":
-            return self._array(value) if self._items else to_jsonable_python(value, fallback=str)
+            return self._array(value) if self._items else to_document(value)
         if kind == "any":
             return value
         if kind == "choice" and value in self._type.choices:
@@ -101,6 +112,24 @@ class ColumnFit:
         if isinstance(cell, datetime) and cell.tzinfo and kind == "datetime" and not self._type.aware:
             return cell.astimezone(UTC).replace(tzinfo=None)
         return self._read(Decimal(repr(cell)) if isinstance(cell, float) else cell)
+
+    def _as_read_back(self, value: Any) -> Any:
+        """A key is found again in the form that its type decorator gives it, such as in lower case."""
+        assert self._decorator is not None
+        with suppress(Exception):
+            back = round_trip(self._decorator, value, self._dialect)
+            if type(back) is type(value) and round_trip(self._decorator, back, self._dialect) == back:
+                return back
+        return value
+
+    def _takes_bare(self, value: Any) -> bool:
+        """A secret's text is a row of stars, so only a type decorator that needs the wrapper is given it."""
+        try:
+            if self._decorator:
+                self._processed(value)
+        except CellProblem:
+            return False
+        return True
 
     def _array(self, items: Any) -> list[Any]:
         assert self._items is not None

@@ -2,16 +2,20 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, time
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
+from hery_pipelines.cells.writing import in_utc
 from hery_pipelines.database.connection import has_copy, qualified_name
+from hery_pipelines.database.domains import base_types
 from hery_pipelines.fields import Column
+from hery_pipelines.kinds import undecorated
 
 _CALLS = re.compile(r'([\w"]+)\(')
 _ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
@@ -33,19 +37,22 @@ class LiveTable:
     """On PostgreSQL, the columns in which one row's value can rule out another's."""
     counts_writes: bool = True
     """Whether a statement tells how many rows it wrote. On SQLite, one that goes through a view says none."""
+    bases: Mapping[str, TypeEngine[Any]] = field(default_factory=dict)
+    """What lies beneath each column that is of a domain."""
 
     def pads(self, column: Column) -> bool:
         """Whether the column may give back a text with more spaces at its end than it was given."""
         return isinstance(self.type_of(column), sa.CHAR)
 
-    def unpadder(self, columns: Sequence[Column]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    def normaliser(self, columns: Sequence[Column]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
         """Gives a key of these columns one form, whether it is as it was written or as it is read back."""
-        if not any(padded := list(map(self.pads, columns))):
+        padded = list(map(self.pads, columns))
+        if not any(padded) and not any(isinstance(undecorated(each.type), sa.DateTime | sa.Time) for each in columns):
             return tuple
-        return lambda key: tuple(unpadded(part) if pads else part for part, pads in zip(key, padded, strict=True))
+        return lambda key: tuple(map(normal_form, key, padded))
 
     def type_of(self, column: Column) -> TypeEngine[Any] | None:
-        return self.columns[column.name]["type"] if column.name in self.columns else None
+        return self.bases.get(column.name, self.columns[column.name]["type"]) if column.name in self.columns else None
 
     def is_unique(self, columns: Collection[Column]) -> bool:
         return any({column.name for column in columns} >= set(names) for _, names in self.unique)
@@ -53,6 +60,10 @@ class LiveTable:
 
 def unpadded(value: Any) -> Any:
     return value.rstrip(" ") if type(value) is str else value
+
+
+def normal_form(part: Any, padded: bool = False) -> Any:
+    return in_utc(part) if isinstance(part, datetime | time) else unpadded(part) if padded else part
 
 
 def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> LiveTable | None:
@@ -63,8 +74,9 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
             columns = {column["name"]: column for column in inspector.get_columns(*place)}
         except sa.exc.NoSuchTableError:
             return None
+        bases = base_types(connection, table, columns)
         if not with_keys:
-            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table), heeds_order=True)
+            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table), heeds_order=True, bases=bases)
         primary, foreign = inspector.get_pk_constraint(*place), inspector.get_foreign_keys(*place)
         indexes = inspector.get_indexes(*place, include_auto_indexes=True)
     keys = [(primary["name"], primary["constrained_columns"])] if primary["constrained_columns"] else []
@@ -82,7 +94,7 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     heeds_order = not takes_copy or _heeds_order(connection, table, columns)
     exclusive = _exclusive(connection, table) if has_copy(connection) else frozenset()
     counts_writes = connection.dialect.name != "sqlite" or table.name not in inspector.get_view_names(place[1])
-    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes)
+    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes, bases)
 
 
 def _exclusive(connection: sa.Connection, table: sa.Table) -> frozenset[str]:

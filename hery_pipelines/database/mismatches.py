@@ -8,7 +8,6 @@ from typing import Any
 
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import DOMAIN
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
@@ -17,7 +16,7 @@ from hery_pipelines.fields import Column, fills_itself
 from hery_pipelines.kinds import DATES, NUMBERS, type_of_column, undecorated
 from hery_pipelines.phrases import listed
 
-_ALTERING_KINDS = {"text": (*NUMBERS, *DATES, "time", "duration"), "datetime": ("date", "time")}
+_ALTERING_KINDS = {"text": (*NUMBERS, *DATES, "time", "duration"), "datetime": ("date", "time"), "duration": ("time",)}
 """By a column's declared kind."""
 _COMPARED_KINDS = {"text", "integer", "decimal", "float", "date", "datetime", "time"}
 _SPELLED_ALIKE = {
@@ -44,11 +43,12 @@ def alterations(column: Column, live: TypeEngine[Any], dialect: sa.Dialect) -> I
     if widened or stored.kind in altering.get(declared.kind, ()):
         yield f"The column {_contrast(column, live, dialect)}, which would alter its values. Declare it as it is."
     # Cells are read for the plain type and sent as this database's variant of it, so both must agree.
-    zones = {each.aware for each in (plain, declared) if each.kind == "datetime"}
-    if dialect.name == "postgresql" and stored.kind == "datetime" and zones - {stored.aware}:
+    zones = {each.aware for each in (plain, declared) if each.kind == stored.kind}
+    if dialect.name == "postgresql" and stored.kind in ("datetime", "time") and zones - {stored.aware}:
+        name = "Time" if stored.kind == "time" else "DateTime"
         yield (
             f'The column "{column.name}" has {"a" if stored.aware else "no"} time zone in the database, '
-            f"unlike in the model, so its times would shift. Declare it DateTime(timezone={stored.aware})."
+            f"unlike in the model, so its times would shift. Declare it {name}(timezone={stored.aware})."
         )
 
 
@@ -77,7 +77,7 @@ def travels_as_text(column: Column, live: TypeEngine[Any] | None) -> bool:
     declared = type_of_column(column.type).kind
     if declared in ("any", "text", "choice") or live is None:
         return declared != "any"
-    stored = type_of_column(live.data_type if isinstance(live, DOMAIN) else live).kind
+    stored = type_of_column(live).kind
     widened = (declared in NUMBERS and stored in ("decimal", "float")) or (declared, stored) == ("uuid", "text")
     return declared == stored or widened
 

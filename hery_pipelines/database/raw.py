@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.decimals import in_full
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Expression, Key, by_keys, fetch
 from hery_pipelines.fields import Column
@@ -74,7 +75,7 @@ class RawTable:
         """None for a row that is not there."""
         if self._plain_ids:
             return list(identities)
-        plain = self._live.unpadder(self.identity)
+        plain = self._live.normaliser(self.identity)
         found = {plain(typed): raw for typed, raw in self._both_forms(connection, list(self.identity), identities)}
         return list(map(found.get, map(plain, identities)))
 
@@ -88,7 +89,7 @@ class RawTable:
     def _both_forms(
         self, connection: sa.Connection, by: Sequence[Expression], keys: Sequence[Key]
     ) -> list[tuple[Key, Key]]:
-        query = sa.select(*self.identity, *(self.raw(column, column.name) for column in self.identity))
+        query = sa.select(*map(in_full, self.identity), *(self.raw(column, column.name) for column in self.identity))
         return [(row[: len(by)], row[len(by) :]) for row in fetch(connection, query, by, keys)]
 
     def read(

@@ -1,5 +1,6 @@
 """Reads rows by a list of keys, or all of them in pieces."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -10,8 +11,8 @@ from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.decimals import noise_remover
 from hery_pipelines.database.scratch import chunks
-from hery_pipelines.database.wire import array_parameter, bound_array
-from hery_pipelines.kinds import converts_values, type_of_column
+from hery_pipelines.database.wire import array_parameter, bound_array, processed
+from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 from hery_pipelines.resource import Query
 
 Key = tuple[Any, ...]
@@ -30,6 +31,8 @@ def by_keys(
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
     """Conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
     keys = list(keys)
+    if connection.dialect.name == "sqlite":
+        columns, keys = _with_other_spellings(connection.dialect, columns, keys)
     if keys and None not in chain.from_iterable(keys):
         yield from _conditions(connection, columns, keys)
         return
@@ -41,6 +44,30 @@ def by_keys(
         nulls = [column.is_(None) for column, has_value in zip(columns, pattern, strict=True) if not has_value]
         for condition, parameters in _conditions(connection, given, group):
             yield (sa.and_(condition, *nulls) if nulls else condition), parameters
+
+
+def _with_other_spellings(
+    dialect: sa.Dialect, columns: Sequence[Expression], keys: list[Key]
+) -> tuple[list[Expression], list[Key]]:
+    """SQLite compares times as text, and its own functions write fewer places of a second than SQLAlchemy does."""
+    columns = list(columns)
+    for place, column in enumerate(columns):
+        if isinstance(undecorated(column.type), sa.DateTime | sa.Time):
+            texts = processed(column, [key[place] for key in keys], dialect)
+            keys = [
+                (*key[:place], spelling, *key[place + 1 :])
+                for key, text in zip(keys, texts, strict=True)
+                for spelling in _time_spellings(text)
+            ]
+            columns[place] = sa.type_coerce(column, sa.types.NullType())
+    return columns, keys
+
+
+def _time_spellings(text: Any) -> set[Any]:
+    if not isinstance(text, str):
+        return {text}
+    shorter = {text, text.removesuffix(".000000"), re.sub(r"(\.[0-9]{3})000$", r"\1", text)}
+    return shorter | {each.replace(" ", "T") for each in shorter}
 
 
 def _without_nulls(key: Key) -> Key:

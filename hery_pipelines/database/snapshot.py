@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import connect
-from hery_pipelines.database.decimals import noise_remover
+from hery_pipelines.database.decimals import in_full, noise_remover
 from hery_pipelines.database.scope import within
 from hery_pipelines.database.selecting import Expression, Select, fetch, scan
 from hery_pipelines.errors import OptionsError
@@ -57,7 +57,8 @@ def resource_query(
         source = source.outerjoin(parent, sa.and_(parent.c[link.referred.key] == field.column, *within(parent, scope)))
         names[field.name] = parent.c[link.target.key]
     own = {field.name: field.association.owner_referred if field.association else field.column for field in fields}
-    columns = [column.label(None) for field in fields if (column := names.get(field.name, own[field.name])) is not None]
+    chosen = (names.get(field.name, own[field.name]) for field in fields)
+    columns = [in_full(column).label(None) for column in chosen if column is not None]
     query = sa.select(*columns).select_from(source).where(*within(binding.table, scope)).order_by(*binding.identity)
     if where is not None:
         query = query.where(where)

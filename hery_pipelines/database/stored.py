@@ -6,12 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.writing import in_utc
-from hery_pipelines.database.live import LiveTable, unpadded
+from hery_pipelines.database.decimals import in_full
+from hery_pipelines.database.live import LiveTable, normal_form, unpadded
 from hery_pipelines.database.scope import scoped, within
 from hery_pipelines.database.selecting import Key, fetch, scan
 from hery_pipelines.fields import Association, Binding, Column
-from hery_pipelines.kinds import type_of_column
+from hery_pipelines.kinds import converts_values, type_of_column
 
 
 @dataclass
@@ -32,7 +32,7 @@ class StoredRows:
         self._plain = {each.name: each.column for each in binding.stored_fields if each.column is not None}
         owners = [association.owner_referred for _, association in binding.lists]
         self._columns = list(dict.fromkeys([*self._plain.values(), *binding.identity, *owners]))
-        self._query = sa.select(*self._columns).where(*within(binding.table, scope))
+        self._query = sa.select(*map(in_full, self._columns)).where(*within(binding.table, scope))
         self._mends = {column: mend for column in self._columns if (mend := _mend_for(column, live, binding))}
 
     def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> StoredColumns:
@@ -46,7 +46,7 @@ class StoredRows:
         """The identity and the key of every row in the scope, piece by piece."""
         identity, key = self._binding.identity, self._binding.key_columns
         columns = list(dict.fromkeys([*identity, *key]))
-        for rows in scan(connection, self._query.with_only_columns(*columns).order_by(*identity)):
+        for rows in scan(connection, self._query.with_only_columns(*map(in_full, columns)).order_by(*identity)):
             values = self._transpose(columns, rows)
             yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
 
@@ -70,7 +70,7 @@ class StoredRows:
         self, connection: sa.Connection, association: Association, owners: Sequence[Any]
     ) -> list[frozenset[Any]]:
         query = sa.select(association.owner, association.item).where(*within(association.table, self._scope))
-        plain = self._live.unpadder([association.owner_referred])
+        plain = self._live.normaliser([association.owner_referred])
         items: dict[Key, list[Any]] = {}
         for owner, item in fetch(connection, query, [association.owner], zip(owners)):
             items.setdefault(plain([owner]), []).append(item)
@@ -83,7 +83,7 @@ class StoredRows:
             if part is column:
                 return [each[place] for each in identities]
         rows = fetch(connection, sa.select(column.label(None), *identity), identity, identities)
-        plain = self._live.unpadder(identity)
+        plain = self._live.normaliser(identity)
         found = {plain(row[1:]): row[0] for row in rows}
         return list(map(found.get, map(plain, identities)))
 
@@ -105,8 +105,9 @@ def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -
 
 def _mend_for(column: Column, live: LiveTable, binding: Binding) -> Callable[[Any], Any] | None:
     """What makes a value that was read equal to the one that was written, where the database changes its form."""
-    if type_of_column(column.type).aware:
-        return in_utc
+    field = binding.field_of(column)
+    if type_of_column(column.type).aware or (field and field.cell_type.aware and converts_values(column.type)):
+        return normal_form
     if live.pads(column) and column in set(binding.key_columns):
         return unpadded
     return None

@@ -1,7 +1,7 @@
 """Each kind of source as headings and rows of cells."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from hery_pipelines.cells.dates import Calendar
 from hery_pipelines.cells.writing import ALREADY_CELLS, field_cell, to_cell
 from hery_pipelines.database import snapshot
+from hery_pipelines.database.connection import first_line
 from hery_pipelines.database.copy_out import CopyOut
 from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.database.scope import scope_values
@@ -82,18 +83,27 @@ def _place(titles: Sequence[str], title: str) -> int:
     return keys.index(header_key(title))
 
 
+@contextmanager
+def _reading_values() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError) as error:  # Such as a stored choice that the enum no longer has.
+        raise ExportError(f"A stored value cannot be exported as its column's type: {first_line(error)}.") from error
+
+
 def _resource_rows(engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
     def cells(field: Field, values: Sequence[Any]) -> Iterable[Cell]:
-        plain = field.cell_type.kind != "json" and set(map(type, values)) <= ALREADY_CELLS
+        as_they_are = ALREADY_CELLS - {float} if field.cell_type.kind == "decimal" else ALREADY_CELLS
+        plain = field.cell_type.kind != "json" and set(map(type, values)) <= as_they_are
         return values if plain else [field_cell(field, value) for value in values]
 
-    with closing(snapshot.resource_pieces(engine, query, fields, scope)) as pieces:
+    with _reading_values(), closing(snapshot.resource_pieces(engine, query, fields, scope)) as pieces:
         for columns in pieces:
             yield from zip(*map(cells, fields, columns), strict=True)
 
 
 def _query_rows(engine: sa.Engine, query: Query, places: list[int]) -> Rows:
-    with closing(snapshot.query_pieces(engine, query)) as pieces:
+    with _reading_values(), closing(snapshot.query_pieces(engine, query)) as pieces:
         for columns in pieces:
             yield from zip(*(map(to_cell, columns[place]) for place in places), strict=True)
 

@@ -7,34 +7,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.writing import field_cell, json_text, to_cell
+from hery_pipelines.cells.writing import field_cell, to_cell
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
+from hery_pipelines.importing.comparable import UNKNOWN, comparable, schema_input
+from hery_pipelines.importing.derived import Derivation
 from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.final_verdict import judge_finally, prepare
 from hery_pipelines.importing.judge import Judge, Verdict
 from hery_pipelines.importing.keys import Matches
-from hery_pipelines.importing.lookup_faults import lookup_fault
+from hery_pipelines.importing.lookup_faults import add_lookup_faults, lookup_fault
 from hery_pipelines.importing.lookups import Lookups, names_in
 from hery_pipelines.importing.name_book import Match, fold
 from hery_pipelines.importing.plan import Plan, Update
 from hery_pipelines.importing.wording import LONGEST_VALUE, cell_fault
 from hery_pipelines.phrases import quoted
-
-_UNKNOWN = object()
-
-
-def comparable(field: Field, values: Sequence[Any], matches: Mapping[Any, Match] | None = None) -> list[Any]:
-    """Values in a form that is equal only where storing one over the other would change nothing."""
-    if matches is not None:
-        ids = {name: match.id if match.state == "found" else _UNKNOWN for name, match in matches.items()}
-        if field.association:
-            return [frozenset(map(ids.get, names or ())) for names in values]
-        return list(map(ids.get, values))
-    if field.cell_type.kind == "json":
-        return [json_text(value, sort_keys=True) for value in values]  # Python holds true equal to 1.
-    return list(values)
 
 
 class Comparer:
@@ -105,7 +93,7 @@ class Comparer:
                 doubtful.update(take(rows, positions_of(None, values)))
             if field.link:
                 ids = comparable(field, values, self._lookups.match(field, values))
-                doubtful.update(take(rows, positions_of(_UNKNOWN, ids)))
+                doubtful.update(take(rows, positions_of(UNKNOWN, ids)))
             edits += zip(rows, repeat(field.name), shown, values, strict=False)
         for position, name, old, new in sorted(edits, key=itemgetter(0)):
             if position not in doubtful:
@@ -130,12 +118,21 @@ class Comparer:
             if not any(fault.field in inputs for fault in batch.faults.get(positions[n], ()))
         }
         given = {
-            field.name: {n: _as_input(field, stored[field.name][n], shown[field.name][n]) for n in kept[field.name]}
+            field.name: {n: schema_input(field, stored[field.name][n], shown[field.name][n]) for n in kept[field.name]}
             for field in self._fields
         }
         verdict = judge_finally(connection, self._judge, self._lookups, cells, len(positions), given, faults, kept)
         open_rows = [n for n in range(len(positions)) if n not in same and n not in faults]
-        for n, changed in self._changed_values(open_rows, verdict, stored, kept).items():
+        derivation = Derivation(self._judge, cells, stored, shown, given, kept, verdict)
+        derived = derivation.derived(open_rows, faults)
+        for field in self._lookups.fields:
+            names = {n: verdict.values[field.name][n] for n in derived[field.name]}
+            add_lookup_faults(field, names, self._lookups.match(field, names.values(), connection), faults)
+        open_rows = [n for n in open_rows if n not in faults]
+        left = {name: rows - derived[name] for name, rows in kept.items()}
+        for n, changed in self._changed_values(open_rows, verdict, stored, left).items():
+            if changed and self._judge.resource.prepare:
+                verdict.instances[n] = derivation.instance(n, derived)
             if moved := [field for field in self._identifying if field.name in changed]:
                 faults[n] = [_identity_fault(field, changed[field.name], shown[field.name][n]) for field in moved]
             elif changed and (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
@@ -155,7 +152,7 @@ class Comparer:
         changed: dict[int, dict[str, Any]] = {n: {} for n in rows}
         for field in self._fields:
             values, old, left = verdict.values[field.name], stored[field.name], kept[field.name]
-            written = [n for n in rows if n not in left or self._is_derived(field, old[n], values[n])]
+            written = [n for n in rows if n not in left]
             new = take(values, written)
             after = comparable(field, new, self._lookups.match(field, new) if field.link else None)
             before = comparable(field, take(old, written))
@@ -212,17 +209,6 @@ class Comparer:
                 faults.setdefault(n, []).append(self._exported.fault(field, cell))
         return kept
 
-    def _is_derived(self, field: Field, stored: Any, value: Any) -> bool:
-        """Whether a validator of the whole row may have worked this field out from one that changed."""
-        return not (
-            self._judge.schema.by_column
-            or field.link
-            or field in self._judge.binding.key
-            or value is None
-            or (stored is None and not field.takes_null)
-            or self._judge.schema.has_own_validator(field.name)  # It may not bear running twice, as a hash does not.
-        )
-
     def _change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
         field = self._judge.binding.fields[name]
         if field.link and new is not None:
@@ -246,14 +232,3 @@ def _identity_fault(field: Field, new: Any, old: Any) -> Fault:
     stored = quoted(cell_text(to_cell(old)))
     reason = f"is not the {field.heading} of the stored row with this key, which is {stored} and cannot change."
     return cell_fault(field, to_cell(new), "invalid", f"{reason} Check the row.")
-
-
-def _as_input(field: Field, stored: Any, shown: Any) -> Any:
-    """A stored value as the schema would take it."""
-    if field.schema_sees_id:
-        return list(stored) if field.association else stored
-    if field.association or shown is None:
-        return shown
-    if field.cell_type.kind == "text":
-        return cell_text(to_cell(shown))
-    return to_cell(shown) if field.cell_type.kind == "choice" and shown not in field.cell_type.choices else shown

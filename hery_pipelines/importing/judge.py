@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import ColumnReader, Problems
 from hery_pipelines.cells.spelled import Spelled, TextCells
-from hery_pipelines.cells.writing import to_cell
+from hery_pipelines.cells.writing import in_utc, to_cell
 from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DeclarationError
@@ -25,6 +26,7 @@ from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.schema import UNSET, SchemaCheck
+from hery_pipelines.kinds import ValueType
 from hery_pipelines.phrases import suggestion
 from hery_pipelines.resource import Resource, binding_of
 
@@ -44,6 +46,8 @@ class Verdict:
     values: dict[str, list[Any]] = field(default_factory=dict)
     faults: Faults = field(default_factory=dict)
     instances: dict[int, BaseModel] = field(default_factory=dict)
+    unfit: dict[tuple[str, int], str] = field(default_factory=dict)
+    """By field and position, why the column cannot hold what the schema made of a given value."""
 
 
 class Judge:
@@ -66,14 +70,20 @@ class Judge:
             for name, column in self.binding.scope.items()
             if name in resource.schema.model_fields
         }
-        self._readers = {
-            name: ColumnReader(
-                each.cell_type,
-                replace(calendar, order=notation.date_order, stated=name in notation.stated),
-                DecimalMark(notation.marks.get(name), name in notation.stated, name not in notation.doubtful),
+
+        def reader(each: Field, value_type: ValueType) -> ColumnReader:
+            stated = each.name in notation.stated
+            return ColumnReader(
+                value_type,
+                replace(calendar, order=notation.date_order, stated=stated),
+                DecimalMark(notation.marks.get(each.name), stated, each.name not in notation.doubtful),
                 each.link.separator if each.link and each.association else None,
             )
-            for name, each in self.binding.fields.items()
+
+        fields = self.binding.fields.values()
+        self._readers = {each.name: reader(each, each.cell_type) for each in fields}
+        self.second_readers = {
+            each.name: reader(each, each.meant_type) for each in fields if each.meant_type != each.cell_type
         }
         self._plain = [
             each
@@ -93,7 +103,9 @@ class Judge:
     def _fit(self, column: Column) -> ColumnFit:
         if column not in self._fits:
             live = self._live[column.table].type_of(column)
-            self._fits[column] = ColumnFit(column.type, live, self._dialect, self._calendar)
+            self._fits[column] = ColumnFit(
+                column.type, live, self._dialect, self._calendar, column in set(self.binding.key_columns)
+            )
         return self._fits[column]
 
     def judge(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> Verdict:
@@ -169,9 +181,7 @@ class _Trial:
             outputs = self._by_row(inputs)
         for each in self._judge.binding.stored_fields:
             if each.name in outputs:
-                judged = outputs[each.name]
-                if each.cell_type.kind == "decimal" and float in map(type, judged):
-                    judged = list(map(_unrounded, inputs[each.name], judged))
+                judged = self._as_meant(each, inputs[each.name], outputs[each.name])
                 self._result.values[each.name] = self._fitted(each, judged)
         order = {name: place for place, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
@@ -192,6 +202,9 @@ class _Trial:
         self._failed[each.name].add(position)
         self._result.faults.setdefault(position, []).append(fault)
 
+    def _fail_to_read(self, each: Field, position: int, problem: CellProblem) -> None:
+        self._fail(each, position, problem.code, _discreet(problem) if each.secret else problem.reason)
+
     def _inputs(self, each: Field) -> list[Any]:
         """What the schema is to see of one field."""
         in_file, given = each.name in self._cells, self._given.get(each.name, {})
@@ -203,7 +216,7 @@ class _Trial:
             inputs = [None if name is None else [1] * len(name) if each.association else 1 for name in inputs]
         for position, problem in problems.items():
             if position not in given:
-                self._fail(each, position, problem.code, _discreet(problem) if each.secret else problem.reason)
+                self._fail_to_read(each, position, problem)
                 inputs[position] = UNSET
         for position, value in given.items():
             inputs[position] = value
@@ -278,6 +291,26 @@ class _Trial:
         reason = wording.reason_for(error, self._judge.secrets(self._cells, position))
         self._fail(self._fields[name], position, "invalid", reason)
 
+    def _as_meant(self, each: Field, inputs: list[Any], outputs: list[Any]) -> list[Any]:
+        """Takes back what the schema's types, and not its rules, would make of a value."""
+        if each.cell_type.kind == "decimal" and float in map(type, outputs):
+            return list(map(_unrounded, inputs, outputs))
+        if each.cell_type.aware and self._infos[each.name].default_factory:
+            # The option `timezone` speaks of the file's times, and not of a default such as `utcnow`.
+            for position in positions_of(UNSET, inputs):
+                if isinstance(outputs[position], datetime):
+                    outputs[position] = in_utc(outputs[position])
+        if reader := self._judge.second_readers.get(each.name):
+            given, failed = self._given.get(each.name, {}), self._failed[each.name]
+            passed = [n for n, text in enumerate(inputs) if isinstance(text, str) and text == outputs[n]]
+            passed = [n for n in passed if n not in given and n not in failed]
+            values, problems = reader.read_each(take(inputs, passed))
+            for place, position in enumerate(passed):
+                outputs[position] = values[place]
+                if place in problems:
+                    self._fail_to_read(each, position, problems[place])
+        return outputs
+
     def _fitted(self, each: Field, outputs: list[Any]) -> list[Any]:
         assert each.holder is not None
         failed, given = self._failed[each.name], self._given.get(each.name, {})
@@ -298,6 +331,8 @@ class _Trial:
         for position, problem in problems.items():
             if position not in failed and (position not in given or each.name in self._names):
                 self._fail(each, position, problem.code, problem.reason)
+            elif position not in failed:
+                self._result.unfit[each.name, position] = problem.reason
         needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column)
         if needs_value and not self._judge.resource.prepare:
             for position in positions_of(None, values):

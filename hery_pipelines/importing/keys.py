@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,7 +12,7 @@ from hery_pipelines.cells.spelled import same_text
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns, StoredRows
-from hery_pipelines.fields import Binding, Column, fills_itself
+from hery_pipelines.fields import Binding, Column, Field, fills_itself
 from hery_pipelines.importing.batch import Batch, positions_of
 from hery_pipelines.importing.lookups import Lookups
 from hery_pipelines.importing.name_book import fold
@@ -76,9 +77,15 @@ class Matches:
 
 
 def find_stored(
-    connection: sa.Connection, binding: Binding, rows: StoredRows, batch: Batch, keys: Sequence[Key | None]
+    connection: sa.Connection,
+    binding: Binding,
+    rows: StoredRows,
+    batch: Batch,
+    keys: Sequence[Key | None],
+    lookups: Lookups,
 ) -> Matches:
-    return read_stored(connection, binding, rows, dict(enumerate(keys)), literal_keys(binding, batch, keys))
+    literal = literal_keys(connection, binding, batch, keys, lookups)
+    return read_stored(connection, binding, rows, dict(enumerate(keys)), literal)
 
 
 def read_stored(
@@ -109,32 +116,48 @@ def read_stored(
     return Matches(stored, {n: place for n, place in places.items() if n not in ambiguous}, ambiguous)
 
 
-def literal_keys(binding: Binding, batch: Batch, keys: Sequence[Key | None]) -> dict[int, list[Key]]:
-    """Keys as the file spells them, where trimming or the schema has changed them.
+def literal_keys(
+    connection: sa.Connection, binding: Binding, batch: Batch, keys: Sequence[Key | None], lookups: Lookups
+) -> dict[int, list[Key]]:
+    """Keys as the file spells them, where trimming or the schema has changed them, in the order to try them in.
 
-    A stored key may have outer spaces or capitals that no import would give it. Its export must still find it.
+    A stored key may have outer spaces, capitals or an empty text that no import would give it. Its export must still
+    find it.
     """
     texts = [
-        (place, field.name)
+        (place, field)
         for place, field in enumerate(binding.key)
-        if field.name in batch.untrimmed
-        and field.column is not None
-        and type_of_column(field.column.type).kind == "text"
+        if field.holder is not None and type_of_column(field.holder.type).kind == "text"
     ]
-    changed: set[int] = set()
-    for _, name in texts:
-        if same_text(batch.untrimmed.unread(name), batch.values.unread(name)):
-            continue
-        cells, values = batch.untrimmed[name], batch.values[name]
-        if cells != values:
-            changed.update(n for n, cell in enumerate(cells) if cell != values[n] and cell and isinstance(cell, str))
+    spellings: dict[int, dict[int, list[Any]]] = {}
+    for place, field in texts:
+        spelled = _padded_parents(connection, field, batch, lookups) if field.link else _respelled(field, batch)
+        for position, parts in spelled.items():
+            spellings.setdefault(position, {})[place] = parts
+        if len(binding.key) > 1 and not field.link:
+            for position in positions_of(None, batch.values[field.name]):
+                spellings.setdefault(position, {}).setdefault(place, [None, ""])
     literal: dict[int, list[Key]] = {}
-    for position in changed - batch.broken.keys():
-        key = keys[position] or ((None,) if len(binding.key) == 1 else None)
-        if key is not None and Unwritten not in map(type, key):
-            literal[position] = []
-            for source in (batch.untrimmed, batch.cells):
-                spelled = {place: source[name][position] for place, name in texts}
-                if all(cell and isinstance(cell, str) for cell in spelled.values()):
-                    literal[position].append(tuple(spelled.get(place, part) for place, part in enumerate(key)))
+    for position in spellings.keys() - batch.broken.keys():
+        if key := keys[position] or ((None,) if len(binding.key) == 1 else None):
+            choices = product(*(spellings[position].get(place, [part]) for place, part in enumerate(key)))
+            literal[position] = [each for each in choices if Unwritten not in map(type, each)]
     return literal
+
+
+def _respelled(field: Field, batch: Batch) -> dict[int, list[Any]]:
+    """The cell as it was written, and trimmed, where the first is not its value."""
+    if field.name not in batch.untrimmed or same_text(
+        batch.untrimmed.unread(field.name), batch.values.unread(field.name)
+    ):
+        return {}
+    written, values = batch.untrimmed[field.name], batch.values[field.name]
+    changed = (n for n, cell in enumerate(written) if cell != values[n] and cell and isinstance(cell, str))
+    return {n: [written[n], *filter(None, [batch.cells[field.name][n]])] for n in changed}
+
+
+def _padded_parents(connection: sa.Connection, field: Field, batch: Batch, lookups: Lookups) -> dict[int, list[Any]]:
+    """The ids of the records whose names have the very spaces that a cell has around it."""
+    padded = {n: parts[0] for n, parts in _respelled(field, batch).items() if parts[0] != parts[0].strip()}
+    ids = lookups.book[field.name].ids_named(connection, set(padded.values())) if padded else {}
+    return {n: ids[name] for n, name in padded.items() if name in ids}

@@ -165,6 +165,13 @@ class NameBook:
             known |= learnt
         return {each: known[text] for text, each in texts.items()}
 
+    def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
+        """Of the records that have exactly these names. They are not learnt."""
+        ids: dict[str, list[Any]] = {}
+        for each, name in self._try(connection, self._parents.named, names) or ():
+            ids.setdefault(name, []).append(each)
+        return ids
+
     def look_again(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
         """For names that were missing or pending."""
         self._add(self._parents.named(connection, names))

@@ -50,7 +50,7 @@ class Planner:
 
     def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
         keys = keys_of(self.judge.binding, batch, self.lookups)
-        return keys, find_stored(connection, self.judge.binding, self.stored, batch, keys)
+        return keys, find_stored(connection, self.judge.binding, self.stored, batch, keys, self.lookups)
 
     def plan(
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
@@ -91,8 +91,8 @@ class Planner:
         if self.texts and stored is None:
             stored = self.texts.ask(connection, self._columns_with_ids(batch, binding.key, set()))()
         if self.texts is None or stored is None:
-            return find_stored(connection, binding, self.stored, batch, keys)
-        literal = literal_keys(binding, batch, keys)
+            return find_stored(connection, binding, self.stored, batch, keys, self.lookups)
+        literal = literal_keys(connection, binding, batch, keys, self.lookups)
         doubtful = {*batch.faults, *batch.broken, *literal}
         doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
         found = stored.positions(len(batch))

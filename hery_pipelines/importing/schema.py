@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel
+from pydantic import BaseModel
 from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, ValidationError, core_schema
 
 from hery_pipelines.importing.batch import positions_of
+from hery_pipelines.kinds import input_key
 
 UNSET: Any = PydanticUndefined
 """As an input, asks for the field's default."""
@@ -29,8 +30,10 @@ class SchemaCheck:
             and not (self._model.get("custom_init") or self._model.get("post_init"))
             and not any(map(_sees_other_fields, _nodes([*self._fields.values(), *self._definitions.values()])))
         )
-        self._input_keys = {name: _input_key(name, info.validation_alias) for name, info in schema.model_fields.items()}
+        self._input_keys = {name: input_key(name, info) for name, info in schema.model_fields.items()}
         self._names = {name: name for name in self._fields} | {key: name for name, key in self._input_keys.items()}
+        # Where one field's alias is another's name, its value would fill both.
+        self._by_name = all(key == name or key not in self._fields for name, key in self._input_keys.items())
         self._validators: dict[str, tuple[SchemaValidator, SchemaValidator]] = {}
 
     def _layers(self, node: Any) -> Iterator[Any]:
@@ -39,9 +42,6 @@ class SchemaCheck:
         if node["type"] != "model-fields":
             reference = node.get("schema_ref")
             yield from self._layers(self._definitions[reference] if reference else node["schema"])
-
-    def has_own_validator(self, name: str) -> bool:
-        return any(str(node.get("type")).startswith("function") for node in _nodes(self._fields[name]))
 
     def is_plain(self, name: str) -> bool:
         """Whether pydantic alone judges the field, as one plain type."""
@@ -88,14 +88,9 @@ class SchemaCheck:
         # By alias, as the application's API would give them to a validator of the whole model.
         given = {self._input_keys[name]: value for name, value in inputs.items() if value is not UNSET}
         try:
-            return self._schema.model_validate(given, strict=False, by_alias=True, by_name=True)
+            return self._schema.model_validate(given, strict=False, by_alias=True, by_name=self._by_name)
         except Exception as error:
             return [(self._names.get(str(each["loc"][0])) if each["loc"] else None, each) for each in _details(error)]
-
-
-def _input_key(name: str, alias: object) -> str:
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
 def _nodes(schema: Any) -> Iterator[dict[str, Any]]:

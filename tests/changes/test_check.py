@@ -97,3 +97,14 @@ def test_model_code_that_bulk_writes_skip_is_named(app):
         "warning",
         "Part has @validates for code and a listener for before_insert",
     )
+
+
+def test_parents_that_could_be_in_no_scope_are_named(app):
+    own = parts(sa.Column("tenant", sa.Integer), sa.Column("kind_id", sa.ForeignKey("kinds.id")))
+    kinds = table(own.metadata, "kinds", sa.Column("name", sa.Text, index=True), sa.Column("tenant", sa.Integer))
+    own.metadata.create_all(app.engine)
+    lookups = {"kind": Lookup(kinds.c.name)}
+    ((level, message),) = findings(
+        app, Resource(own, schema(code=str, kind=str), key="code", scope="tenant", lookups=lookups)
+    )
+    assert (level, message.partition(",")[0]) == ("warning", "kinds.tenant takes null")

@@ -9,7 +9,7 @@ from pydantic import create_model
 from shop import Shop, keyed
 from waiting import until
 
-from hery_pipelines import Resource
+from hery_pipelines import ExportError, Resource
 
 
 class ReadAsUtc(sa.TypeDecorator):
@@ -83,3 +83,11 @@ def test_other_threads_run_while_an_export_waits_for_the_server(postgres):
         finally:
             thread.join()
     assert text.count(b"\n") == 3001
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["resource", "query"])
+def test_stored_choice_that_the_enum_has_lost_is_named(app, whole):
+    resource, column = app.one_column(sa.Enum("red", native_enum=False, length=9), str | None)
+    app.sql(f"insert into {column.table.name} (k, v) values ('a', 'puce')")
+    with pytest.raises(ExportError, match="'puce' is not among"):
+        app.dump(resource if whole else sa.select(column), format="xlsx")

@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 from pydantic import create_model
 from shop import Shop, counts, faults, keyed
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.orm import DeclarativeBase, mapped_column, relationship
 
 from hery_pipelines import DeclarationError, Lookup, Resource, undo_import
@@ -194,12 +195,66 @@ def test_change_that_a_trigger_passes_over_is_not_counted_as_written(engine):
         (sa.Text, str, "numeric(9, 2)"),
         (sa.Text, str, "date"),
         (sa.DateTime, datetime, "date"),
+        (sa.Interval, timedelta, "time"),
     ],
 )
 def test_column_that_would_alter_what_the_model_gives_it_is_refused(tokyo, declared, annotation, live):
     tokyo.sql(f"create table t (id serial primary key, k text unique, v {live})")
     with pytest.raises(DeclarationError, match=r'"v" is .* in the database, which would alter its values'):
         tokyo.load("k,v\na,\n", keyed(sa.Column("v", declared), annotation=annotation)[0])
+
+
+@pytest.mark.parametrize(
+    "declared, annotation, live",
+    [(sa.Time(timezone=True), time, "time"), (sa.Time, time, "timetz"), (sa.DateTime, datetime, "moment")],
+)
+def test_zone_setting_of_a_time_or_a_domain_must_be_the_models(postgres, declared, annotation, live):
+    (shop := Shop(postgres)).sql("create domain moment as timestamptz")
+    shop.sql(f"create table t (id serial primary key, k text unique, v {live})")
+    with pytest.raises(DeclarationError, match="so its times would shift"):
+        shop.load("k,v\na,\n", keyed(sa.Column("v", declared), annotation=annotation)[0])
+
+
+def in_array(item_type):
+    return sa.JSON().with_variant(postgresql.ARRAY(item_type), "postgresql")
+
+
+@pytest.mark.parametrize(
+    "declared, annotation, live, fitting, stored, too_fine",
+    [
+        (sa.Numeric, Decimal, "cash", "1.24", "1.24", "1.2391"),
+        (sa.Numeric, Decimal, "wage", "1.24", "1.24", "1.2391"),
+        (postgresql.DOMAIN("cash", sa.Numeric(9, 2)), Decimal, "cash", "1.24", "1.24", "1.2391"),
+        (
+            sa.DateTime(timezone=True),
+            datetime,
+            "moment",
+            "2020-03-25",
+            "2020-03-25 09:00:00+09",
+            "2020-03-25 0:00:00.6",
+        ),
+        (sa.Interval, timedelta, "interval(0)", "0:00:02", "00:00:02", "0:00:01.6"),
+        (sa.Interval, timedelta, "interval day", "48:00:00", "2 days", "26:30:00"),
+        (sa.Interval, timedelta, "interval hour to minute", "0:30:00", "00:30:00", "0:30:01"),
+        (sa.Interval, timedelta, "interval month", "0:00:00", "00:00:00", "720:00:00"),
+        (in_array(sa.String(3)), list[str], "varchar(3)[]", '["abc"]', "{abc}", '["abcd"]'),
+        (in_array(sa.Numeric(5, 2)), list[float], "numeric(5, 2)[]", "[1.24]", "{1.24}", "[1.239]"),
+    ],
+)
+def test_value_that_postgresql_would_round_or_cut_is_rejected(
+    tokyo, declared, annotation, live, fitting, stored, too_fine
+):
+    tokyo.sql("create domain cash as numeric(9, 2); create domain wage as cash; create domain moment as timestamptz(0)")
+    tokyo.sql(f"create table t (id serial primary key, k text unique, v {live})")
+    resource, _ = keyed(sa.Column("v", declared), annotation=annotation)
+    outcome = tokyo.load(f"k;v\na;{fitting}\nb;{too_fine}\n", resource, decimal_mark=".")
+    assert (faults(outcome), tokyo.sql("select v::text from t")) == ([(3, "v", "invalid")], [(stored,)])
+
+
+def test_money_takes_two_places(tokyo):
+    resource, column = tokyo.one_column(postgresql.MONEY, Decimal | None)
+    assert faults(tokyo.load("k,v\na,1.24\nb,1.2391\n", resource)) == [(3, "v", "invalid")]
+    assert tokyo.sql(f"select v::numeric from {column.table.name}") == [(Decimal("1.24"),)]
 
 
 def test_text_over_a_column_that_sqlite_makes_numbers_in_is_refused(sqlite):

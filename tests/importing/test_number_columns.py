@@ -99,7 +99,7 @@ def test_key_of_double_precision_is_found_again(tokyo):
     assert [counts(tokyo.load(f"k,v\n0.1,{v}\n", resource)) for v in "ab"] == [(1, 0, 0, 0), (0, 1, 0, 0)]
 
 
-@pytest.mark.parametrize("declared", [sa.Numeric(), sa.Numeric(20, 10), sa.Float(asdecimal=True)], ids=repr)
+@pytest.mark.parametrize("declared", [sa.Numeric(), sa.Numeric(20, 10)], ids=repr)
 def test_decimal_that_is_held_as_a_float_is_compared_and_exported_as_it_was_written(sqlite, declared):
     resource, column = (shop := Shop(sqlite)).one_column(declared, Decimal | None)
     content = "k,v\na,1234567.89\nb,-98765432.1\nc,\n"
@@ -122,3 +122,34 @@ def test_decimal_that_is_held_as_a_float_serves_as_a_key(sqlite):
     assert (counts(first), counts(second), second.deleted) == ((1, 0, 0, 0), (0, 1, 0, 0), 0)
     assert undo_import(resource, second.id, sqlite).restored == 1
     assert undo_import(resource, first.id, sqlite).removed == 1
+
+
+@pytest.mark.parametrize("declared", [sa.Double(), sa.Double(asdecimal=True)], ids=repr)
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_floats_of_a_decimal_field_come_back_whole_from_its_export(app, declared, form):
+    resource, column = app.one_column(declared, Decimal | None)
+    numbers = [1 / 3, 1.2345e-11, 1234567.89]
+    app.sql(column.table.insert().values([{"k": str(n), "v": number} for n, number in enumerate(numbers)]))
+    export = app.dump(resource, format=form)
+    app.sql(column.table.delete())
+    assert [counts(app.load(export, resource, format=form)) for _ in range(2)] == [(3, 0, 0, 0), (0, 0, 3, 0)]
+    assert app.sql(f"select v from {column.table.name} order by k") == list(zip(numbers))
+
+
+class Cents(sa.TypeDecorator):
+    impl, cache_ok = sa.Integer, True
+
+    def process_bind_param(self, value, dialect):
+        return value and round(value * 100)
+
+    def process_result_value(self, value, dialect):
+        return value and Decimal(value) / 100
+
+
+@pytest.mark.parametrize("declared, annotation", [(sa.Numeric(12, 3), str), (Cents, int | Decimal)])
+def test_decimal_mark_holds_where_the_schema_does_not_name_one_kind_of_number(app, declared, annotation):
+    resource, column = app.one_column(declared, annotation | None)
+    app.load("k;v\na;1,250\nb;1.250\n", resource, decimal_mark=",")
+    app.load("k;v\nc;1,250\nd;0,5\n", resource)
+    assert faults(app.load("k;v\ne;1,250\n", resource)) == [(2, "v", "ambiguous_value")]
+    assert app.column(column) == [1.25, 1250, 1.25, 0.5]

@@ -214,3 +214,16 @@ def test_column_whose_zone_the_model_and_the_database_disagree_on_stops_the_impo
     shop.sql(f"alter table {column.table.name} alter v type timestamptz")
     with pytest.raises(DeclarationError, match=r"DateTime\(timezone=True\)"):
         shop.load(file_of("2020-01-01T13:00Z"), resource)
+
+
+def test_timezone_does_not_shift_a_default_that_the_schema_makes(shop):
+    default = Field(default_factory=lambda: datetime(2020, 6, 1, 10))
+    resource, _ = shop.one_column(sa.DateTime(timezone=True), datetime, default)
+    shop.load("k,v\na,\nb,2020-06-01 12:00\n", resource, timezone="Europe/Berlin")
+    assert shop.dump(resource).splitlines()[1:] == [b"a,2020-06-01 10:00:00+00:00", b"b,2020-06-01 10:00:00+00:00"]
+
+
+def test_text_field_over_a_date_column_goes_by_the_files_dates(shop):
+    resource, column = shop.one_column(sa.Date, str | None)
+    shop.load("k,v\na,03/04/2020\nb,25/04/2020\n", resource)
+    assert shop.column(column) == [date(2020, 4, 3), date(2020, 4, 25)]

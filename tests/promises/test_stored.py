@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 from promises.application import authors, books, loan_table, loans, tags
 from promises.keep import FIRST, HOME, STORED, SYNCED
-from shop import Shop, counts, faults
+from shop import counts, faults
 
 from hery_pipelines import HeryError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
@@ -38,11 +38,6 @@ def ids(request, engine):
                 sa.text("update hery_imports set outcome = :here where id = :id"), {"here": here, "id": key}
             )
     return json.loads((folder / "ids.json").read_text())
-
-
-@pytest.fixture
-def app(engine):
-    return Shop(engine)
 
 
 def branch(app, number):
