@@ -6,13 +6,14 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Load
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import connect
 from hery_pipelines.database.decimals import in_full, noise_remover
 from hery_pipelines.database.scope import within
 from hery_pipelines.database.selecting import Expression, Select, fetch, scan
-from hery_pipelines.errors import OptionsError
+from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.fields import Association, Binding, Field, Link
 from hery_pipelines.kinds import type_of_column
 from hery_pipelines.resource import Query
@@ -36,8 +37,17 @@ def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
 
 
 def query_pieces(engine: sa.Engine, query: Query) -> Generator[Piece, None, None]:
+    # A model's eager joins would add columns, and repeat rows. SQLAlchemy cannot describe a query with a star.
+    if isinstance(query, sa.Select) and "*" not in query.selected_columns:
+        models = [each["entity"] for each in query.column_descriptions if each.get("entity") is each["expr"]]
+        query = query.options(*(Load(model).lazyload("*") for model in dict.fromkeys(models)))
     with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
         for rows in pieces:
+            if len(rows[0]) != len(query.selected_columns):
+                raise ExportError(
+                    "The query gives other columns than it names, so values would stand under the wrong headings. "
+                    "Select each column by itself, in place of text(), * or a model with deferred or joined loading."
+                )
             yield list(zip(*rows, strict=True))
 
 
@@ -60,13 +70,13 @@ def resource_query(
     chosen = (names.get(field.name, own[field.name]) for field in fields)
     columns = [in_full(column).label(None) for column in chosen if column is not None]
     query = sa.select(*columns).select_from(source).where(*within(binding.table, scope)).order_by(*binding.identity)
-    if where is not None:
-        query = query.where(where)
-        if len(query.get_final_froms()) > 1:
-            raise OptionsError(
-                f"where speaks of a table that {binding.table.name} is not joined to. Use a subquery, such as .has()."
-            )
-    return query
+    return query if where is None else narrowed(query, where, binding.table.name)
+
+
+def narrowed(query: Select, where: Expression, name: str = "the query") -> Select:
+    if len(query.where(where).get_final_froms()) > len(query.get_final_froms()):
+        raise OptionsError(f"where speaks of a table that {name} is not joined to. Use a subquery, such as .has().")
+    return query.where(where)
 
 
 def resource_pieces(

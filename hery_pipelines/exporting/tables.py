@@ -55,7 +55,7 @@ def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, wh
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")
-        query = source.where(where) if where is not None and isinstance(source, sa.Select) else source
+        query = snapshot.narrowed(source, where) if where is not None and isinstance(source, sa.Select) else source
         columns = list(query.selected_columns.items())
         places = _chosen([name for name, _ in columns], options.columns)
         headings = [heading_of(Field(name, name, type_of_column(column.type))) for name, column in columns]
