@@ -15,6 +15,7 @@ from hery_pipelines import kinds
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key
 from hery_pipelines.lookup import LinkFinder, Lookup
+from hery_pipelines.model_facts import defaults_of
 from hery_pipelines.phrases import suggestion
 
 
@@ -56,7 +57,8 @@ def bind(
             for name in names
             if name not in schema.model_fields and not (role == "key" and name in scope)
         ]
-    binding = Binding(table, fields, tuple(fields[name] for name in key if name in fields), scope_columns, columns)
+    key_fields = tuple(fields[name] for name in key if name in fields)
+    binding = Binding(table, fields, key_fields, scope_columns, columns, defaults_of(mapper))
     problems += [*_problems_of(binding), *_scope_under_another_name(binding, mapper)]
     if not prepared:
         unbound = schema.model_fields.keys() - fields.keys()
@@ -73,7 +75,7 @@ def _table_of(model: object) -> tuple[sa.Table, Mapper[Any] | None]:
     if inspected.inherits is not None:
         raise DeclarationError(
             f"{inspected.class_.__name__} inherits from another model, so its rows are not simply one table's. "
-            "Declare its Table, with the discriminator as a scope column, or write an Importable."
+            "Declare its Table, with the discriminator as a field, or write an Importable."
         )
     return inspected.local_table, inspected
 
@@ -113,7 +115,7 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
     takes_null = kinds.allows_none(info.annotation) and (column is None or bool(column.nullable))
     has_default = not info.is_required()
     if column is not None and not column.nullable and kinds.allows_none(info.annotation):
-        has_default = fills_itself(column) or (has_default and info.default is not None)
+        has_default = fills_itself(column, defaults_of(finder.mapper)) or (has_default and info.default is not None)
     return Field(
         name=name,
         heading=heading,
@@ -167,6 +169,9 @@ def _problems_of(binding: Binding) -> Iterator[str]:
     for column, count in filled.items():
         if count > 1:
             yield f'More than one field fills the column "{column.name}". Keep one, or give each Lookup its own via.'
+    for (table, _), count in Counter((each.table, each.item) for _, each in binding.lists).items():
+        if count > 1:
+            yield f"More than one list fills {table.name}, so each would remove the others' items. Keep one."
     for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field.'
@@ -199,7 +204,9 @@ def _scope_under_another_name(binding: Binding, mapper: Mapper[Any] | None) -> I
 def _unfilled_columns(binding: Binding, already_reported: set[str]) -> Iterator[str]:
     filled = {field.column for field in binding.fields.values()} | set(binding.scope.values())
     for name, column in binding.columns.items():
-        if not (column.nullable or fills_itself(column) or column in filled or name in already_reported):
+        if not (
+            column.nullable or fills_itself(column, binding.defaults) or column in filled or name in already_reported
+        ):
             yield (
                 f'The column "{name}" must have a value, and nothing fills it. '
                 "Add it to the schema or the scope, give it a default, or return it from prepare."

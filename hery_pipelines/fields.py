@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,6 +12,8 @@ import sqlalchemy as sa
 from hery_pipelines.kinds import DATES, NUMBERS, ValueType, type_of_column
 
 Column = sa.Column[Any]
+
+Defaults = Mapping[Column, Callable[[], Any]]
 
 ERRORS_COLUMN = "hery_errors"
 
@@ -49,6 +53,8 @@ class Link:
     separator: str = ","
     exact: bool = False
     """For a plain foreign key, whose cell is stored as it is written."""
+    defaults: Defaults = attribute(default_factory=dict)
+    """What the target's model gives a new record, besides its columns' own defaults."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +106,8 @@ class Binding:
     scope: dict[str, Column]
     columns: dict[str, Column]
     """Every column, by the name that the application's code uses."""
+    defaults: Defaults
+    """What the model gives a new row, besides its columns' own defaults."""
 
     @property
     def key_columns(self) -> list[Column]:
@@ -176,10 +184,17 @@ def refers_to(key: sa.ForeignKey, table: sa.Table) -> bool:
     return referred is not None and referred.table is table
 
 
-def fills_itself(column: Column) -> bool:
+def fills_itself(column: Column, defaults: Container[Column] = ()) -> bool:
     """Whether an insert that leaves the column out gives it a value."""
     generated = column.table.autoincrement_column is column
-    return generated or column.default is not None or column.server_default is not None
+    return generated or column in defaults or column.default is not None or column.server_default is not None
+
+
+def constant_default(column: Column) -> Any:
+    """What every insert that leaves the column out gives it, if that is plain to see; else None."""
+    default = column.default or column.server_default
+    value = getattr(default, "arg", None)
+    return None if callable(value) or isinstance(value, sa.ClauseElement) else value
 
 
 def header_key(header: str) -> str:

@@ -5,10 +5,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapper, QueryableAttribute
+from sqlalchemy.orm import Mapper, QueryableAttribute, RelationshipProperty
 
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Association, Column, Link, fills_itself, referred_by, refers_to
+from hery_pipelines.fields import Association, Column, Defaults, Link, fills_itself, referred_by, refers_to
+from hery_pipelines.model_facts import defaults_of, filters_of
+from hery_pipelines.phrases import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,13 @@ class Lookup:
 def table_column(value: object) -> Column | None:
     """The table's own column behind a column or a model's attribute."""
     if isinstance(value, QueryableAttribute):
-        value = next(iter(getattr(value.property, "columns", ())), None)
+        value = next(iter(getattr(getattr(value, "property", None), "columns", ())), None)
     return value if isinstance(value, sa.Column) and isinstance(value.table, sa.Table) else None
+
+
+def _defaults(lookup: Lookup) -> Defaults:
+    model = sa.inspect(getattr(lookup.target, "class_", None), raiseerr=False)
+    return defaults_of(model if isinstance(model, Mapper) else None)
 
 
 def references(table: sa.Table, parent: sa.Table, scope: Collection[str]) -> Iterator[tuple[Column, Column]]:
@@ -62,7 +69,9 @@ class LinkFinder:
             named = [self.columns[each] for each in (name, f"{name}_id") if each in self.columns]
             named += self._related_columns(name)
         chosen = [column for column in named if column in fitting]
-        if not chosen and lookup.via is None and len(fitting) == 1:
+        # A name that the model gives to some other relation does not mean the only key that fits.
+        is_taken = self._relationship(name, lookup) is not None or f"{name}_id" in self.columns
+        if not chosen and lookup.via is None and len(fitting) == 1 and not is_taken:
             chosen = list(fitting)
         if not chosen:
             keys = " or ".join(f'via="{key}"' for key, column in self.columns.items() if column in fitting)
@@ -70,13 +79,13 @@ class LinkFinder:
             raise DeclarationError(f'The lookup "{name}" needs one foreign key to {target.table.name}. {remedy}')
         column, referred = chosen[0], fitting[chosen[0]]
         sees_id = self.columns.get(name) is column and referred is not target
-        return column, Link(target, referred, lookup.create, schema_sees_id=sees_id)
+        return column, Link(target, referred, lookup.create, schema_sees_id=sees_id, defaults=_defaults(lookup))
 
     def many(self, name: str, lookup: Lookup) -> Link:
         target = self._target(name, lookup)
         if len(lookup.separator) != 1 or lookup.separator in '" \r':
             raise DeclarationError(f'The separator of "{name}" must be one character, and no quote or space.')
-        relationship = self.mapper.relationships.get(name) if self.mapper else None
+        relationship = self._relationship(name, lookup)
         fitting = [
             (Association(table, owner, owner_referred, item), referred)
             for table in self.table.metadata.tables.values()
@@ -95,6 +104,8 @@ class LinkFinder:
         elif relationship is not None and relationship.secondary is not None:
             items = {column for _, column in relationship.secondary_synchronize_pairs or ()}
             fitting = [(each, referred) for each, referred in fitting if each.item in items]
+        elif relationship is not None:  # To the links themselves, or else no many-to-many at all.
+            fitting = [(each, referred) for each, referred in fitting if each.table is relationship.target]
         if len(fitting) != 1:
             tables = " or ".join(sorted({f'via="{each.table.name}"' for each, _ in fitting}))
             remedy = f"Give it {tables}, or the column that holds the items." if tables else "There is none."
@@ -104,7 +115,14 @@ class LinkFinder:
         association, referred = fitting[0]
         if unfilled := self._unfilled(association.table, association.owner, association.item):
             raise DeclarationError(f'The list "{name}" cannot fill {unfilled}. Import that table as a resource.')
-        return Link(target, referred, lookup.create, association=association, separator=lookup.separator)
+        return Link(
+            target,
+            referred,
+            lookup.create,
+            association=association,
+            separator=lookup.separator,
+            defaults=_defaults(lookup),
+        )
 
     def by_id(self, column: Column) -> Link | None:
         """A lookup of the id itself, for a plain foreign key that the database alone cannot be left to check.
@@ -135,12 +153,23 @@ class LinkFinder:
                 f'The lookup "{name}" would find every kind of record in {target.table.name}, and not only '
                 f"a {model.class_.__name__}. If that will do, give it the base model's attribute."
             )
-        if lookup.create and (unfilled := self._unfilled(target.table, target)):
+        if lookup.create and (unfilled := self._unfilled(target.table, target, *_defaults(lookup))):
             raise DeclarationError(
                 f'The lookup "{name}" cannot create a missing record, because nothing fills {unfilled}. '
                 "Give it create=False."
             )
         return target
+
+    def _relationship(self, name: str, lookup: Lookup) -> RelationshipProperty[Any] | None:
+        """The one that the field is named after, unless `via` says what is meant."""
+        if self.mapper is None or lookup.via is not None or name not in self.mapper.relationships:
+            return None
+        if filters := filters_of(relationship := self.mapper.relationships[name], self.scope):
+            raise DeclarationError(
+                f'The relationship "{name}" is filtered by {listed(filters)}, which a lookup does not heed: it would '
+                "read and replace what the filter hides. If that will do, name its key or its table with via."
+            )
+        return relationship
 
     def _unfilled(self, table: sa.Table, *filled: Column) -> str:
         return ", ".join(

@@ -55,6 +55,12 @@ def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
             for column in table.columns
             if column.name in scope and column.nullable
         ]
+    warnings += [
+        f'The field "{name}" is no column, though the model has such an attribute. Its setter does not run, '
+        "so it is stored only as prepare returns it."
+        for name, field in binding.fields.items()
+        if field.input_only and not isinstance(resource.model, sa.Table) and name in dir(resource.model)
+    ]
     for model in _models(resource):
         warnings += _code_that_will_not_run(model)
     return [Finding("error", resource.name, each) for each in errors] + [
@@ -65,10 +71,10 @@ def check(connection: sa.Connection, resource: Resource) -> list[Finding]:
 def _filled_columns(binding: Binding, prepared: bool) -> dict[sa.Table, set[Column]]:
     """Each table that an import inserts into, with the columns that it may give a value."""
     own = {field.column for field in binding.stored_fields if field.column is not None}
-    filled = {binding.table: set(binding.table.columns) if prepared else own}
+    filled = {binding.table: set(binding.table.columns) if prepared else {*own, *binding.defaults}}
     for _, link in binding.links:
         if link.create:
-            filled.setdefault(link.target.table, {link.target})
+            filled.setdefault(link.target.table, {link.target, *link.defaults})
         if link.association:
             filled.setdefault(link.association.table, {link.association.owner, link.association.item})
     return filled

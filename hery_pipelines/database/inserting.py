@@ -17,7 +17,7 @@ from hery_pipelines.database.mismatches import travels_as_text
 from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.wire import copy_text, driver_cursor, in_session_zone, is_json, needs_cast, processed
-from hery_pipelines.fields import Column, fills_itself
+from hery_pipelines.fields import Column, Defaults, fills_itself
 
 Values = dict[Column, Sequence[Any]]
 
@@ -53,9 +53,10 @@ class Copy:
 
 
 class Inserter:
-    def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable) -> None:
+    def __init__(self, table: sa.Table, identity: Sequence[Column], live: LiveTable, defaults: Defaults) -> None:
         self._table, self._identity, self._live = table, identity, live
         self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
+        self._defaults.update(defaults)
         self._sequences: dict[Column, str | None] = {}
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
@@ -166,6 +167,11 @@ class Inserter:
         return Copy(statement, list(zip(*columns, strict=True)), identities)
 
     def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        if any(getattr(each.default, "is_callable", False) for each in self._table.columns if each not in values):
+            # A default that reads the rest of its row finds None for an unset column, as it does under the ORM.
+            unset = (each for each in self._table.columns if each.nullable and not fills_itself(each))
+            plain = (each for each in unset if self._live.columns[each.name]["default"] is None and not is_json(each))
+            values = {**{each: [None] * size for each in plain}, **values}
         columns = [
             [sa.null() if v is None else v for v in cells] if is_json(c) else cells for c, cells in values.items()
         ]

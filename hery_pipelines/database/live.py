@@ -39,6 +39,8 @@ class LiveTable:
     """Whether a statement tells how many rows it wrote. On SQLite, one that goes through a view says none."""
     bases: Mapping[str, TypeEngine[Any]] = field(default_factory=dict)
     """What lies beneath each column that is of a domain."""
+    partly_unique: list[list[str]] = field(default_factory=list)
+    """The columns of each unique index that covers only some rows."""
 
     def pads(self, column: Column) -> bool:
         """Whether the column may give back a text with more spaces at its end than it was given."""
@@ -56,6 +58,9 @@ class LiveTable:
 
     def is_unique(self, columns: Collection[Column]) -> bool:
         return any({column.name for column in columns} >= set(names) for _, names in self.unique)
+
+    def is_partly_unique(self, columns: Collection[Column]) -> bool:
+        return any({column.name for column in columns} >= set(names) for names in self.partly_unique)
 
 
 def unpadded(value: Any) -> Any:
@@ -80,13 +85,14 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
         primary, foreign = inspector.get_pk_constraint(*place), inspector.get_foreign_keys(*place)
         indexes = inspector.get_indexes(*place, include_auto_indexes=True)
     keys = [(primary["name"], primary["constrained_columns"])] if primary["constrained_columns"] else []
-    unique = list(keys)
+    unique, partly_unique = list(keys), []
     for index in indexes:
         names = [name for name in index["column_names"] if name]
         partial = any(option.endswith("_where") for option in index.get("dialect_options", {}))
         if names and len(names) == len(index["column_names"]):
             keys.append((index["name"], names))
             unique += [keys[-1]] if index["unique"] and not partial else []
+            partly_unique += [names] if index["unique"] and partial else []
     constrained = {name: names for name, names in keys if name}
     constrained |= {key["name"]: key["constrained_columns"] for key in foreign if key["name"]}
     indexed = {name for _, names in keys for name in names}
@@ -94,7 +100,9 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     heeds_order = not takes_copy or _heeds_order(connection, table, columns)
     exclusive = _exclusive(connection, table) if has_copy(connection) else frozenset()
     counts_writes = connection.dialect.name != "sqlite" or table.name not in inspector.get_view_names(place[1])
-    return LiveTable(columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes, bases)
+    return LiveTable(
+        columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes, bases, partly_unique
+    )
 
 
 def _exclusive(connection: sa.Connection, table: sa.Table) -> frozenset[str]:

@@ -10,7 +10,7 @@ from hery_pipelines.database.decimals import in_full
 from hery_pipelines.database.live import LiveTable, normal_form, unpadded
 from hery_pipelines.database.scope import scoped, within
 from hery_pipelines.database.selecting import Key, fetch, scan
-from hery_pipelines.fields import Association, Binding, Column
+from hery_pipelines.fields import Association, Binding, Column, Link
 from hery_pipelines.kinds import converts_values, type_of_column
 
 
@@ -60,16 +60,22 @@ class StoredRows:
     def _shape(self, connection: sa.Connection, rows: list[Key]) -> StoredColumns:
         columns = self._transpose(self._columns, rows)
         values = {name: columns[column] for name, column in self._plain.items()}
-        for field, association in self._binding.lists:
-            values[field.name] = self._items(connection, association, columns[association.owner_referred])
+        for field, link in self._binding.links:
+            if association := link.association:
+                values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
         return StoredColumns(
             _tuples(columns, self._binding.identity), _tuples(columns, self._binding.key_columns), values
         )
 
     def _items(
-        self, connection: sa.Connection, association: Association, owners: Sequence[Any]
+        self, connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any]
     ) -> list[frozenset[Any]]:
-        query = sa.select(association.owner, association.item).where(*within(association.table, self._scope))
+        """Those that an export shows. No cell could keep the others, so none removes them."""
+        named = sa.and_(
+            link.referred == association.item, link.target.is_not(None), *within(link.target.table, self._scope)
+        )
+        query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
+        query = query.where(*within(association.table, self._scope))
         plain = self._live.normaliser([association.owner_referred])
         items: dict[Key, list[Any]] = {}
         for owner, item in fetch(connection, query, [association.owner], zip(owners)):

@@ -20,7 +20,7 @@ from hery_pipelines.cells.writing import in_utc, to_cell
 from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Column, Field, fills_itself
+from hery_pipelines.fields import Column, Field, constant_default, fills_itself
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
@@ -333,7 +333,13 @@ class _Trial:
                 self._fail(each, position, problem.code, problem.reason)
             elif position not in failed:
                 self._result.unfit[each.name, position] = problem.reason
-        needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column)
+        defaults = self._judge.binding.defaults
+        if each in self._judge.binding.key and not (each.link or (each.takes_null and each.name in self._cells)):
+            # The row is stored under this default, so it must be looked for under it.
+            (default,), _ = self._judge.fit(each.holder, [constant_default(each.holder)])
+            for position in positions_of(None, values) if default is not None else ():
+                values[position] = None if position in failed or position in given else default
+        needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column, defaults)
         if needs_value and not self._judge.resource.prepare:
             for position in positions_of(None, values):
                 if position not in failed and position not in given:

@@ -55,7 +55,7 @@ def keys_of(binding: Binding, batch: Batch, lookups: Lookups | None) -> list[Key
 
 def may_be_blank(binding: Binding) -> bool:
     """Whether a row with an empty key is a new one, whose key the database makes."""
-    return any(fills_itself(column) and not column.nullable for column in binding.key_columns)
+    return any(fills_itself(column, binding.defaults) and not column.nullable for column in binding.key_columns)
 
 
 def key_is_guarded(binding: Binding, live: LiveTable) -> bool:

@@ -66,7 +66,13 @@ def resolve(run: Run) -> None:
 def _set_up(run: Run) -> None:
     binding, scratch = run.judge.binding, run.work.scratch
     live = run.live[binding.table]
-    if binding.key and not live.is_unique(binding.scoped_key):
+    is_unguarded = binding.key and not live.is_unique(binding.scoped_key)
+    if is_unguarded and live.is_partly_unique(binding.scoped_key):
+        run.warn(
+            f"The key of {run.declaration.name} is unique only among some rows, and an import matches them all: "
+            "a soft-deleted row is updated, and stays deleted."
+        )
+    elif is_unguarded:
         run.warn(
             f"The key of {run.declaration.name} has no unique index in the database, so nothing keeps two stored rows "
             f"from sharing one. Add one on {listed([column.name for column in binding.scoped_key])}."

@@ -55,7 +55,7 @@ class BatchWriter:
         self._plan = replace(plan, faults=dict(plan.faults))  # A retried transaction starts from the original.
         self._binding, self._planner, self._lookups = run.judge.binding, run.planner, run.planner.lookups
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
-        self._inserter = Inserter(self._binding.table, self._binding.identity, self._live)
+        self._inserter = Inserter(self._binding.table, self._binding.identity, self._live, self._binding.defaults)
         self._updater = Updater(self._binding.table, self._binding.identity, self._live)
         self._journal_maker, self._landed = JournalMaker(self._raw, connection, batch), _Landed()
         self._creates: set[int] = set()
@@ -271,7 +271,7 @@ class BatchWriter:
             if names := [name for owner, name in first.values() if owner is each]:
                 table, book = link.target.table, self._lookups.book[each.name]
                 values = {column: [value] * len(names) for column, value in scoped(table, self._run.scope).items()}
-                inserter = Inserter(table, self._raw.parents[each.name].identity, self._run.live[table])
+                inserter = Inserter(table, self._raw.parents[each.name].identity, self._run.live[table], link.defaults)
                 landed.parents[each.name] = inserter.insert(self._connection, values | {link.target: names}, len(names))
                 landed.names.setdefault(book, {}).update(book.ids_of_new(self._connection, names))
 
@@ -306,7 +306,9 @@ class BatchWriter:
             if each.column is not None:
                 values = take(ids[each.name], positions) if each.link else new.part(each.name, positions)
                 # Only an empty cell of a field that takes null means null; any other gap is the column's to fill.
-                if fills_itself(each.column) and not (each.takes_null and each.name in self._batch.cells):
+                if fills_itself(each.column, self._binding.defaults) and not (
+                    each.takes_null and each.name in self._batch.cells
+                ):
                     values = [OMITTED if value is None else value for value in values]
                 columns[each.column] = values
         if not self._plan.prepared:
