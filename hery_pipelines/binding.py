@@ -17,6 +17,8 @@ from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, f
 from hery_pipelines.lookup import LinkFinder, Lookup
 from hery_pipelines.model_facts import defaults_of
 from hery_pipelines.phrases import suggestion
+from hery_pipelines.round_trip import keeps_zones
+from hery_pipelines.schema_facts import allows_none, holds_secret, item_annotation
 
 
 def bind(
@@ -92,7 +94,7 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
     if lookup is None:
         column = finder.columns.get(name)
         link = None if column is None else finder.by_id(column)
-    elif (item := kinds.item_annotation(annotation)) is not None:
+    elif (item := item_annotation(annotation)) is not None:
         link, annotation = finder.many(name, lookup), item
         holds_ids = name.endswith("_ids") and link.referred is not link.target
         link = replace(link, schema_sees_id=holds_ids)
@@ -112,9 +114,9 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
 
     sees_id = link is not None and link.schema_sees_id
     holder = link.target if link else column
-    takes_null = kinds.allows_none(info.annotation) and (column is None or bool(column.nullable))
+    takes_null = allows_none(info.annotation) and (column is None or bool(column.nullable))
     has_default = not info.is_required()
-    if column is not None and not column.nullable and kinds.allows_none(info.annotation):
+    if column is not None and not column.nullable and allows_none(info.annotation):
         has_default = fills_itself(column, defaults_of(finder.mapper)) or (has_default and info.default is not None)
     return Field(
         name=name,
@@ -126,7 +128,7 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
         takes_null=takes_null,
         has_default=has_default,
         input_only=input_only,
-        secret=input_only or kinds.holds_secret(annotation),
+        secret=input_only or holds_secret(annotation),
         description=info.description,
     )
 
@@ -139,7 +141,7 @@ def _cell_type(annotation: Any, holder: Column | None) -> kinds.ValueType:
     if declared.kind == "any":
         return stored
     if declared.kind == "datetime" and holder is not None and kinds.converts_values(holder.type):
-        return replace(declared, aware=declared.aware or kinds.keeps_zones(holder.type))
+        return replace(declared, aware=declared.aware or keeps_zones(holder.type))
     if declared.kind == "float" and stored.kind == "decimal":
         return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
     if declared.kind == "text" and stored.kind == "choice" and isinstance(stored.choices[0], str):

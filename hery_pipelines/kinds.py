@@ -5,17 +5,16 @@ import dataclasses
 import enum
 import types
 import uuid
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin
 
 import pydantic
 import sqlalchemy as sa
-from pydantic.fields import FieldInfo
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.schema_facts import alternatives
 
 Kind = Literal[
     "text", "integer", "decimal", "float", "boolean", "date", "datetime", "time", "duration",
@@ -23,7 +22,6 @@ Kind = Literal[
 ]  # fmt: skip
 NUMBERS: tuple[Kind, ...] = ("integer", "decimal", "float")
 DATES: tuple[Kind, ...] = ("date", "datetime")
-SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,63 +63,6 @@ _COLUMN_TYPES: list[tuple[Any, Kind]] = [
     (sa.String, "text"),
     ((sa.JSON, sa.ARRAY, postgresql.HSTORE), "json"),
 ]
-
-
-def alternatives(annotation: Any) -> list[Any]:
-    """The plain types that an annotation allows, without its unions, aliases and constraints."""
-    origin = get_origin(annotation)
-    if origin is Annotated:
-        return alternatives(get_args(annotation)[0])
-    if origin in (Union, types.UnionType):
-        return [plain for member in get_args(annotation) for plain in alternatives(member)]
-    for wrapped in ("__supertype__", "__value__"):  # NewType, and the `type` statement
-        if hasattr(annotation, wrapped):
-            return alternatives(getattr(annotation, wrapped))
-    return [types.NoneType if annotation is None else annotation]
-
-
-def allows_none(annotation: Any) -> bool:
-    return any(
-        plain in (types.NoneType, Any) or (get_origin(plain) is Literal and None in get_args(plain))
-        for plain in alternatives(annotation)
-    )
-
-
-def holds_secret(annotation: Any, seen: frozenset[Any] = frozenset()) -> bool:
-    """Also within a list or a nested model."""
-    for plain in alternatives(annotation):
-        cls = get_origin(plain) or plain
-        if not isinstance(cls, type) or cls in seen:
-            continue
-        own = _field_annotations(cls)
-        inner = (holds_secret(each, seen | {cls} if own else seen) for each in (*get_args(plain), *own))
-        if issubclass(cls, SECRETS) or any(inner):
-            return True
-    return False
-
-
-def _field_annotations(cls: type) -> list[Any]:
-    if issubclass(cls, pydantic.BaseModel):
-        return [info.annotation for info in cls.model_fields.values()]
-    try:
-        return list(get_type_hints(cls).values())  # Of a dataclass, a typed dictionary or a named tuple.
-    except (NameError, TypeError):
-        return []
-
-
-def input_key(name: str, info: FieldInfo) -> str:
-    """The name under which a model takes this field."""
-    alias = info.validation_alias
-    choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
-    return next((choice for choice in choices if isinstance(choice, str)), name)
-
-
-def item_annotation(annotation: Any) -> Any:
-    """What a list or set annotation holds, or None for any other annotation."""
-    for plain in alternatives(annotation):
-        if (get_origin(plain) or plain) in (list, set, frozenset, tuple, collections.abc.Sequence):
-            return next(iter(get_args(plain)), Any)
-    return None
 
 
 def type_of_annotation(annotation: Any) -> ValueType:
@@ -171,28 +112,6 @@ def converts_results(column_type: TypeEngine[Any]) -> bool:
     if any(hooks & vars(each).keys() for each in own):
         return True
     return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
-
-
-def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
-    """What a column's type decorators give back of a value, where the database keeps what its plain type holds."""
-    if not isinstance(column_type, sa.TypeDecorator):
-        drops_zone = isinstance(value, datetime) and not getattr(column_type, "timezone", True)
-        return value.replace(tzinfo=None) if drops_zone else value
-    with suppress(NotImplementedError):
-        value = column_type.process_bind_param(value, dialect)
-    value = round_trip(column_type.impl_instance, value, dialect)
-    with suppress(NotImplementedError):
-        value = column_type.process_result_value(value, dialect)
-    return value
-
-
-def keeps_zones(decorator: TypeEngine[Any]) -> bool:
-    """Whether a type decorator deals in zone-aware times. Only a trial can tell."""
-    moment = datetime(2000, 1, 1, tzinfo=UTC)
-    try:
-        return bool(round_trip(decorator, moment, DefaultDialect()) == moment)
-    except Exception:
-        return bool(getattr(undecorated(decorator), "timezone", False))
 
 
 def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:

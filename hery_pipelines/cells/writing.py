@@ -13,7 +13,7 @@ from hery_pipelines.cells.documents import to_document
 from hery_pipelines.fields import Field
 from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.kinds import SECRETS
+from hery_pipelines.schema_facts import SECRETS
 
 ALREADY_CELLS = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
 

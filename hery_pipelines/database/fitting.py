@@ -19,7 +19,9 @@ from hery_pipelines.cells.writing import to_cell
 from hery_pipelines.database.capacity import WHOLE_IN_FLOAT, checks_for, checks_on_the_way
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.kinds import SECRETS, Kind, converts_values, round_trip, type_of_column, undecorated
+from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
+from hery_pipelines.round_trip import round_trip
+from hery_pipelines.schema_facts import SECRETS
 
 _NATIVE: dict[Kind, str] = {
     "text": "str", "integer": "int", "decimal": "Decimal", "float": "float", "boolean": "bool", "date": "date",

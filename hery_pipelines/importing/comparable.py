@@ -1,5 +1,6 @@
 """Stored values in the forms that a comparison and a schema need."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ def schema_input(field: Field, stored: Any, shown: Any) -> Any:
         return list(stored) if field.association else stored
     if field.association or shown is None:
         return shown
+    if field.cell_type.kind == "json":
+        return copy.deepcopy(shown)  # A validator may change it in place.
     if field.cell_type.kind == "text":
         return cell_text(to_cell(shown))
     return to_cell(shown) if field.cell_type.kind == "choice" and shown not in field.cell_type.choices else shown

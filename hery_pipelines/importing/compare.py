@@ -15,12 +15,13 @@ from hery_pipelines.importing.comparable import UNKNOWN, comparable, schema_inpu
 from hery_pipelines.importing.derived import Derivation
 from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.final_verdict import judge_finally, prepare
-from hery_pipelines.importing.judge import Judge, Verdict
+from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.keys import Matches
 from hery_pipelines.importing.lookup_faults import add_lookup_faults, lookup_fault
 from hery_pipelines.importing.lookups import Lookups, names_in
 from hery_pipelines.importing.name_book import Match, fold
 from hery_pipelines.importing.plan import Plan, Update
+from hery_pipelines.importing.trial import Verdict
 from hery_pipelines.importing.wording import LONGEST_VALUE, cell_fault
 from hery_pipelines.phrases import quoted
 
@@ -124,18 +125,19 @@ class Comparer:
         verdict = judge_finally(connection, self._judge, self._lookups, cells, len(positions), given, faults, kept)
         open_rows = [n for n in range(len(positions)) if n not in same and n not in faults]
         derivation = Derivation(self._judge, cells, stored, shown, given, kept, verdict)
-        derived = derivation.derived(open_rows, faults)
+        edited = [n for n, changed in self._changed_values(open_rows, verdict, stored, kept).items() if changed]
+        derived = derivation.derived(edited, faults)
         for field in self._lookups.fields:
             names = {n: verdict.values[field.name][n] for n in derived[field.name]}
             add_lookup_faults(field, names, self._lookups.match(field, names.values(), connection), faults)
-        open_rows = [n for n in open_rows if n not in faults]
+        edited = [n for n in edited if n not in faults]
         left = {name: rows - derived[name] for name, rows in kept.items()}
-        for n, changed in self._changed_values(open_rows, verdict, stored, left).items():
-            if changed and self._judge.resource.prepare:
+        for n, changed in self._changed_values(edited, verdict, stored, left).items():
+            if self._judge.resource.prepare:
                 verdict.instances[n] = derivation.instance(n, derived)
             if moved := [field for field in self._identifying if field.name in changed]:
                 faults[n] = [_identity_fault(field, changed[field.name], shown[field.name][n]) for field in moved]
-            elif changed and (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
+            elif (prepared := prepare(self._judge, verdict, cells, n, faults)) is not None:
                 row = matches.stored.row(places[n])
                 prepared = self._overlay(prepared, changed, row)
                 if changed:

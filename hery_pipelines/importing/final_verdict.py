@@ -6,9 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.importing.batch import Columns, Fault, Faults, take
-from hery_pipelines.importing.judge import Judge, Verdict
+from hery_pipelines.importing.judge import Judge
 from hery_pipelines.importing.lookup_faults import add_lookup_faults
 from hery_pipelines.importing.lookups import Lookups
+from hery_pipelines.importing.trial import Verdict
 
 
 def judge_finally(

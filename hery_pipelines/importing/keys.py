@@ -146,14 +146,14 @@ def literal_keys(
 
 
 def _respelled(field: Field, batch: Batch) -> dict[int, list[Any]]:
-    """The cell as it was written, and trimmed, where the first is not its value."""
+    """The cell as it was written, trimmed, and as its value, where the first is not the last."""
     if field.name not in batch.untrimmed or same_text(
         batch.untrimmed.unread(field.name), batch.values.unread(field.name)
     ):
         return {}
     written, values = batch.untrimmed[field.name], batch.values[field.name]
     changed = (n for n, cell in enumerate(written) if cell != values[n] and cell and isinstance(cell, str))
-    return {n: [written[n], *filter(None, [batch.cells[field.name][n]])] for n in changed}
+    return {n: [written[n], *filter(None, [batch.cells[field.name][n], values[n]])] for n in changed}
 
 
 def _padded_parents(connection: sa.Connection, field: Field, batch: Batch, lookups: Lookups) -> dict[int, list[Any]]:

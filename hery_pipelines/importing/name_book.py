@@ -17,7 +17,7 @@ from hery_pipelines.database.parents import Parents
 from hery_pipelines.database.scratch import DiskDict, Scratch, chunks
 from hery_pipelines.fields import Link
 from hery_pipelines.formats.text import cell_text
-from hery_pipelines.importing.judge import KnownId
+from hery_pipelines.importing.trial import KnownId
 from hery_pipelines.kinds import type_of_column, undecorated
 
 T = TypeVar("T")

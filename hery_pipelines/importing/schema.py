@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, ValidationError, core_schema
 
 from hery_pipelines.importing.batch import positions_of
-from hery_pipelines.kinds import input_key
+from hery_pipelines.schema_facts import input_key
 
 UNSET: Any = PydanticUndefined
 """As an input, asks for the field's default."""

@@ -1,7 +1,8 @@
 """A value that a file leaves alone changes if it follows from the row's other changes, and only then."""
 
+import time
 import uuid
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
@@ -170,7 +171,19 @@ def test_prepare_sees_stored_cents_and_not_a_hundred_times_as_many(app):
     assert app.sql("select price, total from orders") == [(1250, 3750)]
 
 
-def test_total_of_cents_that_were_converted_twice_is_never_stored(app):
+def test_prepare_sees_a_stored_document_in_the_schemas_types(app):
+    class Row(BaseModel):
+        code: str
+        qty: int
+        prefs: dict[str, Decimal]
+
+    lowest = {"prepare": lambda row: {"text": str(min(row.prefs.values()))}}
+    reorder(app, Row, declared=lowest, prefs={"a": "9.50", "b": "12.00"})
+    assert app.column(orders.c.text) == ["9.50"]
+
+
+@pytest.mark.parametrize("qty", [2, 0])
+def test_total_of_cents_that_were_converted_twice_is_never_stored(app, qty):
     class Row(Order):
         price: Cents
         total: Decimal = Decimal(0)
@@ -178,7 +191,7 @@ def test_total_of_cents_that_were_converted_twice_is_never_stored(app):
         def rule(self):
             self.total = self.qty * self.price
 
-    assert counts(reorder(app, Row, price=1250, total=2500)) == (0, 0, 0, 1)
+    assert counts(reorder(app, Row, qty, price=1250, total=qty * 1250)) == (0, 0, 0, 1)
     assert counts(app.load("code,qty,price\na,3,12.50\n", Resource(orders, Row, key="code"))) == (0, 1, 0, 0)
     assert app.sql("select price, total from orders") == [(1250, 3750)]
 
@@ -190,3 +203,60 @@ def test_alias_that_is_another_fields_name_fills_only_its_own_field(app):
 
     app.load("code,qty,total\na,1,7\n", Resource(orders, Row, key="code"))
     assert app.sql("select price, total from orders") == [(None, 7)]
+
+
+def test_stale_values_and_coarse_stamps_are_written_with_a_change_and_only_then(app):
+    class Row(Order):
+        text: str | None = None
+        closed: date | None = None
+        seen: datetime | None = None
+        total: int = 0
+
+        def rule(self):
+            self.text, self.closed = "some" if self.qty else "none", date(2020, 3, 25)
+            self.seen, self.total = datetime.now().replace(microsecond=0), int(time.time())
+
+    outcome = reorder(app, Row, text="stale", closed=date(2020, 1, 1), seen=datetime(2020, 1, 1), total=1)
+    assert [each.column for each in outcome.changes] == ["qty", "text", "closed", "seen", "total"]
+    assert counts(app.load("code,qty\na,3.0\n", Resource(orders, Row, key="code"))) == (0, 0, 1, 0)
+
+
+def test_rerun_of_a_cell_that_the_schema_respells_stamps_nothing(app):
+    class Row(Order):
+        text: Annotated[str, AfterValidator(str.lower)]
+        seen: datetime | None = None
+
+        def rule(self):
+            self.seen = datetime.now()
+
+    reorder(app, Row, text="ann")
+    assert counts(app.load("code,text\na,Ann\n", Resource(orders, Row, key="code"), mode="update")) == (0, 0, 1, 0)
+
+
+@pytest.mark.parametrize("qty, rejected", [(2, 0), (-1, 1)])
+def test_time_is_not_shifted_again_though_the_schema_needs_an_input(app, qty, rejected):
+    class Row(Order):
+        seen: datetime
+        pin: str
+
+        def rule(self):
+            self.seen -= timedelta(hours=9)
+
+    app.sql(orders.insert().values(code="a", qty=qty, seen=datetime(2020, 1, 1, 12)))
+    resource = Resource(orders, Row, key="code", prepare=lambda _: {})
+    assert app.load("code,qty,pin\na,3,1234\n", resource, mode="update").rejected == rejected
+    assert app.column(orders.c.seen) == [datetime(2020, 1, 1, 12)]
+
+
+def test_validator_may_change_a_stored_document_in_place(app):
+    class Row(Order):
+        prefs: dict
+
+        @model_validator(mode="before")
+        @classmethod
+        def marks_bulk_orders(cls, row):
+            row["prefs"]["bulk"] = row["qty"] > 2
+            return row
+
+    reorder(app, Row, prefs={"bulk": False, "other": 1})
+    assert app.column(orders.c.prefs) == [{"bulk": True, "other": 1}]

@@ -5,7 +5,18 @@ from decimal import Decimal
 
 import pytest
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field, RootModel, Secret, SecretBytes, SecretStr, computed_field
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    RootModel,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    computed_field,
+    field_serializer,
+)
 from shop import counts
 
 
@@ -82,4 +93,20 @@ def test_nested_model_keeps_every_field_under_the_name_that_it_reads(app):
     resource, column = app.one_column(sa.JSON, Terms | None)
     app.load(one_row('{"netPrice": "5.10", "cost": 3, "post_code": "89073", "note": "old"}'), resource)
     assert counts(app.load(app.dump(resource).replace(b"old", b"new"), resource)) == (0, 1, 0, 0)
-    assert app.column(column) == [{"netPrice": "5.10", "cost": 3, "post_code": "89073", "note": "new"}]
+    assert app.column(column) == [
+        {"netPrice": "5.10", "cost": 3, "post_code": "89073", "note": "new", "margin": "2.10"}
+    ]
+
+
+def test_nested_model_is_stored_as_it_dumps_itself_where_that_loses_nothing(app):
+    class Account(BaseModel):
+        post_code: str = Field(validation_alias=AliasChoices("zip", "post_code"))
+        token: SecretStr
+
+        @field_serializer("token")
+        def encrypted(self, token):
+            return token.get_secret_value()[::-1]
+
+    resource, column = app.one_column(sa.JSON, Account | None)
+    app.load(one_row('{"zip": "89073", "token": "abc"}'), resource)
+    assert app.column(column) == [{"post_code": "89073", "token": "cba"}]

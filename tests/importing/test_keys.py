@@ -1,10 +1,11 @@
 """A stored row is found by its key in whatever form the database holds that key, so it is never doubled."""
 
 from datetime import UTC, datetime
+from typing import Annotated
 
 import pytest
 import sqlalchemy as sa
-from pydantic import create_model
+from pydantic import AfterValidator, create_model
 from shop import Shop, counts
 
 from hery_pipelines import Lookup, Resource, undo_import
@@ -57,6 +58,13 @@ def test_parent_in_a_key_is_told_from_its_twin_by_the_spaces_around_its_name(app
     resource = Resource(table, row(shop=str, sku=str), key=("shop", "sku"), lookups={"shop": Lookup(shops.c.name)})
     assert edit_the_export(app, resource, mode) == (0, 2, 0)
     assert app.column(table.c.shop_id) == [2, 1]
+
+
+def test_key_is_found_where_the_schema_respells_one_part_and_another_is_empty(app):
+    table = made(app, sa.Column("sku", sa.Text), sa.Column("size", sa.Text))
+    app.sql(table.insert().values(sku="AB", size="", v="old"))
+    schema = row(sku=Annotated[str, AfterValidator(str.upper)], size=str | None)
+    assert counts(app.load("sku,size,v\nab,,new\n", Resource(table, schema, key=("sku", "size")))) == (0, 1, 0, 0)
 
 
 class Lower(sa.TypeDecorator):
@@ -126,3 +134,15 @@ def test_type_decorator_of_clock_times_is_given_the_clock_time(app):
     table = made(app, sa.Column("at", Clock))
     app.load("at,v\n2020-06-02 12:00,a\n", Resource(table, row(at=datetime), key="at"), timezone="Europe/Berlin")
     assert app.column(table.c.at) == [datetime(2020, 6, 2, 12)]
+
+
+def test_type_decorator_that_leaves_the_zone_to_the_server_is_given_the_clock_time(tokyo):
+    class ReadAsUtc(Utc):
+        impl, cache_ok = sa.DateTime, True
+
+        def process_result_value(self, value, dialect):
+            return value and value.replace(tzinfo=UTC)
+
+    resource, column = tokyo.one_column(ReadAsUtc, datetime | None)
+    tokyo.load("k,v\na,2020-01-01 10:00\n", resource)
+    assert tokyo.column(column) == [datetime(2020, 1, 1, 10, tzinfo=UTC)]

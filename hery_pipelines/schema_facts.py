@@ -1,0 +1,67 @@
+"""What a pydantic schema's annotations and aliases say of its fields."""
+
+import collections.abc
+import types
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The plain types that an annotation allows, without its unions, aliases and constraints."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if origin in (Union, types.UnionType):
+        return [plain for member in get_args(annotation) for plain in alternatives(member)]
+    for wrapped in ("__supertype__", "__value__"):  # NewType, and the `type` statement
+        if hasattr(annotation, wrapped):
+            return alternatives(getattr(annotation, wrapped))
+    return [types.NoneType if annotation is None else annotation]
+
+
+def allows_none(annotation: Any) -> bool:
+    return any(
+        plain in (types.NoneType, Any) or (get_origin(plain) is Literal and None in get_args(plain))
+        for plain in alternatives(annotation)
+    )
+
+
+def item_annotation(annotation: Any) -> Any:
+    """What a list or set annotation holds, or None for any other annotation."""
+    for plain in alternatives(annotation):
+        if (get_origin(plain) or plain) in (list, set, frozenset, tuple, collections.abc.Sequence):
+            return next(iter(get_args(plain)), Any)
+    return None
+
+
+def holds_secret(annotation: Any, seen: frozenset[Any] = frozenset()) -> bool:
+    """Also within a list or a nested model."""
+    for plain in alternatives(annotation):
+        cls = get_origin(plain) or plain
+        if not isinstance(cls, type) or cls in seen:
+            continue
+        own = _field_annotations(cls)
+        inner = (holds_secret(each, seen | {cls} if own else seen) for each in (*get_args(plain), *own))
+        if issubclass(cls, SECRETS) or any(inner):
+            return True
+    return False
+
+
+def _field_annotations(cls: type) -> list[Any]:
+    if issubclass(cls, pydantic.BaseModel):
+        return [info.annotation for info in cls.model_fields.values()]
+    try:
+        return list(get_type_hints(cls).values())  # Of a dataclass, a typed dictionary or a named tuple.
+    except (NameError, TypeError):
+        return []
+
+
+def input_key(name: str, info: FieldInfo) -> str:
+    """The name under which a model takes this field."""
+    alias = info.validation_alias
+    choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
