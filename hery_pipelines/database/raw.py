@@ -63,6 +63,8 @@ class RawTable:
         """The raw value of this table's column `name`, which may stand in an alias."""
         if self._postgres and not isinstance(self._live.columns[name]["type"], sa.Integer):
             return sa.cast(column, sa.Text).label(None)
+        if self._mysql and isinstance(self._live.columns[name]["type"], sa.Date | sa.DateTime | sa.Time | sa.DECIMAL):
+            return sa.cast(column, sa.String).label(None)  # The driver's own object would not equal its journal's text.
         if self._mysql and isinstance(self._live.columns[name]["type"], sa.FLOAT):
             column = column.op("+")(sa.literal_column("0e0"))  # By itself it is sent with only six digits.
         return sa.type_coerce(column, sa.types.NullType()).label(None)

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from changes.firm import changes, table
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 from shop import counts
+from sqlalchemy.dialects import mysql
 
 from hery_pipelines import Lookup, Resource
 
@@ -26,7 +27,7 @@ orders = table(
     sa.Column("text", sa.Text),
     sa.Column("prefs", sa.JSON),
     sa.Column("closed", sa.Date),
-    sa.Column("seen", sa.DateTime),
+    sa.Column("seen", sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql")),
     sa.Column("size_id", sa.ForeignKey("sizes.id")),
 )
 Cents = Annotated[Decimal, AfterValidator(lambda euros: euros * 100)]
