@@ -182,3 +182,12 @@ def test_key_that_is_unique_only_among_live_rows_gets_a_warning_of_the_others(ap
     app.sql("create unique index live on users (email) where gone is null")
     (warning,) = app.load("email\na\n", Resource(users, schema(email=str), key="email")).warnings
     assert "a soft-deleted row is updated, and stays deleted" in warning
+
+
+def test_flag_as_a_scope_keeps_an_import_off_the_soft_deleted_rows(app):
+    users = table(sa.MetaData(), "users", sa.Column("email", sa.Text), sa.Column("gone", sa.Boolean))
+    users.create(app.engine)
+    app.sql(users.insert().values(email="a", gone=True))
+    resource = Resource(users, schema(email=str), key="email", scope="gone")
+    loads = [app.load("email\na\n", resource, mode="sync", scope={"gone": flag}) for flag in (False, "false")]
+    assert (list(map(counts, loads)), app.column(users.c.gone)) == ([(1, 0, 0, 0), (0, 0, 1, 0)], [True, False])
