@@ -35,10 +35,11 @@ _SPELLED_ALIKE = {
 
 def alterations(column: Column, live: TypeEngine[Any], dialect: sa.Dialect) -> Iterator[str]:
     """The database would read 007 as 7 and 03/04/2020 as it pleases, drop a time, or shift it by the session's zone."""
-    plain, declared, stored = map(type_of_column, (column.type, column.type.dialect_impl(dialect), live))
+    variant = column.type.dialect_impl(dialect)
+    plain, declared, stored = map(type_of_column, (column.type, variant, live))
     altering = {"text": NUMBERS} if dialect.name == "sqlite" else _ALTERING_KINDS
     # SQLAlchemy casts what it inserts to the declared precision, and the database then widens the rounded number.
-    sent = undecorated(column.type.dialect_impl(dialect))
+    sent = undecorated(variant)
     widened = dialect.name == "postgresql" and is_single_float(sent, dialect) and not is_single_float(live, dialect)
     if widened or stored.kind in altering.get(declared.kind, ()):
         yield f"The column {_contrast(column, live, dialect)}, which would alter its values. Declare it as it is."

@@ -74,9 +74,10 @@ def resource_query(
 
 
 def narrowed(query: Select, where: Expression, name: str = "the query") -> Select:
-    if len(query.where(where).get_final_froms()) > len(query.get_final_froms()):
+    narrower = query.where(where)
+    if len(narrower.get_final_froms()) > len(query.get_final_froms()):
         raise OptionsError(f"where speaks of a table that {name} is not joined to. Use a subquery, such as .has().")
-    return query.where(where)
+    return narrower
 
 
 def resource_pieces(

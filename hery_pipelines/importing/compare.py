@@ -125,14 +125,16 @@ class Comparer:
         verdict = judge_finally(connection, self._judge, self._lookups, cells, len(positions), given, faults, kept)
         open_rows = [n for n in range(len(positions)) if n not in same and n not in faults]
         derivation = Derivation(self._judge, cells, stored, shown, given, kept, verdict)
-        edited = [n for n, changed in self._changed_values(open_rows, verdict, stored, kept).items() if changed]
-        derived = derivation.derived(edited, faults)
+        edits = {n: changed for n, changed in self._changed_values(open_rows, verdict, stored, kept).items() if changed}
+        derived = derivation.derived(list(edits), faults)
         for field in self._lookups.fields:
             names = {n: verdict.values[field.name][n] for n in derived[field.name]}
             add_lookup_faults(field, names, self._lookups.match(field, names.values(), connection), faults)
-        edited = [n for n in edited if n not in faults]
         left = {name: rows - derived[name] for name, rows in kept.items()}
-        for n, changed in self._changed_values(edited, verdict, stored, left).items():
+        edits |= self._changed_values(list(set[int]().union(*derived.values()) - faults.keys()), verdict, stored, left)
+        for n, changed in edits.items():
+            if n in faults:
+                continue
             if self._judge.resource.prepare:
                 verdict.instances[n] = derivation.instance(n, derived)
             if moved := [field for field in self._identifying if field.name in changed]:

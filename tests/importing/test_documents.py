@@ -17,11 +17,12 @@ from pydantic import (
     computed_field,
     field_serializer,
 )
+from sheets import as_csv
 from shop import counts
 
 
 def one_row(text):
-    return 'k,v\na,"' + text.replace('"', '""') + '"\n'
+    return as_csv(["k", "v"], [("a", text)])
 
 
 class Reversed(sa.TypeDecorator):
