@@ -13,7 +13,7 @@ from sqlalchemy.orm import Mapper
 
 from hery_pipelines import kinds
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key
+from hery_pipelines.fields import ERRORS_COLUMN, Binding, Column, Field, Link, fills_itself, header_key, is_nullable
 from hery_pipelines.lookup import LinkFinder, Lookup
 from hery_pipelines.model_facts import defaults_of
 from hery_pipelines.phrases import suggestion
@@ -114,9 +114,9 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
 
     sees_id = link is not None and link.schema_sees_id
     holder = link.target if link else column
-    takes_null = allows_none(info.annotation) and (column is None or bool(column.nullable))
+    takes_null = allows_none(info.annotation) and (column is None or is_nullable(column))
     has_default = not info.is_required()
-    if column is not None and not column.nullable and allows_none(info.annotation):
+    if column is not None and not is_nullable(column) and allows_none(info.annotation):
         has_default = fills_itself(column, defaults_of(finder.mapper)) or (has_default and info.default is not None)
     return Field(
         name=name,
@@ -207,7 +207,10 @@ def _unfilled_columns(binding: Binding, already_reported: set[str]) -> Iterator[
     filled = {field.column for field in binding.fields.values()} | set(binding.scope.values())
     for name, column in binding.columns.items():
         if not (
-            column.nullable or fills_itself(column, binding.defaults) or column in filled or name in already_reported
+            is_nullable(column)
+            or fills_itself(column, binding.defaults)
+            or column in filled
+            or name in already_reported
         ):
             yield (
                 f'The column "{name}" must have a value, and nothing fills it. '

@@ -79,6 +79,11 @@ class Field:
         return self.link.association if self.link else None
 
     @property
+    def place(self) -> str:
+        """The database's name for where it is stored: its column, or its list's table."""
+        return self.association.table.name if self.association else "" if self.column is None else self.column.name
+
+    @property
     def schema_sees_id(self) -> bool:
         return self.link is not None and self.link.schema_sees_id
 
@@ -182,6 +187,12 @@ def referred_by(key: sa.ForeignKey) -> Column | None:
 def refers_to(key: sa.ForeignKey, table: sa.Table) -> bool:
     referred = referred_by(key)
     return referred is not None and referred.table is table
+
+
+def is_nullable(column: Column) -> bool:
+    """Whether a row may leave the column null. SQLite reflects a primary key as nullable unless it says NOT NULL."""
+    is_only_key = column.primary_key and len(column.table.primary_key) == 1
+    return bool(column.nullable) and not is_only_key
 
 
 def fills_itself(column: Column, defaults: Container[Column] = ()) -> bool:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapper, QueryableAttribute, RelationshipProperty
 
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Association, Column, Defaults, Link, fills_itself, referred_by, refers_to
+from hery_pipelines.fields import Association, Column, Defaults, Link, fills_itself, is_nullable, referred_by, refers_to
 from hery_pipelines.model_facts import defaults_of, filters_of
 from hery_pipelines.phrases import listed
 
@@ -175,7 +175,7 @@ class LinkFinder:
         return ", ".join(
             f"{table.name}.{column.name}"
             for column in table.columns
-            if not (column.nullable or fills_itself(column) or column in set(filled) or column.name in self.scope)
+            if not (is_nullable(column) or fills_itself(column) or column in set(filled) or column.name in self.scope)
         )
 
     def _related_columns(self, name: object) -> list[Column]:

@@ -103,10 +103,14 @@ class Outcome(BaseModel):
 
 
 class UndoOutcome(BaseModel):
-    """What an undo did. The counts are of the resource's own rows; `conflicts` lists the first rows that stayed."""
+    """What an undo did. The counts are of the resource's own rows; `conflicts` lists the first rows that stayed.
+
+    Repeated undos add up their counts. `conflicts_file` is a CSV file of all conflicts, if there are any.
+    """
 
     id: str
     restored: int = 0
     removed: int = 0
     conflict_count: int = 0
     conflicts: list[RowError] = []
+    conflicts_file: str | None = None

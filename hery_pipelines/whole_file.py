@@ -3,8 +3,11 @@
 import os
 import uuid
 from collections.abc import Iterable
+from pathlib import Path
 
 from hery_pipelines.object_storage import ObjectPath, Place, write_object
+
+COPY_BYTES = 1024 * 1024
 
 
 def write_whole(path: Place, chunks: Iterable[bytes]) -> int:
@@ -22,3 +25,8 @@ def write_whole(path: Place, chunks: Iterable[bytes]) -> int:
     finally:
         partial.unlink(missing_ok=True)
     return size
+
+
+def copy_whole(source: Path, target: Place) -> None:
+    with source.open("rb") as file:
+        write_whole(target, iter(lambda: file.read(COPY_BYTES), b""))

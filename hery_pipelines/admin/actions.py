@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from hery_pipelines.admin.visitor import Visitor
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing import steering
-from hery_pipelines.importing.undo import undo_import
 from hery_pipelines.outcome import UndoOutcome
+from hery_pipelines.undo.api import undo_import
 
 
 @contextmanager

@@ -111,7 +111,9 @@ def resume(call: Call) -> Response:
 
 
 def undo(call: Call) -> Response:
-    return JSONResponse(actions.undo(call.visitor, call.path("id")).model_dump())
+    outcome = actions.undo(call.visitor, call.path("id"))
+    link = outcome.conflicts_file and address(call.request, f"/api/imports/{outcome.id}/files/conflicts")
+    return JSONResponse(outcome.model_dump() | {"conflicts_file": link})
 
 
 ROUTES = [

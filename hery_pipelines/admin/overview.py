@@ -81,6 +81,7 @@ class Standing:
 
 def _files(visitor: Visitor, entry: Entry, outcome: Outcome) -> dict[str, Path]:
     recorded = {"errors": outcome.errors_file, "changes": outcome.changes_file, "rejected": outcome.rejected_file}
+    recorded["conflicts"] = str(ImportFolder(entry.id).conflicts)
     # The rejected rows keep their secret cells, so they go back only to whoever sent them.
     if entry.request.requested_by != visitor.name and has_secrets(visitor.importable(entry.resource)):
         del recorded["rejected"]

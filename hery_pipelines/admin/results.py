@@ -6,13 +6,14 @@ from typing import Any
 from hery_pipelines.admin.overview import Standing
 from hery_pipelines.admin.routing import Call, address
 from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.database import checkpoints, ledger, turns
+from hery_pipelines.database import ledger, turns
 from hery_pipelines.database.ledger import Entry
 from hery_pipelines.importing import steering
 from hery_pipelines.importing.doubts import doubts_in
 from hery_pipelines.importing.paging import changes_of, errors_of
 from hery_pipelines.resource import Resource
 from hery_pipelines.settings import load_settings
+from hery_pipelines.undo.api import has_leftovers, undo_outcome
 
 SHOWN_CAUSES = 5
 UNATTENDED = timedelta(minutes=1)
@@ -45,13 +46,13 @@ def result_values(call: Call, standing: Standing, path: str) -> dict[str, Any]:
 
 def action_values(visitor: Visitor, standing: Standing) -> dict[str, Any]:
     entry, outcome = standing.entry, standing.outcome
-    undone = outcome.status == "undone" and not entry.pruned
+    is_left_over = outcome.status == "undone" and has_leftovers(visitor.engine, entry.id)
     return {
         "can_amend": steering.can_amend(entry, outcome),
         "can_resume": steering.can_resume(visitor.engine, entry),
-        "can_undo": steering.can_undo(entry, outcome),
+        "can_undo": steering.can_undo(entry, outcome) or is_left_over,
         "run_url": _run_url(visitor, entry),
-        "undo": checkpoints.undo_outcome(visitor.engine, entry.id) if undone else None,
+        "undo": undo_outcome(visitor.engine, entry.id) if standing.is_over else None,
     }
 
 

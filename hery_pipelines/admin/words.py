@@ -14,6 +14,7 @@ KINDS = {
     "already_exists": "Already there",
     "constraint": "Refused by the database",
     "cycle": "Circular",
+    "conflict": "In a later import",
 }
 
 OPTIONS = {

@@ -95,14 +95,14 @@ def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]
         "All changes": outcome.changes_file,
         "Rejected rows": outcome.rejected_file,
     }
-    yield from ((label, _short(path)) for label, path in files.items() if path)
+    yield from ((label, short_path(path)) for label, path in files.items() if path)
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
         flags = spelled(options, {*TO_REPEAT, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
-        path = shlex.quote(_short(outcome.rejected_file))
+        path = shlex.quote(short_path(outcome.rejected_file))
         yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
     if outcome.status in BROKEN_OFF:
         yield "To carry on", f"hery resume {outcome.id}"
 
 
-def _short(path: str) -> str:
+def short_path(path: str) -> str:
     return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path

@@ -16,12 +16,12 @@ from hery_pipelines.database.deployment import open_engine
 from hery_pipelines.importing.attempt import nothing_to_resume
 from hery_pipelines.importing.calls import get_import
 from hery_pipelines.importing.intake import check_source, take_in
-from hery_pipelines.importing.undo import undo_import
 from hery_pipelines.importing.workbook import import_sheets
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import REPORTED, Outcome
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.undo.api import undo_import
 
 
 def _run(declaration: Resource | Importable, import_id: str, engine: sa.Engine) -> Outcome:
@@ -103,10 +103,15 @@ def resume(import_id: str, as_json: bool) -> None:
 @click.argument("import_id", metavar="ID")
 @json_flag
 def undo(import_id: str, as_json: bool) -> None:
-    """Take an import back. Rows that were edited since stay, and make the exit status 3."""
+    """Take an import back. Rows that were edited since stay, and make the exit status 3.
+
+    Running it again tries those rows again.
+    """
     registry = load_registry()
     with open_engine(registry) as engine:
         outcome = undo_import(registry.importable(get_import(import_id, engine).resource), import_id, engine)
+        status = get_import(import_id, engine)
+    is_untouched = status.status not in ("undone", "refused") and not status.dry_run
     if as_json:
         click.echo(outcome.model_dump_json(indent=2))
     else:
@@ -115,7 +120,11 @@ def undo(import_id: str, as_json: bool) -> None:
             display.table(
                 ("Row", "Conflict"), [(each.sheet_row, each.message) for each in outcome.conflicts[: display.SHOWN]]
             )
-    sys.exit(Status.REJECTED_ROWS if outcome.conflict_count else Status.ACCEPTED)
+        if is_untouched:
+            display.say("Nothing could be undone. If a later import changed these rows, undo that one first.", "yellow")
+        if outcome.conflicts_file:
+            display.say(f"All conflicts: {display.short_path(outcome.conflicts_file)}")
+    sys.exit(Status.REJECTED_ROWS if outcome.conflict_count or is_untouched else Status.ACCEPTED)
 
 
 COMMANDS = [import_, workbook, resume, undo]

@@ -18,7 +18,7 @@ from hery_pipelines.database import mysql
 from hery_pipelines.database.decimals import AS_FLOAT
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.kinds import type_of_column
-from hery_pipelines.phrases import counted
+from hery_pipelines.phrases import counted, quoted
 
 Check = Callable[[list[Any]], None]
 """Raises `CellProblem` if any of the values, none of them None, is beyond a limit."""
@@ -89,6 +89,20 @@ def checks_on_the_way(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -
 def _only(classes: Any, check: Check) -> Check:
     """The database's column may be of another kind than the declared one, and then its limits do not apply."""
     return lambda values: check(values) if isinstance(values[0], classes) else None
+
+
+@cache
+def encoding_check(encoding: str) -> Check:
+    """Checks that a database with this encoding can hold each text."""
+
+    def check(values: list[Any]) -> None:
+        try:
+            "".join(value for value in values if isinstance(value, str)).encode(encoding)
+        except UnicodeEncodeError as error:
+            character = quoted(error.object[error.start])
+            raise CellProblem(f"has the character {character}, which this database cannot hold. Replace it.") from None
+
+    return check
 
 
 @cache

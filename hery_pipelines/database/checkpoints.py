@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from hery_pipelines.database.connection import persistently
 from hery_pipelines.database.ledger import decode, encode
 from hery_pipelines.database.ledger_tables import batches
 from hery_pipelines.errors import DatabaseUnavailableError
-from hery_pipelines.outcome import UndoOutcome, first_in_row_order
+from hery_pipelines.outcome import RowError
 
 
 class ErrorLine(NamedTuple):
@@ -127,18 +129,55 @@ def _tally(counts: dict[str, dict[str, int]]) -> Tally:
     return Tally(Counter(counts["rows"]), Counter(counts["related"]))
 
 
-def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome:
-    """Of an import whose every batch has been undone."""
-    outcome = UndoOutcome(id=import_id)
-    for (document,) in parts(engine, import_id, "undo"):
-        part = UndoOutcome.model_validate(document)
-        outcome.restored += part.restored
-        outcome.removed += part.removed
-        outcome.conflict_count += part.conflict_count
-        outcome.conflicts = first_in_row_order(outcome.conflicts + part.conflicts)
-    return outcome
+class Leftovers(BaseModel):
+    """The rows of a batch that have not been taken back, by their places in its journal."""
+
+    created: list[int] = []
+    updated: list[int] = []
+    deleted: list[int] = []
+    parents: dict[str, list[int]] = {}
+
+    def __bool__(self) -> bool:
+        return any([self.created, self.updated, self.deleted, *self.parents.values()])
+
+
+class UndoRecord(BaseModel):
+    """What the undos of one batch have done, all together. The conflicts are those of the last."""
+
+    restored: int = 0
+    removed: int = 0
+    parents_removed: int = 0
+    conflict_count: int = 0
+    conflicts: list[RowError] = []
+    left: Leftovers = Leftovers()
+    returned: dict[int, tuple[float, int | None]] = {}
+    """By place, when each deleted row came back, and its new id if it got one."""
+    attempt: str | None = None
+    """The undo that wrote this, so that it does not repeat a commit whose answer was lost."""
+
+    @property
+    def took_back(self) -> bool:
+        return self.restored + self.removed + self.parents_removed > 0
+
+
+def undo_record(connection: sa.Connection, import_id: str, number: int) -> UndoRecord | None:
+    document = batch_part(connection, import_id, number, "undo")
+    return None if document is None else UndoRecord.model_validate(document)
+
+
+def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
+    """Of the batches that an undo has reached."""
+    query = sa.select(batches.c.number).filter_by(import_id=import_id).where(batches.c.undo.is_not(None))
+    for number in persistently(engine, lambda connection: connection.scalars(query.order_by("number")).all()):
+        if record := persistently(engine, partial(undo_record, import_id=import_id, number=number)):
+            yield record
 
 
 def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
-    query = sa.select(batches.c.number).filter_by(import_id=import_id).where(batches.c.undo.is_not(None)).limit(1)
-    return persistently(engine, lambda connection: connection.scalar(query)) is not None
+    """Whether any row has been taken back."""
+    return any(record.took_back for record in undo_records(engine, import_id))
+
+
+def numbers_of(connection: sa.Connection, import_id: str) -> list[int]:
+    query = sa.select(batches.c.number).filter_by(import_id=import_id).order_by(batches.c.number)
+    return list(connection.scalars(query))

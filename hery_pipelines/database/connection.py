@@ -4,12 +4,13 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from hery_pipelines.database import mysql
+from hery_pipelines.database import mysql, sqlite
+from hery_pipelines.database.session_settings import pin_settings
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.settings import load_settings
 
@@ -95,23 +96,17 @@ def has_copy(connection: sa.Connection | sa.Engine) -> bool:
 def transaction(engine: sa.Engine, writing: bool = False) -> Iterator[sa.Connection]:
     """A real transaction, even on an engine that the application has set to commit each statement."""
     with connect(engine) as connection, ExitStack() as stack:
-        driver: Any = connection.connection.driver_connection
-        sqlite = connection.dialect.name == "sqlite"
-        if not sqlite:
+        if connection.dialect.name != "sqlite":
             connection.execution_options(isolation_level="READ COMMITTED")
             if writing and connection.dialect.name in mysql.NAMES:
                 stack.enter_context(mysql.strictly(connection))
-        elif writing and not driver.execute("pragma foreign_keys").fetchone()[0]:
-            driver.execute("pragma foreign_keys = on")
-            stack.callback(lambda: connection.invalidated or driver.execute("pragma foreign_keys = off"))
-        if sqlite and writing:
-            # A commit that fails leaves SQLite's transaction open.
-            stack.callback(lambda: connection.invalidated or driver.rollback())
-        with connection.begin():
-            if sqlite and writing and not driver.in_transaction:
-                # Left to itself, the driver begins none before a savepoint or a read.
-                connection.exec_driver_sql("begin immediate")
-            yield connection
+        if connection.dialect.name == "sqlite" and writing:
+            stack.enter_context(sqlite.enforcing_foreign_keys(connection))
+            stack.enter_context(sqlite.explicit_transaction(connection, "immediate"))
+        else:
+            stack.enter_context(connection.begin())
+        pin_settings(connection)
+        yield connection
 
 
 def prefer_indexes(connection: sa.Connection) -> None:

@@ -51,8 +51,7 @@ class CopyOut:
 
     def chunks(self) -> Generator[Chunk, None, None]:
         with snapshot(self._engine) as connection, driver_cursor(connection) as cursor:
-            cursor.execute("select set_config('datestyle', 'ISO', true), set_config('jit', 'off', true)")
-            cursor.execute("set local client_encoding = 'UTF8'")
+            cursor.execute("set local jit = off")
             translation = connection.get_execution_options().get("schema_translate_map")
             compiled = self._query.compile(
                 connection, schema_translate_map=translation, render_schema_translate=bool(translation)

@@ -16,7 +16,7 @@ from hery_pipelines.cells.numbers import DecimalMark
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.reading import Problems, cell_reader
 from hery_pipelines.cells.writing import to_cell
-from hery_pipelines.database.capacity import WHOLE_IN_FLOAT, checks_for, checks_on_the_way
+from hery_pipelines.database.capacity import WHOLE_IN_FLOAT, checks_for, checks_on_the_way, encoding_check
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.kinds import Kind, converts_values, type_of_column, undecorated
@@ -39,6 +39,7 @@ class ColumnFit:
         dialect: sa.Dialect,
         calendar: Calendar,
         is_key: bool = False,
+        encoding: str | None = None,
     ) -> None:
         self._type, self._plain, self._dialect = type_of_column(declared), undecorated(declared), dialect
         self._read = cell_reader(self._type, calendar, DecimalMark(".", stated=True))
@@ -55,9 +56,11 @@ class ColumnFit:
         types = [] if self._type.kind == "choice" else [variant, live]
         self._items = None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
-            self._items = ColumnFit(array.item_type, getattr(live, "item_type", None), dialect, calendar)
+            self._items = ColumnFit(
+                array.item_type, getattr(live, "item_type", None), dialect, calendar, False, encoding
+            )
         checks = [check for each in types if each is not None for check in checks_for(each, dialect)]
-        checks += checks_on_the_way(self._plain, live)
+        checks += checks_on_the_way(self._plain, live) + ([encoding_check(encoding)] if encoding else [])
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
     def fit(self, values: Sequence[Any]) -> tuple[list[Any], Problems]:

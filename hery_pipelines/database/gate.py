@@ -11,6 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from hery_pipelines.database.connection import connect, is_passing, qualified_name
 from hery_pipelines.database.ledger_tables import LOCK_CLASS, batches, versions
+from hery_pipelines.database.session_settings import pin_settings
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.resource import Importable, Resource, binding_of
 from hery_pipelines.settings import load_settings
@@ -60,6 +61,7 @@ class Slot:
         self._lent = True
         try:
             with self._connection.begin():
+                pin_settings(self._connection)
                 yield self._connection
         finally:
             self._lent = False

@@ -57,7 +57,6 @@ class Inserter:
         self._table, self._identity, self._live = table, identity, live
         self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
         self._defaults.update(defaults)
-        self._sequences: dict[Column, str | None] = {}
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
@@ -111,25 +110,8 @@ class Inserter:
 
     def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
         serial = self._table.autoincrement_column
-        if serial is not None and serial in values and (sequence := self._sequence(connection, serial)):
-            _advance(connection, sequence, max(values[serial]))
-
-    def _sequence(self, connection: sa.Connection, column: Column) -> str | None:
-        if column not in self._sequences:
-            self._sequences[column] = self._find_sequence(connection, column)
-        return self._sequences[column]
-
-    def _find_sequence(self, connection: sa.Connection, column: Column) -> str | None:
-        if connection.dialect.name != "postgresql":
-            return None
-        if isinstance(column.default, sa.Sequence) and not column.default.optional:
-            return qualified_name(connection, column.default)  # type: ignore[arg-type]
-        default = self._live.columns[column.name]["default"] or ""
-        if default.startswith("nextval('"):
-            return default.removeprefix("nextval('").removesuffix("'::regclass)")
-        owned = sa.func.pg_get_serial_sequence(qualified_name(connection, self._table), column.name)
-        name: str | None = connection.scalar(sa.select(owned))
-        return name
+        if serial is not None and serial in values and self._live.sequence:
+            self._live.sequence.advance(connection, max(values[serial]))
 
     def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
         """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""
@@ -142,15 +124,13 @@ class Inserter:
         if not self._live.takes_copy or unknown - {serial} or not as_text:
             return False
         if serial is not None and serial not in given:
-            return self._sequence(connection, serial) is not None
+            return self._live.sequence is not None and self._live.sequence.is_default
         return bool(given)
 
     def _as_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy:
         serial = self._table.autoincrement_column
-        if serial is not None and serial not in values:
-            draw = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :size)")
-            drawn = connection.execute(draw, {"name": self._sequence(connection, serial), "size": size}).scalar_one()
-            values[serial] = Spelled(int, drawn[1:-1].replace(",", "\0"), size)
+        if serial is not None and serial not in values and self._live.sequence:
+            values[serial] = Spelled(int, self._live.sequence.draw(connection, size).replace(",", "\0"), size)
         for column in self._table.columns:
             if column not in values and is_clock(column, column.default):
                 values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
@@ -180,20 +160,34 @@ class Inserter:
         given = [self._live.columns[column.name].get("identity") for column in values]
         always = connection.dialect.name == "postgresql" and any(each and each["always"] for each in given)
         statement = _OverridingInsert(self._table) if always else self._table.insert()
-        if all(column in values for column in self._identity):
+        # Asked to return a row that it would hide, a policy refuses it. Such a row could not be found again, or undone.
+        if all(column in values for column in self._identity) and not self._live.row_security:
             count = connection.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
             identities = list(zip(*(values[column] for column in self._identity), strict=True))
-        elif keys and connection.dialect.insert_executemany_returning_sort_by_parameter_order:
+        elif keys and self._returns_in_order(connection):
             returning = statement.returning(*self._identity, sort_by_parameter_order=True)
             clean = noise_remover(self._identity, connection.dialect)
             identities = list(map(tuple, clean(connection.execute(returning, rows).all())))
             count = len(identities)
+        elif connection.dialect.name == "postgresql":
+            returning = statement.returning(*self._identity)
+            identities = [tuple(each) for row in rows for each in connection.execute(returning, row)]
+            count = len(identities)
         else:
             results = [connection.execute(statement, row) for row in rows]
             identities, count = [tuple(result.inserted_primary_key or ()) for result in results], size
+            count -= sum(result.rowcount == 0 for result in results)
         if self._live.counts_writes and count not in (size, -1):
             raise SkippedRowError
         return identities
+
+    def _returns_in_order(self, connection: sa.Connection) -> bool:
+        """Whether one statement can tell which row got which id. SQLAlchemy takes it that generated ids rise."""
+        if any(column.nullable for column in self._identity):
+            return False
+        if connection.dialect.name == "postgresql" and self._table.autoincrement_column is not None:
+            return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.rises
+        return connection.dialect.insert_executemany_returning_sort_by_parameter_order
 
 
 class _OverridingInsert(sa.Insert):
@@ -210,14 +204,3 @@ def _overriding(statement: _OverridingInsert, compiler: SQLCompiler, **options: 
 
 def _has_gaps(values: Sequence[Any]) -> bool:
     return not isinstance(values, Spelled) and _Omitted in set(map(type, values))
-
-
-def _advance(connection: sa.Connection, sequence: str, past: int) -> None:
-    statement = (
-        "select setval(seqrelid, :past) from pg_sequence where seqrelid = cast(:name as regclass) and seqincrement > 0"
-        " and :past <= seqmax and :past > coalesce(pg_sequence_last_value(seqrelid), :next - 1)"
-    )
-    upcoming = connection.exec_driver_sql(
-        f"select last_value from {sequence}", None, {"no_parameters": True}
-    ).scalar_one()
-    connection.execute(sa.text(statement), {"name": sequence, "past": past, "next": upcoming})

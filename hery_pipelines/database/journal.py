@@ -1,6 +1,7 @@
 """What one batch did to the tables, kept so that it can be undone."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +10,15 @@ import sqlalchemy as sa
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.raw import RawTable, from_json, to_json
 from hery_pipelines.database.selecting import Key
+from hery_pipelines.database.session_settings import session_zone
+from hery_pipelines.database.sqlite import reuses_ids
 from hery_pipelines.fields import Binding
 
 RawRow = dict[str, Any]
 Lists = dict[str, list[RawRow]]
 """For each many-to-many field, a row's rows in the association's table."""
+_OPTIONAL = ("updated_keys", "columns", "key_digests", "parent_names", "written_at", "zone")
+"""The parts of a journal that the first release did not write."""
 
 
 @dataclass
@@ -48,6 +53,22 @@ class Journal:
     """By the name of the field that they were created for."""
     kept: list[Key] = field(default_factory=list)
     """Unwritten rows that are settled all the same: the kept one of a repeated key, and those that a sync spared."""
+    updated_keys: list[str] = field(default_factory=list)
+    """Each updated row's key as the file has it, by which an undo names a row that is gone."""
+    columns: list[str] | None = None
+    """The columns and list tables that the file has values for. None where that was not recorded."""
+    key_digests: list[str] = field(default_factory=list)
+    """Of the rows that it deleted or found unchanged, if an earlier import of the table may yet be resumed."""
+    parent_names: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By field and id, the names of the records that old values refer to, where another record may get that id."""
+    written_at: float | None = None
+    zone: str | None = None
+    """The session's time zone, in which raw values give their times."""
+
+    @classmethod
+    def begin(cls, connection: sa.Connection, **parts: Any) -> "Journal":
+        """A journal of this transaction, which an undo will read under the same time zone."""
+        return cls(written_at=time.time(), zone=session_zone(connection), **parts)
 
     def to_json(self) -> dict[str, Any]:
         parts: dict[str, Written | Deleted] = {
@@ -57,7 +78,7 @@ class Journal:
         }
         document: dict[str, Any] = {name: _part_to_json(part) for name, part in parts.items()}
         document["parents"] = {name: _part_to_json(part) for name, part in self.parents.items()}
-        return document | {"kept": _ids_to_json(self.kept)}
+        return document | {"kept": _ids_to_json(self.kept)} | {name: getattr(self, name) for name in _OPTIONAL}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Journal":
@@ -67,6 +88,7 @@ class Journal:
             Deleted(**_part_from_json(document["deleted"])),
             {name: Written(**_part_from_json(part)) for name, part in document["parents"].items()},
             _ids_from_json(document["kept"]),
+            **{name: document[name] for name in _OPTIONAL if name in document},
         )
 
 
@@ -116,6 +138,32 @@ class RawTables:
             each.name: (RawTable(connection, link.table, [*link.owner_key, link.item], live[link.table]), link)
             for each, link in binding.lists
         }
+        self._reusable = {
+            each.name: each
+            for each, link in binding.links
+            if link.referred is link.target.table.autoincrement_column and reuses_ids(connection, link.target.table)
+        }
+
+    def reusable_ids(self, row: RawRow, lists: Lists) -> Iterator[tuple[str, Any]]:
+        """Each lookup's field with the id that a row holds for it, where another record may get that id."""
+        for name, each in self._reusable.items():
+            if each.association:
+                yield from ((name, link[each.association.item.name]) for link in lists.get(name, ()))
+            elif row.get(each.place) is not None:
+                yield name, row[each.place]
+
+    def parent_names(self, connection: sa.Connection, ids: Iterable[tuple[str, Any]]) -> dict[str, dict[str, str]]:
+        """The names of the records that `reusable_ids` gave, by field and id."""
+        wanted: dict[str, set[Key]] = {}
+        for name, each in ids:
+            wanted.setdefault(name, set()).add((each,))
+        names = {}
+        for name, keys in wanted.items():
+            link = self._reusable[name].link
+            assert link is not None
+            rows = self.parents[name].read(connection, keys, [link.target.name])
+            names[name] = {str(key[0]): ascii(row[0]) for key, row in rows.items()}
+        return names
 
     def read_lists(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
         """Empty if the resource has no list."""
@@ -136,8 +184,3 @@ class RawTables:
             surplus = [row for text, row in now.items() if text not in then]
             raw.delete(connection, [tuple(row[column.name] for column in raw.identity) for row in surplus])
             raw.insert(connection, [row for text, row in then.items() if text not in now])
-
-    def remove(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
-        """Deletes rows of the resource's own table, with their lists."""
-        self.replace_lists(connection, self.read_lists(connection, ids), [])
-        self.own.delete(connection, ids)

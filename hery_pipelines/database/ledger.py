@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +16,15 @@ from hery_pipelines.database.ledger_tables import batches, imports
 from hery_pipelines.errors import UnknownImportError
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Stage, Status
+
+
+class Target(BaseModel):
+    """The table that an import writes to, by which imports through different resources find one another."""
+
+    table: str
+    key: list[str]
+    generated_id: str | None
+    """The column that the database counts up, unless it is part of the key."""
 
 
 class Request(BaseModel):
@@ -32,6 +41,7 @@ class Request(BaseModel):
     earlier_sheets: list[str] | None = None
     """For a sheet of a workbook, the imports of the sheets before it."""
     warnings: list[str] = []
+    target: Target | None = None
 
 
 class Findings(BaseModel):
@@ -72,6 +82,22 @@ class Entry:
     def run_key(self) -> str:
         """Of its present turn in the queue. Dagster launches a key only once."""
         return f"{self.id}-{self.requeues}" if self.requeues else self.id
+
+    def writes_to(self, table: str, resource: str) -> bool:
+        """Whether it is a real import through this resource, or through another into this table."""
+        target = self.request.target
+        return not self.request.options.dry_run and (
+            self.resource == resource or bool(target and target.table == table)
+        )
+
+    @property
+    def was_attempted(self) -> bool:
+        """Whether running it now would be to resume it."""
+        return self.stage is not None or self.total is not None
+
+    @property
+    def created_timestamp(self) -> float:
+        return self.created_at.replace(tzinfo=UTC).timestamp()
 
     @property
     def awaits_launch(self) -> bool:
@@ -166,6 +192,18 @@ def recent(
 
 def with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[Entry]:
     return entries(engine, imports.c.status.in_(statuses))
+
+
+def later_than(
+    connection: sa.Connection, entry: Entry, without: Container[str] = (), refused_too: bool = False
+) -> Iterator[Entry]:
+    """The imports that were asked for after this one, oldest first. They are read one by one, since each is large."""
+    query = sa.select(imports.c.id).where(imports.c.created_at > entry.created_at, imports.c.preview == sa.false())
+    query = query if refused_too else query.where(imports.c.status != "refused")
+    for import_id in connection.scalars(query.order_by(imports.c.created_at)).all():
+        if import_id not in without:
+            rows = connection.execute(sa.select(imports).filter_by(id=import_id)).mappings().all()
+            yield from (_entry(dict(row)) for row in rows)
 
 
 def untold(engine: sa.Engine) -> list[Entry]:

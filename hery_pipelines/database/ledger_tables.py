@@ -7,6 +7,7 @@ from sqlalchemy.dialects.mysql import DATETIME
 
 from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import first_line, is_crowded, persistently, transaction
+from hery_pipelines.database.ledger_grants import needs_closing, revoke_default_grants
 from hery_pipelines.errors import DatabaseUnavailableError
 
 VERSION = 1
@@ -57,12 +58,14 @@ batches = sa.Table(
 def ensure_ledger(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
     try:
-        if (version := _stored_version(engine)) is None:
-            version = persistently(engine, _create, writing=True)
+        version, is_open = _stored_state(engine)
+        if version is None or is_open:
+            version = persistently(engine, _set_up, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
             f"The hery_* tables, which record imports, cannot be read or created: {first_line(error)}. "
-            "Run `hery check` once as a database user who may create tables."
+            "Run `hery check` once as a database user who may create tables. As that user, grant select, insert, "
+            "update and delete on hery_version, hery_imports and hery_batches to the one who imports."
         ) from error
     if version > VERSION:
         raise DatabaseUnavailableError(
@@ -70,15 +73,21 @@ def ensure_ledger(engine: sa.Engine) -> None:
         )
 
 
-def _stored_version(engine: sa.Engine) -> int | None:
+def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
     """Only a database that has answered is waited for: otherwise its URL may be wrong."""
     try:
         with transaction(engine) as connection:
-            return _version(connection)
+            return _state(connection)
     except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
         if isinstance(error, DatabaseUnavailableError) and not is_crowded(error):
             raise
-        return persistently(engine, _version)
+        return persistently(engine, _state)
+
+
+def _state(connection: sa.Connection) -> tuple[int | None, bool]:
+    """The ledger's version, and whether default privileges are still to be revoked from it."""
+    version = _version(connection)
+    return version, version is not None and version <= VERSION and needs_closing(connection, versions)
 
 
 def _version(connection: sa.Connection) -> int | None:
@@ -87,12 +96,12 @@ def _version(connection: sa.Connection) -> int | None:
     return max(connection.scalars(sa.select(versions.c.version)), default=None)
 
 
-def _create(connection: sa.Connection) -> int:
+def _set_up(connection: sa.Connection) -> int:
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
     with mysql.alone(connection, versions.name) if connection.dialect.name in mysql.NAMES else nullcontext():
-        if (version := _version(connection)) is not None:
-            return version
-        metadata.create_all(connection)
-        connection.execute(versions.insert().values(version=VERSION))
-    return VERSION
+        if (version := _version(connection)) is None:
+            metadata.create_all(connection)
+            connection.execute(versions.insert().values(version=VERSION))
+        revoke_default_grants(connection, metadata.sorted_tables, just_created=version is None)
+    return version or VERSION

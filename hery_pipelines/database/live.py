@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from typing import Any
 
@@ -14,6 +14,8 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.cells.writing import in_utc
 from hery_pipelines.database.connection import has_copy, qualified_name
 from hery_pipelines.database.domains import base_types
+from hery_pipelines.database.sequences import IdSequence, find_sequence
+from hery_pipelines.database.session_settings import narrow_encoding
 from hery_pipelines.fields import Column
 from hery_pipelines.kinds import undecorated
 
@@ -41,6 +43,11 @@ class LiveTable:
     """What lies beneath each column that is of a domain."""
     partly_unique: list[list[str]] = field(default_factory=list)
     """The columns of each unique index that covers only some rows."""
+    sequence: IdSequence | None = None
+    encoding: str | None = None
+    """The database's, if it cannot hold every character."""
+    row_security: bool = False
+    """Whether policies apply to this role."""
 
     def pads(self, column: Column) -> bool:
         """Whether the column may give back a text with more spaces at its end than it was given."""
@@ -80,8 +87,11 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
         except sa.exc.NoSuchTableError:
             return None
         bases = base_types(connection, table, columns)
+        takes_copy, sequence = _takes_copy(connection, table), find_sequence(connection, table.autoincrement_column)
+        live = LiveTable(columns, [], set(), {}, takes_copy, heeds_order=True, bases=bases, sequence=sequence)
+        live = replace(live, encoding=narrow_encoding(connection), row_security=_has_row_security(connection, table))
         if not with_keys:
-            return LiveTable(columns, [], set(), {}, _takes_copy(connection, table), heeds_order=True, bases=bases)
+            return live
         primary, foreign = inspector.get_pk_constraint(*place), inspector.get_foreign_keys(*place)
         indexes = inspector.get_indexes(*place, include_auto_indexes=True)
     keys = [(primary["name"], primary["constrained_columns"])] if primary["constrained_columns"] else []
@@ -96,13 +106,21 @@ def inspect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = 
     constrained = {name: names for name, names in keys if name}
     constrained |= {key["name"]: key["constrained_columns"] for key in foreign if key["name"]}
     indexed = {name for _, names in keys for name in names}
-    takes_copy = _takes_copy(connection, table)
-    heeds_order = not takes_copy or _heeds_order(connection, table, columns)
-    exclusive = _exclusive(connection, table) if has_copy(connection) else frozenset()
-    counts_writes = connection.dialect.name != "sqlite" or table.name not in inspector.get_view_names(place[1])
-    return LiveTable(
-        columns, unique, indexed, constrained, takes_copy, heeds_order, exclusive, counts_writes, bases, partly_unique
+    return replace(
+        live,
+        unique=unique,
+        partly_unique=partly_unique,
+        indexed=indexed,
+        constrained=constrained,
+        heeds_order=not takes_copy or _heeds_order(connection, table, columns),
+        exclusive=_exclusive(connection, table) if has_copy(connection) else frozenset(),
+        counts_writes=connection.dialect.name != "sqlite" or table.name not in inspector.get_view_names(place[1]),
     )
+
+
+def _has_row_security(connection: sa.Connection, table: sa.Table) -> bool:
+    query = sa.select(sa.func.row_security_active(qualified_name(connection, table)))
+    return connection.dialect.name == "postgresql" and bool(connection.scalar(query))
 
 
 def _exclusive(connection: sa.Connection, table: sa.Table) -> frozenset[str]:

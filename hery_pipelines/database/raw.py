@@ -4,7 +4,7 @@ A raw value is what JSON can carry and the database takes back unchanged: on Pos
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,8 +13,9 @@ from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import qualified_name
 from hery_pipelines.database.decimals import in_full
 from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Expression, Key, by_keys, fetch
-from hery_pipelines.fields import Column
+from hery_pipelines.fields import Column, is_nullable
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.kinds import type_of_column
 
@@ -100,11 +101,20 @@ class RawTable:
         return self._select(connection, ids, [self.raw(self.clause.c[name], name) for name in names], lock)
 
     def digests(
-        self, connection: sa.Connection, ids: Iterable[Key], names: Sequence[str], lock: bool = False
+        self,
+        connection: sa.Connection,
+        ids: Iterable[Key],
+        names: Sequence[str],
+        lock: bool = False,
+        replace: Callable[[str, Any], Any] | None = None,
     ) -> dict[Key, int]:
-        """For each row, a number that changes when one of these columns does."""
+        """For each row, a number that changes when one of these columns does.
+
+        `replace` gives a column's value to use in place of the stored one. It has no effect on PostgreSQL.
+        """
         if not self._postgres:
-            return {each: _digest(values) for each, values in self.read(connection, ids, names, lock).items()}
+            rows = self.read(connection, ids, names, lock).items()
+            return {each: _digest(tuple(map(replace, names, values)) if replace else values) for each, values in rows}
         columns = [
             sa.func.timezone("UTC", self.clause.c[name])  # Its text would follow the session's zone.
             if isinstance(kind := self._live.columns[name]["type"], sa.DateTime) and kind.timezone
@@ -112,7 +122,7 @@ class RawTable:
             for name in names
         ]
         digest = sa.func.hashtextextended(sa.cast(sa.func.ROW(*columns), sa.Text), 0)
-        if lock or not self._plain_ids or len(self.identity) > 1 or self.identity[0].nullable:
+        if lock or not self._plain_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
             return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
         # As two texts, which are read many times as fast as a row for each.
         query = sa.select(*(sa.func.string_agg(sa.cast(each, sa.Text), " ") for each in (self.id_columns[0], digest)))
@@ -136,7 +146,9 @@ class RawTable:
         rows = fetch(connection, query, [self.clause.c[name] for name in by], keys)
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def update(self, connection: sa.Connection, rows: Iterable[tuple[Key, Mapping[str, Any]]]) -> None:
+    def update(self, connection: sa.Connection, rows: Sequence[tuple[Key, Mapping[str, Any]]]) -> None:
+        """Raises `SkippedRowError` if a row does not have these values afterwards, and the database said nothing."""
+        missed = False
         groups: dict[tuple[tuple[str, ...], tuple[bool, ...]], list[dict[str, Any]]] = {}
         for each, values in rows:
             parameters = {f"value_{n}": value for n, value in enumerate([*values.values(), *each])}
@@ -147,7 +159,11 @@ class RawTable:
             this_row = [column.is_(None) if null else column == bind for column, bind, null in parts]
             if names:
                 statement = self.clause.update().where(*this_row).values(dict(zip(names, binds, strict=False)))
-                connection.execute(statement, parameter_sets)
+                missed |= connection.execute(statement, parameter_sets).rowcount < len(parameter_sets)
+        # A trigger may skip an update just because it would change nothing.
+        for each, values in rows if missed else ():
+            if self.read(connection, [each], list(values)).get(each) != tuple(values.values()):
+                raise SkippedRowError
 
     @staticmethod
     def _bind(name: str) -> Expression:
@@ -164,11 +180,28 @@ class RawTable:
         # A text clause would escape a name's percent sign again, and read its colon as a parameter.
         start = start.replace("%%", "%").replace(":", "\\:")
         statement = sa.text(f"{start} {override} values ({places})")
-        connection.execute(statement, [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows])
+        parameter_sets = [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows]
+        if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self._live.counts_writes:
+            raise SkippedRowError
 
-    def delete(self, connection: sa.Connection, ids: Iterable[Key]) -> None:
-        for condition, parameters in by_keys(connection, self.id_columns, ids):
-            connection.execute(self.clause.delete().where(condition), parameters)
+    def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> int:
+        """Returns the row count. Raises `SkippedRowError` if a policy or a trigger kept a row without an error."""
+        statements = by_keys(connection, self.id_columns, ids)
+        count = sum(
+            connection.execute(self.clause.delete().where(each), values).rowcount for each, values in statements
+        )
+        # Other databases do not count a row that went by a view, or by the cascade from another of these rows.
+        if count < len(set(ids)) and (self._postgres or self.read(connection, ids, [])):
+            raise SkippedRowError
+        return count
+
+    def unused_ids(self, connection: sa.Connection, count: int, above: int) -> list[int]:
+        """Numbers for the column that counts up. Empty if only the database can make them."""
+        if self._postgres:
+            sequence = self._live.sequence
+            return list(map(int, sequence.draw(connection, count).split(","))) if sequence and count else []
+        highest = max(above, connection.scalar(sa.select(sa.func.max(self.id_columns[0]))) or 0)
+        return list(range(highest + 1, highest + 1 + count))
 
 
 def _digest(values: Key) -> int:

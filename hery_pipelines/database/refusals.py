@@ -44,9 +44,16 @@ def blames_a_row(error: BaseException) -> bool:
             isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
             or sql_state(error).startswith(_ROW_STATES)
             or error_number(error) in _ROW_MYSQL_CODES
+            or _breaks_a_policy(error)
         )
-    # A column's type or default raised an exception over a value.
-    return isinstance(error, SkippedRowError | sa.exc.StatementError)
+    # A column's type or default raised an exception over a value, or the driver could not encode it.
+    return isinstance(error, SkippedRowError | sa.exc.StatementError | UnicodeEncodeError)
+
+
+def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
+    """A missing privilege has the same code, and is no row's fault. The messages are in the server's language."""
+    source = getattr(getattr(error.orig, "diag", None), "source_function", None)
+    return sql_state(error) == "42501" and source == "ExecWithCheckOptions"
 
 
 def check_constraints_at_once(connection: sa.Connection) -> None:
@@ -120,11 +127,20 @@ def _cuts(size: int, error: Exception) -> list[int]:
     return [*range(0, size, -(-size // PIECES)), size]
 
 
+def referring_table(error: Exception) -> str | None:
+    """The table whose foreign key refused a deletion, where the database names it."""
+    if isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "23503":
+        return getattr(getattr(error.orig, "diag", None), "table_name", None)
+    return None
+
+
 def explain(error: Exception, table: sa.Table, live: LiveTable) -> Refusal:
     if isinstance(error, SkippedRowError):
         return Refusal([], "A rule in the database left this row out. Ask the application's owner about it.")
     if not isinstance(error, sa.exc.DBAPIError):
         return Refusal([], f"The application could not store this row: {first_line(error)}.")
+    if _breaks_a_policy(error):
+        return Refusal([], "A security policy of the database does not allow this row. Ask the application's owner.")
     kind, rule, columns = _diagnose(error, table, live)
     named = f' (the rule "{rule}")' if rule else ""
     messages = {

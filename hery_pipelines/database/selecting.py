@@ -11,6 +11,7 @@ from hery_pipelines.database import mysql
 from hery_pipelines.database.connection import has_copy
 from hery_pipelines.database.decimals import noise_remover
 from hery_pipelines.database.scratch import chunks
+from hery_pipelines.database.session_settings import narrow_encoding
 from hery_pipelines.database.wire import array_parameter, bound_array, processed
 from hery_pipelines.kinds import converts_values, type_of_column, undecorated
 from hery_pipelines.resource import Query
@@ -31,6 +32,8 @@ def by_keys(
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
     """Conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
     keys = list(keys)
+    if encoding := narrow_encoding(connection):  # No stored row has a key that the database cannot hold.
+        keys = [key for key in keys if all(_is_encodable(part, encoding) for part in key)]
     if connection.dialect.name == "sqlite":
         columns, keys = _with_other_spellings(connection.dialect, columns, keys)
     if keys and None not in chain.from_iterable(keys):
@@ -44,6 +47,10 @@ def by_keys(
         nulls = [column.is_(None) for column, has_value in zip(columns, pattern, strict=True) if not has_value]
         for condition, parameters in _conditions(connection, given, group):
             yield (sa.and_(condition, *nulls) if nulls else condition), parameters
+
+
+def _is_encodable(value: object, encoding: str) -> bool:
+    return not isinstance(value, str) or value.encode(encoding, "replace").count(b"?") == value.count("?")
 
 
 def _with_other_spellings(

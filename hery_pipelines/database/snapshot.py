@@ -8,11 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Load
 
-from hery_pipelines.database import mysql
+from hery_pipelines.database import mysql, sqlite
 from hery_pipelines.database.connection import connect
 from hery_pipelines.database.decimals import in_full, noise_remover
 from hery_pipelines.database.scope import within
 from hery_pipelines.database.selecting import Expression, Select, fetch, scan
+from hery_pipelines.database.session_settings import pin_settings
 from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.fields import Association, Binding, Field, Link
 from hery_pipelines.kinds import type_of_column
@@ -29,10 +30,9 @@ def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
     with connect(engine) as connection:
         if connection.dialect.name in ("postgresql", *mysql.NAMES):
             connection.execution_options(isolation_level="REPEATABLE READ")
-        with connection.begin():
-            driver: Any = connection.connection.driver_connection
-            if connection.dialect.name == "sqlite" and not driver.in_transaction:
-                connection.exec_driver_sql("begin")
+        is_sqlite = connection.dialect.name == "sqlite"
+        with sqlite.explicit_transaction(connection, "deferred") if is_sqlite else connection.begin():
+            pin_settings(connection)
             yield connection
 
 

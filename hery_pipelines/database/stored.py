@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.decimals import in_full
 from hery_pipelines.database.live import LiveTable, normal_form, unpadded
+from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.scope import scoped, within
 from hery_pipelines.database.selecting import Key, fetch, scan
 from hery_pipelines.fields import Association, Binding, Column, Link
@@ -38,8 +39,9 @@ class StoredRows:
     def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> StoredColumns:
         return self._shape(connection, fetch(connection, self._query, self._binding.key_columns, keys))
 
-    def lock(self, connection: sa.Connection, identities: Iterable[Key]) -> StoredColumns:
-        query = self._query.with_for_update(key_share=True)
+    def by_identity(self, connection: sa.Connection, identities: Iterable[Key], lock: bool = False) -> StoredColumns:
+        """With `lock`, row security leaves out the rows that this role may see but not change."""
+        query = self._query.with_for_update(key_share=True) if lock else self._query
         return self._shape(connection, fetch(connection, query, self._binding.identity, identities))
 
     def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
@@ -98,11 +100,17 @@ class StoredRows:
         table, owner, item = association.table, association.owner, association.item
         if removed:
             pair = (owner == sa.bindparam("hery_owner"), item == sa.bindparam("hery_item"))
-            statement = table.delete().where(*pair, *within(table, self._scope))
-            connection.execute(statement, [{"hery_owner": one, "hery_item": other} for one, other in removed])
+            statement: sa.Executable = table.delete().where(*pair, *within(table, self._scope))
+            _write_all(connection, statement, [{"hery_owner": one, "hery_item": other} for one, other in removed])
         if added:
             scope = {column.key: value for column, value in scoped(table, self._scope).items()}
-            connection.execute(table.insert(), [{owner.key: one, item.key: other, **scope} for one, other in added])
+            statement = table.insert().execution_options(preserve_rowcount=True)
+            _write_all(connection, statement, [{owner.key: one, item.key: other, **scope} for one, other in added])
+
+
+def _write_all(connection: sa.Connection, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
+    if -1 < connection.execute(statement, rows).rowcount < len(rows):
+        raise SkippedRowError
 
 
 def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:

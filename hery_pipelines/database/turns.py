@@ -8,6 +8,13 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.database.ledger_tables import imports
 from hery_pipelines.outcome import UNFINISHED
 
+_NOT_BEGUN = {
+    "status": "queued",
+    "done": 0,
+    **dict.fromkeys(("stage", "outcome", "finished_at")),
+    **dict.fromkeys(("cancel_requested", "unannounced", "answer_due"), False),
+}
+
 
 def _count(engine: sa.Engine, *conditions: sa.ColumnElement[bool]) -> int:
     query = sa.select(sa.func.count()).select_from(imports).where(*conditions)
@@ -36,14 +43,11 @@ def is_cancel_requested(connection: sa.Connection, import_id: str) -> bool:
 
 def requeue(engine: sa.Engine, entry: Entry) -> None:
     """Puts an import at the back of the line, under a new run key. Its committed batches stay."""
-    ledger.update(
-        engine,
-        entry.id,
-        status="queued",
-        request=entry.request.model_copy(update={"for_queue": True}),
-        queued_at=ledger.now(),
-        requeues=entry.requeues + 1,
-        done=0,
-        **dict.fromkeys(("stage", "run_id", "outcome", "finished_at")),
-        **dict.fromkeys(("cancel_requested", "unannounced", "answer_due"), False),
-    )
+    request = entry.request.model_copy(update={"for_queue": True})
+    turn = {"queued_at": ledger.now(), "requeues": entry.requeues + 1, "run_id": None}
+    ledger.update(engine, entry.id, request=request, **turn, **_NOT_BEGUN)
+
+
+def await_run_again(engine: sa.Engine, entry: Entry) -> None:
+    """Lets an import that was stopped while it waited for a slot keep its turn and its run."""
+    ledger.update(engine, entry.id, **_NOT_BEGUN)

@@ -12,7 +12,7 @@ from hery_pipelines.database.mismatches import travels_as_text
 from hery_pipelines.database.refusals import SkippedRowError
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.wire import bound_array, in_session_zone, is_json, needs_cast
-from hery_pipelines.fields import Column
+from hery_pipelines.fields import Column, is_nullable
 from hery_pipelines.kinds import type_of_column
 
 Changes = Iterable[tuple[Key, Mapping[Column, Any]]]
@@ -106,7 +106,7 @@ class Updater:
 
 def _equals(column: Column, parameter: str) -> sa.ColumnElement[bool]:
     value = sa.bindparam(parameter, type_=column.type)
-    return column.is_not_distinct_from(value) if column.nullable else column == value
+    return column.is_not_distinct_from(value) if is_nullable(column) else column == value
 
 
 def _sql_null(column: Column, value: Any) -> Any:

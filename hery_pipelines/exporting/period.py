@@ -1,13 +1,16 @@
 """The period that a named export covers."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from hery_pipelines.errors import DeclarationError
+from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.resource import Export
 
+CLOCK_SLACK_SECONDS = 30
+"""How far a worker's clock may lag behind the daemon's."""
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -48,3 +51,14 @@ def period_of(export: Export, moment: datetime | None = None) -> tuple[datetime,
             f'The schedule of "{export.name}" is not a cron line that ever comes due ({error}). '
             'Write minute, hour, day, month and weekday, as in "0 6 * * 1".'
         ) from None
+
+
+def wait_for_period(export: Export, moment: datetime) -> None:
+    """Returns once the period that an export at `moment` covers has ended. Raises if that is more than seconds away."""
+    _, end = period_of(export, moment)
+    if (seconds := end.timestamp() - time.time()) > CLOCK_SLACK_SECONDS:
+        raise OptionsError(
+            f"The period of {export.name} ends at {end:%Y-%m-%d %H:%M %Z}, so it cannot be exported yet. "
+            "Launch it then, or leave due out to export the last period that has ended."
+        )
+    time.sleep(max(seconds, 0))

@@ -160,16 +160,38 @@ def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
     """The delimiter under which some line holds most of the known headers."""
 
     def fit(delimiter: str) -> tuple[int, int]:
-        rows: list[list[str]] = []
-        with suppress(csv.Error):  # The real reading reports it, with its row.
-            rows.extend(
-                csv.reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
-            )
-        filled = [row for row in rows if any(row)] or [[""]]
-        header = max(filled, key=upload.count_known_headers)
+        header = _likely_header(sample, delimiter, upload)
         return upload.count_known_headers(header), len(header)
 
     return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=fit)
+
+
+def _likely_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # The real reading reports it, with its row.
+        rows.extend(
+            csv.reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
+        )
+    return max([row for row in rows if any(row)] or [[""]], key=upload.count_known_headers)
+
+
+def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
+    """The delimiter and the header that the start of a file seems to have."""
+    sample = list(islice(_lines(text.removeprefix("\ufeff")), SAMPLE_LINES))
+    delimiter = upload.options.delimiter or _find(sample, upload, USUAL_DELIMITERS[upload.options.format or "csv"])
+    return delimiter, _likely_header(sample, delimiter, upload)
+
+
+def sample_last_row(text: str, delimiter: str) -> list[str] | None:
+    """The cells of a file's last line. None if that ends inside quotation marks."""
+    try:
+        return next(
+            csv.reader(
+                [re.split("[\r\n]", text)[-1].rstrip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+        )
+    except csv.Error:
+        return None
 
 
 def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:

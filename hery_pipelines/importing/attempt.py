@@ -13,10 +13,12 @@ from hery_pipelines.database.connection import database_said, first_line, persis
 from hery_pipelines.database.gate import Slot, lock_tables
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing.folder import ImportFolder, Work
+from hery_pipelines.importing.later_imports import check_not_overtaken
 from hery_pipelines.importing.parse import parse
 from hery_pipelines.importing.report import blank_outcome, report, report_break
 from hery_pipelines.importing.resolve import resolve
 from hery_pipelines.importing.run import CancelRequested, Run
+from hery_pipelines.importing.stock import take_stock
 from hery_pipelines.importing.telling import tell
 from hery_pipelines.importing.validate import validate
 from hery_pipelines.importing.write import write_batches
@@ -76,6 +78,8 @@ class Attempt:
             if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise nothing_to_resume(self.id, state)
+            if self._entry.was_attempted:
+                check_not_overtaken(self._engine, self._entry)
             state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
             ledger.update(self._engine, self.id, run_id=self._run_id, unannounced=False, answer_due=False, **state_now)
             self._claim = claim.pop_all()
@@ -111,6 +115,8 @@ class Attempt:
         self._run = run = Run(self._declaration, self._engine, self._entry, work, self._slot, self._progress)
         self._working.callback(self._slot.release)
         self._slot.take(self._wait)
+        if run.resource and run.options.mode == "sync":
+            take_stock(run.resource, self._engine, self._entry)
         ledger.update(self._engine, self.id, status="running")
         return run
 

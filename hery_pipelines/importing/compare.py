@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.cells.writing import field_cell, to_cell
-from hery_pipelines.fields import Field
+from hery_pipelines.fields import Field, is_nullable
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.comparable import UNKNOWN, comparable, schema_input
@@ -90,7 +90,7 @@ class Comparer:
             shown = self._shown(connection, field, stored, unreadable)
             cells = Columns({field.name: take(batch.cells[field.name], rows)})
             doubtful.update(take(rows, self._kept(field, cells, shown, unreadable) | unreadable.keys()))
-            if not field.column.nullable:
+            if not is_nullable(field.column):
                 doubtful.update(take(rows, positions_of(None, values)))
             if field.link:
                 ids = comparable(field, values, self._lookups.match(field, values))
@@ -160,7 +160,7 @@ class Comparer:
             new = take(values, written)
             after = comparable(field, new, self._lookups.match(field, new) if field.link else None)
             before = comparable(field, take(old, written))
-            takes_null = field.column is None or field.column.nullable
+            takes_null = field.column is None or is_nullable(field.column)
             for n, value, one, other in zip(written, new, after, before, strict=True):
                 if one != other and (value is not None or takes_null):
                     changed[n][field.name] = value

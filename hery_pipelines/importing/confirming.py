@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from hery_pipelines.database import ledger
 from hery_pipelines.database.connection import first_line
 from hery_pipelines.database.ledger import Request
+from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing import intake, steering
 from hery_pipelines.importing.attempt import settle_if_abandoned
@@ -20,6 +21,7 @@ from hery_pipelines.importing.staged import StagedFile, UnknownUploadError, all_
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.whole_file import copy_whole
 
 log = logging.getLogger("hery_pipelines")
 
@@ -89,10 +91,22 @@ def _record(
     folder.create()
     try:
         _share_bytes(staged, folder)
+        if import_id == staged.id:
+            _keep_to_preview(declaration, staged, engine, request)
         intake.record(declaration, engine, import_id, request, preview=import_id != staged.id)
     except BaseException:
         folder.remove()
         raise
+
+
+def _keep_to_preview(
+    declaration: Resource | Importable, staged: StagedFile, engine: sa.Engine, request: Request
+) -> None:
+    """Lets a sync delete only the rows that its preview listed."""
+    preview = ledger.find(engine, staged.preview_id or "")
+    if preview and preview.scope_key == scope_key(declaration, request.options.scope, engine):
+        with suppress(FileNotFoundError):  # It was no sync, or it has not ended.
+            copy_whole(ImportFolder(preview.id).deletions, ImportFolder(staged.id).confirmed_deletions)
 
 
 def _share_bytes(staged: StagedFile, folder: ImportFolder) -> None:

@@ -7,7 +7,7 @@ and it is deleted once the ledger has that id.
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC
 from functools import partial
 from pathlib import PurePosixPath
@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from hery_pipelines.importing import reception
 from hery_pipelines.importing.folder import ImportFolder
 from hery_pipelines.importing.reception import Sightings
-from hery_pipelines.importing.telling import write_answer
+from hery_pipelines.importing.telling import original_suffix, write_answer
 from hery_pipelines.object_storage import ObjectPath, Version, contents, copy_object, delete_object, reading
 from hery_pipelines.registry import Registry
 
@@ -28,7 +28,7 @@ class DropBucket:
     def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath) -> None:
         self._registry, self._engine, self._root = registry, engine, root
 
-    def sweep(self, before: Mapping[str, list[float]], deadline: float) -> Sightings:
+    def sweep(self, before: Sightings, deadline: float) -> Sightings:
         """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
         try:
             files = {str(each.path): each for each in self._look(self._root)}
@@ -37,9 +37,11 @@ class DropBucket:
             return dict(before)
         # An object is whole from the start. The wait gives one that is dropped again a later time, and so a new id.
         now = time.time()
-        states = {path: [each.size, each.modified.timestamp()] for path, each in files.items()}
+        states = {path: (each.size, each.modified.timestamp()) for path, each in files.items()}
         sightings = reception.sight(states, before, now)
-        for path in reception.settled(sightings, now):
+        # A gateway may publish a copy that has stalled, though, and a sync would delete what that lacks.
+        syncs = {path for path, each in files.items() if reception.is_for_sync(self._registry, self._dropped(each))}
+        for path in reception.settled(sightings, now, syncs.__contains__):
             if time.monotonic() > deadline:
                 break
             with reception.one_of_many(path):
@@ -54,9 +56,12 @@ class DropBucket:
             if reception.is_watched(each.name, folder == self._root, self._registry):
                 yield from self._look(each)
 
+    def _dropped(self, file: Version) -> PurePosixPath:
+        return PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
+
     def _take(self, file: Version) -> None:
         import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
-        dropped = PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
+        dropped = self._dropped(file)
         queue = partial(
             reception.record, self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file)
         )
@@ -64,7 +69,7 @@ class DropBucket:
             folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
             base = write_answer(folder, dropped.name, file.modified.astimezone(UTC), answer)
             assert isinstance(base, ObjectPath)
-            copy_object(file.path, ObjectPath(base.bucket, base.key + reception.original_suffix(dropped)))
+            copy_object(file.path, ObjectPath(base.bucket, base.key + original_suffix(dropped)))
         delete_object(file)
 
 

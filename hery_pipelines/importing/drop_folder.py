@@ -1,12 +1,12 @@
 """Takes in the files that are dropped in `uploads/<name>/`, each once, whenever the process may die.
 
 A file is first renamed into a hidden folder that bears its import's id. Every later step can be done again.
+A sync's file stays there until its import has ended, since a copy that had stalled would carry on into it.
 """
 
 import os
 import re
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -15,17 +15,23 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from hery_pipelines.errors import OptionsError
+from hery_pipelines.database import ledger
+from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.formats.base import Upload
+from hery_pipelines.formats.installed import choose_format
 from hery_pipelines.importing import intake, reception
+from hery_pipelines.importing.cut_files import TAKEN, may_be_cut
 from hery_pipelines.importing.drop_bucket import DropBucket
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.importing.reception import Sightings
-from hery_pipelines.importing.telling import write_answer
+from hery_pipelines.importing.telling import original_suffix, write_answer
 from hery_pipelines.object_storage import ObjectPath
+from hery_pipelines.outcome import RESUMABLE
 from hery_pipelines.phrases import legible
 from hery_pipelines.registry import Registry
+from hery_pipelines.resource import own_options
 from hery_pipelines.settings import load_settings
-
-TAKEN = ".taken"
 
 
 def open_drop_folder(registry: Registry, engine: sa.Engine) -> "DropFolder | DropBucket":
@@ -39,7 +45,7 @@ class DropFolder:
         assert isinstance(root, Path)
         self._registry, self._engine, self._root = registry, engine, root
 
-    def sweep(self, before: Mapping[str, list[float]], deadline: float) -> Sightings:
+    def sweep(self, before: Sightings, deadline: float) -> Sightings:
         """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
         for name in self._registry.imports:
             with suppress(OSError):
@@ -50,7 +56,7 @@ class DropFolder:
             with suppress(OSError):
                 states[str(path)] = _state(path)
         sightings = reception.sight(states, before, now)
-        settled = reception.settled(sightings, now)
+        settled = reception.settled(sightings, now, lambda path: self._may_be_cut(Path(path), sightings[path].grew))
         being_written = _open_for_writing() if settled else set()
 
         for path in [*claims, *(Path(path) for path in settled if path not in being_written)]:
@@ -60,9 +66,28 @@ class DropFolder:
                 if path in claims:
                     self._finish(path)
                 elif _state(path) == sightings[str(path)][:2]:  # It may have been replaced while others were taken.
+                    self._check_database(path)
                     self._finish(self._claim(path))
                     del sightings[str(path)]
         return sightings
+
+    def _may_be_cut(self, path: Path, seen_growing: bool) -> bool:
+        dropped = path.relative_to(self._root)
+        declaration = reception.declaration_for(self._registry, dropped)
+        if declaration is None or path.is_symlink() or not path.is_file():
+            return False
+        try:
+            options = own_options(declaration)
+            options = options.model_copy(update={"format": choose_format(options.format, path.name).name})
+            upload = Upload(path, options, load_settings(), header_rules(declaration, options).count_known)
+            return options.mode == "sync" or may_be_cut(upload, seen_growing)
+        except (HeryError, OSError):  # Taking it will say why.
+            return False
+
+    def _check_database(self, path: Path) -> None:
+        """Raises while a migration is pending, so that the file waits where it can be seen."""
+        if declaration := reception.declaration_for(self._registry, path.relative_to(self._root)):
+            intake.check_database(declaration, self._engine)
 
     def _look(self) -> tuple[list[Path], list[Path]]:
         """The dropped files, and the claims whose taking was cut short."""
@@ -93,6 +118,8 @@ class DropFolder:
     def _finish(self, claim: Path) -> None:
         for claimed in list(claim.iterdir())[:1]:  # It is empty if a sweep died just after its first or last step.
             self._take(claimed)
+            if claimed.exists():
+                return
         claim.rmdir()
 
     def _take(self, claimed: Path) -> None:
@@ -101,8 +128,15 @@ class DropFolder:
         if answer := reception.take_once(self._engine, import_id, dropped, queue):
             stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
             base = write_answer(self._root / dropped.parent, legible(dropped.name), stamp, answer)
-            claimed.rename(f"{base}{reception.original_suffix(dropped)}")
-        claimed.unlink(missing_ok=True)
+            claimed.rename(f"{base}{original_suffix(dropped)}")
+            return
+        entry, upload = ledger.entry(self._engine, import_id), ImportFolder(import_id).upload
+        if entry.request.options.mode == "sync" and entry.status in RESUMABLE:
+            return
+        if not upload.exists() or claimed.stat().st_size == upload.stat().st_size:
+            claimed.unlink()
+        elif not os.path.lexists(self._root / dropped):  # It has grown since, so it is dropped anew.
+            claimed.rename(self._root / dropped)
 
     def _record(self, claimed: Path, import_id: str, dropped: Path) -> None:
         if claimed.is_symlink() or not claimed.is_file():
@@ -111,9 +145,9 @@ class DropFolder:
         reception.record(self._registry, self._engine, import_id, dropped, size, lambda to: intake.store(to, claimed))
 
 
-def _state(path: Path) -> list[float]:
+def _state(path: Path) -> tuple[int, float]:
     stat = path.lstat()
-    return [stat.st_size, stat.st_mtime]
+    return stat.st_size, stat.st_mtime
 
 
 def _claims_in(folder: Path) -> list[Path]:

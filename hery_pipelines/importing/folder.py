@@ -24,6 +24,13 @@ class ImportFolder:
         self.upload = self.path / "upload"
         self.errors = self.path / "errors.csv"
         self.changes = self.path / "changes.csv"
+        self.conflicts = self.path / "conflicts.csv"
+        self.stock = self.path / "stock"
+        """The rows that were stored when a sync first began."""
+        self.deletions = self.path / "deletions"
+        """The rows that a dry run of a sync would delete."""
+        self.confirmed_deletions = self.path / "confirmed-deletions"
+        """Those of the preview that this import was confirmed from."""
         self.work = self.path / "work"
         self.foreseen = self.path / "foreseen"
 
@@ -57,6 +64,17 @@ class ImportFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def scratch(self) -> Iterator[Scratch]:
+        """A scratch file in an empty work folder, for whoever holds the lock."""
+        self.clear_work()
+        try:
+            self.work.mkdir(mode=0o700, parents=True)
+            with Scratch(self.work / "scratch") as scratch:
+                yield scratch
+        finally:
+            self.clear_work()
+
     def clear_work(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
 
@@ -68,11 +86,8 @@ class Work:
     """The private folder through which rows travel. Nothing in it outlives the attempt that wrote it."""
 
     def __init__(self, folder: ImportFolder, stack: ExitStack) -> None:
-        folder.clear_work()
-        folder.work.mkdir(mode=0o700)
-        stack.callback(folder.clear_work)
         self._path, self._stack, self._count = folder.work, stack, 0
-        self.scratch = stack.enter_context(Scratch(folder.work / "scratch"))
+        self.scratch = stack.enter_context(folder.scratch())
 
     def spool(self, name: str) -> Spool[Any]:
         self._count += 1

@@ -3,7 +3,9 @@
 import math
 from fractions import Fraction
 
+from hery_pipelines.importing.cut_files import CONTINUED, was_continued
 from hery_pipelines.importing.run import Run
+from hery_pipelines.importing.stock import write_rows
 from hery_pipelines.importing.sync import Sync
 from hery_pipelines.phrases import counted
 
@@ -18,7 +20,9 @@ def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
 
 def guard(run: Run, rejected: int, resumed: bool) -> None:
     """Refuses the file if it passes a limit. Once rows are written it is too late, and only the deleting is dropped."""
-    if rejected and not resumed:
+    if run.sync and not resumed and was_continued(run.engine, run.entry, run.upload):
+        run.refuse("partial_file", f"{CONTINUED}. Drop the whole file again.")
+    elif rejected and not resumed:
         _guard_rejections(run, rejected)
     if run.sync and not run.refusal:
         _guard_deletions(run, run.sync, resumed)
@@ -39,9 +43,9 @@ def _guard_deletions(run: Run, sync: Sync, resumed: bool) -> None:
     sync.plan(run.read)
     limit = DEFAULT_MAX_DELETED if run.options.max_deleted is None else run.options.max_deleted
     # Counted as from before the first attempt.
-    count = sync.delete_count + run.earlier.rows["deleted"]
-    stored = sync.stored_count + run.earlier.rows["deleted"] - run.earlier.rows["created"]
-    if count > _allowed(limit, stored, rounding_up=True):
+    count, stored = sync.delete_count + run.earlier.rows["deleted"], sync.stock.count
+    run.warn(*sync.warnings())
+    if sync.delete_count and count > _allowed(limit, stored, rounding_up=True):
         message = (
             f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and max_deleted allows {limit}. "
             "Check that the file is whole, or raise max_deleted."
@@ -51,5 +55,7 @@ def _guard_deletions(run: Run, sync: Sync, resumed: bool) -> None:
         else:
             run.refuse("too_many_deleted", message)
     elif run.options.dry_run:
+        going = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in sync.batches)
+        write_rows(run.folder.deletions, going)
         for rows in sync.batches:
             run.forecast.append(sync.record(rows))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger import Request
+from hery_pipelines.database.ledger import Request, Target
 from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.database.requirements import usable_tables
 from hery_pipelines.database.scope import scope_key, scope_values
@@ -21,7 +21,7 @@ from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.options import ImportOptions, overlay
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.phrases import legible
-from hery_pipelines.resource import Importable, Resource, own_options
+from hery_pipelines.resource import Importable, Resource, binding_of, own_options
 from hery_pipelines.settings import load_settings
 
 Source = str | os.PathLike[str] | BinaryIO
@@ -138,7 +138,18 @@ def record(
 ) -> None:
     """Once its bytes are stored."""
     key = scope_key(declaration, request.options.scope, engine)
+    if isinstance(declaration, Resource):
+        request = request.model_copy(update={"target": target_of(declaration)})
     ledger.add(engine, import_id, declaration.name, request, run_id, key, preview)
+
+
+def target_of(resource: Resource) -> Target:
+    binding = binding_of(resource)
+    key, serial = [column.name for column in binding.key_columns], binding.table.autoincrement_column
+    is_generated = serial is not None and serial.name not in key and len(binding.identity) == 1
+    return Target(
+        table=binding.table.fullname, key=key, generated_id=serial.name if serial is not None and is_generated else None
+    )
 
 
 def store(folder: ImportFolder, source: Source) -> bool:

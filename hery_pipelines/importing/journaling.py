@@ -8,14 +8,18 @@ import sqlalchemy as sa
 from hery_pipelines.database.journal import Journal, Lists, RawRow, RawTables, Written
 from hery_pipelines.database.raw import RawTable
 from hery_pipelines.database.selecting import Key
+from hery_pipelines.fields import Binding
+from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.plan import Plan
 
 
 class JournalMaker:
-    def __init__(self, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
+    def __init__(self, binding: Binding, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
+        self._binding = binding
         self._raw, self._connection, self._batch = raw, connection, batch
         self._before: dict[int, tuple[RawRow, list[Lists]]] = {}
+        self._parent_names: dict[str, dict[str, str]] = {}
 
     def read_before(self, plan: Plan, changing: Mapping[int, Sequence[str]]) -> None:
         """`changing` has, for each row to be updated, the names of the columns that it sets."""
@@ -28,11 +32,19 @@ class JournalMaker:
             n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
             for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
         }
+        held = (self._raw.reusable_ids(row, dict(*lists)) for row, lists in self._before.values())
+        self._parent_names = self._raw.parent_names(self._connection, chain.from_iterable(held))
 
     def journal(self, plan: Plan, created: Mapping[int, Key], parents: Mapping[str, list[Key]]) -> Journal:
         """Once the rows are written. `plan` has lost those that the database refused."""
         own, connection = self._raw.own, self._connection
-        journal = Journal(kept=list(filter(None, own.to_raw(connection, plan.kept))))
+        journal = Journal.begin(connection, kept=list(filter(None, own.to_raw(connection, plan.kept))))
+        journal.parent_names = self._parent_names
+        journal.key_digests = [digest for n, digest in plan.key_digests.items() if n not in plan.faults]
+        journal.columns = [each.place for each in self._binding.stored_fields if each.name in self._batch.cells]
+        journal.columns += {name for row, _ in self._before.values() for name in row} - {*journal.columns, *own.stamps}
+        keys = (self._batch.cells.part(each.name, list(plan.updates)) for each in self._binding.key if plan.updates)
+        journal.updated_keys = [", ".join(map(cell_text, key)) for key in zip(*keys, strict=True)]
         journal.created = self._written(own, list(created.values()), list(created))
         journal.updated = self._written(own, [each.identity for each in plan.updates.values()], list(plan.updates))
         for row, lists in take(self._before, plan.updates):

@@ -15,7 +15,7 @@ from hery_pipelines.cells.spelled import Spelled, TextCells
 from hery_pipelines.database.fitting import ColumnFit
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Column, Field
+from hery_pipelines.fields import Column, Field, is_nullable
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.text import cell_text
 from hery_pipelines.importing import wording
@@ -79,9 +79,9 @@ class Judge:
 
     def _fit(self, column: Column) -> ColumnFit:
         if column not in self._fits:
-            live = self._live[column.table].type_of(column)
+            live, is_key = self._live[column.table], column in set(self.binding.key_columns)
             self._fits[column] = ColumnFit(
-                column.type, live, self._dialect, self._calendar, column in set(self.binding.key_columns)
+                column.type, live.type_of(column), self._dialect, self._calendar, is_key, live.encoding
             )
         return self._fits[column]
 
@@ -99,7 +99,7 @@ class Judge:
         texts = cells.unread(each.name) if each.name in cells else None
         column = self._readers[each.name].read_as_written(texts) if isinstance(texts, TextCells) else None
         assert each.column is not None and each.holder is not None
-        if column is None or (column.has_gaps and not (each.takes_null and each.column.nullable)):
+        if column is None or (column.has_gaps and not (each.takes_null and is_nullable(each.column))):
             return None
         values = column.distinct if each.link else column.filled  # A lookup's few names are wanted again later.
         accepted = self.schema.leaves_alone(each.name, values) and self._fit(each.holder).takes(column.kind, values)

@@ -12,10 +12,10 @@ from hery_pipelines.cells.spelled import same_text
 from hery_pipelines.database.live import LiveTable
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.database.stored import StoredColumns, StoredRows
-from hery_pipelines.fields import Binding, Column, Field, fills_itself
+from hery_pipelines.fields import Binding, Column, Field, fills_itself, is_nullable
 from hery_pipelines.importing.batch import Batch, positions_of
 from hery_pipelines.importing.lookups import Lookups
-from hery_pipelines.importing.name_book import fold
+from hery_pipelines.importing.name_book import fold, value_text
 from hery_pipelines.kinds import type_of_column
 
 
@@ -23,6 +23,11 @@ class Unwritten(NamedTuple):
     """In a key, in place of the id of a record that is not there yet."""
 
     name: str
+
+
+def key_text(key: Key) -> str:
+    """A text that is equal for equal keys."""
+    return repr([part if isinstance(part, Unwritten | None) else value_text(part if part != 0 else 0) for part in key])
 
 
 def keys_of(binding: Binding, batch: Batch, lookups: Lookups | None) -> list[Key | None]:
@@ -46,7 +51,7 @@ def keys_of(binding: Binding, batch: Batch, lookups: Lookups | None) -> list[Key
             keys[position] = None
     for column, values in zip(binding.key_columns, parts, strict=True):
         for position in positions_of(None, values):
-            if not column.nullable or all(part[position] is None for part in parts):
+            if not is_nullable(column) or all(part[position] is None for part in parts):
                 keys[position] = None
     for position in batch.broken:
         keys[position] = None
@@ -55,12 +60,12 @@ def keys_of(binding: Binding, batch: Batch, lookups: Lookups | None) -> list[Key
 
 def may_be_blank(binding: Binding) -> bool:
     """Whether a row with an empty key is a new one, whose key the database makes."""
-    return any(fills_itself(column, binding.defaults) and not column.nullable for column in binding.key_columns)
+    return any(fills_itself(column, binding.defaults) and not is_nullable(column) for column in binding.key_columns)
 
 
 def key_is_guarded(binding: Binding, live: LiveTable) -> bool:
     """Whether the database itself refuses a second row with one key. No unique index holds two nulls alike."""
-    has_null_part = len(binding.key) > 1 and any(column.nullable for column in binding.key_columns)
+    has_null_part = len(binding.key) > 1 and any(is_nullable(column) for column in binding.key_columns)
     return live.is_unique(binding.scoped_key) and not has_null_part
 
 

@@ -39,6 +39,8 @@ class Plan:
     """Unchanged rows whose key is repeated in the file."""
     stored: Columns = field(default_factory=Columns)
     """The rows to be updated, as `resolve` saw them."""
+    key_digests: dict[int, str] = field(default_factory=dict)
+    """For the journal, where an earlier import may yet be resumed."""
 
     def remember(self, stored: StoredColumns, places: Mapping[int, int]) -> None:
         self.updates = dict(sorted(self.updates.items()))

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Request
-from hery_pipelines.errors import DatabaseUnavailableError, HeryError, OptionsError
+from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, HeryError, OptionsError
 from hery_pipelines.formats.base import FileRefusal, file_too_large
 from hery_pipelines.importing import intake
 from hery_pipelines.importing.folder import ImportFolder
@@ -18,29 +19,56 @@ from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, RowError
 from hery_pipelines.phrases import legible, listed
 from hery_pipelines.registry import Registry
-from hery_pipelines.resource import scope_of
+from hery_pipelines.resource import Importable, Resource, own_options, scope_of
 from hery_pipelines.settings import load_settings
 
 UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
-Sightings = dict[str, list[float]]
-"""For each file that has not settled: its size, its modification time, and since when it has had both."""
+CUT_FILE_FACTOR = 30
+"""How many times as long a file must stay unchanged if it may be the start of a copy that has stalled."""
+
+
+class Sighting(NamedTuple):
+    """A file that has not been taken yet."""
+
+    size: int
+    modified: float
+    since: float
+    """Since when it has had this size and this modification time."""
+    grew: bool = False
+
+
+Sightings = dict[str, Sighting]
 
 log = logging.getLogger("hery_pipelines")
 
 
-def sight(states: Mapping[str, list[float]], before: Mapping[str, list[float]], now: float) -> Sightings:
-    return {
-        path: before[path] if before.get(path, [])[:2] == state else [*state, now] for path, state in states.items()
-    }
+def sight(states: Mapping[str, tuple[int, float]], before: Mapping[str, Sighting], now: float) -> Sightings:
+    """`states` has each file's size and modification time."""
+    sightings = {}
+    for path, (size, modified) in states.items():
+        last = before.get(path, Sighting(size, modified, now))
+        grew = last.grew or size > last.size
+        sightings[path] = last if last[:2] == (size, modified) else Sighting(size, modified, now, grew)
+    return sightings
 
 
-def settled(sightings: Sightings, now: float) -> list[str]:
-    """In their order of arrival."""
+def settled(sightings: Sightings, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
+    """The files to take, in their order of arrival."""
     seconds = load_settings().settle_seconds
-    paths = [path for path, (_, _, since) in sightings.items() if now - since >= seconds]
-    return sorted(paths, key=lambda path: (sightings[path][2], sightings[path][1], path))
+    paths = [path for path, each in sightings.items() if now - each.since >= seconds]
+    paths = [path for path in paths if now - sightings[path].since >= seconds * CUT_FILE_FACTOR or not may_be_cut(path)]
+    return sorted(paths, key=lambda path: (sightings[path].since, sightings[path].modified, path))
+
+
+def declaration_for(registry: Registry, dropped: PurePath) -> Resource | Importable | None:
+    return registry.imports.get(dropped.parts[0]) if dropped.parent.parts else None
+
+
+def is_for_sync(registry: Registry, dropped: PurePath) -> bool:
+    declaration = declaration_for(registry, dropped)
+    return declaration is not None and own_options(declaration).mode == "sync"
 
 
 def is_passed_over(name: str) -> bool:
@@ -69,7 +97,7 @@ def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Calla
     try:
         if ledger.find(engine, import_id) is None:
             queue()
-    except DatabaseUnavailableError:
+    except (DatabaseUnavailableError, DeclarationError):  # No fault of the file's, and a migration may mend it.
         raise
     except (HeryError, FileRefusal) as cause:
         ImportFolder(import_id).remove()
@@ -78,11 +106,6 @@ def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Calla
         error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
         return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
     return None
-
-
-def original_suffix(dropped: PurePath) -> str:
-    """Of a file that is handed back, beside its answer."""
-    return f".original{dropped.suffix[:20]}"
 
 
 def record(

@@ -10,8 +10,7 @@ from hery_pipelines.database.scratch import DiskDict
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.importing.batch import Batch, Spool
 from hery_pipelines.importing.folder import Work
-from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.name_book import value_text
+from hery_pipelines.importing.keys import key_text
 
 HASHES_IN_MEMORY = 100_000
 
@@ -43,7 +42,7 @@ class Repeats:
             batch = batches[index]
             keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
             suspected = suspects.pick(map(hash, keys.values()))
-            texts = [(position, _text(key)) for position, key in keys.items() if hash(key) in suspected]
+            texts = [(position, key_text(key)) for position, key in keys.items() if hash(key) in suspected]
             first, verdicts = kept.pick(text for _, text in texts), {}
             for position, text in texts[:: self._direction]:
                 row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
@@ -61,7 +60,3 @@ class Repeats:
                 size += len(hashes)
             if len(counts) < size:
                 yield from (each for each, count in counts.items() if count > 1)
-
-
-def _text(key: Key) -> str:
-    return repr([part if isinstance(part, Unwritten | None) else value_text(part if part != 0 else 0) for part in key])

@@ -47,18 +47,13 @@ def report_break(engine: sa.Engine, entry: Entry, status: Status, cause: str) ->
     """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
     outcome = blank_outcome(entry, status, entry.total or 0, entry.findings.warnings)
     reason = ErrorLine.of_file(status, cause)
-    folder = ImportFolder(entry.id)
     try:
-        folder.clear_work()
-        folder.work.mkdir(parents=True)
-        with Scratch(folder.work / "scratch") as scratch:
+        with ImportFolder(entry.id).scratch() as scratch:
             _summarise(outcome, checkpoints.records(engine, entry.id), [reason], scratch)
     except (OSError, Scratch.Error) as error:  # A full disk may be why it broke off.
         log.warning("The report of import %s could not be written: %s", entry.id, error)
         outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
         outcome.error_count, outcome.errors = 1, [RowError(**reason._asdict())]
-    finally:
-        folder.clear_work()
     _record(engine, entry, outcome)
     return outcome
 

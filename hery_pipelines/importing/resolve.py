@@ -19,6 +19,7 @@ from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.exported_form import ExportedForm
 from hery_pipelines.importing.guards import guard
 from hery_pipelines.importing.keys import keys_of
+from hery_pipelines.importing.later_imports import LaterImports, follows_unfinished_import, key_digests
 from hery_pipelines.importing.lookups import Lookups, names_in
 from hery_pipelines.importing.name_book import NameBook, fold, value_text
 from hery_pipelines.importing.plan import Plan
@@ -104,8 +105,11 @@ def _set_up(run: Run) -> None:
         run.repeats.settle(run.batches, keys)
     order.offer_own_rows(run)
     order.put_off_waiting_rows(run)
+    if binding.key and not run.options.dry_run:
+        run.records_keys = follows_unfinished_import(run.engine, run.entry, binding.table)
+        run.later = LaterImports(run.entry, binding, run.scope, scratch) if run.entry.was_attempted else None
     if run.options.mode == "sync":
-        run.sync = persistently(run.engine, lambda connection: Sync(connection, run.planner, run.work, run.batch_size))
+        run.sync = persistently(run.engine, partial(Sync, run.planner, run.work, run.folder, run.batch_size))
         run.sync.settled.update(_settled_rows(run, run.id))
 
 
@@ -148,6 +152,10 @@ def _plan(run: Run, batch: Batch, positions: list[int], stored: StoredTexts | No
     plan, matches = run.planner.plan(connection, batch, positions, stored)
     if run.sync:
         run.sync.note(connection, batch, plan, matches)
+    if run.records_keys:
+        all_keys = keys_of(run.judge.binding, batch, run.planner.lookups)
+        keys = {n: key for n in positions if (key := all_keys[n])}
+        plan.key_digests = dict(zip(keys, key_digests(run.judge.binding, run.scope, keys.values()), strict=True))
     return plan
 
 

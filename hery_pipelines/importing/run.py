@@ -23,6 +23,7 @@ from hery_pipelines.importing.batch import Batch, Spool
 from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.header_search import header_rules
 from hery_pipelines.importing.judge import Judge
+from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
 from hery_pipelines.importing.reading_ahead import ReadingAhead
@@ -68,7 +69,7 @@ class Run:
         on_progress: OnProgress | None,
     ) -> None:
         self.declaration, self.engine, self.work, self._on_progress = declaration, engine, work, on_progress
-        self.slot = slot
+        self.slot, self.entry = slot, entry
         self.id, self.request, self.options = entry.id, entry.request, entry.request.options
         self.resource = declaration if isinstance(declaration, Resource) else None
         self.fields, self.folder = fields_of(declaration), ImportFolder(entry.id)
@@ -85,6 +86,10 @@ class Run:
         """What `resolve` expects of each batch: the result of a dry run, and the errors of a refused file."""
         self.texts: TextComparer | None = None
         self.sync: Sync | None = None
+        self.later: LaterImports | None = None
+        """Set where this attempt resumes an import that could overwrite rows."""
+        self.records_keys = False
+        """Whether an earlier import may yet be resumed, and must then know the keys of this file."""
         self.earlier = checkpoints.tally(engine, entry.id)
         """What was committed before this attempt."""
         self._recorded: tuple[Stage | None, float] = (None, 0.0)

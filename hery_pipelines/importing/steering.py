@@ -7,6 +7,7 @@ from hery_pipelines.database.ledger import Entry
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.attempt import CANCELLED, LOCK_PATIENCE, settle_if_abandoned
 from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.later_imports import check_not_overtaken
 from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED, Outcome
 
 
@@ -46,6 +47,7 @@ def queue_again(engine: sa.Engine, entry: Entry) -> None:
             "Only an import that failed or was cancelled can be resumed, while its file is kept and nothing of it "
             "has been undone. Import the file again."
         )
+    check_not_overtaken(engine, entry)
     with ImportFolder(entry.id).locked(LOCK_PATIENCE) as free:
         if not free:
             raise OptionsError("Something else is at work on this import. Try again in a moment.")

@@ -3,30 +3,32 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import refusals
 from hery_pipelines.database.checkpoints import BatchRecord, ChangeLine, ErrorLine, Tally
+from hery_pipelines.database.deleting import REFUSED, Deleter, why_it_stays
 from hery_pipelines.database.journal import Deleted, Journal
-from hery_pipelines.database.references import Reference, Referrers
+from hery_pipelines.database.references import Reference
 from hery_pipelines.database.scratch import DiskDict, chunks
 from hery_pipelines.database.selecting import Key
 from hery_pipelines.fields import Column, Field
 from hery_pipelines.importing.batch import Batch, Spool, take
 from hery_pipelines.importing.depths import depths
-from hery_pipelines.importing.folder import Work
+from hery_pipelines.importing.folder import ImportFolder, Work
 from hery_pipelines.importing.keys import Matches
 from hery_pipelines.importing.name_book import value_text
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.planner import Planner
-from hery_pipelines.phrases import quoted
+from hery_pipelines.importing.stock import RowList
+from hery_pipelines.phrases import counted, quoted
 
 Reader = Callable[[Callable[[sa.Connection], Any]], Any]
 
-_REFUSED = ""
-"""In place of a table's name, where the database would not delete a row."""
+IN_LATER_IMPORT, NOT_PREVIEWED = "\0later", "\0preview"
+"""In place of the name of a table that holds a row."""
 
 
 class Lacking(NamedTuple):
@@ -41,12 +43,19 @@ class Lacking(NamedTuple):
 
 
 class Sync:
-    def __init__(self, connection: sa.Connection, planner: Planner, work: Work, batch_size: int) -> None:
-        """Takes stock before the file's rows are matched, so that a row which arrives meanwhile is safe."""
+    def __init__(
+        self, planner: Planner, work: Work, folder: ImportFolder, batch_size: int, connection: sa.Connection
+    ) -> None:
+        """Lists the stored rows before the file's are matched, so that none is missed for arriving in between."""
         self._planner, self._work, self._batch_size = planner, work, batch_size
         self._binding, self._raw = planner.judge.binding, planner.raw.own
-        self._referrers = Referrers(connection, self._raw, [association for _, association in self._binding.lists])
-        self._stock: Spool[list[tuple[Key, Key]]] = work.spool("stock")
+        self._deleter = Deleter(connection, self._raw, planner.raw)
+        self._referrers = self._deleter.referrers
+        self.stock = RowList(folder.stock, work.scratch)
+        previewed = folder.confirmed_deletions
+        self._previewed = RowList(previewed, work.scratch) if previewed.exists() else None
+        self._newer_count = 0
+        self._stored: Spool[list[tuple[Key, Key]]] = work.spool("stored-keys")
         self._seen: DiskDict[str, None] = work.scratch.dictionary()
         """The identities of the stored rows that the file has."""
         self._inner = list(self._inner_references())
@@ -59,10 +68,9 @@ class Sync:
         self.batches: Spool[list[Lacking]] = work.spool("lacking")
         self.halted: tuple[str, str] | None = None
         """The code and the message of what keeps it from deleting, though rows have been written."""
-        self.stored_count = self.delete_count = 0
+        self.delete_count = 0
         for rows in planner.stored.all_keys(connection):
-            self._stock.append(rows)
-            self.stored_count += len(rows)
+            self._stored.append(rows)
 
     def _inner_references(self) -> Iterator[tuple[Field, Reference, Column]]:
         """Each field by which a row refers to another of the same table, and the column whose value it holds."""
@@ -91,10 +99,11 @@ class Sync:
         scratch = self._work.scratch
         lacking: DiskDict[str, Lacking] = scratch.dictionary()
         children: DiskDict[str, list[str]] = scratch.dictionary()
-        for stock in self._stock:
-            seen = self._seen.pick(repr(identity) for identity, _ in stock)
-            if rows := [row for row in stock if repr(row[0]) not in seen]:
+        for stored in self._stored:
+            seen = self._seen.pick(repr(identity) for identity, _ in stored)
+            if rows := [row for row in stored if repr(row[0]) not in seen]:
                 found, edges = read(partial(self._examine, rows))
+                found = self._deletable(found)
                 lacking.update((repr(row.raw_id), row) for row in found)
                 children.update(edges.items())
         depth, cyclic = depths(children, scratch)
@@ -109,6 +118,21 @@ class Sync:
         for batch in chunks(self._passing_holds_upward(ordered, children, lacking), self._batch_size):
             self.batches.append(batch)
             self.delete_count += sum(row.held_by is None for row in batch)
+
+    def _deletable(self, rows: list[Lacking]) -> list[Lacking]:
+        """Leaves out the rows that came after the sync began, and holds those that its preview did not list."""
+        older = list(compress(rows, self.stock.has(row[:2] for row in rows)))
+        self._newer_count += len(rows) - len(older)
+        if self._previewed is None:
+            return older
+        pairs = zip(older, self._previewed.has(row[:2] for row in older), strict=True)
+        return [row if is_listed or row.held_by else row._replace(held_by=NOT_PREVIEWED) for row, is_listed in pairs]
+
+    def warnings(self) -> Iterator[str]:
+        if self._newer_count:
+            yield f"Not deleted: {counted(self._newer_count, 'row')} that this sync did not find when it first began."
+        if unlisted := sum(row.held_by == NOT_PREVIEWED for rows in self.batches for row in rows):
+            yield f"Not deleted: {counted(unlisted, 'row')} that the file lacks, and that the preview did not list."
 
     def _examine(
         self, rows: list[tuple[Key, Key]], connection: sa.Connection
@@ -155,7 +179,7 @@ class Sync:
         self, ordered: DiskDict[str, Lacking], children: DiskDict[str, list[str]], lacking: DiskDict[str, Lacking]
     ) -> Iterator[Lacking]:
         for row in ordered.values():
-            if row.held_by is None and (below := children.get(repr(row.raw_id))):
+            if row.held_by in (None, NOT_PREVIEWED) and (below := children.get(repr(row.raw_id))):
                 going = [child for child in lacking.pick(below).values() if child.held_by is None]
                 if len(going) < len(set(below)):
                     row = row._replace(held_by=self._binding.table.name)
@@ -165,39 +189,40 @@ class Sync:
     def record(self, rows: Sequence[Lacking]) -> BatchRecord:
         heading = ", ".join(field.heading for field in self._binding.key)
         changes = [ChangeLine(None, None, "delete", heading, row.shown, None) for row in rows if row.held_by is None]
-        errors = [
-            ErrorLine(None, None, heading, "constraint", self._spared(row), row.shown)
-            for row in rows
-            if row.held_by is not None
-        ]
+        errors = [_spared(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)]
         return BatchRecord([], Tally(Counter(deleted=len(changes))), errors, changes)
 
-    @staticmethod
-    def _spared(row: Lacking) -> str:
-        cause = "the database refuses to delete it" if row.held_by == _REFUSED else f"rows in {row.held_by} refer to it"
-        return f"{quoted(row.shown)} is not in the file, but it stays, because {cause}."
+    def delete(self, connection: sa.Connection, planned: Sequence[Lacking]) -> tuple[BatchRecord, Journal, list[Key]]:
+        """Checks the rows afresh, since others may have come to refer to them, or given them another key.
 
-    def delete(self, connection: sa.Connection, planned: Sequence[Lacking]) -> tuple[BatchRecord, Journal]:
-        """Judges the rows afresh, since others may have come to refer to them, or given them another key."""
-        raw = self._planner.raw
-        stored = self._planner.stored.lock(connection, [row.identity for row in planned])
+        Also returns the keys of the rows that went.
+        """
+        raw, names = self._planner.raw, self._raw.writable_columns
+        old = raw.own.read(connection, [row.raw_id for row in planned], names, lock=True)
+        stored = self._planner.stored.by_identity(connection, [row.identity for row in planned])
         keys = dict(zip(stored.identities, stored.keys, strict=True))
         rows = {row.raw_id: row for row in planned if keys.get(row.identity) == row.key}
-        names = raw.own.writable_columns
-        old = raw.own.read(connection, rows, names, lock=True)
         # What was to stay does, even if it is free by now: the guard and the preview did not count it.
         held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
-        held |= self._referrers.holding(connection, [each for each in rows if each not in held])
+        held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
         going = [each for each in rows if each not in held]
         lists = dict(zip(going, raw.read_lists(connection, going), strict=False))
-        for piece, result in refusals.sift(connection, going, partial(raw.remove, connection)):
-            if isinstance(result, Exception):
-                held[piece[0]] = _REFUSED
+        old_rows = {each: dict(zip(names, old[each], strict=True)) for each in going}
+        parents = (pair for each in going for pair in raw.reusable_ids(old_rows[each], lists.get(each, {})))
+        parent_names = raw.parent_names(connection, parents)
+        held |= self._deleter.delete(connection, going)
         gone = [each for each in going if each not in held]
-        old_rows = [dict(zip(names, old[each], strict=True)) for each in gone]
-        deleted = Deleted(gone, old_rows, take(lists, gone) if lists else [])
+        deleted = Deleted(gone, take(old_rows, gone), take(lists, gone) if lists else [])
+        journal = Journal.begin(connection, deleted=deleted, kept=list(held), parent_names=parent_names)
         record = self.record([row._replace(held_by=held.get(each)) for each, row in rows.items()])
-        return record, Journal(deleted=deleted, kept=list(held))
+        return record, journal, [rows[each].key for each in gone]
+
+
+def _spared(heading: str, key: str, held_by: str | None) -> ErrorLine:
+    is_conflict = held_by == IN_LATER_IMPORT
+    cause = "a later import has it" if is_conflict else why_it_stays(held_by or REFUSED)
+    message = f"{quoted(key)} is not in the file, but it stays, because {cause}."
+    return ErrorLine(None, None, heading, "conflict" if is_conflict else "constraint", message, key)
 
 
 def _cell(column: Column, value: object) -> str:

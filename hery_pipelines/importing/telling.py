@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,9 +15,9 @@ from hery_pipelines.importing.lists import ListReader
 from hery_pipelines.notifications import ATTEMPTS, notify
 from hery_pipelines.object_storage import Place
 from hery_pipelines.outcome import Outcome, RowError
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.settings import load_settings
 from hery_pipelines.summary import summary_lines
-from hery_pipelines.whole_file import write_whole
+from hery_pipelines.whole_file import copy_whole, write_whole
 
 RESULTS = "results"
 
@@ -54,7 +53,8 @@ def _answer(engine: sa.Engine, entry: Entry) -> bool:
     assert entry.outcome is not None and entry.request.dropped_in is not None
     try:
         folder = load_settings().upload_dir / entry.request.dropped_in
-        write_answer(folder, entry.request.file_name or "", entry.created_at, entry.outcome)
+        original = ImportFolder(entry.id).upload if entry.status == "refused" else None
+        write_answer(folder, entry.request.file_name or "", entry.created_at, entry.outcome, original)
     except OSError as error:
         log.warning("The result of import %s could not be put in the drop folder: %s", entry.id, error)
         return False
@@ -62,7 +62,14 @@ def _answer(engine: sa.Engine, entry: Entry) -> bool:
     return True
 
 
-def write_answer(folder: Place, file_name: str, stamp: datetime, outcome: Outcome) -> Place:
+def original_suffix(dropped: PurePath) -> str:
+    """Ends the name of a file that is handed back beside its answer."""
+    return f".original{dropped.suffix[:20]}"
+
+
+def write_answer(
+    folder: Place, file_name: str, stamp: datetime, outcome: Outcome, original: Path | None = None
+) -> Place:
     """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
     results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
     if isinstance(results, Path):
@@ -70,8 +77,9 @@ def write_answer(folder: Place, file_name: str, stamp: datetime, outcome: Outcom
             raise PermissionError(f"{results} is a link, and is not followed")
         results.mkdir(parents=True, exist_ok=True)
     if outcome.rejected_file:
-        with Path(outcome.rejected_file).open("rb") as file:
-            write_whole(results / f"{base}.{Path(outcome.rejected_file).name}", iter(partial(file.read, MEGABYTE), b""))
+        copy_whole(Path(outcome.rejected_file), results / f"{base}.{Path(outcome.rejected_file).name}")
+    if original:
+        copy_whole(original, results / f"{base}{original_suffix(PurePath(file_name))}")
     lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
     write_whole(results / f"{base}.txt", ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
     write_whole(results / f"{base}.json", [outcome.model_dump_json(indent=2).encode()])

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from hery_pipelines.cells.problem import CellProblem
 from hery_pipelines.cells.writing import in_utc, to_cell
-from hery_pipelines.fields import Field, constant_default, fills_itself
+from hery_pipelines.fields import Field, constant_default, fills_itself, is_nullable
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
@@ -218,7 +218,9 @@ class Trial:
             (default,), _ = self._judge.fit(each.holder, [constant_default(each.holder)])
             for position in positions_of(None, values) if default is not None else ():
                 values[position] = None if position in failed or position in given else default
-        needs_value = each.column is not None and not each.column.nullable and not fills_itself(each.column, defaults)
+        needs_value = (
+            each.column is not None and not is_nullable(each.column) and not fills_itself(each.column, defaults)
+        )
         if needs_value and not self._judge.resource.prepare:
             for position in positions_of(None, values):
                 if position not in failed and position not in given:

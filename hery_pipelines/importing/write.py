@@ -2,11 +2,17 @@
 
 from functools import partial
 
+import sqlalchemy as sa
+
 from hery_pipelines.database import checkpoints, ledger
+from hery_pipelines.database.checkpoints import BatchRecord
+from hery_pipelines.database.journal import Journal
 from hery_pipelines.importing.committing import Committer, interrupt_put_off
+from hery_pipelines.importing.cut_files import CONTINUED, was_continued
 from hery_pipelines.importing.lanes import Lanes
+from hery_pipelines.importing.later_imports import key_digests
 from hery_pipelines.importing.run import Run
-from hery_pipelines.importing.sync import Sync
+from hery_pipelines.importing.sync import IN_LATER_IMPORT, Lacking, Sync
 
 
 def write_batches(run: Run) -> None:
@@ -29,10 +35,22 @@ def write_batches(run: Run) -> None:
 
 def _delete(run: Run, sync: Sync, committer: Committer) -> None:
     if checkpoints.tally(run.engine, run.id).rows["rejected"]:
-        message = "Nothing was deleted, because the database rejected rows. Mend them, and sync the whole file again."
+        message = "Nothing was deleted, because rows were rejected. Mend them, and sync the whole file again."
         sync.halted = "too_many_rejected", message
+    elif was_continued(run.engine, run.entry, run.upload):
+        sync.halted = "partial_file", f"{CONTINUED}, and no rows were deleted. Drop the whole file again."
     if sync.halted is None:
         for rows in sync.batches:
             with interrupt_put_off():
-                committer.commit(partial(sync.delete, planned=rows))
+                committer.commit(partial(_delete_batch, run, sync, rows))
             run.progress("write", run.total or 0)
+
+
+def _delete_batch(run: Run, sync: Sync, rows: list[Lacking], connection: sa.Connection) -> tuple[BatchRecord, Journal]:
+    if run.later is not None:
+        run.later.refresh(connection)
+        later = run.later.columns_of([row.raw_id for row in rows], [row.key for row in rows])
+        rows = [row._replace(held_by=IN_LATER_IMPORT) if each else row for row, each in zip(rows, later, strict=True)]
+    record, journal, keys = sync.delete(connection, rows)
+    journal.key_digests = key_digests(run.judge.binding, run.scope, keys) if run.records_keys else []
+    return record, journal

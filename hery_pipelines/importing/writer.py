@@ -18,12 +18,15 @@ from hery_pipelines.fields import Association, Column, Field, fills_itself
 from hery_pipelines.importing import wording
 from hery_pipelines.importing.batch import Batch, Fault, Faults, take
 from hery_pipelines.importing.journaling import JournalMaker
-from hery_pipelines.importing.keys import key_is_guarded
+from hery_pipelines.importing.keys import key_is_guarded, keys_of
+from hery_pipelines.importing.later_imports import EVERY_COLUMN
 from hery_pipelines.importing.lookup_faults import add_lookup_faults, not_written
 from hery_pipelines.importing.lookups import is_own_id, names_in
 from hery_pipelines.importing.name_book import Match, NameBook, fold
 from hery_pipelines.importing.plan import Plan
 from hery_pipelines.importing.run import Run
+
+_OVERTAKEN = "was in a later import too, or was deleted by one, and that stands. To overrule it, import this row again."
 
 
 @dataclass
@@ -57,7 +60,7 @@ class BatchWriter:
         self._live, self._raw = run.live[self._binding.table], run.planner.raw
         self._inserter = Inserter(self._binding.table, self._binding.identity, self._live, self._binding.defaults)
         self._updater = Updater(self._binding.table, self._binding.identity, self._live)
-        self._journal_maker, self._landed = JournalMaker(self._raw, connection, batch), _Landed()
+        self._journal_maker, self._landed = JournalMaker(self._binding, self._raw, connection, batch), _Landed()
         self._creates: set[int] = set()
         self._settled: set[Key] = set()
         """Rows that cannot change under a later plan, or that cannot be locked at all."""
@@ -70,11 +73,13 @@ class BatchWriter:
             guarded = key_is_guarded(self._binding, self._live)
             if self._updates_are_stale() or (not guarded and self._new_keys_are_taken()):
                 self._plan_again()
+            self._reject_overtaken()
         self._read_old()
         if not self._write_all(hopeful=True):
             # Where a unique index guards the key, new keys are checked again only once the database has objected.
             if self._new_keys_are_taken():
                 self._plan_again()
+                self._reject_overtaken()
                 self._read_old()
             self._write_all(hopeful=False)
         record = self._plan.record(self._batch, self._run.fields)
@@ -89,6 +94,8 @@ class BatchWriter:
         binding = run.judge.binding
         live = run.live[binding.table]
         if live.heeds_order or binding.lists or batch.levels is not None or run.judge.resource.after_commit:
+            return False
+        if run.later is not None:  # What later imports wrote is read under the table's lock.
             return False
         return (not binding.key or key_is_guarded(binding, live)) and _parents_are_found(run, batch, plan)
 
@@ -133,7 +140,7 @@ class BatchWriter:
         if not (updates := [each for each in self._plan.updates.values() if each.identity not in self._settled]):
             return False
         identities, before = [each.identity for each in updates], [each.place for each in updates]
-        stored = self._planner.stored.lock(self._connection, identities)
+        stored = self._planner.stored.by_identity(self._connection, identities, lock=True)
         places = {identity: place for place, identity in enumerate(stored.identities)}
         missed = set(identities).difference(places)
         # A row that is missed twice was read in between, so it is not gone: a policy bars its lock and its update.
@@ -150,6 +157,28 @@ class BatchWriter:
         _, matches = self._planner.match(self._connection, self._batch.take(self._plan.creates))
         return bool(matches.stored.keys)
 
+    def _reject_overtaken(self) -> None:
+        """Rejects the rows of a resumed import that would overwrite a later import, or bring back what it deleted."""
+        if (later := self._run.later) is None:
+            return
+        later.refresh(self._connection)
+        if not later:
+            return
+        plan, keys = self._plan, keys_of(self._binding, self._batch, self._lookups)
+        raw_ids = self._raw.own.to_raw(self._connection, [each.identity for each in plan.updates.values()])
+        positions = [*plan.updates, *plan.creates]
+        theirs = later.columns_of([*raw_ids, *[None] * len(plan.creates)], take(keys, positions))
+        overtaken = [
+            n for n, columns in zip(positions, theirs, strict=True) if columns and self._writes_any(n, columns)
+        ]
+        plan.reject({n: [self._planner.key_fault(self._batch, n, "conflict", _OVERTAKEN)] for n in overtaken})
+
+    def _writes_any(self, position: int, columns: frozenset[str]) -> bool:
+        if position not in self._plan.updates or EVERY_COLUMN in columns:
+            return True
+        fields = [self._binding.fields[name].place for name in self._plan.updates[position].values]
+        return not columns.isdisjoint([*fields, *(column.name for column in self._changed_columns(position, {}))])
+
     def _plan_again(self) -> None:
         """Another writer has come since `resolve`, and may come again until the new plan's rows are locked."""
         self._plan_open_rows()
@@ -160,7 +189,8 @@ class BatchWriter:
         creates, faults = set(self._plan.creates), self._plan.faults
         open_rows = [position for position in self._plan.positions if position not in faults]
         plan, matches = self._planner.plan(self._connection, self._batch, open_rows)
-        self._plan = replace(plan, positions=self._plan.positions, faults=faults | plan.faults)
+        kept = {"positions": self._plan.positions, "key_digests": self._plan.key_digests}
+        self._plan = replace(plan, faults=faults | plan.faults, **kept)  # type: ignore[arg-type]
         if self._binding.table.autoincrement_column in set(self._binding.key_columns):
             # The database handed this number to some other record.
             reason = "was given to another record during this import. Check this row, and import it again."

@@ -382,3 +382,28 @@ def test_every_json_route_is_documented():
     documented = set(re.findall(r"^\| `((?:GET|POST|DELETE) /api/[^`?]+)", manual, re.MULTILINE))
 
     assert documented == {f"{min(each.methods)} {each.path}" for each in (*api.ROUTES, *downloads.ROUTES)}
+
+
+def test_confirmed_sync_deletes_only_what_its_preview_listed(admin, shop):
+    shop.load("sku,title\na1,Kettle\nb,Bolt\nc,Clamp\n")
+    upload, options = admin.upload(ONE_ROW), {"mode": "sync", "max_deleted": 9}
+    assert admin.preview(upload, **options)["deleted"] == 2
+    shop.load("sku,title\nd,Drill\n")
+    admin.step(upload, "confirm", **options)
+    admin.work()
+    outcome = admin.state(upload)
+    assert (outcome["deleted"], shop.sql("select sku from products order by sku")) == (2, [("a1",), ("d",)])
+    assert "Not deleted: 1 row that the file lacks, and that the preview did not list." in outcome["warnings"]
+
+
+def test_undo_that_left_rows_lists_them_all_and_is_offered_again(admin, shop):
+    import_id = admin.load("sku,title\na,Anvil\nb,Bolt\n")
+    shop.sql("update products set stock = 1")
+    link = admin.post(f"/api/imports/{import_id}/undo").json()["conflicts_file"]
+    assert link.endswith(path := f"/api/imports/{import_id}/files/conflicts")
+    assert [line[-1] for line in admin.get(path).text.splitlines()[1:]] == ["a", "b"]
+    assert "Nothing could be undone" in admin.get(f"/imports/{import_id}").text
+    for sku, is_offered in (("a", True), ("b", False)):
+        shop.sql(f"update products set stock = null where sku = '{sku}'")
+        admin.post(f"/imports/{import_id}/undo")
+        assert ("Undo the rest" in admin.get(f"/imports/{import_id}").text) == is_offered

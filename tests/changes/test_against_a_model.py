@@ -1,4 +1,4 @@
-"""Random imports, outside edits and undos, compared with a model that shares no code with the engine.
+"""Random imports, resumes, outside edits and undos, compared with a model that shares no code with the engine.
 
 For a longer search, set MODEL_EXAMPLES.
 """
@@ -12,12 +12,22 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import hypothesis
+import pytest
 import sqlalchemy as sa
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from pydantic import BaseModel, model_validator
 
-from hery_pipelines import ImportFailedError, ImportOptions, Lookup, Resource, import_file, resume_import, undo_import
+from hery_pipelines import (
+    ImportFailedError,
+    ImportOptions,
+    Lookup,
+    Resource,
+    get_import,
+    import_file,
+    resume_import,
+    undo_import,
+)
 
 metadata = sa.MetaData()
 
@@ -197,7 +207,7 @@ def with_row(world, tenant, row, ordered):
     return world
 
 
-def expected_import(before, rows, ordered, options):
+def expected_import(before, rows, ordered, options, newcomer=None):
     tenant, mode = options["scope"]["tenant"], options["mode"]
     numbered = list(enumerate(rows, 1))
     kept = {row["code"]: n for n, row in (numbered if options["on_duplicate"] == "keep_last" else numbered[::-1])}
@@ -215,30 +225,93 @@ def expected_import(before, rows, ordered, options):
     if most_rejected is not None and len(effect.rejected) > most_rejected:
         return Effect(before, before, refusal="too_many_rejected")
     if mode == "sync":
+        stored = {code: person for code, person in stored.items() if person != newcomer}
         effect.spared = effect.after.delete_unreferred(person for code, person in stored.items() if code not in kept)
         if len(effect.deleted) > {"100%": len(stored), "50%": math.ceil(len(stored) / 2), 1: 1}[options["max_deleted"]]:
             return Effect(before, before, refusal="too_many_deleted")
     return effect
 
 
-def expected_undo(world, effect):
-    """Changes the world, and returns the counts of restored rows, removed rows and conflicts."""
-    old, new = effect.before.people, effect.after.people
-    restored = set()
-    for person in list(effect.deleted) * len(effect.deleted):
-        if not world.find("person", person.tenant, person.name) and world.can_hold(person, old[person]):
-            world.people[person] = old[person]
-            restored.add(person)
-    for person in effect.updated:
-        if world.people.get(person) == new[person] and world.can_hold(person, old[person]):
-            world.people[person] = old[person]
-            restored.add(person)
-    present = effect.created & world.people.keys()
-    world.delete_unreferred(person for person in present if world.people[person] == new[person])
-    world.parents -= {parent for parent in effect.new_parents if not world.is_referred_to(parent)}
-    staying = present & world.people.keys()
-    conflicts = (effect.deleted | effect.updated) - restored | staying | effect.new_parents & world.parents
-    return len(restored), len(present - staying), len(conflicts)
+@dataclass(eq=False)
+class Past:
+    """An import that has run: what it has written that is not undone, and what a resumed import must not overwrite."""
+
+    id: str
+    tenant: int
+    columns: set
+    codes: set = field(default_factory=set)
+    created: dict = field(default_factory=dict)
+    updated: dict = field(default_factory=dict)
+    deleted: dict = field(default_factory=dict)
+    parents: set = field(default_factory=set)
+    restored: int = 0
+    removed: int = 0
+    took_back: bool = False
+    is_undone: bool = False
+    rest: list | None = None
+    """The rows that it has not reached, while it can be resumed."""
+    stock: set = field(default_factory=set)
+    """The people that it would delete, if it is a sync."""
+
+    def add(self, effect, rows):
+        old, new = effect.before.people, effect.after.people
+        self.created |= {each: new[each] for each in effect.created}
+        self.updated |= {each: (old[each], new[each]) for each in effect.updated}
+        self.deleted |= {each: old[each] for each in effect.deleted}
+        self.parents |= effect.new_parents
+        self.codes |= {row["code"] for n, row in enumerate(rows, 1) if n not in effect.rejected}
+        self.codes |= {each.name for each in effect.deleted}
+
+    def spoke_of(self, tenant, code, person):
+        if person in self.created or person in self.updated:
+            return True
+        return not self.is_undone and self.tenant == tenant and code in self.codes
+
+
+def expected_undo(world, past):
+    """Changes the world and the import, and returns the counts of restored rows, removed rows and conflicts."""
+    before = len(past.deleted) + len(past.updated), len(past.created), len(past.parents)
+    for person, old in list(past.deleted.items()) * len(past.deleted):
+        if (
+            person in past.deleted
+            and not world.find("person", person.tenant, person.name)
+            and world.can_hold(person, old)
+        ):
+            world.people[person] = past.deleted.pop(person)
+    for person, (old, new) in list(past.updated.items()):
+        if world.people.get(person) == new and world.can_hold(person, old):
+            world.people[person] = past.updated.pop(person)[0]
+    unedited = {person for person, new in past.created.items() if world.people.get(person) == new}
+    for person in unedited - world.delete_unreferred(unedited):
+        del past.created[person]
+    free = {parent for parent in past.parents if not world.is_referred_to(parent)}
+    world.parents -= free
+    past.parents -= free
+    after = len(past.deleted) + len(past.updated), len(past.created), len(past.parents)
+    past.restored, past.removed = past.restored + before[0] - after[0], past.removed + before[1] - after[1]
+    past.took_back |= after != before
+    past.is_undone = past.took_back or not any(after)
+    return past.restored, past.removed, after[0] + len(past.created.keys() & world.people.keys()) + after[2]
+
+
+def expected_resume(before, past, later):
+    """The effect of the rows that are left, and the codes of those that meet a later import."""
+    effect, conflicts = Effect(before, before.copy()), set()
+    for n, row in enumerate(past.rest, 1):
+        world = with_row(effect.after, past.tenant, row, ordered=False)
+        person = world.find("person", past.tenant, row["code"])
+        old, new = effect.after.people.get(person), world.people[person]
+        changed = {name for name in row if old is None or getattr(old, name, None) != getattr(new, name, None)}
+        if any(each.spoke_of(past.tenant, row["code"], person) and changed & each.columns for each in later):
+            effect.rejected.add(n)
+            conflicts.add(row["code"])
+        else:
+            effect.after = world
+    if not conflicts:
+        lacking = past.stock & before.people.keys()
+        conflicts = {p.name for p in lacking if any(each.spoke_of(p.tenant, p.name, p) for each in later)}
+        effect.after.delete_unreferred(person for person in lacking if person.name not in conflicts)
+    return effect, conflicts
 
 
 CODES = list("abcdef")
@@ -254,6 +327,14 @@ ROW = st.fixed_dictionaries(
     }
 )
 ROWS = st.lists(ROW, min_size=2, max_size=6, unique_by=lambda row: row["code"]) | st.lists(ROW, max_size=8)
+PLAIN = ["code", "low", "high", "team", "tags"]
+"""Without a boss, rows are written in the order of the file."""
+PLAIN_ROWS = st.lists(
+    ROW.map(lambda row: {column: row[column].replace("x", "") for column in PLAIN}),
+    min_size=2,
+    max_size=5,
+    unique_by=lambda row: row["code"],
+)
 OPTIONS = st.fixed_dictionaries(
     {
         "scope": st.sampled_from([{"tenant": 1}, {"tenant": 1}, {"tenant": 2}]),
@@ -293,16 +374,92 @@ class Machine(RuleBasedStateMachine):
         absent = {"low", "high"} | data.draw(ABSENT)
         self.check_import(rows, absent, options | {"mode": "sync"}, False, preview, data.draw(st.integers(1, 9)))
 
+    @rule(data=st.data(), options=OPTIONS, stage=st.sampled_from(["parse", "validate", "resolve", "write"]))
+    def import_while_the_application_writes(self, data, options, stage):
+        tenant, world = options["scope"]["tenant"], self.world.copy()
+        rows = data.draw(PLAIN_ROWS)
+        code = data.draw(st.sampled_from(CODES))
+        if is_new := (person := world.find("person", tenant, code)) is None:
+            person = Record("person", tenant, code)
+            statement = people.insert().values(tenant=tenant, code=code, high=9)
+        else:
+            statement = people.update().filter_by(tenant=tenant, code=code).values(high=9)
+        world.people[person] = replace(world.people.get(person, Details()), high=9)
+        options |= {"mode": data.draw(st.sampled_from(["sync", "upsert"])), "max_deleted": "100%"}
+        effect = expected_import(world, rows, False, options, person if is_new else None)
+        unchanged = person not in expected_import(self.world, rows, False, options).updated and not is_new
+        if stage == "write" and unchanged and code in [row["code"] for row in rows]:
+            # The import has already found the row unchanged, so the application's write stands.
+            effect = expected_import(self.world, rows, False, options)
+            effect.before.people[person] = effect.after.people[person] = world.people[person]
+        statements = [statement]
+
+        def write(progress):
+            while progress.stage == stage and statements:
+                with self.engine.begin() as connection:
+                    connection.execute(statements.pop())
+
+        source = io.BytesIO(csv_of(PLAIN, rows))
+        outcome = import_file(RESOURCES[False], source, self.engine, ImportOptions(**options), on_progress=write)
+        self.check_outcome(outcome, effect, len(rows))
+        self.remember(outcome.id, tenant, PLAIN, effect, rows)
+
+    @rule(data=st.data(), tenant=st.sampled_from([1, 1, 2]), mode=st.sampled_from(["upsert", "sync"]), absent=ABSENT)
+    def break_an_import_off(self, data, tenant, mode, absent):
+        columns = [column for column in PLAIN if column not in absent]
+        rows = [{column: row[column] for column in columns} for row in data.draw(PLAIN_ROWS)]
+        done = data.draw(st.integers(0, len(rows)))
+
+        def break_off(progress):
+            if progress.stage == "write" and progress.done == done:
+                raise RuntimeError("Broken off")
+
+        options = ImportOptions(scope={"tenant": tenant}, mode=mode, max_deleted="100%", batch_size=1)
+        with pytest.raises(ImportFailedError, match="Broken off") as failure:
+            import_file(
+                RESOURCES[False], io.BytesIO(csv_of(columns, rows)), self.engine, options, on_progress=break_off
+            )
+        # The next batch may have been written ahead, and committed.
+        done, effect = failure.value.outcome.accepted, Effect(self.world, self.world)
+        for row in rows[:done]:
+            effect.after = with_row(effect.after, tenant, row, ordered=False)
+        lacking = {p for p in self.world.people if p.tenant == tenant and p.name not in [row["code"] for row in rows]}
+        past = self.remember(failure.value.outcome.id, tenant, columns, effect, rows[:done])
+        past.rest, past.stock = rows[done:], lacking if mode == "sync" else set()
+
+    @precondition(lambda self: self.resumable())
+    @rule(data=st.data())
+    def resume_after_whatever_came_since(self, data):
+        past = data.draw(st.sampled_from(self.resumable()))
+        effect, conflicts = expected_resume(self.world, past, self.history[self.history.index(past) + 1 :])
+        outcome = resume_import(RESOURCES[False], past.id, self.engine)
+        assert {each.value for each in outcome.errors if each.code == "conflict"} == conflicts
+        assert (outcome.status, outcome.rejected, outcome.deleted) == (
+            "completed",
+            len(effect.rejected),
+            len(effect.deleted),
+        )
+        past.add(effect, past.rest)
+        self.world, past.rest = effect.after.copy(), None
+
+    def resumable(self):
+        return [each for each in self.history if each.rest is not None and not each.is_undone]
+
+    def remember(self, import_id, tenant, columns, effect, rows):
+        self.world = effect.after.copy()
+        self.history.append(past := Past(import_id, tenant, set(columns)))
+        past.add(effect, rows)
+        return past
+
     def check_import(self, rows, absent, options, ordered, preview, break_at):
         columns = [column for column in PersonIn.model_fields if column not in absent]
         rows = [{column: row[column] for column in columns} for row in rows]
-        content = "".join(",".join(line) + "\n" for line in [columns, *(row.values() for row in rows)]).encode()
+        content = csv_of(columns, rows)
         effect, resource = expected_import(self.world, rows, ordered, options), RESOURCES[ordered]
         if preview:
             dry = import_file(resource, io.BytesIO(content), self.engine, ImportOptions(dry_run=True, **options))
             self.check_outcome(dry, effect, len(rows))
             self.the_database_is_the_model()
-
         writes = itertools.count()
 
         def break_off(progress):
@@ -316,9 +473,8 @@ class Machine(RuleBasedStateMachine):
             assert "Broken off" in str(failure)
             outcome = resume_import(resource, failure.outcome.id, self.engine)
         self.check_outcome(outcome, effect, len(rows))
-        self.world = effect.after.copy()
         if not effect.refusal:
-            self.history.append((outcome.id, effect))
+            self.remember(outcome.id, options["scope"]["tenant"], columns, effect, rows)
 
     def check_outcome(self, outcome, effect, total):
         if effect.refusal:
@@ -335,11 +491,12 @@ class Machine(RuleBasedStateMachine):
         assert Counter(changes) == effect.changes()
 
     @precondition(lambda self: self.history)
-    @rule(back=st.sampled_from([1, 1, 2, 3]))
-    def undo(self, back):
-        import_id, effect = self.history.pop(-min(back, len(self.history)))
-        outcome = undo_import(RESOURCES[False], import_id, self.engine)
-        assert (outcome.restored, outcome.removed, outcome.conflict_count) == expected_undo(self.world, effect)
+    @rule(backs=st.lists(st.integers(1, 4), min_size=1, max_size=3))
+    def undo_in_any_order_and_again(self, backs):
+        for past in (self.history[-min(back, len(self.history))] for back in backs):
+            outcome = undo_import(RESOURCES[False], past.id, self.engine)
+            assert (outcome.restored, outcome.removed, outcome.conflict_count) == expected_undo(self.world, past)
+            assert (get_import(past.id, self.engine).status == "undone") == past.is_undone
 
     @precondition(lambda self: self.world.people)
     @rule(data=st.data(), action=st.sampled_from(["edit", "untag", "note", "delete"]))
@@ -387,6 +544,10 @@ class Machine(RuleBasedStateMachine):
             assert sorted(names.values()) == sorted(named(each) for each in self.world.parents if each.kind == kind)
         assert {person[row.person_id] for row in rows[notes]} == set(map(named, self.world.noted))
         assert {link.person_id for link in rows[tagged]} <= person.keys()
+
+
+def csv_of(columns, rows):
+    return "".join(",".join(line) + "\n" for line in [columns, *(row.values() for row in rows)]).encode()
 
 
 def spelled(text):

@@ -246,4 +246,12 @@ def test_undo_command_lists_conflicts_and_exits_with_3(firm, hery):
     firm.sql("update staff set age = 32 where code = 'ann'")
     result = hery("undo", outcome.id)
     assert (result.exit_code, result.stdout.splitlines()[0]) == (3, "Restored 0, removed 1, left 1.")
-    assert "The row of staff with id 1 was left as it is, because it was edited after the import." in result.stdout
+    assert '"ann" in staff was left as it is, because it was edited after the import.' in result.stdout
+    assert f"All conflicts: .hery/imports/{outcome.id}/conflicts.csv" in result.stdout
+
+
+def test_undo_command_says_when_nothing_could_be_undone(firm, hery):
+    first = firm.load("code\ncy\n", staff)
+    firm.load("code\nann\nbob\n", staff, mode="sync")
+    result = hery("undo", first.id)
+    assert (result.exit_code, "Nothing could be undone." in result.stdout) == (3, True)

@@ -1,0 +1,52 @@
+"""Keeps the ledger, which holds old and new values, from roles that PostgreSQL's default privileges would let in."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import qualified_name
+
+NEEDED = ["DELETE", "INSERT", "SELECT", "UPDATE"]
+"""What the manual says to grant to a role that imports."""
+# With the table's number, since restoring a dump makes a new table, which gets the default privileges again.
+_MARK = "'Default privileges were revoked from table ' || pg_class.oid"
+_UNMARKED = f"""
+select pg_has_role(relowner, 'USAGE') and obj_description(oid, 'pg_class') is distinct from {_MARK}
+from pg_class where oid = cast(:name as regclass)
+"""
+_GRANTS = """
+select case grantee when 0 then 'public' else cast(cast(grantee as regrole) as text) end,
+    array_agg(distinct privilege_type order by privilege_type),
+    array(select distinct by_default.privilege_type from pg_default_acl, aclexplode(defaclacl) by_default
+          where defaclrole = relowner and defaclobjtype = 'r' and defaclnamespace in (0, relnamespace)
+          and by_default.grantee = granted.grantee order by 1)
+from pg_class, aclexplode(relacl) granted where pg_class.oid = cast(:name as regclass) and grantee <> relowner
+group by granted.grantee, relowner, relnamespace
+"""
+
+
+def needs_closing(connection: sa.Connection, table: sa.Table) -> bool:
+    """Whether the table may still have its default privileges, and this role may revoke them."""
+    if connection.dialect.name != "postgresql":
+        return False
+    return bool(connection.scalar(sa.text(_UNMARKED), {"name": qualified_name(connection, table)}))
+
+
+def revoke_default_grants(connection: sa.Connection, tables: Iterable[sa.Table], just_created: bool) -> None:
+    """Does so once for each table, so that whatever is granted later stays.
+
+    On a table that was there before, a grant stays if it differs from the default, or is the one in the manual.
+    """
+    for table in (each for each in tables if needs_closing(connection, each)):
+        name = qualified_name(connection, table)
+        for role, granted, by_default in connection.execute(sa.text(_GRANTS), {"name": name}).all():
+            if just_created or (granted == by_default and (granted != NEEDED or role == "public")):
+                _execute(connection, f"revoke all on {name} from {role} cascade")
+        mark = connection.scalar(
+            sa.text(f"select {_MARK} from pg_class where oid = cast(:name as regclass)"), {"name": name}
+        )
+        _execute(connection, f"comment on table {name} is '{mark}'")
+
+
+def _execute(connection: sa.Connection, statement: str) -> None:
+    connection.exec_driver_sql(statement, None, {"no_parameters": True})

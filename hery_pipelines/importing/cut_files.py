@@ -1,0 +1,95 @@
+"""Tells whether a dropped file may be only the start of a copy that has stalled."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import ledger
+from hery_pipelines.database.connection import persistently
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.formats.base import Upload
+from hery_pipelines.formats.delimited import USUAL_DELIMITERS, sample_header, sample_last_row
+from hery_pipelines.formats.xlsx import XLSX
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.object_storage import ObjectPath, contents, reading
+from hery_pipelines.settings import MEGABYTE, load_settings
+
+TAKEN = ".taken"
+"""The hidden folder into which a dropped file is renamed."""
+SAMPLE_BYTES = 64 * 1024
+CONTINUED = "The dropped file has grown or been continued since it was taken, so it was not whole"
+
+
+def may_be_cut(upload: Upload, seen_growing: bool) -> bool:
+    """Whether the end of a file that has stopped changing looks like the middle of one."""
+    with upload.path.open("rb") as file:
+        head = file.read(SAMPLE_BYTES)
+        if upload.options.format == XLSX.name:
+            return b"PK\x03\x04".startswith(head[:4]) and not zipfile.is_zipfile(file)
+        # At a multiple of four bytes, so that UTF-16 and UTF-32 stay in step.
+        file.seek(max(len(head), (upload.path.stat().st_size - SAMPLE_BYTES) // 4 * 4))
+        text = _decoded(head + file.read(), upload)
+    if text.removesuffix("\x1a").endswith(("\n", "\r")):
+        return False
+    if seen_growing or not text or upload.options.format not in USUAL_DELIMITERS:
+        return seen_growing or not text
+    delimiter, header = sample_header(text, upload)
+    last_row = sample_last_row(text, delimiter)
+    return last_row is None or len(last_row) < len(header)
+
+
+def _decoded(sample: bytes, upload: Upload) -> str:
+    return sample.decode(upload.options.encoding or "utf-8", "replace")
+
+
+def was_continued(engine: sa.Engine, entry: Entry, upload: Upload) -> bool:
+    """Whether more of a dropped file has arrived since it was taken: in the file itself, or under its name."""
+    if entry.request.dropped_in is None:
+        return False
+    folder = load_settings().upload_dir / entry.request.dropped_in
+    claimed = (folder / TAKEN / entry.id).glob("*") if isinstance(folder, Path) else ()
+    if any(each.stat().st_size != upload.path.stat().st_size for each in claimed):
+        return True
+    for opened in _namesakes(engine, entry):
+        with suppress(FileNotFoundError, IsADirectoryError), opened as file:
+            if _continues(file, upload):
+                return True
+    return False
+
+
+def _namesakes(engine: sa.Engine, entry: Entry) -> Iterator[AbstractContextManager[BinaryIO]]:
+    """The files that have been dropped under the same name since, whether or not they have been taken."""
+    place, name = entry.request.dropped_in or "", entry.request.file_name or ""
+    folder, paths = load_settings().upload_dir / place, []
+    if isinstance(folder, ObjectPath):
+        yield from (reading(each) for each in contents(folder)[1] if each.path.name == name)
+    else:
+        paths.append(folder / name)
+
+    def taken(connection: sa.Connection) -> list[Path]:
+        requests = ((each.id, each.request) for each in ledger.later_than(connection, entry, refused_too=True))
+        return [
+            ImportFolder(key).upload for key, each in requests if (each.dropped_in, each.file_name) == (place, name)
+        ]
+
+    for path in paths + persistently(engine, taken):
+        if path.is_file() and not path.is_symlink():
+            with suppress(FileNotFoundError):
+                yield path.open("rb")
+
+
+def _continues(file: BinaryIO, upload: Upload) -> bool:
+    """Whether a file is the rest of the upload, with no header, or the same bytes with more after them."""
+    if upload.options.format in USUAL_DELIMITERS:
+        _, header = sample_header(_decoded(file.read(SAMPLE_BYTES), upload), upload)
+        if not upload.count_known_headers(header):
+            return True
+        file.seek(0)
+    with upload.path.open("rb") as own:
+        blocks = iter(partial(own.read, MEGABYTE), b"")
+        return all(file.read(len(block)) == block for block in blocks) and file.read(1) != b""

@@ -1,0 +1,121 @@
+"""Runs an undo under the import's lock and a slot, and reports what it did."""
+
+import uuid
+from functools import partial
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import checkpoints, ledger, refusals
+from hery_pipelines.database.checkpoints import ErrorLine
+from hery_pipelines.database.connection import first_line, persistently, prefer_indexes
+from hery_pipelines.database.gate import Slot, lock_tables
+from hery_pipelines.database.journal import Journal
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.database.requirements import usable_tables
+from hery_pipelines.database.scratch import Scratch
+from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
+from hery_pipelines.importing.attempt import LOCK_PATIENCE
+from hery_pipelines.importing.calls import outcome_of
+from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.lines import Lines
+from hery_pipelines.importing.lists import write_list
+from hery_pipelines.importing.report import running_outcome
+from hery_pipelines.outcome import UNFINISHED, UndoOutcome, first_in_row_order
+from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.undo.batch import BatchUndo
+from hery_pipelines.undo.context import UndoContext
+
+
+def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engine) -> UndoOutcome:
+    """Restores what an import changed or deleted, and removes what it created.
+
+    Calling it again tries the rows that it had to leave.
+    """
+    if not isinstance(resource, Resource):
+        raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")
+    ensure_ledger(engine)
+    entry = ledger.entry(engine, import_id, resource.name)
+    if entry.pruned:
+        raise OptionsError(f'The import "{import_id}" was pruned, so it can no longer be undone.')
+    if entry.status == "refused" or entry.request.options.dry_run:
+        return UndoOutcome(id=import_id)
+    folder = ImportFolder(import_id)
+    still_open = outcome_of(engine, entry).status in UNFINISHED
+    folder.create()
+    with folder.locked(LOCK_PATIENCE) as free:
+        if still_open or not free:
+            raise OptionsError(f'The import "{import_id}" is still queued or running. Wait for it, or cancel it.')
+        try:
+            with folder.scratch() as scratch:
+                _undo_batches(resource, entry, engine, scratch)
+                return _finish(engine, import_id, scratch)
+        except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
+            raise DatabaseUnavailableError(
+                f"The undo of import {import_id} broke off. {first_line(error)}. Undo it again to take back the rest."
+            ) from error
+
+
+def _undo_batches(resource: Resource, entry: Entry, engine: sa.Engine, scratch: Scratch) -> None:
+    slot, attempt = Slot(engine), uuid.uuid4().hex
+    slot.take(lambda: None)
+    try:
+        persistently(engine, partial(lock_tables, declaration=resource), writing=True)
+        context = persistently(engine, partial(UndoContext, resource, usable_tables(engine, resource), entry, scratch))
+        for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
+            slot.keep(lambda: None)
+            if refusals.commit_sifted(engine, partial(_undo_batch, context, number, attempt)):
+                persistently(engine, partial(context.note_returns, number=number))
+    finally:
+        slot.release()
+
+
+def _undo_batch(context: UndoContext, number: int, attempt: str, connection: sa.Connection) -> bool:
+    """Returns whether any deleted row of the batch is back."""
+    lock_tables(connection, context.resource)
+    import_id = context.entry.id
+    record = checkpoints.undo_record(connection, import_id, number)
+    if record is None or (record.left and record.attempt != attempt):
+        prefer_indexes(connection)
+        refusals.check_constraints_at_once(connection)
+        journal = Journal.from_json(checkpoints.batch_part(connection, import_id, number, "journal"))
+        record = BatchUndo(context, connection, number, journal).undo(record)
+        record.attempt = attempt
+        checkpoints.change_batch(connection, import_id, number, undo=ledger.encode(record))
+    return bool(record.returned)
+
+
+def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
+    path, lines = ImportFolder(import_id).conflicts, Lines(ErrorLine, scratch)
+    took_back = has_leftovers = False
+    for record in checkpoints.undo_records(engine, import_id):
+        lines.add([ErrorLine(**each.model_dump(include=set(ErrorLine._fields))) for each in record.conflicts])
+        took_back, has_leftovers = took_back or record.took_back, has_leftovers or bool(record.left)
+    if lines:
+        write_list(path, ErrorLine._fields, lines)
+    else:
+        path.unlink(missing_ok=True)
+    if took_back or not has_leftovers:
+        entry = ledger.entry(engine, import_id)
+        undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
+        ledger.update(engine, import_id, status="undone", outcome=undone)
+    return undo_outcome(engine, import_id) or UndoOutcome(id=import_id)
+
+
+def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome | None:
+    """What the undos of an import have done so far. None if none has reached a batch."""
+    outcome = None
+    for record in checkpoints.undo_records(engine, import_id):
+        outcome = outcome or UndoOutcome(id=import_id)
+        outcome.restored += record.restored
+        outcome.removed += record.removed
+        outcome.conflict_count += record.conflict_count
+        outcome.conflicts = first_in_row_order(outcome.conflicts + record.conflicts)
+    if outcome and (path := ImportFolder(import_id).conflicts).exists():
+        outcome.conflicts_file = str(path)
+    return outcome
+
+
+def has_leftovers(engine: sa.Engine, import_id: str) -> bool:
+    """Whether an undo has left rows that another could try again."""
+    return any(record.left for record in checkpoints.undo_records(engine, import_id))

@@ -1,0 +1,91 @@
+"""What all batches of one undo share: its tables, and what has become of the ids in its journal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import checkpoints, ledger
+from hery_pipelines.database.deleting import Deleter
+from hery_pipelines.database.id_history import Deletion, IdHistory
+from hery_pipelines.database.journal import Journal, RawTables
+from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.raw import RawTable
+from hery_pipelines.database.references import referred_columns
+from hery_pipelines.database.scope import scope_values
+from hery_pipelines.database.scratch import DiskDict, Scratch
+from hery_pipelines.importing.intake import target_of
+from hery_pipelines.importing.keys import key_is_guarded
+from hery_pipelines.resource import Resource, binding_of
+
+
+class UndoContext:
+    def __init__(
+        self,
+        resource: Resource,
+        live: Mapping[sa.Table, LiveTable],
+        entry: Entry,
+        scratch: Scratch,
+        connection: sa.Connection,
+    ) -> None:
+        self.resource, self.entry, self.binding = resource, entry, binding_of(resource)
+        self.scope: dict[str, Any] = scope_values(resource, entry.request.options.scope, connection.dialect)
+        self.key_is_guarded = not self.binding.key or key_is_guarded(self.binding, live[self.binding.table])
+        self.raw = raw = RawTables(connection, self.binding, live)
+        self.deleters = {raw.own: Deleter(connection, raw.own, raw)}
+        self.deleters |= {parent: Deleter(connection, parent) for parent in raw.parents.values()}
+        self.returned: DiskDict[str, None] = scratch.dictionary()
+        """The raw ids of the rows that this import deleted and that are back."""
+        self._target = target_of(resource)
+        tables = [raw.own, *raw.parents.values(), *(each for each, _ in raw.lists.values())]
+        self._ids_held = {each: _ids_held(connection, each) for each in tables}
+        wanted = {column for columns in self._ids_held.values() for column in columns.values()}
+        self._histories = {column: IdHistory(scratch) for column in wanted}
+        for each in (entry, *ledger.later_than(connection, entry)):
+            if each.request.options.mode == "sync":
+                for number in checkpoints.numbers_of(connection, each.id):
+                    self.note_returns(connection, number, each)
+
+    @property
+    def own_history(self) -> IdHistory | None:
+        """None unless the database generates the ids of the resource's rows."""
+        return self._histories.get((self._target.table, self._target.generated_id or ""))
+
+    def histories(self, table: RawTable) -> dict[str, IdHistory]:
+        """For each column of the table that holds ids of which a sync has deleted some."""
+        return {name: self._histories[ids] for name, ids in self._ids_held[table].items() if self._histories[ids]}
+
+    def note_returns(self, connection: sa.Connection, number: int, entry: Entry | None = None) -> None:
+        """Learns which rows a batch deleted, and which of them are back. By default it is this import's."""
+        entry = entry or self.entry
+        target = entry.request.target or (self._target if entry.resource == self.entry.resource else None)
+        history = self._histories.get((target.table, target.generated_id or "")) if target else None
+        counts = checkpoints.batch_part(connection, entry.id, number, "counts")
+        if not counts["rows"].get("deleted") or (history is None and entry.id != self.entry.id):
+            return
+        journal = Journal.from_json(checkpoints.batch_part(connection, entry.id, number, "journal"))
+        undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
+        staying = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
+        deletions, back = [], []
+        for place, row_id in enumerate(journal.deleted.ids):
+            if undo is None or place in staying:
+                deletions.append(Deletion(row_id[0], deleted_at))
+            else:
+                returned_at, new_id = undo.returned.get(place, (deleted_at, None))
+                back.append(row_id if new_id is None else (new_id,))
+                deletions.append(Deletion(row_id[0], deleted_at, back[-1][0], returned_at))
+        if history is not None:
+            history.add(deletions)
+        if entry.id == self.entry.id:
+            self.returned.update((repr(each), None) for each in back)
+
+    @staticmethod
+    def time_of(journal: Journal, entry: Entry) -> float:
+        return journal.written_at or entry.created_timestamp
+
+
+def _ids_held(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:
+    """For each column that may hold a generated id, the table and the column that generate it."""
+    own = raw.table.autoincrement_column
+    return ({} if own is None else {own.name: (raw.table.fullname, own.name)}) | referred_columns(connection, raw)

@@ -1,0 +1,40 @@
+"""Names the rows that an undo leaves as people know them: by their key, and not by the database's id."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from hery_pipelines.database import checkpoints
+from hery_pipelines.database.checkpoints import ChangeLine
+from hery_pipelines.database.raw import RawTable
+from hery_pipelines.database.selecting import Key, Select, fetch
+from hery_pipelines.database.snapshot import resource_query
+from hery_pipelines.importing.name_book import value_text
+from hery_pipelines.undo.context import UndoContext
+
+
+def stored_keys(context: UndoContext, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+    """The keys of the resource's rows as an export shows them, with names in place of ids."""
+    if not context.binding.key:
+        return {}
+    return _names(
+        connection, context.raw.own, resource_query(context.binding, context.binding.key, context.scope, None), ids
+    )
+
+
+def parent_names(context: UndoContext, connection: sa.Connection, field: str, ids: Sequence[Key]) -> dict[Key, str]:
+    link = context.binding.fields[field].link
+    assert link is not None
+    return _names(connection, context.raw.parents[field], sa.select(link.target.label(None)), ids)
+
+
+def deleted_keys(context: UndoContext, connection: sa.Connection, number: int) -> list[str]:
+    """The keys of the rows that a batch deleted, in the order of its journal."""
+    changes = checkpoints.batch_part(connection, context.entry.id, number, "record")["changes"]
+    return [ChangeLine._make(each).old or "" for each in changes]
+
+
+def _names(connection: sa.Connection, raw: RawTable, query: Select, ids: Sequence[Key]) -> dict[Key, str]:
+    size, by = len(raw.identity), [sa.type_coerce(column, sa.types.NullType()) for column in raw.identity]
+    rows = fetch(connection, query.add_columns(*(raw.raw(column, column.name) for column in raw.identity)), by, ids)
+    return {row[-size:]: ", ".join(map(value_text, row[:-size])) for row in rows}
