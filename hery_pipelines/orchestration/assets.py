@@ -9,7 +9,7 @@ import dagster as dg
 from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
 from hery_pipelines.exporting.calls import Exporter
 from hery_pipelines.exporting.dated import save_dated
-from hery_pipelines.exporting.period import cron_line, period_of
+from hery_pipelines.exporting.period import cron_line, period_of, wait_for_period
 from hery_pipelines.formats.installed import choose_format, default_format
 from hery_pipelines.notifications import notify
 from hery_pipelines.options import ExportOptions
@@ -79,6 +79,8 @@ def _announce(context: dg.AssetExecutionContext, event: dict[str, Any]) -> None:
 def _write(context: dg.AssetExecutionContext, source: Source, format_name: str, registry: Registry) -> dict[str, Any]:
     config = dict(context.op_execution_context.op_config)
     moment = _moment(source, config.pop("due", None))
+    if isinstance(source, Export):
+        wait_for_period(source, moment)
     engine = engine_for(getattr(context.resources, DATABASE), registry)
     exporter = Exporter(source, engine, ExportOptions(**config, format=format_name), moment=moment)
     zone = ZoneInfo(source.timezone) if isinstance(source, Export) else UTC
@@ -105,10 +107,13 @@ def export_schedule(export: Export) -> dg.ScheduleDefinition:
 
     def request(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         due = context.scheduled_execution_time
-        period = {tags.PERIOD_END: period_of(export, due)[1].isoformat()}
+        _, end = period_of(export, due)
+        period = {tags.PERIOD_END: end.isoformat()}
         # Dagster may tick more than once in a period where the clocks skip an hour that has several ticks.
-        earlier = context.instance.get_runs(dg.RunsFilter(job_name=name, tags=period))
-        if any(run.status != dg.DagsterRunStatus.NOT_STARTED for run in earlier):
+        # A run that was launched before the period's end, as from the preview of this tick, does not count.
+        earlier = context.instance.get_run_records(dg.RunsFilter(job_name=name, tags=period))
+        launched = (each for each in earlier if each.dagster_run.status != dg.DagsterRunStatus.NOT_STARTED)
+        if any(each.create_timestamp >= end for each in launched):
             return dg.SkipReason("This period already has a run.")
         # In the config, so that a late or repeated run still covers its own period.
         config = {"ops": {key.to_python_identifier(): {"config": {"due": due.isoformat()}}}}

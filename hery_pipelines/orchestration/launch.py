@@ -1,5 +1,6 @@
 """Which import a run is for."""
 
+import filecmp
 import uuid
 from pathlib import Path
 
@@ -60,6 +61,8 @@ def import_for(
     config = parse_config(run)
     path = Path(config.pop("path", "")).expanduser()
     earlier = recorded_import(engine, instance, run)
+    if earlier is not None and _starts_at_parse(run):
+        _check_same_file(path, earlier)
     if earlier is None:
         earlier = _with_stored_file(engine, path.parent.name) if is_stored_file(path) else None
     elif turn_of(engine, instance, run) or not _imports_anew(earlier, _parent_of(instance, run), run):
@@ -70,6 +73,22 @@ def import_for(
     return take_in(declaration, source, engine, options, run.run_id, own_import_id(run), file_name=file_name)
 
 
+def _starts_at_parse(run: dg.DagsterRun) -> bool:
+    return run.step_keys_to_execute is None or "parse" in run.step_keys_to_execute
+
+
+def _check_same_file(path: Path, entry: Entry) -> None:
+    """Raises if a re-execution shows one file in its config, and would import another."""
+    stored = ImportFolder(entry.id).upload
+    if is_stored_file(path) or not path.is_file() or filecmp.cmp(path, stored, shallow=False):
+        return
+    resume = f"run `hery resume {entry.id}`" if entry.status in RESUMABLE else f"launch it with the path {stored}"
+    raise OptionsError(
+        f'"{path}" has changed since the run that this one re-executes, so nothing was imported. To import the file '
+        f"as it is now, open this run in the Launchpad and launch it. For the file as it was, {resume}."
+    )
+
+
 def _imports_anew(entry: Entry, parent: dg.DagsterRun | None, run: dg.DagsterRun) -> bool:
     """Whether the run makes a second import of the entry's file. If not, it starts or resumes the entry itself."""
     if entry.status in RESUMABLE:
@@ -77,8 +96,7 @@ def _imports_anew(entry: Entry, parent: dg.DagsterRun | None, run: dg.DagsterRun
             return False
         remedy = "Wait for it." if entry.outcome is None else f"To carry on with it, run `hery resume {entry.id}`."
         raise OptionsError(f'Another run has already begun the import "{entry.id}". {remedy}')
-    from_the_start = run.step_keys_to_execute is None or "parse" in run.step_keys_to_execute
-    if parent is not None and (entry.status == "refused" or (parent.is_success and from_the_start)):
+    if parent is not None and (entry.status == "refused" or (parent.is_success and _starts_at_parse(run))):
         return True
     raise OptionsError(
         f'The import "{entry.id}" is already {entry.status}, so this run did nothing. '

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from dagster import DagsterInstance, DagsterRun
+from dagster import DagsterEvent, DagsterInstance, DagsterRun
 from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
@@ -17,6 +17,7 @@ __all__ = [
     "DagsterExecutionInterruptedError",
     "DagsterSqliteStorage",
     "capture_interrupts",
+    "enqueue_again",
     "file_runs_under",
     "run_id_in",
     "was_launched",
@@ -28,6 +29,11 @@ NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class
 def was_launched(run: DagsterRun) -> bool:
     """Whether a launcher gave the run its process, and so can signal it."""
     return run.job_code_origin is not None
+
+
+def enqueue_again(instance: DagsterInstance, run: DagsterRun) -> None:
+    """Gives a run its old place in the queue, as Dagster's daemon does after a launch that failed."""
+    instance.report_dagster_event(DagsterEvent.job_enqueue(run), run_id=run.run_id)
 
 
 def run_id_in(message: Any) -> str:

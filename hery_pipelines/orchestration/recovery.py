@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import sqlalchemy as sa
+from filelock import BaseFileLock, FileLock
 
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger import Entry
@@ -16,6 +17,7 @@ from hery_pipelines.importing.telling import tell
 from hery_pipelines.orchestration import launch, liveness, tags
 from hery_pipelines.orchestration.launcher import may_await_worker
 from hery_pipelines.outcome import UNFINISHED, Status
+from hery_pipelines.settings import load_settings
 
 SILENCE_SECONDS = 180
 """How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
@@ -23,6 +25,11 @@ UNLAUNCHED = timedelta(minutes=10)
 OVERLAP_SECONDS = 30
 
 _State = dg.DagsterRunStatus
+
+
+def recovery_lock() -> BaseFileLock:
+    """Held by whoever decides what becomes of runs that have lost their process."""
+    return FileLock(load_settings().home / "locks" / "recovery", timeout=0, thread_local=False)
 
 
 @dataclass

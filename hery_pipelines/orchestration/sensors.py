@@ -10,10 +10,11 @@ from filelock import FileLock, Timeout
 from hery_pipelines.database import ledger
 from hery_pipelines.database.ledger_tables import ensure_ledger
 from hery_pipelines.importing.drop_folder import open_drop_folder
+from hery_pipelines.importing.reception import Sighting
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
-from hery_pipelines.orchestration.recovery import Recovery
+from hery_pipelines.orchestration.recovery import Recovery, recovery_lock
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
 from hery_pipelines.registry import Registry
 from hery_pipelines.settings import load_settings
@@ -37,7 +38,8 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
             # The UI's preview is a tick too, and may come beside the daemon's.
             with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
                 deadline = time.monotonic() + BUDGET_SECONDS
-                sightings = open_drop_folder(registry, engine).sweep(json.loads(context.cursor or "{}"), deadline)
+                before = {path: Sighting(*each) for path, each in json.loads(context.cursor or "{}").items()}
+                sightings = open_drop_folder(registry, engine).sweep(before, deadline)
                 context.update_cursor(json.dumps(sightings))
         except Timeout:
             context.log.info("Another tick is at the drop folder.")
@@ -64,10 +66,14 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
         recovery = Recovery(
             context.instance, hery_database.engine, list(registry.imports), time.monotonic() + BUDGET_SECONDS
         )
-        recovery.end_lost_runs()  # First, since the queue must move on even if the application's database is down.
-        ensure_ledger(hery_database.engine)
-        recovery.close_abandoned_imports()
-        context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
+        try:
+            with recovery_lock():
+                recovery.end_lost_runs()  # First, since the queue must move on even if the database is down.
+                ensure_ledger(hery_database.engine)
+                recovery.close_abandoned_imports()
+                context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
+        except Timeout:
+            return dg.SkipReason("The deployment is stopping, or another tick is at work.")
         recovery.repeat_what_is_due()
         return dg.SkipReason(" ".join(recovery.deeds) or "Nothing was lost.")
 

@@ -6,10 +6,12 @@ import sys
 import time
 from contextlib import suppress
 
+import dagster as dg
 import psutil
 
 from hery_pipelines.orchestration.instance import LOCATION, open_instance, prepare_home
 from hery_pipelines.orchestration.launcher import check_broker
+from hery_pipelines.orchestration.shutdown import keeping_the_queue
 
 DEV_SERVER = "hery_pipelines.orchestration.dev_server"
 NOTICE_SECONDS = 3
@@ -19,7 +21,11 @@ STOP_SECONDS = 20
 def serve(port: int) -> int:
     """Blocks until Dagster ends or this process is told to stop. Returns the exit status."""
     check_broker()
-    open_instance().dispose()  # Creates the history before several processes can race to.
+    with open_instance() as instance:  # Creates the history before several processes can race to.
+        return _serve(instance, port)
+
+
+def _serve(instance: dg.DagsterInstance, port: int) -> int:
     stops: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
@@ -31,7 +37,8 @@ def serve(port: int) -> int:
         with suppress(psutil.Error):
             family = {each for each in family if each.is_running()} | set(dagster.children(recursive=True))
         time.sleep(0.5)
-    _stop(family, already_told=stops[:1] == [signal.SIGINT])
+    with keeping_the_queue(instance, since=time.time() - 1):
+        _stop(family, already_told=stops[:1] == [signal.SIGINT])
     return 0 if stops else 1
 
 

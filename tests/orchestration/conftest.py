@@ -53,7 +53,7 @@ def shared(embedded):
 
 @pytest.fixture
 def sweep(embedded):
-    """Each sweep comes a minute after the one before."""
+    """Each sweep comes ten seconds after the one before, which is ten times the settling time."""
     sightings = {}
 
     def once(times=1):

@@ -16,6 +16,7 @@ from waiting import until
 
 from hery_pipelines import get_import
 from hery_pipelines.database import ledger
+from hery_pipelines.importing.reception import Sighting
 from hery_pipelines.orchestration import build_definitions
 
 SETTINGS = {"HERY_RESOURCES": "orchestration.office", "HERY_SETTLE_SECONDS": "1", "PYTHONPATH": str(ROOT / "tests")}
@@ -181,7 +182,8 @@ class Crash(BaseException):
 
 
 def aged(sightings):
-    return {path: [size, modified, since - 60] for path, (size, modified, since) in sightings.items()}
+    sightings = {path: Sighting(*each) for path, each in sightings.items()}
+    return {path: each._replace(since=each.since - 10) for path, each in sightings.items()}
 
 
 def let_settle(deployment):

@@ -113,6 +113,16 @@ def test_schedule_exports_the_period_that_its_tick_ends(history, listener):
     assert [[event["period_start"], event["period_end"]] for event in listener.events] == [period]
 
 
+def test_coming_tick_that_is_launched_early_exports_nothing_and_leaves_the_real_tick_its_run(history):
+    definitions = build_definitions([Export("digest", bounds, schedule="@yearly")])
+    tick = datetime(datetime.now(UTC).year + 2, 1, 1, tzinfo=UTC)
+    (request,) = requests_at(definitions, tick)
+    job = definitions.resolve_job_def("export_digest")
+    result = job.execute_in_process(request.run_config, history, tags=request.tags, raise_on_error=False)
+    assert f"ends at {tick.year}-01-01 00:00 UTC, so it cannot be exported yet" in failure(result).description
+    assert (list(Path().glob("exports/*/*")), len(requests_at(definitions, tick))) == ([], 1)
+
+
 def test_scheduled_export_of_a_scoped_resource_holds_that_scope_alone(history, embedded):
     for tenant in (7, 8):
         Shop(embedded).load(f"code\nshared\nfor {tenant}\n", office.notes, scope={"tenant": tenant})

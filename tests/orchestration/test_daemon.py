@@ -114,3 +114,17 @@ def test_history_in_postgresql_outlasts_a_crash_and_ctrl_c_leaves_no_process(pos
         with sa.create_engine(history, poolclass=sa.NullPool).connect() as connection:
             assert list(connection.scalars(sa.text("select status from runs order by id"))) == ["FAILURE", "SUCCESS"]
     assert (list(tmp_path.glob(".hery/dagster/history")), "s3cret" in dev.output()) == ([], False)
+
+
+def test_sigterm_leaves_the_imports_that_had_not_begun_in_the_queue(listener, tmp_path):
+    dev, names = Dev(tmp_path, listener), ["q1.csv", "q2.csv", "q3.csv"]
+    with dev.running():
+        for name in names:
+            dev.launch(write(name, f"step\n{name[:2]}\n"))
+        until(lambda: dev.states("q2.csv")[0][0] == "STARTING")
+        dev.process.terminate()
+        assert (dev.process.wait(), consumed()) == (0, ["q1"])
+    with dev.running():
+        for name in names:
+            dev.reaches(name, ("SUCCESS", "completed"))
+    assert (consumed(), listener.endings()) == (["q1", "q2", "q3"], ["completed"] * 3)

@@ -33,6 +33,23 @@ def test_dropped_file_is_imported_and_answered_beside_where_it_was(deployment):
     assert deployment.tick("hery_uploads") == []
 
 
+def test_file_that_its_run_refuses_is_handed_back(deployment):
+    write("uploads/products/march.csv", "sku,colour\na,red\n")
+    let_settle(deployment)
+    assert deployment.outcome(deployment.carry_out(*deployment.tick("hery_uploads"))).status == "refused"
+    assert [each.read_text() for each in UPLOADS.glob("products/results/march.*.original.csv")] == [
+        "sku,colour\na,red\n"
+    ]
+
+
+def test_file_that_meets_a_pending_migration_waits_for_it(sweep, embedded):
+    Shop(embedded).sql("alter table products drop column blurb")
+    write("uploads/products/p.csv", "sku,title\n")
+    assert (sweep(3), left(), list(UPLOADS.rglob("*.json"))) == ([], ["products/p.csv"], [])
+    Shop(embedded).sql("alter table products add column blurb text")
+    assert sweep() == [("p.csv", "sku,title\n")]
+
+
 def test_sensor_preview_neither_loses_nor_repeats_a_file(deployment):
     write("uploads/steps/s.csv", "step\na\n")
     let_settle(deployment)

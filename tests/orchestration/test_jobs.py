@@ -173,11 +173,30 @@ def test_reexecution_of_an_import_that_was_resumed_meanwhile_repeats_nothing(dep
     assert (consumed(), deployment.statuses()) == (["a", "b", "c"], ["completed"])
 
 
-def test_reexecuting_all_of_a_success_imports_the_stored_bytes_anew(deployment):
-    first = deployment.execute_steps(config(write("s.csv", "step\na\n")))
-    write("s.csv", "step\nchanged\n")
+@pytest.mark.parametrize("is_kept", [True, False], ids=["same file", "file gone"])
+def test_reexecuting_all_of_a_success_imports_the_stored_bytes_anew(deployment, is_kept):
+    first = deployment.execute_steps(config(source := write("s.csv", "step\na\n")))
+    if not is_kept:
+        source.unlink()
     deployment.execute_steps(again=dg.ReexecutionOptions(first.run_id))
     assert (consumed(), deployment.statuses()) == (["a", "a"], ["completed", "completed"])
+
+
+def test_reexecuting_all_is_refused_once_the_file_has_changed_and_its_remedy_works(deployment):
+    first = deployment.execute_steps(config(write("s.csv", "step\na\n")))
+    write("s.csv", "step\nchanged\n")
+    message = failure(deployment.execute_steps(again=dg.ReexecutionOptions(first.run_id))).description
+    assert (message.startswith('"s.csv" has changed since'), consumed()) == (True, ["a"])
+    for path in (message.rpartition("with the path ")[2].removesuffix("."), "s.csv"):
+        deployment.launch("steps", config(path), deployment.run(first).tags)
+    assert consumed() == ["a", "a", "changed"]
+
+
+def test_reexecuting_all_of_a_failure_does_not_resume_it_under_a_changed_file(deployment, broken):
+    write("s.csv", "step\nmended\n")
+    again = deployment.execute_steps(again=dg.ReexecutionOptions(broken.run_id))
+    assert f"run `hery resume {deployment.outcome(broken).id}`" in failure(again).description
+    assert consumed() == ["a"]
 
 
 def test_reexecuting_only_the_report_imports_nothing(deployment):
