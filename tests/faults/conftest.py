@@ -21,7 +21,7 @@ def pytest_terminal_summary(terminalreporter):
     totals = {}
     for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
         for name, counts in report.user_properties:
-            if isinstance(counts, Counter):
+            if isinstance(counts, dict):
                 totals.setdefault(name, Counter()).update(counts)
     for name, counts in totals.items():
         listed = ", ".join(f"{each} {count:,}" for each, count in counts.items())

@@ -119,7 +119,7 @@ def test_neither_the_import_nor_the_application_loses_a_write(engine, app, round
     with other.at_work():
         outcome = load(engine, lines, other.keep_up)
     done, stored = other.done, {code: rest for code, *rest in app.sql(PARTS)}
-    record_property("writes of the application", done)
+    record_property("writes of the application", dict(done))
     assert (outcome.status, sum(counts(outcome))) == ("completed", ROWS)
     assert sizes(app) == (
         STORED + outcome.created + done["insert"] - done["delete"],

@@ -6,7 +6,6 @@ import os
 import socket
 import threading
 import time
-from collections import Counter
 
 import pytest
 from faults.cases import CASES, Undisturbed, case_named
@@ -99,7 +98,7 @@ def strike_import_and_undo(case, database, strike, rounds, stride):
 )
 def test_connection_cut_at_a_commit_changes_nothing(postgres, name, moment, record_property):
     struck = strike_import_and_undo(case_named(name), postgres, moment, rounds=sized(1, 3), stride=sized(19, 5))
-    record_property("connections cut", Counter({moment.__name__: struck}))
+    record_property("connections cut", {moment.__name__: struck})
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +127,7 @@ def test_server_that_crashes_at_a_commit_changes_nothing(own_server, name, momen
     with own_server.database() as url, engine_at(url) as database:
         case, rounds = case_named(name), sized(1, 3)
         struck = strike_import_and_undo(case, database, crash, rounds, stride=sized(47, 13))
-    record_property("restarts", Counter({moment: struck}))
+    record_property("restarts", {moment: struck})
 
 
 @pytest.mark.usefixtures("little_patience")

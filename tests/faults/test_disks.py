@@ -35,7 +35,7 @@ def test_import_on_a_full_disk_says_so_and_carries_on_once_there_is_room(request
         assert status in (("failed", None) if error else ("completed",))
         assert left <= {"upload", "lock", "errors.csv", "changes.csv", "rejected.csv"}
         assert (rows, outcome) == (expected.after, expected.outcome)
-    record_property("full disks", Counter("stopped the import" if error else "did not" for error, *_ in results))
+    record_property("full disks", dict(Counter("stopped the import" if error else "did not" for error, *_ in results)))
     assert all(error for error, *_ in results[:3])
 
 

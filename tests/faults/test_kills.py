@@ -71,7 +71,7 @@ def test_killed_import_or_undo_carries_on_to_the_undisturbed_result(engine, name
                 landed.update({stage: 1, "with part of the rows written": halfway})
                 break
             step, delay = step // 2, delay / 2  # It came too late, so it does not count.
-    record_property("kills", landed)
+    record_property("kills", dict(landed))
     assert Counter({stage: landed[stage] for stage in STAGES}) == Counter(aims)
 
 
