@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from benchmarks import contacts
 from benchmarks.files import NAMES, Files
-from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.ledger.tables import ensure_ledger
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from benchmarks.bench import Bench, Timing, furnish
 from benchmarks.contacts import EXPORT_QUERY, HEADER, WIDE_COLUMNS
-from hery_pipelines.importing.paging import PAGE_SIZE
+from hery_pipelines.admin.pagination import PAGE_SIZE
 
 FIRST_IMPORT = "First CSV import"
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 import hery_pipelines as hery
 from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES
-from hery_pipelines.importing.paging import errors_of
+from hery_pipelines.admin.pagination import errors_of
 
 Work = Callable[[], Any]
 

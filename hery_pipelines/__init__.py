@@ -10,13 +10,13 @@ from hery_pipelines.errors import (
     UnknownImportError,
     UnknownResourceError,
 )
-from hery_pipelines.exporting.calls import export_file, stream_export
-from hery_pipelines.importing.calls import get_import, import_file, resume_import
-from hery_pipelines.importing.workbook import import_workbook
-from hery_pipelines.lookup import Lookup
+from hery_pipelines.exporting.api import export_file, stream_export
+from hery_pipelines.mapping.relationships import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions
 from hery_pipelines.outcome import Outcome, Progress, RowError, UndoOutcome
 from hery_pipelines.resource import Consumed, Export, Exportable, Importable, Resource, Row
+from hery_pipelines.runs.api import get_import, import_file, resume_import
+from hery_pipelines.runs.workbook import import_workbook
 from hery_pipelines.undo.api import undo_import
 
 __all__ = [

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel
 
-from hery_pipelines.schema_facts import alternatives
+from hery_pipelines.codecs.annotations import alternatives
 
 Shape = Literal["flag", "choice", "number", "text", "limit", "list", "mapping"]
 

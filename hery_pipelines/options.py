@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.phrases import suggestion
+from hery_pipelines.messages import suggestion
 
 
 def _known_encoding(name: str) -> str:

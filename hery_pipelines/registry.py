@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from hery_pipelines.errors import DeclarationError, UnknownResourceError
-from hery_pipelines.phrases import suggestion
+from hery_pipelines.messages import suggestion
 from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, fields_of
 from hery_pipelines.settings import load_settings
 

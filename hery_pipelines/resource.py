@@ -10,11 +10,11 @@ from typing import Any, Protocol, runtime_checkable
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from hery_pipelines.binding import bind
+from hery_pipelines.codecs.select import ANY
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.fields import Binding, Field, header_key
-from hery_pipelines.kinds import ANY
-from hery_pipelines.lookup import Lookup
+from hery_pipelines.mapping.build import build_mapping
+from hery_pipelines.mapping.model import Field, TableMapping, header_key
+from hery_pipelines.mapping.relationships import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions, known_timezone
 from hery_pipelines.outcome import RowError
 
@@ -36,7 +36,7 @@ class Resource:
     scope: tuple[str, ...]
     prepare: Callable[[Any], Mapping[str, Any] | None] | None
     after_commit: Callable[[list[Any]], object] | None
-    _binding: Binding
+    _mapping: TableMapping
 
     def __init__(
         self,
@@ -52,8 +52,8 @@ class Resource:
         after_commit: Callable[[list[Any]], object] | None = None,
     ) -> None:
         key, scope, lookups = _names(key), _names(scope), MappingProxyType(dict(lookups or {}))
-        binding, problems = bind(model, schema, key, lookups, scope, prepared=prepare is not None)
-        name = str(binding.table.name) if name is None else name
+        mapping, problems = build_mapping(model, schema, key, lookups, scope, prepared=prepare is not None)
+        name = str(mapping.table.name) if name is None else name
         if not isinstance(options, ImportOptions | None):
             problems.append("options must be an ImportOptions.")
         for role, function in (("prepare", prepare), ("after_commit", after_commit)):
@@ -61,7 +61,7 @@ class Resource:
                 problems.append(f"{role} must be a function.")
         _refuse(name, problems)
         vars(self).update(model=model, schema=schema, key=key, lookups=lookups, name=name, options=options)
-        vars(self).update(scope=scope, prepare=prepare, after_commit=after_commit, _binding=binding)
+        vars(self).update(scope=scope, prepare=prepare, after_commit=after_commit, _mapping=mapping)
 
     def __repr__(self) -> str:
         return f"<Resource {self.name}>"
@@ -149,14 +149,14 @@ class Export:
 Declaration = Resource | Importable | Exportable | Export
 
 
-def binding_of(resource: Resource) -> Binding:
-    return resource._binding
+def mapping_of(resource: Resource) -> TableMapping:
+    return resource._mapping
 
 
 def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Field]:
     """The columns of a declaration's files."""
     if isinstance(declaration, Resource):
-        return binding_of(declaration).fields
+        return mapping_of(declaration).fields
     columns = declaration.columns
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
         _refuse(declaration.name, ["columns must be a list of different names."])

@@ -7,24 +7,24 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveInt, SecretStr, ValidationError
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.object_storage import ObjectPath, Place
 from hery_pipelines.options import describe_problems
+from hery_pipelines.storage.s3 import AnyPath, ObjectPath
 
 MEGABYTE = 1024 * 1024
 
 
-def _place(value: str | Path) -> Place:
+def _place(value: str | Path) -> AnyPath:
     return ObjectPath.parse(str(value)) if "://" in str(value) else Path(value).expanduser().resolve()
 
 
-def _folder(value: str | Path) -> Place:
+def _folder(value: str | Path) -> AnyPath:
     if "://" in str(value):
         raise ValueError("it should be a folder, since its files are locked")
     return _place(value)
 
 
 Folder = Annotated[Path, PlainValidator(_folder)]
-FolderOrUrl = Annotated[Place, PlainValidator(_place)]
+FolderOrUrl = Annotated[AnyPath, PlainValidator(_place)]
 
 
 class Settings(BaseModel):

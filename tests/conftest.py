@@ -1,13 +1,29 @@
 import os
 import signal
+import sys
+from pathlib import Path
 
+import firm as firm_models
 import hypothesis
 import pytest
 import sqlalchemy as sa
+from click.testing import CliRunner
 from places import PUBLIC_DATA
+from reused_database import ReusedDatabase
 from shop import Base, Shop
 
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
+from hery_pipelines.cli import main
+
+SLOW = (
+    "tests/faults/",
+    "tests/admin/test_browser.py",
+    "tests/admin/test_served.py",
+    "tests/orchestration/test_daemon.py",
+    "tests/orchestration/test_object_storage.py",
+    "tests/orchestration/test_workers.py",
+)
+"""The system tests, which start daemons, workers or a browser, or kill processes. `-m slow` runs them."""
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -22,6 +38,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") and "public data" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -41,9 +64,14 @@ def postgres_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def reused_database(postgres_server):
+    return ReusedDatabase(postgres_server)
+
+
 @pytest.fixture
-def postgres(postgres_server):
-    with postgres_server.database() as url:
+def postgres(reused_database):
+    with reused_database.empty() as url:
         yield (engine := sa.create_engine(url))
         engine.dispose()
 
@@ -95,3 +123,26 @@ def public_data():
     if not PUBLIC_DATA.is_dir():
         pytest.skip("The public data is absent")
     return PUBLIC_DATA
+
+
+@pytest.fixture
+def firm(app):
+    firm_models.Base.metadata.create_all(app.engine)
+    return app
+
+
+@pytest.fixture
+def hery(engine, monkeypatch, tmp_path):
+    """The command line, on the test's database and the folder `hery.folder`, which declares the firm."""
+    folder = Path(f"declared_{abs(hash(tmp_path))}")  # Python imports a module of one name only once.
+    folder.mkdir()
+    (folder / "staff.py").write_text("from firm import staff\n")
+    monkeypatch.setenv("HERY_RESOURCES", str(folder))
+    monkeypatch.setenv("HERY_DATABASE_URL", engine.url.render_as_string(hide_password=False))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*words):
+        return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+
+    run.folder = folder
+    return run

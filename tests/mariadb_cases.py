@@ -4,13 +4,15 @@ from datetime import datetime, time, timedelta
 
 import pytest
 import sqlalchemy as sa
-from changes.firm import Base, schema, staff, table
+from firm import Base, schema, staff, table
 from shop import Shop, counts, faults
 from sqlalchemy.dialects.mysql import FLOAT
 
 from hery_pipelines import DeclarationError, Lookup, Resource, undo_import
-from hery_pipelines.database import drift, ledger, snapshot
-from hery_pipelines.database.drafting import draft
+from hery_pipelines.database import export_queries
+from hery_pipelines.database.check import check_resource
+from hery_pipelines.ledger.entries import recent_entries
+from hery_pipelines.scaffold.generate import generate_declaration
 
 
 def test_names_that_only_the_collation_holds_equal_are_different_records(shop):
@@ -52,7 +54,7 @@ def test_value_that_only_the_server_refuses_costs_its_row(app):
 
 
 def test_export_with_lists_goes_on_past_its_first_piece(app, monkeypatch):
-    monkeypatch.setattr(snapshot, "EXPORT_ROWS", 2)
+    monkeypatch.setattr(export_queries, "EXPORT_ROWS", 2)
     Base.metadata.create_all(app.engine)
     content = "code,skills\r\n" + "".join(f"p{n},s{n}\r\n" for n in range(5))
     app.load(content, staff)
@@ -60,7 +62,7 @@ def test_export_with_lists_goes_on_past_its_first_piece(app, monkeypatch):
 
 
 def test_export_has_the_list_items_whose_owner_is_spelled_in_another_case(app, monkeypatch):
-    monkeypatch.setattr(snapshot, "EXPORT_ROWS", 2)
+    monkeypatch.setattr(export_queries, "EXPORT_ROWS", 2)
     metadata = sa.MetaData()
     shops = sa.Table("shops", metadata, sa.Column("code", sa.String(9), primary_key=True))
     tags = table(metadata, "tags", sa.Column("name", sa.String(9)))
@@ -143,7 +145,7 @@ def test_undo_brings_every_column_type_back_exactly(app):
 
 def test_imports_of_one_second_are_listed_in_order(shop):
     ids = [shop.load("sku,title\n").id for _ in range(6)]
-    assert [each.id for each in ledger.recent(shop.engine, None, 6)] == ids[::-1]
+    assert [each.id for each in recent_entries(shop.engine, None, 6)] == ids[::-1]
 
 
 def test_drafted_declaration_rebuilds_its_table_from_the_export(app):
@@ -159,9 +161,9 @@ def test_drafted_declaration_rebuilds_its_table_from_the_export(app):
         " '01:02:03.000004', 1.5, 0.1e0 + 0.2e0, uuid(), x'00ff', 'x')"
     )
     with app.engine.connect() as connection:
-        exec(draft(connection, "t")[1], declared := {})
+        exec(generate_declaration(connection, "t")[1], declared := {})
         resource = declared["t"]
-        assert drift.check(connection, resource) == []
+        assert check_resource(connection, resource) == []
     content, before = app.dump(resource), app.sql("select * from t")
     assert counts(app.load(content, resource)) == (0, 0, 1, 0)
     app.sql("delete from t")

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from starlette.exceptions import HTTPException
 
-from hery_pipelines.admin.visitor import Visitor
+from hery_pipelines.admin.access import Principal
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.importing import steering
 from hery_pipelines.outcome import UndoOutcome
+from hery_pipelines.runs import control
 from hery_pipelines.undo.api import undo_import
 
 
@@ -21,16 +21,16 @@ def _as_conflict() -> Iterator[None]:
         raise HTTPException(409, str(error)) from None
 
 
-def cancel(visitor: Visitor, import_id: str) -> None:
-    steering.cancel(visitor.engine, visitor.entry(import_id))
+def cancel(visitor: Principal, import_id: str) -> None:
+    control.cancel(visitor.engine, visitor.entry(import_id))
 
 
-def resume(visitor: Visitor, import_id: str) -> None:
+def resume(visitor: Principal, import_id: str) -> None:
     with _as_conflict():
-        steering.queue_again(visitor.engine, visitor.entry(import_id))
+        control.queue_again(visitor.engine, visitor.entry(import_id))
 
 
-def undo(visitor: Visitor, import_id: str) -> UndoOutcome:
+def undo(visitor: Principal, import_id: str) -> UndoOutcome:
     declaration = visitor.importable(visitor.entry(import_id).resource)
     with _as_conflict():
         return undo_import(declaration, import_id, visitor.engine)

@@ -6,21 +6,20 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from hery_pipelines.admin import actions, uploads
-from hery_pipelines.admin.overview import Offer, Standing, offers
+from hery_pipelines.admin import actions, previews, uploads
+from hery_pipelines.admin.pagination import PAGE_SIZE, Page, changes_of, errors_of
 from hery_pipelines.admin.routing import VISITOR, Call, address, route
-from hery_pipelines.database.ledger import Entry
-from hery_pipelines.importing import confirming
-from hery_pipelines.importing.header_search import header_rules
-from hery_pipelines.importing.paging import PAGE_SIZE, Page, changes_of, errors_of
+from hery_pipelines.admin.view_models import ImportView, ResourceView, resource_views
+from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.resource import fields_of, own_options
 
 
 def list_resources(call: Call) -> Response:
-    return JSONResponse({"resources": [_resource(each) for each in offers(call.visitor)]})
+    return JSONResponse({"resources": [_resource(each) for each in resource_views(call.visitor)]})
 
 
-def _resource(offer: Offer) -> dict[str, Any]:
+def _resource(offer: ResourceView) -> dict[str, Any]:
     fields = []
     if declaration := offer.importable:
         rules = header_rules(declaration, own_options(declaration))
@@ -38,8 +37,8 @@ def list_imports(call: Call) -> Response:
     return JSONResponse({"imports": [_import(call, each, without={"errors", "changes"}) for each in entries]})
 
 
-def _import(call: Call, entry: Entry, without: set[str] | None = None) -> dict[str, Any]:
-    standing = Standing.of(call.visitor, entry)
+def _import(call: Call, entry: LedgerEntry, without: set[str] | None = None) -> dict[str, Any]:
+    standing = ImportView.of(call.visitor, entry)
     document = standing.outcome.model_dump(mode="json", exclude=without)
     for kind in ("errors", "changes", "rejected"):  # Where to fetch them, in place of the server's own paths.
         link = address(call.request, f"/api/imports/{entry.id}/files/{kind}")
@@ -54,7 +53,7 @@ async def upload(request: Request) -> Response:
 
 
 def discard(call: Call) -> Response:
-    confirming.discard(call.visitor.staged(call.path("id")), call.visitor.engine)
+    previews.discard(call.visitor.staged(call.path("id")), call.visitor.engine)
     return Response(status_code=204)
 
 
@@ -81,13 +80,13 @@ def get_import(call: Call) -> Response:
 
 
 def list_errors(call: Call) -> Response:
-    outcome = Standing.of(call.visitor, call.visitor.entry(call.path("id"))).outcome
+    outcome = ImportView.of(call.visitor, call.visitor.entry(call.path("id"))).outcome
     page = errors_of(outcome).page(call.page_number(), call.query("column"), call.query("code"))
     return JSONResponse(_page("errors", page) | {"columns": page.columns, "codes": page.kinds})
 
 
 def list_changes(call: Call) -> Response:
-    outcome = Standing.of(call.visitor, call.visitor.entry(call.path("id"))).outcome
+    outcome = ImportView.of(call.visitor, call.visitor.entry(call.path("id"))).outcome
     return JSONResponse(_page("changes", changes_of(outcome).page(call.page_number())))
 
 

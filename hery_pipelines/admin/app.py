@@ -12,12 +12,12 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from hery_pipelines.admin import api, dialog, downloads, pages
-from hery_pipelines.admin.alone import Alone
 from hery_pipelines.admin.deployment import Deployment
-from hery_pipelines.admin.guard import Guard, Identify
-from hery_pipelines.admin.refusals import HANDLERS
+from hery_pipelines.admin.error_handlers import HANDLERS
+from hery_pipelines.admin.middleware import AccessMiddleware, Identify
+from hery_pipelines.admin.token_auth import TokenAuth
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.formats.installed import check_formats
+from hery_pipelines.formats.registry import check_formats
 from hery_pipelines.registry import Registry, load_registry
 from hery_pipelines.resource import Declaration
 from hery_pipelines.settings import load_settings
@@ -52,10 +52,10 @@ def create_app(
         await asyncio.to_thread(deployment.close)
 
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    door = identify or Alone(load_settings().admin_token)
+    door = identify or TokenAuth(load_settings().admin_token)
     app = Starlette(
         routes=[*pages.ROUTES, *dialog.ROUTES, *api.ROUTES, *downloads.ROUTES, static],
-        middleware=[Middleware(Guard, deployment, door)],
+        middleware=[Middleware(AccessMiddleware, deployment, door)],
         exception_handlers=HANDLERS,
         lifespan=lifespan,
     )

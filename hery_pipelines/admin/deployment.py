@@ -5,8 +5,8 @@ import weakref
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.deployment import configured_engine, furnish_if_embedded
-from hery_pipelines.database.ledger_tables import ensure_ledger
+from hery_pipelines.database.engines import configured_engine, create_tables_if_embedded
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.registry import Registry
 
 
@@ -24,7 +24,7 @@ class Deployment:
         with self._lock:
             if not self._ready:
                 if self._owns_engine:
-                    furnish_if_embedded(self._engine, self.registry)
+                    create_tables_if_embedded(self._engine, self.registry)
                 ensure_ledger(self._engine)
                 self._ready = True
         return self._engine

@@ -5,18 +5,18 @@ from pathlib import Path
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from hery_pipelines.admin import api, form, results, uploads
-from hery_pipelines.admin.overview import Standing
+from hery_pipelines.admin import api, form, uploads, view_models
+from hery_pipelines.admin.option_hints import doubts_in, likely_encodings
 from hery_pipelines.admin.rendering import render
 from hery_pipelines.admin.routing import Call, address, form_of, route
+from hery_pipelines.admin.view_models import ImportView
 from hery_pipelines.formats.base import file_too_large
-from hery_pipelines.formats.installed import format_names
-from hery_pipelines.importing.doubts import doubts_in, likely_encodings
-from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.header_search import header_rules
-from hery_pipelines.importing.inspection import inspect_file
-from hery_pipelines.importing.intake import TO_REPEAT
+from hery_pipelines.formats.registry import format_names
+from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.importing.parse.sniff import inspect_file
+from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
+from hery_pipelines.runs.submit import TO_REPEAT
 from hery_pipelines.settings import load_settings
 
 
@@ -73,18 +73,18 @@ def _encodings(declaration: Resource | Importable, path: Path) -> dict[str, str]
 def start_preview(call: Call) -> Response:
     staged = call.visitor.staged(call.path("id"))
     entry = uploads.preview(call.visitor, staged, form.options_from(call.visitor, staged, form_of(call.body)))
-    return _preview(call, Standing.of(call.visitor, entry))
+    return _preview(call, ImportView.of(call.visitor, entry))
 
 
 def show_preview(call: Call) -> Response:
-    return _preview(call, Standing.of(call.visitor, call.visitor.entry(call.path("id"))))
+    return _preview(call, ImportView.of(call.visitor, call.visitor.entry(call.path("id"))))
 
 
-def _preview(call: Call, standing: Standing) -> Response:
+def _preview(call: Call, standing: ImportView) -> Response:
     if not standing.is_over:
-        return render(call.request, "preview.html", **results.progress_values(call.visitor, standing))
+        return render(call.request, "preview.html", **view_models.progress_values(call.visitor, standing))
     entry = standing.entry
-    values, encodings = results.result_values(call, standing, f"/dialog/previews/{entry.id}"), {}
+    values, encodings = view_models.result_values(call, standing, f"/dialog/previews/{entry.id}"), {}
     if "encoding" in values["doubts"]:  # The first odd byte may lie far below the rows that the last step read.
         encodings = _encodings(call.visitor.importable(entry.resource), ImportFolder(entry.id).upload)
     return render(call.request, "preview.html", encodings=encodings, **values)

@@ -13,14 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from hery_pipelines.admin.overview import Standing
 from hery_pipelines.admin.routing import SCOPE_PREFIX, Call, prefixed, route
+from hery_pipelines.admin.view_models import ImportView
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.exporting import calls
+from hery_pipelines.exporting import api
 from hery_pipelines.formats.base import Format
-from hery_pipelines.formats.installed import choose_format, get_format
+from hery_pipelines.formats.registry import choose_format, get_format
+from hery_pipelines.messages import printable
 from hery_pipelines.options import ExportOptions
-from hery_pipelines.phrases import printable
 from hery_pipelines.resource import Export
 
 
@@ -69,19 +69,17 @@ def export(call: Call) -> Response:
     if isinstance(source, Export) and scope:
         raise OptionsError(f"{source.name} is a report, whose scope is declared with it. Leave scope out.")
     # No other option is taken from the request: `columns` could name a secret one.
-    exporter = calls.Exporter(
-        source, call.visitor.engine, ExportOptions(format=query.get("format") or None, scope=scope)
-    )
+    exporter = api.Exporter(source, call.visitor.engine, ExportOptions(format=query.get("format") or None, scope=scope))
     return Download(exporter.chunks(), exporter.format, f"{source.name}-{date.today()}")
 
 
 def template(call: Call) -> Response:
     declaration, file_format = call.visitor.importable(call.path("name")), choose_format(call.query("format"), None)
-    return Download(calls.template(declaration, file_format), file_format, f"{declaration.name}-template")
+    return Download(api.template(declaration, file_format), file_format, f"{declaration.name}-template")
 
 
 def import_file(call: Call) -> Response:
-    standing, kind = Standing.of(call.visitor, call.visitor.entry(call.path("id"))), call.path("kind")
+    standing, kind = ImportView.of(call.visitor, call.visitor.entry(call.path("id"))), call.path("kind")
     if (path := standing.files.get(kind)) is None:
         raise HTTPException(404, "This import has no such file for you, or it is no longer kept.")
     stem = PurePath(standing.entry.request.file_name or standing.entry.resource).stem.removesuffix("-rejected")

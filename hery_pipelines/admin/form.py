@@ -3,10 +3,10 @@
 from typing import Any
 
 from hery_pipelines.admin import uploads
+from hery_pipelines.admin.access import Principal
+from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.admin.routing import SCOPE_PREFIX, prefixed
-from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.importing.inspection import corrected
-from hery_pipelines.importing.staged import StagedFile
+from hery_pipelines.importing.parse.sniff import corrected
 from hery_pipelines.option_shapes import options_of
 from hery_pipelines.options import ImportOptions
 
@@ -18,7 +18,7 @@ _ASKED_OTHERWISE = ("dry_run", "scope", "amends", "column_map", "ignore_columns"
 CONTROLS = [each for each in options_of(ImportOptions) if each.name not in _ASKED_OTHERWISE]
 
 
-def options_from(visitor: Visitor, staged: StagedFile, form: dict[str, str]) -> ImportOptions:
+def options_from(visitor: Principal, staged: StagedFile, form: dict[str, str]) -> ImportOptions:
     given: dict[str, Any] = {"amends": form.get("amends") or None, "scope": prefixed(form, SCOPE_PREFIX) or None}
     for control in CONTROLS:
         if (text := form.get(control.name, "")).strip():

@@ -4,13 +4,13 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from hery_pipelines.admin import actions, results, uploads
-from hery_pipelines.admin.overview import Standing, offer, offers
+from hery_pipelines.admin import actions, uploads, view_models
 from hery_pipelines.admin.rendering import render
 from hery_pipelines.admin.routing import Call, address, route
+from hery_pipelines.admin.view_models import ImportView, offer, resource_views
 from hery_pipelines.errors import UnknownImportError
-from hery_pipelines.exporting.calls import LARGE_SHEET_ROWS
-from hery_pipelines.formats.installed import format_names
+from hery_pipelines.exporting.api import LARGE_SHEET_ROWS
+from hery_pipelines.formats.registry import format_names
 from hery_pipelines.formats.xlsx.limits import MAX_ROWS
 
 RECENT = 3
@@ -25,13 +25,13 @@ def _export_menu() -> dict[str, Any]:
 def home(call: Call) -> Response:
     visitor = call.visitor
     uploads.tidy(visitor)
-    shown = offers(visitor)
+    shown = resource_views(visitor)
     recent = {
-        each.name: [Standing.of(visitor, entry) for entry in visitor.recent(each.importable, RECENT)]
+        each.name: [ImportView.of(visitor, entry) for entry in visitor.recent(each.importable, RECENT)]
         for each in shown
         if each.importable
     }
-    return render(call.request, "home.html", offers=shown, recent=recent, menu=_export_menu())
+    return render(call.request, "home.html", resource_views=shown, recent=recent, menu=_export_menu())
 
 
 def history(call: Call) -> Response:
@@ -42,7 +42,7 @@ def history(call: Call) -> Response:
         call.request,
         "history.html",
         offer=offer(visitor, declaration.name, declaration, visitor.exports().get(declaration.name)),
-        imports=[Standing.of(visitor, entry) for entry in entries[:HISTORY]],
+        imports=[ImportView.of(visitor, entry) for entry in entries[:HISTORY]],
         page=page,
         has_older=len(entries) > HISTORY,
         menu=_export_menu(),
@@ -51,23 +51,23 @@ def history(call: Call) -> Response:
 
 def result(call: Call) -> Response:
     visitor = call.visitor
-    standing = Standing.of(visitor, visitor.entry(call.path("id")))
+    standing = ImportView.of(visitor, visitor.entry(call.path("id")))
     if standing.entry.preview:
         raise UnknownImportError("This was a preview, which is shown only in its dialog.")
-    values = results.action_values(visitor, standing)
+    values = view_models.action_values(visitor, standing)
     if standing.is_over:
-        values |= results.result_values(call, standing, f"/imports/{standing.entry.id}")
+        values |= view_models.result_values(call, standing, f"/imports/{standing.entry.id}")
     else:
-        values |= results.progress_values(visitor, standing)
+        values |= view_models.progress_values(visitor, standing)
     return render(call.request, "import.html", **values)
 
 
 def progress(call: Call) -> Response:
     """The part of a page that its script renews. It is empty once the import is over."""
-    standing = Standing.of(call.visitor, call.visitor.entry(call.path("id")))
+    standing = ImportView.of(call.visitor, call.visitor.entry(call.path("id")))
     if standing.is_over:
         return Response(status_code=204)
-    return render(call.request, "progress.html", **results.progress_values(call.visitor, standing))
+    return render(call.request, "progress.html", **view_models.progress_values(call.visitor, standing))
 
 
 def _back_to_result(call: Call) -> Response:

@@ -6,10 +6,10 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from hery_pipelines.admin import words
+from hery_pipelines.admin import labels
 from hery_pipelines.admin.routing import VISITOR, address
-from hery_pipelines.phrases import counted, listed, printable
-from hery_pipelines.summary import STAGES
+from hery_pipelines.messages import counted, listed, printable
+from hery_pipelines.outcome import STAGES
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("hery_pipelines.admin"),
@@ -18,14 +18,14 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(words=words, STAGES=STAGES)
+_templates.globals.update(labels=labels, STAGES=STAGES)
 _templates.filters.update(
     counted=counted,
     listed=listed,
     printable=printable,
     number="{:,}".format,
-    label=words.label,
-    plainly=words.plainly,
+    label=labels.label,
+    plainly=labels.plainly,
 )
 
 

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hery_pipelines.admin.visitor import Visitor
+from hery_pipelines.admin.access import Principal
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.settings import MEGABYTE
 
@@ -23,7 +23,7 @@ SCOPE_PREFIX = "scope."
 @dataclass(frozen=True)
 class Call:
     request: Request
-    visitor: Visitor
+    visitor: Principal
     body: bytes
 
     def path(self, name: str) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp
 
-from hery_pipelines.admin.alone import is_loopback
+from hery_pipelines.admin.token_auth import is_loopback
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.settings import load_settings
 

@@ -10,24 +10,24 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from hery_pipelines.admin.visitor import Visitor
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger import Entry
+from hery_pipelines.admin import previews
+from hery_pipelines.admin.access import Principal
+from hery_pipelines.admin.pending_uploads import StagedFile, UnknownUploadError, remove_abandoned
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import file_too_large
-from hery_pipelines.formats.installed import choose_format
-from hery_pipelines.importing import confirming, intake
-from hery_pipelines.importing.inspection import Inspection, inspect_file
-from hery_pipelines.importing.staged import StagedFile, UnknownUploadError, remove_abandoned
+from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.importing.parse.sniff import Inspection, inspect_file
+from hery_pipelines.ledger.entries import LedgerEntry, find_entry
+from hery_pipelines.messages import printable
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.phrases import printable
 from hery_pipelines.resource import own_options
+from hery_pipelines.runs.submit import complete_options, new_import_id
 from hery_pipelines.settings import load_settings
 
 LONGEST_NAME = 200
 
 
-async def receive(request: Request, visitor: Visitor, name: str) -> StagedFile:
+async def receive(request: Request, visitor: Principal, name: str) -> StagedFile:
     """The request's body is the file. It goes to disk as it arrives, under a generated name."""
     staged = await run_in_threadpool(_begin, request, visitor, name)
     try:
@@ -44,7 +44,7 @@ async def receive(request: Request, visitor: Visitor, name: str) -> StagedFile:
     return staged
 
 
-def _begin(request: Request, visitor: Visitor, name: str) -> StagedFile:
+def _begin(request: Request, visitor: Principal, name: str) -> StagedFile:
     declaration = visitor.importable(name)
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
         raise HTTPException(415, "Send the file itself as the request's body, not in a form.")
@@ -55,29 +55,29 @@ def _begin(request: Request, visitor: Visitor, name: str) -> StagedFile:
     if length.isdecimal() and int(length) > load_settings().max_file_bytes:
         raise _too_large()
     staged = StagedFile(
-        id=intake.new_id(), resource=name, file_name=file_name, format=file_format.name, owner=visitor.owner
+        id=new_import_id(), resource=name, file_name=file_name, format=file_format.name, owner=visitor.owner
     )
     staged.create()
     return staged
 
 
-def _finish(visitor: Visitor, staged: StagedFile, file: BinaryIO) -> None:
+def _finish(visitor: Principal, staged: StagedFile, file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
     staged.save()
     tidy(visitor)
 
 
-def tidy(visitor: Visitor) -> None:
+def tidy(visitor: Principal) -> None:
     remove_abandoned(visitor.owner)
-    confirming.forget_stale_previews(visitor.engine)
+    previews.forget_stale_previews(visitor.engine)
 
 
 def _too_large() -> HTTPException:
     return HTTPException(413, str(file_too_large(load_settings())))
 
 
-def permitted(visitor: Visitor, staged: StagedFile, given: dict[str, Any]) -> ImportOptions:
+def permitted(visitor: Principal, staged: StagedFile, given: dict[str, Any]) -> ImportOptions:
     """The given options, with the visitor's scope in them."""
     if "self" in given:  # Python would take it for the model itself.
         raise OptionsError('There is no option "self".')
@@ -88,26 +88,26 @@ def permitted(visitor: Visitor, staged: StagedFile, given: dict[str, Any]) -> Im
     return options.model_copy(update={"scope": scope, "format": options.format or staged.format})
 
 
-def completed(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> ImportOptions:
-    return intake.complete_options(visitor.importable(staged.resource), options, staged.file_name, visitor.engine)
+def completed(visitor: Principal, staged: StagedFile, options: ImportOptions) -> ImportOptions:
+    return complete_options(visitor.importable(staged.resource), options, staged.file_name, visitor.engine)
 
 
-def inspect(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> Inspection:
+def inspect(visitor: Principal, staged: StagedFile, options: ImportOptions) -> Inspection:
     return inspect_file(visitor.importable(staged.resource), staged.path, completed(visitor, staged, options))
 
 
-def preview(visitor: Visitor, staged: StagedFile, options: ImportOptions) -> Entry:
+def preview(visitor: Principal, staged: StagedFile, options: ImportOptions) -> LedgerEntry:
     declaration = visitor.importable(staged.resource)
-    return visitor.entry(confirming.preview(declaration, staged, visitor.engine, options, visitor.name))
+    return visitor.entry(previews.preview(declaration, staged, visitor.engine, options, visitor.name))
 
 
-def confirm(visitor: Visitor, upload_id: str, options_for: Callable[[StagedFile], ImportOptions]) -> Entry:
+def confirm(visitor: Principal, upload_id: str, options_for: Callable[[StagedFile], ImportOptions]) -> LedgerEntry:
     """A request that is sent again, as after a lost answer, gets the import that the first one made."""
     try:
         staged = visitor.staged(upload_id)
         declaration = visitor.importable(staged.resource)
-        confirming.confirm(declaration, staged, visitor.engine, options_for(staged), visitor.name)
+        previews.confirm(declaration, staged, visitor.engine, options_for(staged), visitor.name)
     except UnknownUploadError:
-        if ledger.find(visitor.engine, upload_id) is None:
+        if find_entry(visitor.engine, upload_id) is None:
             raise
     return visitor.entry(upload_id)

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from dotenv import load_dotenv
 
 from hery_pipelines.cli import exports, history, imports, init, project, worker
-from hery_pipelines.cli.status import Status
-from hery_pipelines.database.connection import database_said
+from hery_pipelines.cli.exit_codes import ExitCode
+from hery_pipelines.database.connection import describe_database_error
 from hery_pipelines.errors import HeryError, OptionsError, UnknownFormatError, UnknownImportError, UnknownResourceError
 
 _WRONG_USAGE = (OptionsError, UnknownFormatError, UnknownResourceError, UnknownImportError)
@@ -23,9 +23,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (HeryError, sa.exc.DBAPIError, OSError) as error:
-            message = database_said(error) if isinstance(error, sa.exc.DBAPIError) else str(error)
+            message = describe_database_error(error) if isinstance(error, sa.exc.DBAPIError) else str(error)
             click.echo(f"Error: {message}", err=True)
-            ctx.exit(Status.WRONG_USAGE if isinstance(error, _WRONG_USAGE) else Status.FAILED)
+            ctx.exit(ExitCode.WRONG_USAGE if isinstance(error, _WRONG_USAGE) else ExitCode.FAILED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

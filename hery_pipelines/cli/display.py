@@ -14,11 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from hery_pipelines.cli.flags import spelled
-from hery_pipelines.importing.intake import TO_REPEAT
+from hery_pipelines.messages import counted, printable
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import BROKEN_OFF, Outcome, Progress
-from hery_pipelines.phrases import counted, printable
-from hery_pipelines.summary import STAGES, rows_done, summary_lines
+from hery_pipelines.outcome import BROKEN_OFF, STAGES, Outcome, Progress, rows_done, summary_lines
+from hery_pipelines.runs.submit import TO_REPEAT
 
 SHOWN = 20
 PIPED_WIDTH = 200

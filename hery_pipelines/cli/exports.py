@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from hery_pipelines.cli.flags import flags_of, given, json_flag, pairs
-from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.engines import open_engine
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.exporting import calls
-from hery_pipelines.exporting.tables import condition_for
-from hery_pipelines.formats.installed import choose_format
+from hery_pipelines.exporting import api
+from hery_pipelines.exporting.sources import condition_for
+from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.messages import counted
 from hery_pipelines.options import ExportOptions
-from hery_pipelines.phrases import counted
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, Resource
 
@@ -44,7 +44,7 @@ def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **fl
         condition = (
             condition_for(filtered, pairs("where", where), engine.dialect) if isinstance(filtered, Resource) else None
         )
-        exporter = calls.Exporter(source, engine, options, condition, None if file == "-" else file)
+        exporter = api.Exporter(source, engine, options, condition, None if file == "-" else file)
         if file == "-":
             if sys.stdout.isatty() and not exporter.format.media_type.startswith("text/"):
                 raise OptionsError(f"A terminal cannot show {exporter.format.name}. Name a FILE.")
@@ -66,7 +66,7 @@ def template(resource: str, file: Path, format_name: str | None) -> None:
     declaration, file_format = load_registry().importable(resource), choose_format(format_name, file.name)
     if file.exists():  # It may be one that has been filled in.
         raise OptionsError(f'"{file}" is already there. Give another name, or delete it first.')
-    calls.save(file, calls.template(declaration, file_format))
+    api.save(file, api.template(declaration, file_format))
     click.echo(f"Wrote {file}.")
 
 

@@ -7,12 +7,12 @@ import click
 
 from hery_pipelines.cli import display
 from hery_pipelines.cli.flags import json_flag
-from hery_pipelines.database import ledger
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.importing import prune as pruning
-from hery_pipelines.importing.calls import outcome_of
-from hery_pipelines.phrases import counted
+from hery_pipelines.database.engines import open_engine
+from hery_pipelines.ledger.entries import get_entry, recent_entries
+from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.messages import counted
+from hery_pipelines.runs import prune as pruning
+from hery_pipelines.runs.api import outcome_of
 from hery_pipelines.settings import MEGABYTE
 
 
@@ -25,7 +25,7 @@ def runs(import_id: str | None, resource: str | None, limit: int, as_json: bool)
     """List the latest imports, or show one in full."""
     with open_engine() as engine:
         ensure_ledger(engine)
-        entries = [ledger.entry(engine, import_id)] if import_id else ledger.recent(engine, resource, limit)
+        entries = [get_entry(engine, import_id)] if import_id else recent_entries(engine, resource, limit)
         outcomes = [outcome_of(engine, entry) for entry in entries]
     if as_json:
         documents = [outcome.model_dump(mode="json") for outcome in outcomes]

@@ -9,18 +9,18 @@ import click
 import sqlalchemy as sa
 
 from hery_pipelines.cli import display
+from hery_pipelines.cli.exit_codes import ExitCode, exit_code_of
 from hery_pipelines.cli.flags import flags_of, given, json_flag
-from hery_pipelines.cli.status import Status, status_of
-from hery_pipelines.database import ledger
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.importing.attempt import nothing_to_resume
-from hery_pipelines.importing.calls import get_import
-from hery_pipelines.importing.intake import check_source, take_in
-from hery_pipelines.importing.workbook import import_sheets
+from hery_pipelines.database.engines import open_engine
+from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import REPORTED, Outcome
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.runs.api import get_import
+from hery_pipelines.runs.runner import nothing_to_resume
+from hery_pipelines.runs.submit import check_source, submit_import
+from hery_pipelines.runs.workbook import import_sheets
 from hery_pipelines.undo.api import undo_import
 
 
@@ -36,8 +36,8 @@ def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool) -> NoReturn:
     if as_json:
         click.echo(outcome.model_dump_json(indent=2))
     else:
-        display.show_outcome(outcome, ledger.entry(engine, outcome.id).request.options)
-    sys.exit(status_of(outcome))
+        display.show_outcome(outcome, get_entry(engine, outcome.id).request.options)
+    sys.exit(exit_code_of(outcome))
 
 
 @click.command("import")
@@ -52,7 +52,7 @@ def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) 
     declaration, source = registry.importable(resource), sys.stdin.buffer if file == "-" else file
     check_source(source)
     with open_engine(registry) as engine:
-        import_id = take_in(declaration, source, engine, options, for_queue=queue)
+        import_id = submit_import(declaration, source, engine, options, for_queue=queue)
         _finish(get_import(import_id, engine) if queue else _run(declaration, import_id, engine), engine, as_json)
 
 
@@ -80,8 +80,8 @@ def workbook(file: str, resources: tuple[str, ...], as_json: bool, **flags: Any)
         outcomes = import_sheets(targets, file, engine, options, run, only_those_with_a_sheet=not resources)
     if as_json:
         click.echo(json.dumps({name: each.model_dump(mode="json") for name, each in outcomes.items()}, indent=2))
-    statuses = set(map(status_of, outcomes.values()))
-    sys.exit(Status.FAILED if Status.FAILED in statuses else max(statuses, default=Status.ACCEPTED))
+    statuses = set(map(exit_code_of, outcomes.values()))
+    sys.exit(ExitCode.FAILED if ExitCode.FAILED in statuses else max(statuses, default=ExitCode.ACCEPTED))
 
 
 @click.command()
@@ -124,7 +124,7 @@ def undo(import_id: str, as_json: bool) -> None:
             display.say("Nothing could be undone. If a later import changed these rows, undo that one first.", "yellow")
         if outcome.conflicts_file:
             display.say(f"All conflicts: {display.short_path(outcome.conflicts_file)}")
-    sys.exit(Status.REJECTED_ROWS if outcome.conflict_count or is_untouched else Status.ACCEPTED)
+    sys.exit(ExitCode.REJECTED_ROWS if outcome.conflict_count or is_untouched else ExitCode.ACCEPTED)
 
 
 COMMANDS = [import_, workbook, resume, undo]

@@ -9,20 +9,20 @@ import click
 from dotenv import dotenv_values
 
 from hery_pipelines.cli import display
+from hery_pipelines.cli.exit_codes import ExitCode
 from hery_pipelines.cli.flags import json_flag
-from hery_pipelines.cli.status import Status
-from hery_pipelines.database import drift
+from hery_pipelines.database.check import check_resource
 from hery_pipelines.database.connection import shown_url, transaction
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.database.drafting import draft
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.database.requirements import create_tables
+from hery_pipelines.database.engines import open_engine
+from hery_pipelines.database.preflight import create_tables
 from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.exporting.period import period_of
-from hery_pipelines.formats.installed import check_formats
-from hery_pipelines.phrases import counted, listed
+from hery_pipelines.formats.registry import check_formats
+from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.messages import counted, listed
 from hery_pipelines.registry import load_registry
-from hery_pipelines.resource import Export, binding_of
+from hery_pipelines.resource import Export, mapping_of
+from hery_pipelines.scaffold.generate import generate_declaration
 from hery_pipelines.settings import load_settings
 
 LOOPBACK = "127.0.0.1"
@@ -41,9 +41,9 @@ def check(create: bool, as_json: bool) -> None:
     with open_engine(registry) as engine:
         ensure_ledger(engine)
         if create:
-            create_tables(engine, map(binding_of, registry.resources))
+            create_tables(engine, map(mapping_of, registry.resources))
         with transaction(engine) as connection:
-            findings = [finding for resource in registry.resources for finding in drift.check(connection, resource)]
+            findings = [finding for resource in registry.resources for finding in check_resource(connection, resource)]
     names = registry.names
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
@@ -54,7 +54,7 @@ def check(create: bool, as_json: bool) -> None:
         verdict = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
         display.say(f"Database: {shown_url(engine)}")
         display.say(f"Checked {listed(names, most=50) or 'no declarations'}: {verdict}.", "red" if errors else "green")
-    sys.exit(Status.FAILED if errors else Status.ACCEPTED)
+    sys.exit(ExitCode.FAILED if errors else ExitCode.ACCEPTED)
 
 
 @click.command()
@@ -67,7 +67,7 @@ def make(table: str, file: str | None, schema: str | None) -> None:
     It goes to FILE; by default to TABLE.py in the folder of declarations. A FILE of - is standard output.
     """
     with open_engine() as engine, transaction(engine) as connection:
-        name, source = draft(connection, table, schema)
+        name, source = generate_declaration(connection, table, schema)
     if file == "-":
         click.echo(source, nl=False)
         return
@@ -104,7 +104,7 @@ def dev(port: int, admin_port: int) -> None:
     server.listen(LOOPBACK, port, "--port").close()
     server.listen(LOOPBACK, admin_port, "--admin-port").close()
     from hery_pipelines.orchestration import build_definitions
-    from hery_pipelines.orchestration.serving import serve
+    from hery_pipelines.orchestration.dev import serve
 
     build_definitions()  # A wrong declaration is reported here, in a line, and not in the UI, in a traceback.
     with open_engine(load_registry()) as engine:

@@ -19,7 +19,7 @@ def worker(runs: int, name: str | None) -> None:
 
     if (url := broker_url()) is None:
         raise OptionsError(f"A worker needs {BROKER_VARIABLE}, as in redis://:password@host:6379/0.")
-    from hery_pipelines.orchestration.workers import work
+    from hery_pipelines.orchestration.celery_workers import work
 
     sys.exit(work(url, runs, name))
 

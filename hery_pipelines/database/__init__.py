@@ -1,1 +1,1 @@
-"""All SQL: the application's tables, the ledger, the gate and the scratch space."""
+"""Queries on the application's tables."""

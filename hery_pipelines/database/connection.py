@@ -9,8 +9,8 @@ from typing import TypeVar
 import sqlalchemy as sa
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from hery_pipelines.database import mysql, sqlite
-from hery_pipelines.database.session_settings import pin_settings
+from hery_pipelines.database.dialects import mysql, sqlite
+from hery_pipelines.database.dialects.postgresql.session_settings import pin_settings
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.settings import load_settings
 
@@ -84,7 +84,7 @@ def first_line(error: BaseException) -> str:
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
 
 
-def database_said(error: sa.exc.DBAPIError) -> str:
+def describe_database_error(error: sa.exc.DBAPIError) -> str:
     return f"The database said: {first_line(error)}."
 
 
@@ -123,7 +123,7 @@ def error_number(error: sa.exc.DBAPIError) -> object:
     return next(iter(getattr(error.orig, "args", ())), None)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same work may well succeed in a moment: a lost connection, a deadlock, a busy file."""
     if isinstance(error, DatabaseUnavailableError):
         return isinstance(error.__cause__, sa.exc.DBAPIError)
@@ -137,7 +137,7 @@ def is_passing(error: BaseException) -> bool:
     )
 
 
-def is_crowded(error: DatabaseUnavailableError) -> bool:
+def is_out_of_connections(error: DatabaseUnavailableError) -> bool:
     """Whether the server is there, but has no connection to spare. At that point it gives no code, only words."""
     return bool(re.search("too many (clients|connections)|connection slots", str(error.__cause__), re.IGNORECASE))
 
@@ -147,7 +147,7 @@ def _is_out_of_space(error: sa.exc.DBAPIError) -> bool:
     return sql_state(error) == "53100" or sqlite_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
+def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
     """Does `work` in a transaction, again if the cause of a failure is passing. A lost commit may have landed.
 
     Raises `DatabaseUnavailableError` if the cause does not pass, or if the database's disk is full.
@@ -159,23 +159,27 @@ def persistently(engine: sa.Engine, work: Callable[[sa.Connection], T], writing:
 
     pauses = wait_exponential(multiplier=0.25) + wait_random(0, 0.2)  # Or a crowd would come back as one.
     retrying = Retrying(
-        retry=retry_if_exception(is_passing), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True
+        retry=retry_if_exception(is_transient), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True
     )
     try:
         return retrying(attempt)
     except sa.exc.DBAPIError as error:
-        if not (is_passing(error) or _is_out_of_space(error)):
+        if not (is_transient(error) or _is_out_of_space(error)):
             raise
-        remedy = "Check that it is running, and that nothing keeps it locked" if is_passing(error) else "Check its disk"
+        remedy = (
+            "Check that it is running, and that nothing keeps it locked" if is_transient(error) else "Check its disk"
+        )
         raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. {remedy}.") from error
 
 
 def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
     """The table's name for hand-written SQL, after the engine's `schema_translate_map`."""
     preparer, schema = connection.dialect.identifier_preparer, connection.schema_for_object(table)
-    return as_written((preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name), connection)
+    return unescape_percent(
+        (preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name), connection
+    )
 
 
-def as_written(quoted: str, connection: sa.Connection) -> str:
+def unescape_percent(quoted: str, connection: sa.Connection) -> str:
     """Undoes the doubling of percent signs, which SQLAlchemy does for drivers that mark parameters with them."""
     return quoted.replace("%%", "%") if "format" in connection.dialect.paramstyle else quoted

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.sql import functions
 from sqlalchemy.sql.schema import CallableColumnDefault, ColumnElementColumnDefault, ScalarElementColumnDefault
 
-from hery_pipelines.fields import Column
-from hery_pipelines.kinds import type_of_column
+from hery_pipelines.codecs.select import type_of_column
+from hery_pipelines.mapping.model import Column
 
 
 def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], Any] | None:

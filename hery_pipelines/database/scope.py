@@ -7,17 +7,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.database.fitting import ColumnFit
+from hery_pipelines.codecs.column import ColumnFit
+from hery_pipelines.codecs.temporal import Calendar
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.fields import Column
-from hery_pipelines.phrases import listed, quoted
-from hery_pipelines.resource import Resource, binding_of
+from hery_pipelines.mapping.model import Column
+from hery_pipelines.messages import listed, quoted
+from hery_pipelines.resource import Resource, mapping_of
 
 
 def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: sa.Dialect) -> dict[str, Any]:
     """The scope in its columns' types, by their names in the database."""
-    columns = binding_of(declaration).scope if isinstance(declaration, Resource) else {}
+    columns = mapping_of(declaration).scope if isinstance(declaration, Resource) else {}
     name, given = getattr(declaration, "name", "This query"), given or {}
     if unknown := [each for each in given if each not in columns]:
         remedy = f"Its scope is {listed(list(columns))}." if columns else "It has no scope, so give none."
@@ -39,10 +39,10 @@ def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.E
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
 
 
-def scoped(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
+def scope_columns(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
     """The scope, which is by the columns' names in the database, as far as this table has those columns."""
     return {column: scope[column.name] for column in table.columns if column.name in scope}
 
 
-def within(table: sa.FromClause, scope: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
+def in_scope(table: sa.FromClause, scope: Mapping[str, Any]) -> list[sa.ColumnElement[bool]]:
     return [column == scope[column.name] for column in table.columns if column.name in scope]

@@ -1,1 +1,1 @@
-"""An import: its five stages, the folder that they work in, and what drives them."""
+"""The five stages of an import, and what they share."""

@@ -1,16 +1,14 @@
 """A batch of rows, held column by column, and the files in which batches pass from stage to stage."""
 
-import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, count, repeat
 from operator import is_
-from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from hery_pipelines.cells.spelled import Spelled, as_text_cells, end_to_end, spell
-from hery_pipelines.database.scratch import pack
+from hery_pipelines.codecs.packed import PackedColumn, concatenate, pack_cells, pack_column
+from hery_pipelines.storage.disk_dict import pickle_value
 
 T = TypeVar("T")
 
@@ -28,7 +26,7 @@ Faults = dict[int, list[Fault]]
 """By position in the batch."""
 
 
-Packed = Spelled | bytes
+Packed = PackedColumn | bytes
 """A column on disk: plain values as their text, or anything else."""
 
 
@@ -42,7 +40,7 @@ class Columns(Mapping[str, Sequence[Any]]):
     def __getitem__(self, name: str) -> Sequence[Any]:
         if name not in self._open:
             packed = self._packed[name]
-            self._open[name] = packed.values if isinstance(packed, Spelled) else pickle.loads(packed)
+            self._open[name] = packed.values if isinstance(packed, PackedColumn) else pickle.loads(packed)
         return self._open[name]
 
     def __contains__(self, name: object) -> bool:
@@ -55,12 +53,12 @@ class Columns(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fresh = {name: spell(self[name]) or pack(self[name]) for name in self if name not in self._packed}
+        fresh = {name: pack_column(self[name]) or pickle_value(self[name]) for name in self if name not in self._packed}
         return Columns, (None, {name: fresh[name] if name in fresh else self._packed[name] for name in self})
 
     def add(self, name: str, column: Sequence[Any]) -> None:
         self._names.append(name)
-        if isinstance(column, Spelled):
+        if isinstance(column, PackedColumn):
             self._packed[name] = column
         else:
             self._open[name] = column
@@ -68,27 +66,27 @@ class Columns(Mapping[str, Sequence[Any]]):
     def keep_as_text_cells(self) -> None:
         """Those columns that are all text. Far fewer objects then outlive their piece of the file."""
         for name in list(self._open):
-            if (cells := as_text_cells(self._open[name])) is not None:
+            if (cells := pack_cells(self._open[name])) is not None:
                 self._packed[name] = cells
                 del self._open[name]
 
     def unread(self, name: str) -> Sequence[Any]:
         """The column, still as its text if it is packed so."""
         packed = self._packed.get(name)
-        return packed if isinstance(packed, Spelled) else self[name]
+        return packed if isinstance(packed, PackedColumn) else self[name]
 
     def part(self, name: str, positions: Sequence[int]) -> Sequence[Any]:
         """Some of a column's values, in rising order of position; still as text if it is packed so."""
         column = self.unread(name)
         if len(positions) == len(column):
             return column
-        return column.take(positions) if isinstance(column, Spelled) else take(column, positions)
+        return column.take(positions) if isinstance(column, PackedColumn) else take(column, positions)
 
     def take(self, positions: Sequence[int]) -> "Columns":
         parts = {name: self.unread(name) for name in self}
         return Columns(
             {
-                name: each.take(positions).values if isinstance(each, Spelled) else take(each, positions)
+                name: each.take(positions).values if isinstance(each, PackedColumn) else take(each, positions)
                 for name, each in parts.items()
             }
         )
@@ -97,7 +95,7 @@ class Columns(Mapping[str, Sequence[Any]]):
     def join(parts: Sequence["Columns"]) -> "Columns":
         joined = Columns()
         for name in parts[0]:
-            whole = end_to_end([part.unread(name) for part in parts])
+            whole = concatenate([part.unread(name) for part in parts])
             joined.add(name, list(chain.from_iterable(part[name] for part in parts)) if whole is None else whole)
         return joined
 
@@ -157,32 +155,3 @@ class Batch:
             batch.rows += part.rows
             batch.sheet_rows += part.sheet_rows
         return batch
-
-
-class Spool(Generic[T]):
-    """A list of large values that lives in a file."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, path.open("w+b")
-        self._places: list[tuple[int, int]] = []
-
-    def append(self, value: T) -> None:
-        data = pack(value)
-        self._places.append((self._file.seek(0, os.SEEK_END), len(data)))
-        self._file.write(data)
-        self._file.flush()
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __getitem__(self, index: int) -> T:
-        start, size = self._places[index]
-        self._file.seek(start)
-        return pickle.loads(self._file.read(size))  # type: ignore[no-any-return]
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self.__getitem__, range(len(self)))
-
-    def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self._file.close()

@@ -9,15 +9,14 @@ from typing import BinaryIO
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import ledger
-from hery_pipelines.database.connection import persistently
-from hery_pipelines.database.ledger import Entry
+from hery_pipelines.database.connection import with_retry
 from hery_pipelines.formats.base import Upload
-from hery_pipelines.formats.delimited import USUAL_DELIMITERS, sample_header, sample_last_row
+from hery_pipelines.formats.csv import USUAL_DELIMITERS, sample_header, sample_last_row
 from hery_pipelines.formats.xlsx import XLSX
-from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.object_storage import ObjectPath, contents, reading
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import LedgerEntry, later_entries
 from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.storage.s3 import ObjectPath, list_folder, open_object
 
 TAKEN = ".taken"
 """The hidden folder into which a dropped file is renamed."""
@@ -47,7 +46,7 @@ def _decoded(sample: bytes, upload: Upload) -> str:
     return sample.decode(upload.options.encoding or "utf-8", "replace")
 
 
-def was_continued(engine: sa.Engine, entry: Entry, upload: Upload) -> bool:
+def was_continued(engine: sa.Engine, entry: LedgerEntry, upload: Upload) -> bool:
     """Whether more of a dropped file has arrived since it was taken: in the file itself, or under its name."""
     if entry.request.dropped_in is None:
         return False
@@ -62,22 +61,22 @@ def was_continued(engine: sa.Engine, entry: Entry, upload: Upload) -> bool:
     return False
 
 
-def _namesakes(engine: sa.Engine, entry: Entry) -> Iterator[AbstractContextManager[BinaryIO]]:
+def _namesakes(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractContextManager[BinaryIO]]:
     """The files that have been dropped under the same name since, whether or not they have been taken."""
     place, name = entry.request.dropped_in or "", entry.request.file_name or ""
     folder, paths = load_settings().upload_dir / place, []
     if isinstance(folder, ObjectPath):
-        yield from (reading(each) for each in contents(folder)[1] if each.path.name == name)
+        yield from (open_object(each) for each in list_folder(folder)[1] if each.path.name == name)
     else:
         paths.append(folder / name)
 
     def taken(connection: sa.Connection) -> list[Path]:
-        requests = ((each.id, each.request) for each in ledger.later_than(connection, entry, refused_too=True))
+        requests = ((each.id, each.request) for each in later_entries(connection, entry, refused_too=True))
         return [
             ImportFolder(key).upload for key, each in requests if (each.dropped_in, each.file_name) == (place, name)
         ]
 
-    for path in paths + persistently(engine, taken):
+    for path in paths + with_retry(engine, taken):
         if path.is_file() and not path.is_symlink():
             with suppress(FileNotFoundError):
                 yield path.open("rb")

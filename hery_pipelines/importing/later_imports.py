@@ -6,51 +6,51 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import checkpoints, ledger
-from hery_pipelines.database.connection import persistently
-from hery_pipelines.database.journal import Journal
-from hery_pipelines.database.ledger import Entry
-from hery_pipelines.database.ledger_tables import imports
-from hery_pipelines.database.scratch import DiskDict, Scratch
-from hery_pipelines.database.selecting import Key
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.select import Key
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.fields import Binding
-from hery_pipelines.importing.keys import key_text
+from hery_pipelines.importing.resolve.matching import key_text
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.entries import LedgerEntry, find_entries, later_entries
+from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.ledger.tables import IMPORTS
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.outcome import RESUMABLE
+from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
 EVERY_COLUMN = "*"
 
 
-def key_digests(binding: Binding, scope: Mapping[str, Any], keys: Iterable[Key]) -> list[str]:
+def key_digests(mapping: TableMapping, scope: Mapping[str, Any], keys: Iterable[Key]) -> list[str]:
     """Names keys in a way that holds from one import to another."""
-    start = repr([column.name for column in binding.scoped_key]) + key_text(tuple(scope.values()))
+    start = repr([column.name for column in mapping.scoped_key]) + key_text(tuple(scope.values()))
     texts = ((start + key_text(key)).encode(errors="replace") for key in keys)
     return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in texts]
 
 
-def follows_unfinished_import(engine: sa.Engine, entry: Entry, table: sa.Table) -> bool:
+def follows_unfinished_import(engine: sa.Engine, entry: LedgerEntry, table: sa.Table) -> bool:
     """Whether an earlier import into this table may yet be resumed, and will then ask what this one held."""
-    earlier = ledger.entries(engine, imports.c.status.in_(RESUMABLE), imports.c.created_at < entry.created_at)
+    earlier = find_entries(engine, IMPORTS.c.status.in_(RESUMABLE), IMPORTS.c.created_at < entry.created_at)
     return any(each.writes_to(table.fullname, entry.resource) and _may_meet(each, entry) for each in earlier)
 
 
-def _may_meet(one: Entry, other: Entry) -> bool:
+def _may_meet(one: LedgerEntry, other: LedgerEntry) -> bool:
     return one.resource != other.resource or one.scope_key == other.scope_key
 
 
-def check_not_overtaken(engine: sa.Engine, entry: Entry) -> None:
+def check_not_overtaken(engine: sa.Engine, entry: LedgerEntry) -> None:
     """Raises if a later import has been pruned, since its rows can then no longer be told from the others."""
     target = entry.request.target
     if entry.request.options.dry_run or (target and not target.key):
         return
 
-    def overtakes(later: Entry) -> bool:
+    def overtakes(later: LedgerEntry) -> bool:
         outcome, same_table = later.outcome, later.writes_to(target.table if target else "", entry.resource)
         if outcome is None or not later.pruned or later.status == "undone" or not _may_meet(later, entry):
             return False
         return same_table and outcome.created + outcome.updated + outcome.unchanged + outcome.deleted > 0
 
-    if persistently(engine, lambda connection: any(map(overtakes, ledger.later_than(connection, entry)))):
+    if with_retry(engine, lambda connection: any(map(overtakes, later_entries(connection, entry)))):
         raise OptionsError(
             f'The import "{entry.id}" cannot be resumed: a later one has been pruned, and its rows might be '
             "overwritten. Import the file again if it is still up to date, or undo this import."
@@ -60,8 +60,8 @@ def check_not_overtaken(engine: sa.Engine, entry: Entry) -> None:
 class LaterImports:
     """The rows that later imports wrote, deleted or found unchanged, each with the columns that they spoke of."""
 
-    def __init__(self, entry: Entry, binding: Binding, scope: Mapping[str, Any], scratch: Scratch) -> None:
-        self._entry, self._binding, self._scope = entry, binding, scope
+    def __init__(self, entry: LedgerEntry, mapping: TableMapping, scope: Mapping[str, Any], scratch: Scratch) -> None:
+        self._entry, self._mapping, self._scope = entry, mapping, scope
         self._columns: DiskDict[str, frozenset[str]] = scratch.dictionary()
         """By a row's raw id, and by the digest of its key."""
         self._last_batch: dict[str, int] = {}
@@ -72,8 +72,8 @@ class LaterImports:
 
     def refresh(self, connection: sa.Connection) -> None:
         """Reads the batches that are new. Call it under the table's lock, since a later import may be running."""
-        for later in ledger.later_than(connection, self._entry, without=self._settled):
-            is_relevant = later.writes_to(self._binding.table.fullname, self._entry.resource)
+        for later in later_entries(connection, self._entry, without=self._settled):
+            is_relevant = later.writes_to(self._mapping.table.fullname, self._entry.resource)
             for number in checkpoints.numbers_of(connection, later.id) if is_relevant else ():
                 if number > self._last_batch.get(later.id, 0):
                     self._read_batch(connection, later, number)
@@ -81,8 +81,8 @@ class LaterImports:
             if not (is_relevant and later.status in RESUMABLE):
                 self._settled.add(later.id)
 
-    def _read_batch(self, connection: sa.Connection, later: Entry, number: int) -> None:
-        if (document := checkpoints.batch_part(connection, later.id, number, "journal")) is None:
+    def _read_batch(self, connection: sa.Connection, later: LedgerEntry, number: int) -> None:
+        if (document := checkpoints.batch_document(connection, later.id, number, "journal")) is None:
             return
         journal, undo = Journal.from_json(document), checkpoints.undo_record(connection, later.id, number)
         created = undo.left.created if undo else range(len(journal.created.ids))
@@ -101,7 +101,7 @@ class LaterImports:
     def columns_of(self, raw_ids: Sequence[Key | None], keys: Sequence[Key | None]) -> list[frozenset[str]]:
         """For each row, the columns that a later import spoke of. Empty if none had the row."""
         names = list(
-            zip(map(repr, raw_ids), key_digests(self._binding, self._scope, (k or () for k in keys)), strict=True)
+            zip(map(repr, raw_ids), key_digests(self._mapping, self._scope, (k or () for k in keys)), strict=True)
         )
         known, nothing = self._columns.pick(name for pair in names for name in pair), frozenset[str]()
         return [known.get(by_id, nothing) | known.get(by_key, nothing) for by_id, by_key in names]

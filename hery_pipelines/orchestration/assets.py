@@ -5,20 +5,20 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
+from dagster._core.errors import DagsterExecutionInterruptedError
 
 from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
-from hery_pipelines.exporting.calls import Exporter
-from hery_pipelines.exporting.dated import save_dated
+from hery_pipelines.exporting.api import Exporter
 from hery_pipelines.exporting.period import cron_line, period_of, wait_for_period
-from hery_pipelines.formats.installed import choose_format, default_format
-from hery_pipelines.notifications import notify
+from hery_pipelines.exporting.scheduled import save_dated
+from hery_pipelines.formats.registry import choose_format, default_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import config_fields
-from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.resources import DATABASE, engine_for
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Export, Exportable, Resource
+from hery_pipelines.webhook import post_event
 
 Source = Resource | Exportable | Export
 
@@ -72,7 +72,7 @@ def _asset(source: Source, format_name: str, registry: Registry) -> dg.AssetsDef
 
 
 def _announce(context: dg.AssetExecutionContext, event: dict[str, Any]) -> None:
-    if not notify(event):
+    if not post_event(event):
         context.log.warning("export.done could not be delivered to HERY_NOTIFY_URL.")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from pydantic import BaseModel
 
-from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.option_shapes import Option, options_of
 from hery_pipelines.options import ImportOptions
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
-from hery_pipelines.formats.installed import check_formats
+from hery_pipelines.formats.registry import check_formats
 from hery_pipelines.orchestration.assets import export_assets, export_schedule
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase

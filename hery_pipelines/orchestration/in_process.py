@@ -2,26 +2,27 @@
 
 import dagster as dg
 import sqlalchemy as sa
+from dagster._core.errors import DagsterExecutionInterruptedError
 
-from hery_pipelines.database import ledger
 from hery_pipelines.errors import HeryError
-from hery_pipelines.importing.attempt import CANCELLED, settle_if_abandoned
-from hery_pipelines.importing.calls import outcome_of
+from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
+from hery_pipelines.orchestration.dagster_internals import file_runs_under
 from hery_pipelines.orchestration.instance import LOCATION, open_instance
 from hery_pipelines.orchestration.jobs import import_job
-from hery_pipelines.orchestration.private import DagsterExecutionInterruptedError, file_runs_under
 from hery_pipelines.orchestration.resources import HeryDatabase
 from hery_pipelines.outcome import OnProgress, Outcome
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.runs.api import outcome_of
+from hery_pipelines.runs.runner import CANCELLED, end_if_abandoned
 
 
 def run_job(
     declaration: Resource | Importable, import_id: str, engine: sa.Engine, on_progress: OnProgress | None = None
 ) -> Outcome:
     """Starts or resumes a recorded import. However it ends, returns its outcome."""
-    entry = ledger.entry(engine, import_id, declaration.name)
+    entry = get_entry(engine, import_id, declaration.name)
     config = run_config_for(import_id, entry.request.options) | {
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}
     }
@@ -32,17 +33,17 @@ def run_job(
             file_runs_under(instance, LOCATION, job.name)
             result = job.execute_in_process(config, instance, tags=run_tags, raise_on_error=False)
             if result.dagster_run.status == dg.DagsterRunStatus.CANCELED:
-                settle_if_abandoned(engine, entry, "cancelled", CANCELLED)  # If that was before its first op.
-                return outcome_of(engine, ledger.entry(engine, import_id))
+                end_if_abandoned(engine, entry, "cancelled", CANCELLED)  # If that was before its first op.
+                return outcome_of(engine, get_entry(engine, import_id))
     except (KeyboardInterrupt, DagsterExecutionInterruptedError):
-        settle_if_abandoned(engine, ledger.entry(engine, import_id), "cancelled", CANCELLED)
+        end_if_abandoned(engine, get_entry(engine, import_id), "cancelled", CANCELLED)
     except HeryError as error:
-        settle_if_abandoned(engine, entry, "failed", str(error))
+        end_if_abandoned(engine, entry, "failed", str(error))
         raise
     else:
-        if ledger.entry(engine, import_id).run_id != result.run_id:
+        if get_entry(engine, import_id).run_id != result.run_id:
             failures = [event.step_failure_data for event in result.get_step_failure_events()]
             cause = next((each.user_failure_data.description for each in failures if each.user_failure_data), None)
-            if not settle_if_abandoned(engine, entry, "failed", cause or "Dagster did not start the run."):
+            if not end_if_abandoned(engine, entry, "failed", cause or "Dagster did not start the run."):
                 raise HeryError(cause or f"Dagster did not start the run {result.run_id}.")
-    return outcome_of(engine, ledger.entry(engine, import_id))
+    return outcome_of(engine, get_entry(engine, import_id))

@@ -8,15 +8,17 @@ from typing import Any, Self
 import dagster as dg
 import sqlalchemy as sa
 import yaml
+from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
+from dagster._serdes import ConfigurableClassData
 from filelock import FileLock
 
 from hery_pipelines.database.connection import connect, make_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import is_stored_file, parse_config
-from hery_pipelines.orchestration.private import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
+from hery_pipelines.orchestration.dagster_internals import NO_CAPTURE
 from hery_pipelines.settings import load_settings
-from hery_pipelines.whole_file import write_whole
+from hery_pipelines.storage.atomic import write_atomically
 
 LOCATION = "hery_pipelines.orchestration.location"
 HISTORY_VARIABLE = "HERY_DAGSTER_DATABASE_URL"
@@ -93,7 +95,7 @@ def prepare_home() -> Path:
         engine.dispose()
     home = dagster_home()
     home.mkdir(parents=True, exist_ok=True)
-    write_whole(
+    write_atomically(
         home / "dagster.yaml",
         [b"# Generated. Edit dagster.yaml in the project's root.\n", yaml.safe_dump(config).encode()],
     )

@@ -5,21 +5,20 @@ from contextlib import closing
 
 import dagster as dg
 
-from hery_pipelines.importing.attempt import StageFunction
-from hery_pipelines.importing.parse import parse
-from hery_pipelines.importing.report import report
-from hery_pipelines.importing.resolve import resolve
-from hery_pipelines.importing.validate import validate
-from hery_pipelines.importing.write import write_batches
+from hery_pipelines.importing.parse.stage import parse
+from hery_pipelines.importing.report.stage import report
+from hery_pipelines.importing.resolve.stage import resolve
+from hery_pipelines.importing.validate.stage import validate
+from hery_pipelines.importing.write.stage import write_batches
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import IMPORT_CONFIG
 from hery_pipelines.orchestration.metadata import outcome_metadata
+from hery_pipelines.orchestration.op_runner import OpRunner
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
-from hery_pipelines.orchestration.run_attempt import RunAttempt
 from hery_pipelines.orchestration.run_state import RunState
-from hery_pipelines.outcome import OnProgress
+from hery_pipelines.outcome import OnProgress, summary_lines
 from hery_pipelines.resource import Importable, Resource
-from hery_pipelines.summary import summary_lines
+from hery_pipelines.runs.runner import StageFunction
 
 ATTEMPT = "hery_attempt"
 
@@ -67,10 +66,10 @@ def import_job(
 ) -> dg.JobDefinition:
     # It depends on the database so that it is closed first.
     @dg.resource(required_resource_keys={DATABASE}, description="Holds the import's lock and slot across the ops.")
-    def attempt(context: dg.InitResourceContext) -> Iterator[RunAttempt]:
+    def attempt(context: dg.InitResourceContext) -> Iterator[OpRunner]:
         assert context.instance is not None and context.run is not None
         state = RunState(context.instance, context.run)
-        with closing(RunAttempt(declaration, getattr(context.resources, DATABASE), state, on_progress)) as each:
+        with closing(OpRunner(declaration, getattr(context.resources, DATABASE), state, on_progress)) as each:
             yield each
 
     @dg.job(

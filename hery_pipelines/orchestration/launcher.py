@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import dagster as dg
+from dagster._serdes import ConfigurableClassData
 
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration.instance import HISTORY_VARIABLE
-from hery_pipelines.orchestration.private import ConfigurableClassData
 from hery_pipelines.settings import load_settings
 
 BROKER_VARIABLE = "HERY_BROKER_URL"
@@ -23,7 +23,7 @@ class Launcher(dg.DefaultRunLauncher):
     def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Any:
         if (url := broker_url()) is None:
             return dg.DefaultRunLauncher(inst_data)
-        from hery_pipelines.orchestration.workers import WorkerLauncher
+        from hery_pipelines.orchestration.celery_workers import WorkerLauncher
 
         return WorkerLauncher(url, inst_data)
 
@@ -60,7 +60,7 @@ def _is_redis_url(url: str) -> bool:
 def check_broker() -> None:
     """Celery would keep trying in silence, and Dagster would fail one run after another."""
     if (url := broker_url()) is not None:
-        from hery_pipelines.orchestration.workers import WorkerLauncher
+        from hery_pipelines.orchestration.celery_workers import WorkerLauncher
 
         WorkerLauncher(url).check_broker()
 

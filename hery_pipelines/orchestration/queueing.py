@@ -1,9 +1,9 @@
 """Hands an import to Dagster's queue from any process."""
 
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.importing.intake import Source, take_in
+from hery_pipelines.database.engines import open_engine
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.registry import load_registry
+from hery_pipelines.runs.submit import Source, submit_import
 
 
 def queue_import(
@@ -13,4 +13,4 @@ def queue_import(
     registry = load_registry()
     declaration = registry.importable(name)
     with open_engine(registry) as engine:
-        return take_in(declaration, source, engine, options, requested_by=requested_by, for_queue=True)
+        return submit_import(declaration, source, engine, options, requested_by=requested_by, for_queue=True)

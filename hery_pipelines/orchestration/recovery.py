@@ -9,14 +9,21 @@ import dagster as dg
 import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock
 
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger import Entry
-from hery_pipelines.importing.attempt import ABANDONED, CANCELLED, settle_if_abandoned
-from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.telling import tell
-from hery_pipelines.orchestration import launch, liveness, tags
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import (
+    LedgerEntry,
+    entries_to_notify,
+    entries_with_status,
+    entry_of_run,
+    find_entry,
+    get_entry,
+    utc_now,
+)
+from hery_pipelines.orchestration import liveness, run_identity, tags
 from hery_pipelines.orchestration.launcher import may_await_worker
 from hery_pipelines.outcome import UNFINISHED, Status
+from hery_pipelines.runs.notify import send_notifications
+from hery_pipelines.runs.runner import ABANDONED, CANCELLED, end_if_abandoned
 from hery_pipelines.settings import load_settings
 
 SILENCE_SECONDS = 180
@@ -75,24 +82,24 @@ class Recovery:
         return bool(latest) and silence > SILENCE_SECONDS
 
     def close_abandoned_imports(self) -> None:
-        for entry in ledger.with_status(self.engine, UNFINISHED):
+        for entry in entries_with_status(self.engine, UNFINISHED):
             if time.monotonic() > self.deadline:
                 return
             run = self._run_of(entry)
             if run is not None:
                 abandoned = run.is_finished
             else:  # A direct call, or a command that died before it reached Dagster.
-                overdue = not entry.request.for_queue and ledger.now() - entry.created_at > UNLAUNCHED
+                overdue = not entry.request.for_queue and utc_now() - entry.created_at > UNLAUNCHED
                 abandoned = entry.stage is not None or overdue
-            if abandoned and settle_if_abandoned(self.engine, entry, *_ending(run)):
+            if abandoned and end_if_abandoned(self.engine, entry, *_ending(run)):
                 self.deeds.append(f"Recorded the end of import {entry.id}.")
 
-    def _run_of(self, entry: Entry) -> dg.DagsterRun | None:
+    def _run_of(self, entry: LedgerEntry) -> dg.DagsterRun | None:
         if entry.run_id or entry.stage:
             return self.instance.get_run_by_id(entry.run_id) if entry.run_id else None
         wanted = {tags.RUN_KEY: entry.run_key} if entry.requeues else {tags.IMPORT_ID: entry.id}
         runs = self.instance.get_runs(dg.RunsFilter(tags=wanted))
-        own = [run for run in runs if launch.recorded_import(self.engine, self.instance, run)]
+        own = [run for run in runs if run_identity.recorded_import(self.engine, self.instance, run)]
         return min(own, key=lambda run: run.is_finished, default=None)
 
     def record_unstarted_runs(self, cursor: float) -> float:
@@ -106,11 +113,11 @@ class Recovery:
         return started
 
     def _account_for(self, run: dg.DagsterRun) -> None:
-        entry = ledger.find(self.engine, launch.own_import_id(run)) or ledger.of_run(self.engine, run.run_id)
-        if entry is None and launch.recorded_import(self.engine, self.instance, run) is None:
-            launch.record_unstarted(self.engine, run, *_ending(run))
+        entry = find_entry(self.engine, run_identity.own_import_id(run)) or entry_of_run(self.engine, run.run_id)
+        if entry is None and run_identity.recorded_import(self.engine, self.instance, run) is None:
+            run_identity.record_unstarted(self.engine, run, *_ending(run))
             self.deeds.append(f"Recorded the run {run.run_id}, which never began its import.")
-            entry = ledger.entry(self.engine, launch.own_import_id(run))
+            entry = get_entry(self.engine, run_identity.own_import_id(run))
         right: dict[str, str] = {tags.RESULT: _ending(run)[0]}
         if entry is not None:
             right[tags.IMPORT_ID] = entry.id
@@ -121,7 +128,7 @@ class Recovery:
             self.instance.add_run_tags(run.run_id, right)
 
     def repeat_what_is_due(self) -> None:
-        due = ledger.untold(self.engine)
+        due = entries_to_notify(self.engine)
         random.shuffle(due)  # So that one event which the listener always refuses does not hold up the rest.
         for entry in sorted(due, key=lambda each: not each.answer_due):
             folder = ImportFolder(entry.id)
@@ -129,7 +136,7 @@ class Recovery:
                 return
             if folder.path.exists():
                 with folder.locked() as free:
-                    if free and not tell(self.engine, entry.id, attempts=1) and not entry.answer_due:
+                    if free and not send_notifications(self.engine, entry.id, attempts=1) and not entry.answer_due:
                         return
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pydantic import Field, PrivateAttr
 
 from hery_pipelines.database.connection import URL_VARIABLE
-from hery_pipelines.database.deployment import furnish_if_embedded, open_engine
+from hery_pipelines.database.engines import create_tables_if_embedded, open_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration.liveness import alive
 from hery_pipelines.registry import Registry
@@ -43,5 +43,5 @@ class HeryDatabase(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 
 def engine_for(database: HeryDatabase, registry: Registry) -> sa.Engine:
-    furnish_if_embedded(database.engine, registry, database.url_variable)
+    create_tables_if_embedded(database.engine, registry, database.url_variable)
     return database.engine

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 from filelock import FileLock, Timeout
 
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.importing.drop_folder import open_drop_folder
-from hery_pipelines.importing.reception import Sighting
+from hery_pipelines.dropfolder.common import SeenFile
+from hery_pipelines.dropfolder.local import open_drop_folder
+from hery_pipelines.ledger.entries import entries_with_status
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
@@ -38,12 +38,12 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
             # The UI's preview is a tick too, and may come beside the daemon's.
             with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
                 deadline = time.monotonic() + BUDGET_SECONDS
-                before = {path: Sighting(*each) for path, each in json.loads(context.cursor or "{}").items()}
+                before = {path: SeenFile(*each) for path, each in json.loads(context.cursor or "{}").items()}
                 sightings = open_drop_folder(registry, engine).sweep(before, deadline)
                 context.update_cursor(json.dumps(sightings))
         except Timeout:
             context.log.info("Another tick is at the drop folder.")
-        for entry in ledger.with_status(engine, ["queued"]):
+        for entry in entries_with_status(engine, ["queued"]):
             unlaunched = entry.request.for_queue and entry.awaits_launch and entry.run_id is None
             if unlaunched and entry.resource in registry.imports:
                 yield dg.RunRequest(

@@ -8,11 +8,12 @@ import dagster as dg
 import sqlalchemy as sa
 from filelock import Timeout
 
-from hery_pipelines.database import ledger, turns
-from hery_pipelines.database.deployment import open_engine
+from hery_pipelines.database.engines import open_engine
 from hery_pipelines.errors import HeryError
+from hery_pipelines.ledger import transitions
+from hery_pipelines.ledger.entries import entry_of_run
 from hery_pipelines.orchestration import liveness, tags
-from hery_pipelines.orchestration.private import enqueue_again, was_launched
+from hery_pipelines.orchestration.dagster_internals import enqueue_again, was_launched
 from hery_pipelines.orchestration.recovery import recovery_lock
 from hery_pipelines.orchestration.run_state import INTERRUPTED
 from hery_pipelines.settings import load_settings
@@ -55,7 +56,7 @@ def _has_begun(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     if tags.IMPORT not in run.tags:
         return bool(instance.get_run_step_stats(run.run_id))
     with open_engine() as engine:
-        entry = ledger.of_run(engine, run.run_id)
+        entry = entry_of_run(engine, run.run_id)
     # A run that could not take its file in has left an entry with no stage.
     return entry is not None and entry.stage != "waiting" and (entry.stage is not None or entry.outcome is not None)
 
@@ -63,8 +64,8 @@ def _has_begun(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
 def _put_back(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     if tags.IMPORT in run.tags:
         with open_engine() as engine:
-            if entry := ledger.of_run(engine, run.run_id):
-                turns.await_run_again(engine, entry)
+            if entry := entry_of_run(engine, run.run_id):
+                transitions.await_run_again(engine, entry)
         instance.add_run_tags(run.run_id, {tags.RESULT: "waiting"})
     liveness.forget(run.run_id)
     instance.report_engine_event("The deployment stopped before this run had begun. It stays queued.", run)

@@ -5,24 +5,24 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import checkpoints, ledger, refusals
-from hery_pipelines.database.checkpoints import ErrorLine
-from hery_pipelines.database.connection import first_line, persistently, prefer_indexes
-from hery_pipelines.database.gate import Slot, lock_tables
-from hery_pipelines.database.journal import Journal
-from hery_pipelines.database.ledger import Entry
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.database.requirements import usable_tables
-from hery_pipelines.database.scratch import Scratch
+from hery_pipelines.database.connection import first_line, prefer_indexes, with_retry
+from hery_pipelines.database.constraint_errors import check_constraints_at_once, commit_isolating
+from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
-from hery_pipelines.importing.attempt import LOCK_PATIENCE
-from hery_pipelines.importing.calls import outcome_of
-from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.lines import Lines
-from hery_pipelines.importing.lists import write_list
-from hery_pipelines.importing.report import running_outcome
+from hery_pipelines.importing.report.result_files import SortedLines, write_list
+from hery_pipelines.importing.report.stage import running_outcome
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.checkpoints import ErrorLine
+from hery_pipelines.ledger.entries import LedgerEntry, encode_document, get_entry, update_entry
+from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import UNFINISHED, UndoOutcome, first_in_row_order
 from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.runs.api import outcome_of
+from hery_pipelines.runs.runner import LOCK_WAIT_SECONDS
+from hery_pipelines.storage.disk_dict import Scratch
 from hery_pipelines.undo.batch import BatchUndo
 from hery_pipelines.undo.context import UndoContext
 
@@ -35,7 +35,7 @@ def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engi
     if not isinstance(resource, Resource):
         raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")
     ensure_ledger(engine)
-    entry = ledger.entry(engine, import_id, resource.name)
+    entry = get_entry(engine, import_id, resource.name)
     if entry.pruned:
         raise OptionsError(f'The import "{import_id}" was pruned, so it can no longer be undone.')
     if entry.status == "refused" or entry.request.options.dry_run:
@@ -43,7 +43,7 @@ def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engi
     folder = ImportFolder(import_id)
     still_open = outcome_of(engine, entry).status in UNFINISHED
     folder.create()
-    with folder.locked(LOCK_PATIENCE) as free:
+    with folder.locked(LOCK_WAIT_SECONDS) as free:
         if still_open or not free:
             raise OptionsError(f'The import "{import_id}" is still queued or running. Wait for it, or cancel it.')
         try:
@@ -56,16 +56,16 @@ def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engi
             ) from error
 
 
-def _undo_batches(resource: Resource, entry: Entry, engine: sa.Engine, scratch: Scratch) -> None:
-    slot, attempt = Slot(engine), uuid.uuid4().hex
+def _undo_batches(resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch) -> None:
+    slot, attempt = ConcurrencySlot(engine), uuid.uuid4().hex
     slot.take(lambda: None)
     try:
-        persistently(engine, partial(lock_tables, declaration=resource), writing=True)
-        context = persistently(engine, partial(UndoContext, resource, usable_tables(engine, resource), entry, scratch))
+        with_retry(engine, partial(lock_tables, declaration=resource), writing=True)
+        context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
         for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
             slot.keep(lambda: None)
-            if refusals.commit_sifted(engine, partial(_undo_batch, context, number, attempt)):
-                persistently(engine, partial(context.note_returns, number=number))
+            if commit_isolating(engine, partial(_undo_batch, context, number, attempt)):
+                with_retry(engine, partial(context.note_returns, number=number))
     finally:
         slot.release()
 
@@ -77,16 +77,16 @@ def _undo_batch(context: UndoContext, number: int, attempt: str, connection: sa.
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):
         prefer_indexes(connection)
-        refusals.check_constraints_at_once(connection)
-        journal = Journal.from_json(checkpoints.batch_part(connection, import_id, number, "journal"))
+        check_constraints_at_once(connection)
+        journal = Journal.from_json(checkpoints.batch_document(connection, import_id, number, "journal"))
         record = BatchUndo(context, connection, number, journal).undo(record)
         record.attempt = attempt
-        checkpoints.change_batch(connection, import_id, number, undo=ledger.encode(record))
+        checkpoints.change_batch(connection, import_id, number, undo=encode_document(record))
     return bool(record.returned)
 
 
 def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
-    path, lines = ImportFolder(import_id).conflicts, Lines(ErrorLine, scratch)
+    path, lines = ImportFolder(import_id).conflicts, SortedLines(ErrorLine, scratch)
     took_back = has_leftovers = False
     for record in checkpoints.undo_records(engine, import_id):
         lines.add([ErrorLine(**each.model_dump(include=set(ErrorLine._fields))) for each in record.conflicts])
@@ -96,9 +96,9 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
     else:
         path.unlink(missing_ok=True)
     if took_back or not has_leftovers:
-        entry = ledger.entry(engine, import_id)
+        entry = get_entry(engine, import_id)
         undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
-        ledger.update(engine, import_id, status="undone", outcome=undone)
+        update_entry(engine, import_id, status="undone", outcome=undone)
     return undo_outcome(engine, import_id) or UndoOutcome(id=import_id)
 
 

@@ -7,20 +7,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import refusals
-from hery_pipelines.database.checkpoints import Leftovers, UndoRecord
-from hery_pipelines.database.deleting import REFUSED, why_it_stays
-from hery_pipelines.database.id_history import GONE
-from hery_pipelines.database.journal import Deleted, Journal, Lists, RawRow, Written
-from hery_pipelines.database.raw import RawTable
-from hery_pipelines.database.selecting import Key
-from hery_pipelines.database.session_settings import use_server_text_formats, use_zone
+from hery_pipelines.database.constraint_errors import isolate_bad_rows
+from hery_pipelines.database.delete import REFUSED, why_it_stays
+from hery_pipelines.database.dialects.postgresql.session_settings import use_server_text_formats, use_zone
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw_tables import Lists, RawRow
+from hery_pipelines.database.select import Key
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import take
+from hery_pipelines.ledger.checkpoints import Leftovers, UndoRecord
+from hery_pipelines.ledger.journal import Deleted, Journal, Written
+from hery_pipelines.messages import quoted
 from hery_pipelines.outcome import RowError
-from hery_pipelines.phrases import quoted
 from hery_pipelines.undo import row_names
 from hery_pipelines.undo.context import UndoContext
+from hery_pipelines.undo.id_history import GONE
 
 Reason = tuple[str, str]
 """A conflict's code, and what continues "because"."""
@@ -144,7 +145,7 @@ class BatchUndo:
         )
 
     def _refused(self, places: Sequence[int], write: Callable[[Sequence[int]], None]) -> set[int]:
-        pieces = refusals.sift(self._connection, places, write)
+        pieces = isolate_bad_rows(self._connection, places, write)
         return {piece[0] for piece, result in pieces if isinstance(result, Exception)}
 
     def _restore(self, rows: _Rows, places: list[int]) -> list[int]:
@@ -234,12 +235,12 @@ class BatchUndo:
         """The deleted rows whose key another has taken since, where no index would object."""
         if self._context.key_is_guarded:
             return set()
-        own, binding, old = self._raw.own, self._context.binding, self._journal.deleted.old
-        names = [column.name for column in binding.scoped_key]
+        own, mapping, old = self._raw.own, self._context.mapping, self._journal.deleted.old
+        names = [column.name for column in mapping.scoped_key]
         keys = {
             place: tuple(self._today(own, {name: old[place].get(name) for name in names}).values())
             for place in places
-            if any(old[place].get(column.name) is not None for column in binding.key_columns)
+            if any(old[place].get(column.name) is not None for column in mapping.key_columns)
         }
         holders = {
             repr(tuple(row[column.name] for column in own.identity)): tuple(row[name] for name in names)

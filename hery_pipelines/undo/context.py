@@ -5,34 +5,35 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import checkpoints, ledger
-from hery_pipelines.database.deleting import Deleter
-from hery_pipelines.database.id_history import Deletion, IdHistory
-from hery_pipelines.database.journal import Journal, RawTables
-from hery_pipelines.database.ledger import Entry
-from hery_pipelines.database.live import LiveTable
-from hery_pipelines.database.raw import RawTable
-from hery_pipelines.database.references import referred_columns
+from hery_pipelines.database.delete import Deleter
+from hery_pipelines.database.foreign_keys import referred_columns
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.reflection import ReflectedTable
 from hery_pipelines.database.scope import scope_values
-from hery_pipelines.database.scratch import DiskDict, Scratch
-from hery_pipelines.importing.intake import target_of
-from hery_pipelines.importing.keys import key_is_guarded
-from hery_pipelines.resource import Resource, binding_of
+from hery_pipelines.importing.resolve.matching import key_is_guarded
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.entries import LedgerEntry, later_entries
+from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.runs.submit import target_of
+from hery_pipelines.storage.disk_dict import DiskDict, Scratch
+from hery_pipelines.undo.id_history import Deletion, IdHistory
 
 
 class UndoContext:
     def __init__(
         self,
         resource: Resource,
-        live: Mapping[sa.Table, LiveTable],
-        entry: Entry,
+        live: Mapping[sa.Table, ReflectedTable],
+        entry: LedgerEntry,
         scratch: Scratch,
         connection: sa.Connection,
     ) -> None:
-        self.resource, self.entry, self.binding = resource, entry, binding_of(resource)
+        self.resource, self.entry, self.mapping = resource, entry, mapping_of(resource)
         self.scope: dict[str, Any] = scope_values(resource, entry.request.options.scope, connection.dialect)
-        self.key_is_guarded = not self.binding.key or key_is_guarded(self.binding, live[self.binding.table])
-        self.raw = raw = RawTables(connection, self.binding, live)
+        self.key_is_guarded = not self.mapping.key or key_is_guarded(self.mapping, live[self.mapping.table])
+        self.raw = raw = RawTables(connection, self.mapping, live)
         self.deleters = {raw.own: Deleter(connection, raw.own, raw)}
         self.deleters |= {parent: Deleter(connection, parent) for parent in raw.parents.values()}
         self.returned: DiskDict[str, None] = scratch.dictionary()
@@ -42,7 +43,7 @@ class UndoContext:
         self._ids_held = {each: _ids_held(connection, each) for each in tables}
         wanted = {column for columns in self._ids_held.values() for column in columns.values()}
         self._histories = {column: IdHistory(scratch) for column in wanted}
-        for each in (entry, *ledger.later_than(connection, entry)):
+        for each in (entry, *later_entries(connection, entry)):
             if each.request.options.mode == "sync":
                 for number in checkpoints.numbers_of(connection, each.id):
                     self.note_returns(connection, number, each)
@@ -56,15 +57,15 @@ class UndoContext:
         """For each column of the table that holds ids of which a sync has deleted some."""
         return {name: self._histories[ids] for name, ids in self._ids_held[table].items() if self._histories[ids]}
 
-    def note_returns(self, connection: sa.Connection, number: int, entry: Entry | None = None) -> None:
+    def note_returns(self, connection: sa.Connection, number: int, entry: LedgerEntry | None = None) -> None:
         """Learns which rows a batch deleted, and which of them are back. By default it is this import's."""
         entry = entry or self.entry
         target = entry.request.target or (self._target if entry.resource == self.entry.resource else None)
         history = self._histories.get((target.table, target.generated_id or "")) if target else None
-        counts = checkpoints.batch_part(connection, entry.id, number, "counts")
+        counts = checkpoints.batch_document(connection, entry.id, number, "counts")
         if not counts["rows"].get("deleted") or (history is None and entry.id != self.entry.id):
             return
-        journal = Journal.from_json(checkpoints.batch_part(connection, entry.id, number, "journal"))
+        journal = Journal.from_json(checkpoints.batch_document(connection, entry.id, number, "journal"))
         undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
         staying = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
         deletions, back = [], []
@@ -81,7 +82,7 @@ class UndoContext:
             self.returned.update((repr(each), None) for each in back)
 
     @staticmethod
-    def time_of(journal: Journal, entry: Entry) -> float:
+    def time_of(journal: Journal, entry: LedgerEntry) -> float:
         return journal.written_at or entry.created_timestamp
 
 

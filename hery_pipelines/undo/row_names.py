@@ -4,33 +4,33 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from hery_pipelines.database import checkpoints
-from hery_pipelines.database.checkpoints import ChangeLine
-from hery_pipelines.database.raw import RawTable
-from hery_pipelines.database.selecting import Key, Select, fetch
-from hery_pipelines.database.snapshot import resource_query
-from hery_pipelines.importing.name_book import value_text
+from hery_pipelines.database.export_queries import resource_query
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.select import Key, Select, fetch
+from hery_pipelines.importing.resolve.lookup_cache import value_text
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.checkpoints import ChangeLine
 from hery_pipelines.undo.context import UndoContext
 
 
 def stored_keys(context: UndoContext, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
     """The keys of the resource's rows as an export shows them, with names in place of ids."""
-    if not context.binding.key:
+    if not context.mapping.key:
         return {}
     return _names(
-        connection, context.raw.own, resource_query(context.binding, context.binding.key, context.scope, None), ids
+        connection, context.raw.own, resource_query(context.mapping, context.mapping.key, context.scope, None), ids
     )
 
 
 def parent_names(context: UndoContext, connection: sa.Connection, field: str, ids: Sequence[Key]) -> dict[Key, str]:
-    link = context.binding.fields[field].link
+    link = context.mapping.fields[field].link
     assert link is not None
     return _names(connection, context.raw.parents[field], sa.select(link.target.label(None)), ids)
 
 
 def deleted_keys(context: UndoContext, connection: sa.Connection, number: int) -> list[str]:
     """The keys of the rows that a batch deleted, in the order of its journal."""
-    changes = checkpoints.batch_part(connection, context.entry.id, number, "record")["changes"]
+    changes = checkpoints.batch_document(connection, context.entry.id, number, "record")["changes"]
     return [ChangeLine._make(each).old or "" for each in changes]
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, SecretStr
 from waiting import soon
 
 from hery_pipelines import ImportFailedError, Resource
-from hery_pipelines.database import ledger
-from hery_pipelines.importing.attempt import Attempt
+from hery_pipelines.ledger.entries import entries_with_status
+from hery_pipelines.runs.runner import ImportRunner
 
 PATIENCE = 60
 """Seconds, for one request or one step in the browser."""
@@ -103,10 +103,10 @@ class Client:
 
     def work(self, on_progress=None):
         """Carries out what is queued, as the sensor and the job would."""
-        for entry in ledger.with_status(self.engine, ["queued"]):
+        for entry in entries_with_status(self.engine, ["queued"]):
             if entry.request.for_queue and entry.awaits_launch:
                 declaration = next(each for each in self.declarations if each.name == entry.resource)
-                attempt = Attempt(
+                attempt = ImportRunner(
                     declaration, entry.id, self.engine, on_progress, f"run-{entry.run_key}", entry.run_key
                 )
                 with attempt, suppress(ImportFailedError):

@@ -11,7 +11,7 @@ from shop import products
 from starlette.exceptions import HTTPException
 
 from hery_pipelines import Export, ExportOptions, ImportOptions, OptionsError, import_file
-from hery_pipelines.admin import alone, create_app
+from hery_pipelines.admin import create_app, token_auth
 from hery_pipelines.cli import main
 
 TOKEN = "a-token-of-enough-length"
@@ -200,7 +200,7 @@ def test_with_a_token_set_any_host_needs_it(serve, monkeypatch, given, status):
 
 def test_sign_in_gives_a_cookie_that_lacks_the_token_and_cannot_be_prolonged(serve, monkeypatch, caplog):
     monkeypatch.setenv("HERY_ADMIN_TOKEN", TOKEN)
-    monkeypatch.setattr(alone, "SESSION_SECONDS", 3600)
+    monkeypatch.setattr(token_auth, "SESSION_SECONDS", 3600)
     caplog.set_level("DEBUG")
     admin = serve(products)
 
@@ -213,7 +213,7 @@ def test_sign_in_gives_a_cookie_that_lacks_the_token_and_cannot_be_prolonged(ser
     assert not opens(f"{int(time.time()) + 9999}.{cookie.partition('.')[2]}")
     assert TOKEN not in cookie + caplog.text
 
-    monkeypatch.setattr(alone, "SESSION_SECONDS", -5)
+    monkeypatch.setattr(token_auth, "SESSION_SECONDS", -5)
     expired = admin.post("/sign-in", data={"token": TOKEN}).headers["Set-Cookie"].split(";")[0].split("=")[1]
     assert not opens(expired)
 

@@ -11,11 +11,11 @@ from admin.harness import ONE_ROW, notes
 from shop import Product, ProductIn, products
 
 from hery_pipelines import Resource
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.importing.drop_folder import DropFolder
-from hery_pipelines.importing.prune import prune
+from hery_pipelines.dropfolder.local import DropFolder
+from hery_pipelines.ledger.entries import update_entry, utc_now
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.registry import Registry
+from hery_pipelines.runs.prune import prune
 
 
 def text_of(response):
@@ -81,7 +81,7 @@ def test_import_that_nothing_launches_says_to_check_dagster(admin, shop):
     import_id = admin.queue(ONE_ROW)
     assert "Dagster is running" not in admin.get(f"/imports/{import_id}").text
 
-    ledger.update(shop.engine, import_id, queued_at=ledger.now() - timedelta(minutes=2))
+    update_entry(shop.engine, import_id, queued_at=utc_now() - timedelta(minutes=2))
 
     assert "Dagster is running" in admin.get(f"/imports/{import_id}").text
 

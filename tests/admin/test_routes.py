@@ -18,10 +18,9 @@ from shop import Product, ProductIn, catalogue, products
 from waiting import soon
 
 from hery_pipelines import Consumed, Export, ExportOptions, ImportOptions, Resource
-from hery_pipelines.admin import api, downloads
-from hery_pipelines.database import ledger
-from hery_pipelines.database.gate import Slot
-from hery_pipelines.importing import staged
+from hery_pipelines.admin import api, downloads, pending_uploads
+from hery_pipelines.ledger.entries import entries_to_notify, find_entries, get_entry
+from hery_pipelines.ledger.locks import ConcurrencySlot
 
 both_databases = pytest.mark.parametrize("engine", ["sqlite", "postgres"], indirect=True)
 
@@ -60,7 +59,7 @@ def test_one_upload_is_previewed_twice_and_then_imported(admin, shop):
     assert (queued["status"], queued["place"], queued["file_name"]) == ("queued", 1, "file.csv")
     admin.work()
     assert [str(each) for each in shop.column(Product.launched)] == ["2020-03-04"]
-    soon(lambda: stored() == [upload] and [each.id for each in ledger.entries(shop.engine)] == [upload])
+    soon(lambda: stored() == [upload] and [each.id for each in find_entries(shop.engine)] == [upload])
     assert unconfirmed() == []
 
 
@@ -74,11 +73,11 @@ def test_confirming_twice_imports_once(admin):
 def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
     monkeypatch.setenv("HERY_NOTIFY_URL", admin.url)
     events = []
-    monkeypatch.setattr("hery_pipelines.importing.telling.notify", lambda event, *_: events.append(event) or True)
+    monkeypatch.setattr("hery_pipelines.runs.notify.post_event", lambda event, *_: events.append(event) or True)
     upload = admin.upload(ONE_ROW)
 
     admin.preview(upload)
-    assert ledger.untold(shop.engine) == []
+    assert entries_to_notify(shop.engine) == []
     assert admin.get("/api/resources/products/imports").json() == {"imports": []}
 
     admin.step(upload, "confirm")
@@ -87,15 +86,15 @@ def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
 
 
 def test_preview_waits_for_a_slot_while_the_admin_answers_and_stops_when_discarded(admin, shop):
-    slot, upload = Slot(shop.engine), admin.upload(ONE_ROW)
+    slot, upload = ConcurrencySlot(shop.engine), admin.upload(ONE_ROW)
     slot.take(lambda: None)
     try:
         preview = admin.step(upload, "preview")["id"]
-        soon(lambda: ledger.entry(shop.engine, preview).stage == "waiting")
+        soon(lambda: get_entry(shop.engine, preview).stage == "waiting")
         assert admin.state(preview)["status"] == "queued"
 
         assert admin.call("DELETE", f"/api/uploads/{upload}").status_code == 204
-        soon(lambda: ledger.entries(shop.engine) == [])
+        soon(lambda: find_entries(shop.engine) == [])
     finally:
         slot.release()
     assert (unconfirmed(), stored()) == ([], [])
@@ -182,13 +181,13 @@ def test_file_in_a_form_is_a_415(admin):
 def test_old_uploads_go_with_their_previews_at_the_next_upload(admin, shop):
     old = admin.upload(ONE_ROW)
     admin.preview(old)
-    folder, long_ago = Path(".hery/unconfirmed") / old, time.time() - staged.KEPT_SECONDS - 1
+    folder, long_ago = Path(".hery/unconfirmed") / old, time.time() - pending_uploads.KEPT_SECONDS - 1
     for path in (*folder.iterdir(), folder):
         os.utime(path, (long_ago, long_ago))
 
     new = admin.upload(ONE_ROW)
 
-    assert (unconfirmed(), stored(), ledger.entries(shop.engine)) == ([new], [], [])
+    assert (unconfirmed(), stored(), find_entries(shop.engine)) == ([new], [], [])
     assert admin.post(f"/api/uploads/{old}/confirm").status_code == 404
 
 
@@ -266,7 +265,7 @@ def test_cancelled_import_leaves_the_line_and_rejoins_it_at_the_back(admin, shop
 
 @both_databases
 def test_running_import_stops_after_its_batch_and_is_resumed_from_there(admin, shop, monkeypatch):
-    monkeypatch.setattr("hery_pipelines.importing.run.RECORD_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr("hery_pipelines.importing.context.RECORD_PROGRESS_SECONDS", -1)
     import_id = admin.queue(catalogue(10), batch_size=2)
 
     admin.work(lambda at: (at.stage, at.done) == ("write", 4) and admin.post(f"/api/imports/{import_id}/cancel"))

@@ -9,8 +9,8 @@ from places import ROOT
 from playwright.sync_api import expect
 from waiting import PATIENCE, until
 
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.database.gate import Slot
+from hery_pipelines.database.engines import open_engine
+from hery_pipelines.ledger.locks import ConcurrencySlot
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,9 @@ def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
         button(page, "Preview").click()
         shown_counts(page)
 
-        slot = Slot(engine)  # Held, so that the first run waits in its process and the second in Dagster's queue.
+        slot = ConcurrencySlot(
+            engine
+        )  # Held, so that the first run waits in its process and the second in Dagster's queue.
         slot.take(lambda: None)
         try:
             button(page, "Import 1 row").click()

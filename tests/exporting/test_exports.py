@@ -17,9 +17,9 @@ from sheets import save_with_libreoffice
 from shop import Brand, Product, Shop, catalogue, counts, products
 
 from hery_pipelines import ExportError, ExportOptions, OptionsError, Resource, export_file, stream_export
-from hery_pipelines.database.copy_out import CopyOut
-from hery_pipelines.exporting.calls import template
-from hery_pipelines.formats.installed import get_format
+from hery_pipelines.database.dialects.postgresql.copy_out import CopyOut
+from hery_pipelines.exporting.api import template
+from hery_pipelines.formats.registry import get_format
 
 
 class Mood(enum.Enum):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import firm
 import sqlalchemy as sa
-from changes import firm
 from sheets import as_csv, as_xlsx
 
 from benchmarks import contacts as book
 from benchmarks.files import BALANCE, BIRTHDAY, COMPANY, GROUP, contact_rows
 from hery_pipelines import ImportOptions, Lookup, Resource, import_file, resume_import, undo_import
-from hery_pipelines.database import ledger_tables
+from hery_pipelines.ledger import tables
 
 ROWS, BATCH = 1200, 100
 
@@ -43,7 +43,7 @@ class Case:
         return case_named, (self.name,)
 
     def set_up(self, engine):
-        for metadata in (self.metadata, ledger_tables.metadata):
+        for metadata in (self.metadata, tables.metadata):
             metadata.drop_all(engine)
         self.metadata.create_all(engine)
         if self.stored:

@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 from faults.size import SEED, sized
 
-from hery_pipelines.database import connection, gate
+from hery_pipelines.database import connection
+from hery_pipelines.ledger import locks
 
 pytest.register_assert_rewrite("faults.cases")
 
@@ -13,7 +14,7 @@ def little_patience(monkeypatch):
     """So that an outage of a second outlasts the retries, as one of minutes would."""
     monkeypatch.setattr(connection, "ATTEMPTS", 2)
     monkeypatch.setattr(connection, "BUSY_SECONDS", 0.05)
-    monkeypatch.setattr(gate, "OUTAGE_SECONDS", 1)
+    monkeypatch.setattr(locks, "OUTAGE_SECONDS", 1)
 
 
 def pytest_terminal_summary(terminalreporter):

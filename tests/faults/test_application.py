@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 import sqlalchemy as sa
-from changes.firm import schema, table
 from faults.children import engine_at
 from faults.size import seeded, sized
+from firm import schema, table
 from sheets import as_csv
 from shop import Shop, counts
 from waiting import until

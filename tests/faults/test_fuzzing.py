@@ -21,7 +21,7 @@ def test_garbled_file_ends_in_an_outcome(engine, make, count, record_property):
             data, options = make(seeded(engine.name, number))
             outcome = capped.load(data, **options)
             seen.update({outcome.status: 1, "rows accepted": outcome.accepted, "rows rejected": outcome.rejected})
-    record_property(f"garbled {make.__name__}", seen)
+    record_property(f"garbled {make.__name__}", dict(seen))
     assert seen["rows accepted"] and seen["rows rejected"]
 
 

@@ -9,8 +9,8 @@ import pytest
 from faults.cases import Undisturbed, case_named
 from orchestration.support import listening
 
-from hery_pipelines import get_import, import_file, notifications
-from hery_pipelines.importing.telling import tell
+from hery_pipelines import get_import, import_file, webhook
+from hery_pipelines.runs.notify import send_notifications
 
 
 def hangs(client, over):
@@ -68,15 +68,15 @@ def test_broken_endpoint_changes_nothing_and_is_told_once_it_is_mended(
         endpoint(behaviour)
     with monkeypatch.context() as patch:
         patch.setenv("HERY_NOTIFY_URL", endpoint.url)
-        patch.setattr(notifications, "TIMEOUT_SECONDS", 0.3)
-        patch.setattr(notifications, "TURN_SECONDS", 1)
+        patch.setattr(webhook, "TIMEOUT_SECONDS", 0.3)
+        patch.setattr(webhook, "TURN_SECONDS", 1)
         outcome = case.load(sqlite)
     expected.check_import(sqlite, outcome)
     assert "import.done could not be delivered" in caplog.text
     with listening() as listener:
         monkeypatch.setenv("HERY_NOTIFY_URL", listener.url)
         for _ in range(2):  # As `hery_recovery` does on each tick.
-            tell(sqlite, outcome.id)
+            send_notifications(sqlite, outcome.id)
     assert [(event["id"], event["created"]) for event in listener.events] == [(outcome.id, case.counts["created"])]
 
 
@@ -92,7 +92,7 @@ def test_endpoint_that_hangs_holds_up_neither_the_outcome_nor_the_next_import(sq
 
     endpoint(answers_when_told)
     monkeypatch.setenv("HERY_NOTIFY_URL", endpoint.url)
-    monkeypatch.setattr(notifications, "TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(webhook, "TIMEOUT_SECONDS", 60)
     first = threading.Thread(target=case.load, args=(sqlite, lambda progress: ids.append(progress.import_id)))
     first.start()
     try:

@@ -14,13 +14,13 @@ from shop import Base, Brand, Product, Shop, counts, keyed, products
 from sqlalchemy.dialects import postgresql, sqlite
 
 from hery_pipelines import Lookup, Resource, undo_import
-from hery_pipelines.cells.dates import Calendar
-from hery_pipelines.cells.evidence import Notation
+from hery_pipelines.codecs.base import FileLocale
+from hery_pipelines.codecs.temporal import Calendar
 from hery_pipelines.database import connection
-from hery_pipelines.database.live import LiveTable
+from hery_pipelines.database.reflection import ReflectedTable
 from hery_pipelines.importing.batch import Columns
-from hery_pipelines.importing.compare import Comparer
-from hery_pipelines.importing.judge import Judge
+from hery_pipelines.importing.resolve.diff import RowDiffer
+from hery_pipelines.importing.validate.validator import RowValidator
 
 CELLS = {
     "sku": st.sampled_from(["A", "B", "C", "D", "\\N", "é\\", "NULL", ""]),
@@ -58,8 +58,8 @@ def test_fast_paths_and_the_portable_one_give_the_same_rows_errors_and_undo(post
         with pytest.MonkeyPatch.context() as patch:
             if not fast:
                 patch.setattr(connection, "COPY_DRIVER", None)
-                patch.setattr(Comparer, "_verdict_stands", lambda *_: False)
-                patch.setattr(Judge, "_as_written", lambda *_: None)
+                patch.setattr(RowDiffer, "_verdict_stands", lambda *_: False)
+                patch.setattr(RowValidator, "_as_written", lambda *_: None)
             for rows in files:
                 shop.sql(sa.update(Product).where(Product.sku < "C").values(edit))
                 lines = [CELLS, *(row.values() for row in rows)]
@@ -134,17 +134,17 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
     @given(
         field=FIELDS,
         gaps=st.tuples(st.booleans(), st.booleans()),
-        mark=st.sampled_from([Notation(), Notation(marks={"v": ","}), Notation(marks={"v": ","}, stated={"v"})]),
+        mark=st.sampled_from([FileLocale(), FileLocale(marks={"v": ","}), FileLocale(marks={"v": ","}, stated={"v"})]),
         dialect=st.sampled_from([postgresql.dialect(), sqlite.dialect()]),
     )
     def compare(field, gaps, mark, dialect):
         (annotation, column_type, cells), (optional, nullable) = field, gaps
         _, table = keyed(sa.Column("v", column_type, nullable=nullable))
         schema = create_model("Row", v=(annotation | None if optional else annotation, ...))
-        live = {table: LiveTable({}, [], set(), {}, False, False)}
-        judge = Judge(Resource(table, schema, key=None), live, dialect, mark, Calendar(), (), {})
+        live = {table: ReflectedTable({}, [], set(), {}, False, False)}
+        judge = RowValidator(Resource(table, schema, key=None), live, dialect, mark, Calendar(), (), {})
         (columns := Columns({"v": cells})).keep_as_text_cells()
-        (values, faults), verdict = judge.judge_new(columns, len(cells)), judge.judge({"v": cells}, len(cells))
+        (values, faults), verdict = judge.validate_new(columns, len(cells)), judge.judge({"v": cells}, len(cells))
         assert (repr(list(values["v"])), faults) == (repr(verdict.values["v"]), verdict.faults)
         kept.append(not isinstance(values.unread("v"), list))
 

@@ -22,7 +22,7 @@ from hery_pipelines import (
     get_import,
     import_file,
 )
-from hery_pipelines.importing import repeats
+from hery_pipelines.importing.validate import duplicates
 
 
 def test_good_rows_land_and_each_bad_row_counts_once(shop):
@@ -70,7 +70,7 @@ def test_one_row_of_a_repeated_key_counts(shop, batch_size, on_duplicate, kept, 
 
 
 def test_repeats_are_found_across_the_parts_that_hashes_are_spilled_in(shop, monkeypatch):
-    monkeypatch.setattr(repeats, "HASHES_IN_MEMORY", 20)
+    monkeypatch.setattr(duplicates, "HASHES_IN_MEMORY", 20)
     again = "".join(f"p{n:05},Again,\n" for n in range(0, 300, 7))
     assert counts(shop.load(catalogue(300) + again, batch_size=64)) == (300, 0, 0, 43)
 

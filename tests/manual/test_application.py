@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
 from alembic.runtime.migration import MigrationContext
-from changes.firm import schema, table
+from firm import schema, table
 from manual.pages import block, run_python, run_shell
 from shop import Base, Shop, counts, products
 

@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 import yaml
 from admin.harness import Client, note_table, notes
-from changes.firm import schema, table
+from firm import schema, table
 from manual.pages import block, run_python, run_shell
 from places import ROOT
 from sheets import as_workbook

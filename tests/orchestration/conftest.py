@@ -5,11 +5,11 @@ import dagster as dg
 import pytest
 from orchestration.support import SETTINGS, Deployment, aged, listening
 
-from hery_pipelines.database import ledger
-from hery_pipelines.database.deployment import open_engine
-from hery_pipelines.database.ledger_tables import ensure_ledger
-from hery_pipelines.importing.drop_folder import open_drop_folder
-from hery_pipelines.importing.folder import ImportFolder
+from hery_pipelines.database.engines import open_engine
+from hery_pipelines.dropfolder.local import open_drop_folder
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import find_entries
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration.instance import open_instance
 from hery_pipelines.registry import load_registry
 
@@ -60,6 +60,6 @@ def sweep(embedded):
         nonlocal sightings
         for _ in range(times):
             sightings = aged(open_drop_folder(load_registry(), embedded).sweep(sightings, math.inf))
-        return [(each.request.file_name, ImportFolder(each.id).upload.read_text()) for each in ledger.entries(embedded)]
+        return [(each.request.file_name, ImportFolder(each.id).upload.read_text()) for each in find_entries(embedded)]
 
     return once

@@ -15,8 +15,8 @@ from places import HERY, ROOT
 from waiting import until
 
 from hery_pipelines import get_import
-from hery_pipelines.database import ledger
-from hery_pipelines.importing.reception import Sighting
+from hery_pipelines.dropfolder.common import SeenFile
+from hery_pipelines.ledger.entries import find_entries
 from hery_pipelines.orchestration import build_definitions
 
 SETTINGS = {"HERY_RESOURCES": "orchestration.office", "HERY_SETTLE_SECONDS": "1", "PYTHONPATH": str(ROOT / "tests")}
@@ -142,7 +142,7 @@ class Deployment:
 
     def statuses(self):
         """Of every import in the ledger, oldest first."""
-        return [entry.status for entry in ledger.entries(self.engine)]
+        return [entry.status for entry in find_entries(self.engine)]
 
     def log(self, result):
         return [entry.user_message for entry in self.instance.all_logs(result.run_id) if not entry.is_dagster_event]
@@ -182,7 +182,7 @@ class Crash(BaseException):
 
 
 def aged(sightings):
-    sightings = {path: Sighting(*each) for path, each in sightings.items()}
+    sightings = {path: SeenFile(*each) for path, each in sightings.items()}
     return {path: each._replace(since=each.since - 10) for path, each in sightings.items()}
 
 

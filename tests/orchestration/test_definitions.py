@@ -12,7 +12,7 @@ from places import ROOT
 from shop import Base, Product, Shop, products
 
 from hery_pipelines import DeclarationError, Export, ImportOptions, OptionsError, UnknownFormatError
-from hery_pipelines.orchestration import HeryDatabase, build_definitions, private
+from hery_pipelines.orchestration import HeryDatabase, build_definitions, dagster_internals
 from hery_pipelines.orchestration.instance import LOCATION, open_instance
 
 PACKAGE = ROOT / "hery_pipelines"
@@ -131,15 +131,15 @@ def test_deployment_of_exports_alone_loads():
 def test_one_module_holds_every_private_name_of_dagster():
     private_name = re.compile(r"\b(dagster\w*|dg)(\.\w+)*(\.| import )_")
     users = [path for path in PACKAGE.rglob("*.py") if private_name.search(path.read_text())]
-    assert users == [PACKAGE / "orchestration" / "private.py"]
+    assert users == [PACKAGE / "orchestration" / "dagster_internals.py"]
 
 
 def test_private_names_of_dagster_resolve():
-    tree = ast.parse((PACKAGE / "orchestration" / "private.py").read_text())
+    tree = ast.parse((PACKAGE / "orchestration" / "dagster_internals.py").read_text())
     names = [(node.module, each.name) for node in tree.body if isinstance(node, ast.ImportFrom) for each in node.names]
-    names.append((private.NO_CAPTURE["module"], private.NO_CAPTURE["class"]))
+    names.append((dagster_internals.NO_CAPTURE["module"], dagster_internals.NO_CAPTURE["class"]))
     assert [name for module, name in names if not hasattr(importlib.import_module(module), name)] == []
-    assert private.was_launched(dg.DagsterRun("any")) is False
+    assert dagster_internals.was_launched(dg.DagsterRun("any")) is False
 
 
 def test_root_files_match_what_hery_dev_uses():

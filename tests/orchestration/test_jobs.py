@@ -10,10 +10,10 @@ from orchestration.support import config, consumed, failure, write
 from shop import Product, Shop, catalogue, counts
 
 from hery_pipelines import resume_import
-from hery_pipelines.database.gate import Slot
-from hery_pipelines.importing.intake import take_in
-from hery_pipelines.orchestration import HeryDatabase, jobs, run_attempt, run_state
+from hery_pipelines.ledger.locks import ConcurrencySlot
+from hery_pipelines.orchestration import HeryDatabase, jobs, op_runner, run_state
 from hery_pipelines.orchestration.in_process import run_job
+from hery_pipelines.runs.submit import submit_import
 
 STEPS = "step\na\nb\nc\n"
 
@@ -107,14 +107,14 @@ def test_launch_that_cannot_start_fails_with_a_short_message_and_is_announced_on
 
 
 def test_progress_is_logged_while_it_runs(deployment, monkeypatch):
-    monkeypatch.setattr(run_attempt, "LOG_SECONDS", -1)
+    monkeypatch.setattr(op_runner, "LOG_SECONDS", -1)
     result = deployment.load("products", catalogue(4), batch_size=2)
     written = [line for line in deployment.log(result) if line.startswith("write")]
     assert written == ["write: 0 of 4 rows", "write: 2 of 4 rows", "write: 4 of 4 rows"]
 
 
 def test_run_that_finds_the_slot_taken_is_shown_as_waiting(deployment):
-    slot, seen = Slot(deployment.engine), []
+    slot, seen = ConcurrencySlot(deployment.engine), []
     slot.take(pytest.fail)
 
     def watch(progress):
@@ -245,7 +245,7 @@ def test_run_terminated_between_two_ops_is_a_cancelled_import(deployment, listen
 
 def test_ctrl_c_between_two_ops_cancels_the_command(embedded, after_parse):
     after_parse(lambda: os.kill(os.getpid(), signal.SIGINT))
-    outcome = run_job(office.steps, take_in(office.steps, write("s.csv", STEPS), embedded, None), embedded)
+    outcome = run_job(office.steps, submit_import(office.steps, write("s.csv", STEPS), embedded, None), embedded)
     assert (outcome.status, consumed()) == ("cancelled", [])
 
 

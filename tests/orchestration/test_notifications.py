@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from shop import Shop
 
 from hery_pipelines import Consumed, Resource, RowError
-from hery_pipelines.notifications import notify
 from hery_pipelines.orchestration import build_definitions
+from hery_pipelines.webhook import post_event
 
 GOOD = "sku,title\na,Anvil\n"
 
@@ -112,7 +112,7 @@ def test_input_only_values_never_reach_a_notification(deployment, listener, more
 
 def test_listener_that_stumbles_once_gets_the_event_at_once(listener):
     listener.statuses = [503]
-    assert (notify({"event": "export.done"}), listener.events) == (True, [{"event": "export.done"}])
+    assert (post_event({"event": "export.done"}), listener.events) == (True, [{"event": "export.done"}])
 
 
 def test_event_for_a_listener_that_was_down_is_delivered_later_and_once(deployment, listener, caplog):
@@ -130,7 +130,7 @@ def test_event_for_a_listener_that_was_down_is_delivered_later_and_once(deployme
 
 def test_redirect_is_not_a_delivery(listener):
     listener.statuses = [302]
-    assert (notify({"event": "export.done"}, attempts=1), listener.events) == (False, [])
+    assert (post_event({"event": "export.done"}, attempts=1), listener.events) == (False, [])
 
 
 @pytest.mark.parametrize(
@@ -141,5 +141,5 @@ def test_log_of_an_undelivered_event_leaves_out_the_url(monkeypatch, caplog, url
     with socket.socket() as deaf, caplog.at_level(logging.INFO):
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HERY_NOTIFY_URL", url.format(port=deaf.getsockname()[1]))
-        assert notify({"event": "import.done"}, attempts=1) is False
+        assert post_event({"event": "import.done"}, attempts=1) is False
     assert caplog.messages == [f"import.done could not be delivered to HERY_NOTIFY_URL: {cause}."]

@@ -21,14 +21,15 @@ from waiting import until
 
 from benchmarks.server import free_port
 from hery_pipelines import OptionsError
-from hery_pipelines.database import ledger
-from hery_pipelines.importing import drop_bucket
-from hery_pipelines.importing.drop_folder import open_drop_folder
-from hery_pipelines.importing.folder import ImportFolder, imports_folder
-from hery_pipelines.object_storage import PART_BYTES, ObjectPath, write_object
+from hery_pipelines.dropfolder import s3
+from hery_pipelines.dropfolder.local import open_drop_folder
+from hery_pipelines.importing.workspace import ImportFolder, imports_folder
+from hery_pipelines.ledger.entries import find_entries
 from hery_pipelines.orchestration import queue_import
 from hery_pipelines.registry import load_registry
+from hery_pipelines.runs import submit
 from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.storage.s3 import PART_BYTES, ObjectPath, write_object
 
 OFFLINE = {
     "AWS_ACCESS_KEY_ID": "dummy",
@@ -162,11 +163,11 @@ def test_same_bytes_dropped_again_are_taken_again(embedded, bucket):
         while bucket.listing():  # In real time, since it is the wait that tells the two apart.
             sightings = open_drop_folder(load_registry(), embedded).sweep(sightings, math.inf)
             time.sleep(0.05)
-        assert len(ledger.entries(embedded)) == count
+        assert len(find_entries(embedded)) == count
 
 
 @pytest.mark.parametrize(
-    "step", [(ImportFolder, "store"), (ledger, "add"), (drop_bucket, "delete_object")], ids=lambda step: step[1]
+    "step", [(ImportFolder, "store"), (submit, "add_entry"), (s3, "delete_object")], ids=lambda step: step[1]
 )
 def test_crash_after_any_step_neither_loses_nor_repeats_the_object(sweep, bucket, step):
     bucket.put("in/steps/s.csv", "step\na\n")
@@ -180,9 +181,9 @@ def test_crash_after_any_step_neither_loses_nor_repeats_the_object(sweep, bucket
 @pytest.mark.parametrize(
     ("moment", "taken"),
     [
-        ("hery_pipelines.importing.intake:check_database", ["new"]),
-        ("hery_pipelines.database.ledger:add", ["old", "new"]),
-        ("hery_pipelines.object_storage:is_current", ["old", "new"]),
+        ("hery_pipelines.runs.submit:check_database", ["new"]),
+        ("hery_pipelines.runs.submit:add_entry", ["old", "new"]),
+        ("hery_pipelines.storage.s3:is_current", ["old", "new"]),
     ],
     ids=["before the download", "after it", "just before the deletion"],
 )
@@ -205,7 +206,7 @@ def test_object_that_cannot_be_deleted_is_imported_once(sweep, bucket, monkeypat
     def forbid(_):
         raise PermissionError("Access Denied")
 
-    monkeypatch.setattr(drop_bucket, "delete_object", forbid)
+    monkeypatch.setattr(s3, "delete_object", forbid)
     bucket.put("in/steps/s.csv", "step\n")
     assert (sweep(4), bucket.listing()) == ([("s.csv", "step\n")], ["in/steps/s.csv"])
     assert "in/steps/s.csv could not be taken from the drop folder: Access Denied" in caplog.text
@@ -221,7 +222,7 @@ def test_object_that_cannot_be_an_import_is_handed_back_once_despite_a_crash(
     monkeypatch.setenv("HERY_MAX_FILE_MB", "1")
     bucket.put(key, "x" * size)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        crash_after(patch, drop_bucket, "copy_object")
+        crash_after(patch, s3, "copy_object")
         sweep(2)
     assert sweep(2) == []
     answer, original, _ = bucket.listing()
@@ -299,7 +300,7 @@ def test_memory_does_not_grow_with_the_object(embedded, bucket):
 
     write_object(ObjectPath(bucket.name, "warm"), [b"up"])
     small, large = peaks(32), peaks(128)
-    sizes = [ImportFolder(each.id).upload.stat().st_size / MEGABYTE for each in ledger.entries(embedded)]
+    sizes = [ImportFolder(each.id).upload.stat().st_size / MEGABYTE for each in find_entries(embedded)]
     assert sizes == [32, 128]
     assert max(more - less for less, more in zip(small, large, strict=True)) < 3 * PART_BYTES
 

@@ -11,10 +11,10 @@ from shop import Product, Shop, products
 
 from hery_pipelines import ImportFailedError, ImportOptions, OptionsError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
-from hery_pipelines.database import ledger
-from hery_pipelines.importing.folder import ImportFolder
-from hery_pipelines.importing.prune import prune
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import get_entry, update_entry, utc_now
 from hery_pipelines.orchestration import queue_import
+from hery_pipelines.runs.prune import prune
 
 ANY_AGE = timedelta(seconds=-1)
 FILES = ("errors_file", "rejected_file")
@@ -23,7 +23,7 @@ FILE = "sku,title\na,Anvil\nb,x\n"
 
 def test_old_import_loses_its_files_and_journal_and_keeps_its_counts(embedded):
     old, recent = Shop(embedded).load(FILE), Shop(embedded).load(FILE)
-    ledger.update(embedded, old.id, finished_at=ledger.now() - timedelta(days=31))
+    update_entry(embedded, old.id, finished_at=utc_now() - timedelta(days=31))
     assert CliRunner().invoke(main, ["prune"]).stdout.startswith("Pruned 1 import and 0 work folders")
     assert [path.name for path in Path(".hery/imports").iterdir()] == [recent.id]
     assert Shop(embedded).sql("select import_id from hery_batches") == [(recent.id,)]
@@ -38,9 +38,9 @@ def test_no_cell_stays_in_the_ledger(embedded):
     changed = shop.load("sku,title,launched\na,Secret new,25/03/1971\nb,Bolt,01/02/1971\nc,Cog,Secret day\n")
     headless = shop.load("Secret one,Secret two\na,red\n")
     assert (len(changed.errors), len(changed.changes), "1971" in changed.warnings[-1]) == (1, 2, True)
-    assert all("Secret" in repr(ledger.entry(embedded, each.id)) for each in (changed, headless))
+    assert all("Secret" in repr(get_entry(embedded, each.id)) for each in (changed, headless))
     prune(embedded, ANY_AGE)
-    assert not re.search("Secret|/1971", repr([ledger.entry(embedded, each.id) for each in (changed, headless)]))
+    assert not re.search("Secret|/1971", repr([get_entry(embedded, each.id) for each in (changed, headless)]))
 
 
 def test_dry_run_counts_and_takes_nothing(embedded):

@@ -11,9 +11,9 @@ from shop import Product, Shop
 
 from hery_pipelines import ImportOptions, OptionsError, UnknownResourceError, get_import, resume_import
 from hery_pipelines.cli import main
-from hery_pipelines.database import ledger
-from hery_pipelines.importing import steering
+from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.orchestration import HeryDatabase, jobs, queue_import
+from hery_pipelines.runs import control
 
 
 def queue_steps(**options):
@@ -113,7 +113,7 @@ def test_cancelling_an_edited_copy_leaves_the_original_in_the_queue(deployment):
 def test_import_cancelled_in_the_ledger_is_not_imported_by_its_run(deployment, listener):
     import_id = queue_steps()
     (request,) = deployment.tick("hery_uploads")
-    steering.cancel(deployment.engine, ledger.entry(deployment.engine, import_id))
+    control.cancel(deployment.engine, get_entry(deployment.engine, import_id))
     run = deployment.carry_out(request)
     deployment.tick("hery_recovery")
     assert (deployment.ending(run), consumed(), listener.endings()) == (("CANCELED", "cancelled"), [], ["cancelled"])
@@ -121,7 +121,7 @@ def test_import_cancelled_in_the_ledger_is_not_imported_by_its_run(deployment, l
 
 def test_running_import_cancelled_in_the_ledger_is_a_cancelled_run(deployment):
     def cancel(progress):
-        steering.cancel(deployment.engine, ledger.entry(deployment.engine, progress.import_id))
+        control.cancel(deployment.engine, get_entry(deployment.engine, progress.import_id))
 
     job = jobs.import_job(office.steps, HeryDatabase(), cancel)
     run = job.execute_in_process(config(write("s.csv", "step\na\n")), deployment.instance, raise_on_error=False)
@@ -132,7 +132,7 @@ def test_import_put_back_in_the_queue_gets_a_new_run_and_carries_on(deployment):
     fault, import_id = write("b.fail"), queue_steps(batch_size=1)
     deployment.carry_out(*deployment.tick("hery_uploads"))
     fault.unlink()
-    steering.queue_again(deployment.engine, ledger.entry(deployment.engine, import_id))
+    control.queue_again(deployment.engine, get_entry(deployment.engine, import_id))
     deployment.tick("hery_recovery")
     (request,) = deployment.tick("hery_uploads")
     deployment.carry_out(request)

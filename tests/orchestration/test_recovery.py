@@ -11,7 +11,7 @@ from orchestration.support import config, consumed, hery, process_at, write
 from waiting import until
 
 from hery_pipelines import get_import
-from hery_pipelines.database import ledger
+from hery_pipelines.ledger.entries import find_entries
 from hery_pipelines.orchestration import queue_import, recovery
 
 Status = dg.DagsterRunStatus
@@ -94,7 +94,7 @@ def test_queued_import_ends_only_if_its_run_has(deployment, status, ending):
     (request,) = deployment.tick("hery_uploads")
     deployment.leave_run("steps", request.run_config, status, request.tags)
     deployment.tick("hery_recovery")
-    assert (get_import(import_id, deployment.engine).status, len(ledger.entries(deployment.engine))) == (ending, 1)
+    assert (get_import(import_id, deployment.engine).status, len(find_entries(deployment.engine))) == (ending, 1)
 
 
 def test_run_that_is_lost_after_its_report_keeps_the_imports_result(deployment):

@@ -24,8 +24,8 @@ from benchmarks.server import free_port
 from hery_pipelines import get_import
 from hery_pipelines.cli import main
 from hery_pipelines.orchestration import recovery
+from hery_pipelines.orchestration.celery_workers import QUEUE, WorkerLauncher
 from hery_pipelines.orchestration.instance import open_instance
-from hery_pipelines.orchestration.workers import QUEUE, WorkerLauncher
 
 ALL_STEPS = FROM_FAILURE.replace("FROM_FAILURE", "ALL_STEPS")
 FORCE = """mutation($id: String!) {

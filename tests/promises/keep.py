@@ -16,8 +16,9 @@ import sqlalchemy as sa
 
 from benchmarks.server import find_binaries, running_server
 from hery_pipelines import ImportOptions, import_file
-from hery_pipelines.database import ledger, ledger_tables
-from hery_pipelines.importing.intake import take_in
+from hery_pipelines.ledger import tables
+from hery_pipelines.ledger.entries import encode_document, find_entries, recent_entries, update_entry
+from hery_pipelines.runs.submit import submit_import
 
 from .application import books, loans, metadata
 
@@ -58,13 +59,15 @@ def make_history(url, home):
     ids["faulty"] = load(FAULTY, 2, column_map={"Ref": "code"})
     (process := multiprocessing.get_context("spawn").Process(target=_import_until_killed, args=[url])).start()
     process.join()
-    (ids["killed"],) = (each.id for each in ledger.recent(engine, "loans", 2))
+    (ids["killed"],) = (each.id for each in recent_entries(engine, "loans", 2))
     queued = ImportOptions(scope={"branch": 3}, null_values=["-"])
-    ids["queued"] = take_in(books, io.BytesIO(b"code,price\nQ,-\n"), engine, queued, for_queue=True, requested_by="ann")
+    ids["queued"] = submit_import(
+        books, io.BytesIO(b"code,price\nQ,-\n"), engine, queued, for_queue=True, requested_by="ann"
+    )
 
-    for entry in ledger.entries(engine, ledger_tables.imports.c.outcome.is_not(None)):
+    for entry in find_entries(engine, tables.IMPORTS.c.outcome.is_not(None)):
         document = json.loads(entry.outcome.model_dump_json().replace(str(home), HOME))
-        ledger.update(engine, entry.id, outcome=ledger.encode(document))
+        update_entry(engine, entry.id, outcome=encode_document(document))
     return ids
 
 

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from hery_pipelines import Export, Resource
 from hery_pipelines.admin import create_app
 from hery_pipelines.cli import main
-from hery_pipelines.cli.status import Status
+from hery_pipelines.cli.exit_codes import ExitCode
 from hery_pipelines.orchestration import build_definitions, instance, tags
 from hery_pipelines.settings import Settings
 
@@ -95,7 +95,7 @@ def of_command(name, command):
 def of_deployment():
     for name, command in main.commands.items():
         yield from of_command(f"hery {name}", command)
-    yield from (f"hery exits with {each.value} for {each.name}" for each in Status)
+    yield from (f"hery exits with {each.value} for {each.name}" for each in ExitCode)
     yield from (f"setting {each.alias}, by default {each.default}" for each in Settings.model_fields.values())
     for route in create_app([]).routes:
         # The others serve only the pages that ship with them.

@@ -16,8 +16,8 @@ from shop import counts, faults
 
 from hery_pipelines import HeryError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
-from hery_pipelines.database import ledger
-from hery_pipelines.database.ledger_tables import VERSION
+from hery_pipelines.ledger.entries import recent_entries
+from hery_pipelines.ledger.tables import VERSION
 
 
 @pytest.fixture(params=sorted(each.name for each in STORED.iterdir()))
@@ -50,7 +50,7 @@ def test_outcomes_and_their_files_are_read(app, ids):
     assert (synced.changes[0].column, synced.changes[0].old, synced.changes[0].new) == ("author", "Ann", "Zoë")
     assert faults(faulty) == [(3, "price", "invalid")]
     assert "\nY;dear;03/04/2020;" in Path(faulty.rejected_file).read_text("utf-8")
-    assert [each.id for each in ledger.recent(app.engine, None, 9)] == list(reversed(ids.values()))
+    assert [each.id for each in recent_entries(app.engine, None, 9)] == list(reversed(ids.values()))
 
 
 def test_killed_import_resumes_after_its_last_batch_and_is_undone_whole(app, ids):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hery_pipelines.formats.base import Cell, Upload
 from hery_pipelines.formats.xlsx.archive import damaged, open_archive
+from hery_pipelines.formats.xlsx.cell_reader import Converters
 from hery_pipelines.formats.xlsx.parsing import refuse_doctypes
 from hery_pipelines.formats.xlsx.rows import RowParser
 from hery_pipelines.formats.xlsx.shared_strings import SharedStrings
-from hery_pipelines.formats.xlsx.values import Converters
 from hery_pipelines.formats.xlsx.workbook import choose_sheet, load_workbook, quoted_names
 from hery_pipelines.settings import Settings
 

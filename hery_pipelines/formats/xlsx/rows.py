@@ -6,11 +6,10 @@ from typing import ClassVar
 
 from hery_pipelines.formats.base import Cell, FileRefusal, cell_too_long, column_letters, too_many_columns
 from hery_pipelines.formats.xlsx.archive import damaged
-from hery_pipelines.formats.xlsx.budget import TextBudget
-from hery_pipelines.formats.xlsx.limits import MAX_ROWS
+from hery_pipelines.formats.xlsx.cell_reader import Converters, TooLong, text_cell, uncalculated
+from hery_pipelines.formats.xlsx.fast_rows import MAX_WIDTH, read_plain_rows
+from hery_pipelines.formats.xlsx.limits import MAX_ROWS, TextBudget
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, RecordParser
-from hery_pipelines.formats.xlsx.plain_rows import MAX_WIDTH, read_plain_rows
-from hery_pipelines.formats.xlsx.values import Converters, TooLong, text_cell, uncalculated
 from hery_pipelines.settings import Settings
 
 _REFERENCE = re.compile(r"\$?([A-Za-z]{1,3})\$?([0-9]{1,9})?")

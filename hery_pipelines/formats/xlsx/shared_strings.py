@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import IO, ClassVar
 
 from hery_pipelines.formats.base import BadCell
+from hery_pipelines.formats.xlsx.cell_reader import TooLong, text_cell
 from hery_pipelines.formats.xlsx.parsing import RecordParser, expand_references
 from hery_pipelines.formats.xlsx.text import decode_escapes
-from hery_pipelines.formats.xlsx.values import TooLong, text_cell
 
 # Strings are numbered by first use, so those that recur are mostly at the start, and the others are met in order.
 # Small pages keep the cost low where they are not.

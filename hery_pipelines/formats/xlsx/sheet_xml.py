@@ -5,8 +5,8 @@ from itertools import chain, islice
 
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import BadCell, Cell, Faulty, Heading, PaddedNumber, Sheet, column_letters
+from hery_pipelines.formats.xlsx.cell_writer import Encoders, Unwritable
 from hery_pipelines.formats.xlsx.dates import EPOCH_1900
-from hery_pipelines.formats.xlsx.encoding import Encoders, Unwritable
 from hery_pipelines.formats.xlsx.limits import MAX_COLUMNS, MAX_ROWS
 from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE, Look, Styles
 from hery_pipelines.formats.xlsx.template import validations

@@ -11,7 +11,7 @@ from hery_pipelines.formats.xlsx.dates import EPOCH_1900, EPOCH_1904
 from hery_pipelines.formats.xlsx.number_formats import BUILT_IN
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, elements
 from hery_pipelines.formats.xlsx.text import decode_escapes
-from hery_pipelines.phrases import legible, suggestion
+from hery_pipelines.messages import legible, suggestion
 
 _MOST_NAMES_SHOWN = 20
 _MOST_PARTS = 20_000

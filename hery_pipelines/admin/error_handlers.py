@@ -1,0 +1,63 @@
+"""Turns an exception into an answer: a page for a person, JSON for a program."""
+
+import logging
+from typing import Any
+
+import sqlalchemy as sa
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from hery_pipelines import errors
+from hery_pipelines.admin.labels import plainly
+from hery_pipelines.admin.pending_uploads import UnknownUploadError
+from hery_pipelines.admin.rendering import render, wants_page
+from hery_pipelines.admin.routing import own_path
+from hery_pipelines.database.connection import first_line
+from hery_pipelines.formats.registry import format_names
+
+log = logging.getLogger("hery_pipelines")
+
+
+def refusal(request: Request, error: Exception) -> Response:
+    status, message = _explain(error)
+    if not own_path(request).startswith("/api/"):  # A program's author does set options by name.
+        message = plainly(message)
+    response: Response
+    if wants_page(request):
+        response = render(request, "refusal.html", status, status=status, message=message)
+    else:
+        formats = {"formats": format_names()} if isinstance(error, errors.UnknownFormatError) else {}
+        response = JSONResponse({"error": message, **formats}, status)
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    match error:
+        case HTTPException(status_code=404, detail="Not Found"):
+            return 404, "There is nothing at this address."
+        case HTTPException():
+            return error.status_code, str(error.detail)
+        case errors.UnknownImportError() | errors.UnknownResourceError() | UnknownUploadError():
+            return 404, str(error)
+        case errors.OptionsError() | errors.UnknownFormatError():
+            return 400, str(error)
+        case ClientDisconnect():
+            return 400, "The request broke off. Send it again."
+    # The rest is the operator's to mend, and its message may name hosts, paths and tables.
+    log.error("The admin could not answer: %s", error if isinstance(error, errors.HeryError) else first_line(error))
+    match error:
+        case errors.DatabaseUnavailableError() | sa.exc.SQLAlchemyError():
+            return 503, "The database did not answer. Try again in a moment; the server's log has the cause."
+        case errors.DeclarationError():
+            return 500, "This resource does not fit the database. Ask whoever runs it to try `hery check`."
+        case errors.ExportError():
+            return 500, "The export could not be made. The server's log has the cause."
+    return 500, "The server could not read or store a file. Its disk may be full; its log has the cause."
+
+
+HANDLERS: dict[Any, Any] = dict.fromkeys(
+    (HTTPException, ClientDisconnect, errors.HeryError, sa.exc.SQLAlchemyError, OSError), refusal
+)

@@ -1,0 +1,93 @@
+"""What every request passes before it is routed: the check of its origin, and of who sent it."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hery_pipelines.admin.access import Principal
+from hery_pipelines.admin.deployment import Deployment
+from hery_pipelines.admin.error_handlers import refusal
+from hery_pipelines.admin.routing import VISITOR, own_path
+from hery_pipelines.admin.token_auth import TokenAuth
+
+Identity = tuple[str | None, Mapping[str, Any] | None]
+Identify = Callable[[Request], Identity | Awaitable[Identity | None] | None]
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; frame-ancestors 'self'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, deployment: Deployment, door: Identify | TokenAuth) -> None:
+        self._app, self._deployment, self._door = app, deployment, door
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        # The style sheet holds nothing private, and the page of a refusal needs it.
+        is_static = own_path(request).startswith("/static/")
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS | {"Cache-Control": "no-cache" if is_static else "no-store"})
+            await send(message)
+
+        try:
+            answer = None if is_static else await self._admit(request)
+        except HTTPException as error:
+            answer = refusal(request, error)
+        await (answer or self._app)(scope, receive, send_with_headers)
+
+    async def _admit(self, request: Request) -> Response | None:
+        if _is_from_another_site(request):
+            raise HTTPException(403, "This request came from another site, so it was refused. Open the admin itself.")
+        if isinstance(self._door, TokenAuth):
+            if answer := await self._door.stop(request):
+                return answer
+            name, scope = None, None
+        else:
+            name, scope = await _identity(self._door, request)
+        request.scope[VISITOR] = Principal(self._deployment, name, scope)
+        return None
+
+
+async def _identity(identify: Identify, request: Request) -> Identity:
+    # In a thread, since a plain function may well ask a database. An async one only makes its coroutine there.
+    answer = await run_in_threadpool(identify, request)
+    identity = await answer if inspect.isawaitable(answer) else answer
+    match identity:
+        case None:
+            raise HTTPException(403, "You may not import or export here. Sign in, or ask for access.")
+        case (str() | None as name, Mapping() | None as scope):
+            return name, scope
+    raise TypeError('identify must return a name and a scope, such as ("Ada", {"tenant_id": 7}), or None to refuse.')
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """As browsers tell it. Other clients send neither header, and carry nobody's cookies but their own."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    if site is not None:
+        # A link in a mail or in Dagster's UI may open a page, but not start an export.
+        opens_a_page = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
+        return site not in ("same-origin", "none") and not (opens_a_page and not own_path(request).startswith("/api/"))
+    try:
+        return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
+    except ValueError:
+        return True

@@ -1,0 +1,234 @@
+"""Dates, times and durations as people write them."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+
+from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.numeric import FULL_WIDTH
+from hery_pipelines.formats.base import Cell, serial_span
+
+# Not from the calendar module, whose names follow the process's locale.
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:size].lower(): n for n, name in enumerate(MONTHS, 1) for size in (3, None)} | {"sept": 9}
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+
+LONGEST = 100
+PLAUSIBLE_SERIALS = range(10_000, 73_051)
+"""1927 to 2099. A plain number outside these is more likely a year, an age or a code than a date."""
+
+_GAP = r"(?:\s?[-/._]\s?|\s)"
+_NAME_GAP = r"[-/.,\s]{0,3}"
+_DAY = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th)?"
+_MONTH_NAME = r"(?P<month>[a-z]{3,9})"
+_YEAR = r"(?P<year>[0-9]{4}|'?[0-9]{2})"
+_CLOCK = (
+    r"(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)?|(?=\s?[ap]))"
+    r"\s?(?:(?P<half>[ap])\.?m\.?)?\s?"
+    r"(?P<zone>(?:utc|gmt)?(?P<offset>[+-][0-9]{1,2}(?::?[0-9]{2}){0,2})|[a-z]{1,5})?"
+)
+_FORMS = [
+    re.compile(
+        rf"(?:(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]*\.?,?\s)?{day}(?:(?:(?P<iso>t)|,?\s(?:at\s)?){_CLOCK})?",
+        re.IGNORECASE,
+    )
+    for day in (
+        rf"(?P<year>[0-9]{{4}})(?:{_GAP}|年)(?P<month>[0-9]{{1,2}})(?:{_GAP}|月)(?P<day>[0-9]{{1,2}})[.日]?",
+        rf"(?P<first>[0-9]{{1,2}}){_GAP}(?P<other>[0-9]{{1,2}}){_GAP}{_YEAR}\.?",
+        rf"{_DAY}(?:\sof)?{_NAME_GAP}{_MONTH_NAME}{_NAME_GAP}{_YEAR}",
+        rf"{_MONTH_NAME}{_NAME_GAP}{_DAY}[-/.,\s]{{1,3}}{_YEAR}",
+        rf"(?P<year>[0-9]{{4}}){_NAME_GAP}{_MONTH_NAME}{_NAME_GAP}{_DAY}",
+        r"(?P<year>(?:19|20)[0-9]{2})(?P<month>[0-9]{2})(?P<day>[0-9]{2})",
+    )
+]
+_TIME = re.compile(_CLOCK, re.IGNORECASE)
+_SERIAL = re.compile(r"[0-9]+([.,][0-9]+)?")
+_DURATION = re.compile(r"(?:(-?[0-9]{1,7}) days?,? )?(-?)([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,6})?)")
+
+Parts = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """What is known of a file's dates."""
+
+    order: str | None = None
+    stated: bool = False
+    """The order was given as an option, so a date in the other order is wrong."""
+    zone: tzinfo = UTC
+    epoch: datetime | None = None
+
+
+def _split(text: str) -> Parts | None:
+    if len(text) > LONGEST:
+        return None
+    text = " ".join(text.translate(FULL_WIDTH).split())
+    return next((match.groupdict() for form in _FORMS if (match := form.fullmatch(text))), None)
+
+
+def _real_date(year: str | None, month: str | int | None, day: str | None) -> date | None:
+    try:
+        return date(int(year or ""), int(month or ""), int(day or ""))
+    except ValueError:
+        return None
+
+
+def _by_order(parts: Parts) -> dict[str, date]:
+    year, first, other = parts["year"], parts["first"], parts["other"]
+    found = {"dmy": _real_date(year, other, first), "mdy": _real_date(year, first, other)}
+    return {order: day for order, day in found.items() if day}
+
+
+def readings(text: str) -> dict[str, date]:
+    """The date that text such as 03/04/2020 is under each order that fits it. Empty for any other form."""
+    parts = _split(text)
+    return _by_order(parts) if parts and "first" in parts and len(parts["year"] or "") == 4 else {}
+
+
+def _day_of(parts: Parts, known: Calendar) -> date:
+    if len(parts["year"] or "") < 4:
+        raise CellError("has a year of two digits, which could be in any century. Write all four.")
+    if "first" in parts:
+        day = _choose(_by_order(parts), known)
+    else:
+        month = (parts["month"] or "").lower()
+        if not month.isdigit() and month not in _MONTH_NUMBERS:
+            raise CellError("does not have an English month name. Write the date as 2020-03-25.")
+        day = _real_date(parts["year"], _MONTH_NUMBERS.get(month, month), parts["day"])
+    if day is None:
+        raise CellError("is not a day of the calendar. Check the day and the month.")
+    if parts["weekday"] and parts["weekday"].lower() != _WEEKDAYS[day.weekday()]:
+        raise CellError("names a day of the week that the date does not fall on. Correct one of them.")
+    return day
+
+
+def _choose(found: dict[str, date], known: Calendar) -> date | None:
+    if known.order is not None and known.order in found:
+        return found[known.order]
+    if found and known.stated:
+        raise CellError(f"is not a date in the order {known.order}. Rewrite it, or change date_order.")
+    if len(set(found.values())) > 1:
+        one, other = (f"{day.day} {MONTHS[day.month - 1]}" for day in found.values())
+        raise CellError(f"could be {one} or {other}. Set date_order to dmy or mdy.", "ambiguous_value")
+    return next(iter(found.values()), None)
+
+
+def _time_of(parts: Parts) -> time:
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    fraction = (parts["fraction"] or "").rstrip("0")
+    if len(fraction) > 6:
+        raise CellError("is finer than a millionth of a second, which cannot be stored. Shorten it.")
+    try:
+        if half := parts["half"]:
+            if not 1 <= hour <= 12:
+                raise ValueError
+            hour = hour % 12 + (12 if half.lower() == "p" else 0)
+        return time(hour, minute, second, int(fraction.ljust(6, "0")), _zone_of(parts))
+    except ValueError:
+        raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.") from None
+
+
+def _looks_like_a_range(parts: Parts) -> bool:
+    """As 9:00-11:00 does. Programs, which write offsets, also write seconds or the T of ISO 8601."""
+    zone = parts["zone"] or ""
+    if parts["second"] or parts.get("iso") or not zone.startswith("-") or ":" not in zone:
+        return False
+    end = zone[1:].partition(":")[0]
+    return len(end) == 1 or int(end) >= int(parts["hour"] or 0)
+
+
+def _zone_of(parts: Parts) -> tzinfo | None:
+    if offset := parts["offset"]:
+        digits = offset[1:].replace(":", "")
+        digits = digits.zfill(len(digits) + len(digits) % 2).ljust(6, "0")
+        shift = datetime.combine(date.min, time(int(digits[:2]), int(digits[2:4]), int(digits[4:]))) - datetime.min
+        if shift > timedelta(hours=12 if offset[0] == "-" else 14) or _looks_like_a_range(parts):
+            raise CellError(
+                "looks like a span of time. Write one time; if that is its offset, write it as 14:00:00-05:00."
+            )
+        return timezone(-shift if offset[0] == "-" else shift)
+    if parts["zone"] and parts["zone"].lower() not in ("z", "utc", "gmt"):
+        raise CellError(
+            "has a time zone's short name, and those are not unique. Write an offset such as -05:00, "
+            "or leave it out and set timezone."
+        )
+    return UTC if parts["zone"] else None
+
+
+def _moment(cell: Cell, known: Calendar) -> datetime:
+    if isinstance(cell, datetime):
+        return cell
+    if isinstance(cell, date):
+        return datetime.combine(cell, time())
+    if isinstance(cell, float) and known.epoch and PLAUSIBLE_SERIALS.start <= cell < PLAUSIBLE_SERIALS.stop:
+        return known.epoch + serial_span(cell)
+    if not isinstance(cell, str):
+        raise CellError("is not a date. Type a date, such as 2020-03-25.")
+    parts = _split(cell)
+    if parts is None:
+        if _SERIAL.fullmatch(cell):
+            raise CellError("is a number, not a date. Format the spreadsheet's column as dates and save it again.")
+        raise CellError("is not a date. Write it as 2020-03-25 or 25 March 2020.")
+    return datetime.combine(_day_of(parts, known), _time_of(parts))
+
+
+def read_date(cell: Cell, known: Calendar) -> date:
+    moment = _moment(cell, known)
+    if moment.time() != time():
+        raise CellError("has a time of day, and this column holds only the date. Remove the time.")
+    return moment.date()
+
+
+def read_datetime(cell: Cell, known: Calendar, aware: bool) -> datetime:
+    """In UTC if `aware`; otherwise without a zone, as the clocks in the file's zone showed it."""
+    moment = _moment(cell, known)
+    try:
+        if not aware:
+            return moment.astimezone(known.zone).replace(tzinfo=None) if moment.tzinfo else moment
+        return (moment if moment.tzinfo else _in_zone(moment, known.zone)).astimezone(UTC)
+    except OverflowError:
+        raise CellError("lies outside the years 1 to 9999.") from None
+
+
+def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
+    earlier, later = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    before, after = earlier.utcoffset() or timedelta(), later.utcoffset() or timedelta()
+    if before < after:
+        raise CellError(f"never was the time in {zone}, because the clocks went forward. Correct it.")
+    if before > after:
+        raise CellError(
+            f"was the time twice in {zone}, because the clocks went back. Add its offset, such as {earlier:%z}.",
+            "ambiguous_value",
+        )
+    return earlier
+
+
+def read_time(cell: Cell, known: Calendar, aware: bool) -> time:
+    if isinstance(cell, float) and 0 <= cell < 1:
+        cell = serial_span(cell)
+    if isinstance(cell, timedelta) and cell.days == 0:
+        cell = (datetime.min + cell).time()
+    if isinstance(cell, str) and (match := _TIME.fullmatch(" ".join(cell.split()))):
+        cell = _time_of(match.groupdict())
+    if not isinstance(cell, time):
+        raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.")
+    if cell.tzinfo is not None and not aware:
+        raise CellError("has a time zone, and this column holds none. Remove it.")
+    if cell.tzinfo is None and aware:
+        if (offset := known.zone.utcoffset(None)) is None:
+            raise CellError(f"needs an offset such as +01:00, because that of {known.zone} depends on the date.")
+        return cell.replace(tzinfo=timezone(offset))
+    return cell
+
+
+def read_duration(cell: Cell) -> timedelta:
+    if isinstance(cell, timedelta):
+        return cell
+    if isinstance(cell, time) and cell.tzinfo is None:
+        return datetime.combine(date.min, cell) - datetime.min
+    if isinstance(cell, str) and (match := _DURATION.fullmatch(cell)):
+        days, sign, hours, minutes, seconds = match.groups()
+        clock = timedelta(hours=int(hours), minutes=int(minutes), microseconds=int(Decimal(seconds) * 10**6))
+        return timedelta(days=int(days or 0)) + (-clock if sign else clock)
+    raise CellError("is not a length of time. Write hours, minutes and seconds, as in 26:30:00.")

@@ -1,0 +1,169 @@
+"""Finds the rows that a database refuses, and says why in plain words."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import error_number, first_line, is_transient, sql_state, with_retry
+from hery_pipelines.database.reflection import ReflectedTable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PIECES = 12
+"""A refused batch is cut into this many, unless the error names a row. Halving would write the good rows too often."""
+
+# Bad data, a broken constraint, a view's check, a value too large for its index, and an exception from a trigger.
+_ROW_STATES = ("22", "23", "44", "54000", "P0")
+_ROW_MYSQL_CODES = (1364, 1366, 1644, 3819, 4025)
+_BY_STATE = {"23505": "unique", "23503": "foreign", "23502": "not null", "23514": "check", "23P01": "check"}
+_BY_MYSQL_CODE: dict[object, str] = {1062: "unique", 1451: "foreign", 1452: "foreign", 3819: "check", 4025: "check"}
+_COPY_LINE = re.compile(r"^COPY [^,]*, \D*(\d{1,9})", re.MULTILINE)
+_MYSQL_KEY = re.compile(r"for key \\?'(?:[^'.]*\.)?([^'\\]+)\\?'\W*$")
+_MYSQL_CHECK = re.compile(r"constraint [`']([^`']+)", re.IGNORECASE)
+_SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
+
+
+class SkippedRowError(Exception):
+    """A trigger, a policy or a conflict clause left a row out without an error."""
+
+
+class Violation(NamedTuple):
+    columns: list[str]
+    """By their names in the database, where it tells them."""
+    message: str
+
+
+def blames_a_row(error: BaseException) -> bool:
+    if isinstance(error, sa.exc.DBAPIError):
+        return not is_transient(error) and (
+            isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
+            or sql_state(error).startswith(_ROW_STATES)
+            or error_number(error) in _ROW_MYSQL_CODES
+            or _breaks_a_policy(error)
+        )
+    # A column's type or default raised an exception over a value, or the driver could not encode it.
+    return isinstance(error, SkippedRowError | sa.exc.StatementError | UnicodeEncodeError)
+
+
+def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
+    """A missing privilege has the same code, and is no row's fault. The messages are in the server's language."""
+    source = getattr(getattr(error.orig, "diag", None), "source_function", None)
+    return sql_state(error) == "42501" and source == "ExecWithCheckOptions"
+
+
+def check_constraints_at_once(connection: sa.Connection) -> None:
+    """A constraint that waits for the commit could not be traced to its row."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("set constraints all immediate")
+
+
+def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R:
+    """Does `work`, which sifts its rows, in a transaction.
+
+    SQLite cannot be told to check a deferred foreign key at once. If one fails the commit, the work is done again
+    with a search for broken references after each piece.
+    """
+    try:
+        return with_retry(engine, work, writing=True)
+    except sa.exc.IntegrityError:
+        if engine.dialect.name != "sqlite":
+            raise
+        return with_retry(engine.execution_options(hery_searches_references=True), work, writing=True)
+
+
+def _broken_references(connection: sa.Connection) -> int:
+    if not connection.get_execution_options().get("hery_searches_references"):
+        return 0
+    return len(connection.exec_driver_sql("pragma foreign_key_check").all())
+
+
+def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]) -> R | Exception:
+    """What `work` returns; or, with nothing of it left in the database, the exception that blames a row."""
+    try:
+        with connection.begin_nested():
+            before = _broken_references(connection)
+            result = work(items)
+            if _broken_references(connection) > before:
+                raise sa.exc.IntegrityError(None, None, sqlite3.IntegrityError("FOREIGN KEY constraint failed"))
+            return result
+    except Exception as error:
+        if not blames_a_row(error):
+            raise
+        return _without_frames(error)
+
+
+def _without_frames(error: Exception) -> Exception:
+    """They hold the batch, and the error itself, so only a full run of the garbage collector would free them."""
+    link: BaseException | None = error
+    while link is not None:
+        link.__traceback__, link = None, link.__cause__
+    return error
+
+
+def isolate_bad_rows(
+    connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]
+) -> Iterator[tuple[Sequence[T], R | Exception]]:
+    """Does `work` on all the items that the database takes, in order. Yields each piece, and each refused item."""
+    if not items:
+        return
+    result = try_in_savepoint(connection, items, work)
+    if len(items) == 1 or not isinstance(result, Exception):
+        yield items, result
+        return
+    for start, end in pairwise(_cuts(len(items), result)):
+        yield from isolate_bad_rows(connection, items[start:end], work)
+
+
+def _cuts(size: int, error: Exception) -> list[int]:
+    """Around the line at which COPY stopped, if it did. That is only a hint: each piece is still tried."""
+    context = getattr(getattr(getattr(error, "orig", None), "diag", None), "context", None)
+    if (found := _COPY_LINE.search(context or "")) and 0 < (line := int(found[1])) <= size:
+        return [0, line - 1, line, (line + size) // 2, size]
+    return [*range(0, size, -(-size // PIECES)), size]
+
+
+def referring_table(error: Exception) -> str | None:
+    """The table whose foreign key refused a deletion, where the database names it."""
+    if isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "23503":
+        return getattr(getattr(error.orig, "diag", None), "table_name", None)
+    return None
+
+
+def explain(error: Exception, table: sa.Table, live: ReflectedTable) -> Violation:
+    if isinstance(error, SkippedRowError):
+        return Violation([], "A rule in the database left this row out. Ask the application's owner about it.")
+    if not isinstance(error, sa.exc.DBAPIError):
+        return Violation([], f"The application could not store this row: {first_line(error)}.")
+    if _breaks_a_policy(error):
+        return Violation([], "A security policy of the database does not allow this row. Ask the application's owner.")
+    kind, rule, columns = _diagnose(error, table, live)
+    named = f' (the rule "{rule}")' if rule else ""
+    messages = {
+        "unique": f"Another row already has this value, and no two may share it{named}. Change one of them.",
+        "foreign": f"This row refers to a record that is not there, or another record depends on it{named}.",
+        "not null": "The database needs a value that this row does not give. Fill it in.",
+        "check": f"The database does not allow these values{named}. Check the row against that rule.",
+    }
+    return Violation(columns, messages.get(kind, f"The database refused this row: {first_line(error)}."))
+
+
+def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: ReflectedTable) -> tuple[str, str | None, list[str]]:
+    if diagnosis := getattr(error.orig, "diag", None):
+        rule, column = diagnosis.constraint_name, diagnosis.column_name
+        columns = ([column] if column else live.constrained.get(rule, [])) if diagnosis.table_name == table.name else []
+        return _BY_STATE.get(sql_state(error), ""), rule, columns
+    if match := _SQLITE_MESSAGE.fullmatch(first_line(error)):
+        kind, prefix = match[1].lower(), f"{table.name}."
+        columns = [each.removeprefix(prefix) for each in (match[2] or "").split(", ") if each.startswith(prefix)]
+        return kind, match[2] if kind == "check" else None, [] if kind == "check" else columns
+    kind = _BY_MYSQL_CODE.get(error_number(error), "")
+    if kind == "unique" and (match := _MYSQL_KEY.search(str(error.orig))):
+        primary = [column.name for column in table.primary_key]
+        return kind, None, primary if match[1] == "PRIMARY" else live.constrained.get(match[1], [])
+    named = _MYSQL_CHECK.search(str(error.orig)) if kind == "check" else None
+    return kind, named[1] if named else None, []

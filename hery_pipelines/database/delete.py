@@ -1,0 +1,44 @@
+"""Deletes rows for a sync or an undo, and never lets a deletion reach another row."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.constraint_errors import isolate_bad_rows, referring_table
+from hery_pipelines.database.dialects.postgresql.cascades import CascadeError, CascadeGuard
+from hery_pipelines.database.foreign_keys import Referrers
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.select import Key
+
+REFUSED = ""
+"""In place of a referring table's name, where the database would not delete a row for another reason."""
+
+
+def why_it_stays(table: str) -> str:
+    return "the database refuses to delete it" if table == REFUSED else f"rows in {table} refer to it"
+
+
+class Deleter:
+    """Deletes from one table. With `owner`, that is a resource's own table, and a row's lists go with it."""
+
+    def __init__(self, connection: sa.Connection, raw: RawTable, owner: RawTables | None = None) -> None:
+        self._raw, self._owner = raw, owner
+        self.referrers = Referrers(connection, raw, [link for _, link in owner.lists.values()] if owner else ())
+        self._guard = CascadeGuard(connection, raw.table, self.referrers.searched)
+
+    def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Deletes those that it can, in order. Returns the others, each with a table that refers to it."""
+        staying = self.referrers.holding(connection, ids) if ids else {}
+        free = [each for each in ids if each not in staying]
+        for piece, result in isolate_bad_rows(connection, free, partial(self._delete_all, connection)):
+            if isinstance(result, Exception):
+                table = result.table if isinstance(result, CascadeError) else referring_table(result)
+                staying[piece[0]] = table or REFUSED
+        return staying
+
+    def _delete_all(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
+        if self._owner:
+            self._owner.replace_lists(connection, self._owner.read_lists(connection, ids), [])
+        self._guard.delete(connection, partial(self._raw.delete, connection, ids))

@@ -1,0 +1,134 @@
+"""A query's rows as delimited text, written by PostgreSQL itself, byte for byte as the CSV writer would."""
+
+import selectors
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import psycopg
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.cells import to_cell
+from hery_pipelines.codecs.mismatches import is_spelled_as_declared
+from hery_pipelines.codecs.select import converts_results, type_of_column, undecorated
+from hery_pipelines.database.connection import has_copy, unescape_percent
+from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor
+from hery_pipelines.database.export_queries import snapshot
+from hery_pipelines.database.select import Expression, Select
+from hery_pipelines.formats.cell_text import RUNNABLE, cell_text, escape_formula
+from hery_pipelines.formats.csv import DELIMITERS
+from hery_pipelines.mapping.model import Field
+
+CHUNK_ROWS = 2000
+POLL_SECONDS = 0.1
+"""Bytes that TLS has already taken from the socket would wake nobody."""
+
+
+class Chunk(NamedTuple):
+    rows: int
+    text: bytes
+
+
+class CopyOut:
+    def __init__(self, engine: sa.Engine, query: Select, delimiter: str, marker: str) -> None:
+        self._engine, self._query, self._delimiter, self._marker = engine, query, delimiter, marker.encode()
+
+    @classmethod
+    def plan(
+        cls, engine: sa.Engine, query: Select, fields: Sequence[Field], delimiter: str, escape: bool
+    ) -> "CopyOut | None":
+        """None unless every column is of a kind that PostgreSQL spells as the writer does."""
+        # COPY and the writer quote a row's only cell differently.
+        if not has_copy(engine) or len(fields) < 2 or delimiter not in DELIMITERS:
+            return None
+        # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
+        marker = f"{uuid.uuid4().hex}\n"
+        pairs = zip(fields, query.selected_columns, strict=True)
+        columns = [_spelled(field, column, delimiter, escape, marker) for field, column in pairs]
+        if any(column is None for column in columns) or not _is_as_declared(engine, query):
+            return None
+        return cls(engine, query.with_only_columns(*(each for each in columns if each is not None)), delimiter, marker)
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        with snapshot(self._engine) as connection, driver_cursor(connection) as cursor:
+            cursor.execute("set local jit = off")
+            translation = connection.get_execution_options().get("schema_translate_map")
+            compiled = self._query.compile(
+                connection, schema_translate_map=translation, render_schema_translate=bool(translation)
+            )
+            state = compiled.construct_expanded_state()
+            processors = {
+                name: bind.type.dialect_impl(connection.dialect).bind_processor(connection.dialect)
+                for bind, name in compiled.bind_names.items()
+            } | dict(state.processors)
+            parameters = {
+                name: process(value) if (process := processors.get(name)) else value
+                for name, value in state.parameters.items()
+            }
+            statement = f"copy ({state.statement}) to stdout (format csv, delimiter '{self._delimiter}')"
+            with cursor.copy(statement if parameters else unescape_percent(statement, connection), parameters):
+                for lines in _lines(cursor.connection):
+                    yield Chunk(len(lines), (b"\r\n".join(lines) + b"\r\n").replace(self._marker, b""))
+
+
+def _is_as_declared(engine: sa.Engine, query: Select) -> bool:
+    with snapshot(engine) as connection, connection.execute(query.limit(0)) as result:
+        codes: list[Any] = [each[1] for each in result.cursor.description]
+    return all(map(is_spelled_as_declared, query.selected_columns, codes))
+
+
+def _lines(driver: Any) -> Iterator[list[bytes]]:
+    """Through psycopg's libpq layer, since its own iterator takes longer over a row than the server does."""
+    server, lines = driver.pgconn, []
+    receive = server.get_copy_data
+    with selectors.DefaultSelector() as arrivals:
+        arrivals.register(server.socket, selectors.EVENT_READ)
+        # Were libpq itself to wait, no other thread of this process would run meanwhile.
+        while (message := receive(1))[0] >= 0:
+            if message[0]:
+                lines.append(message[1][:-1])
+                continue
+            if len(lines) >= CHUNK_ROWS:
+                yield lines
+                lines = []
+            arrivals.select(POLL_SECONDS)
+            server.consume_input()
+    for result in list(iter(server.get_result, None)):
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.DatabaseError(result.get_error_message())
+    if lines:
+        yield lines
+
+
+def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
+    stored, plain = type_of_column(column.type), undecorated(column.type)
+    if field.association or field.cell_type.kind == "json" or converts_results(column.type):
+        return None
+    if stored.kind == "text":
+        return _as_text(column, escape, marker)
+    if stored.kind == "boolean":
+        return sa.cast(column, sa.Text)
+    if stored.kind == "decimal" and getattr(plain, "asdecimal", False) and delimiter != ";":
+        return column
+    if stored.kind == "datetime" and (stored.aware or not field.cell_type.aware):
+        moment = sa.func.timezone("UTC", column) if stored.aware else column
+        text = sa.func.replace(sa.func.to_char(moment, "YYYY-MM-DD HH24:MI:SS.US"), ".000000", "", type_=sa.Text)
+        return sa.func.coalesce(text + "+00:00" * stored.aware, sa.cast(column, sa.Text))  # Infinity has no digits.
+    if stored.kind == "choice" and all(isinstance(to_cell(each), str) for each in stored.choices):
+        texts = {each: cell_text(to_cell(each)) for each in stored.choices}
+        cases = [
+            (column == each, marker * text.startswith(" ") + (escape_formula(text) if escape else text))
+            for each, text in texts.items()
+        ]
+        return sa.func.nullif(sa.case(*cases, else_=sa.cast(column, sa.Text)), "")
+    return column if stored.kind in ("integer", "date") or getattr(plain, "native_uuid", False) else None
+
+
+def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
+    """By its first character alone where that settles it, since a pattern for every cell would double the time."""
+    text = sa.cast(column, sa.Text).collate("C")  # One that ignores case takes no patterns.
+    rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
+    rare += [(text.regexp_match(f"^{RUNNABLE.pattern}"), "'" + text)] * escape
+    return sa.case(
+        (sa.func.ascii(text) > ord("@"), text), (sa.func.ascii(text).between(48, 57), text), *rare, else_=text
+    )

@@ -1,0 +1,104 @@
+"""Finds the rows that are stored just as a file has them, by comparing them as text.
+
+Most rows of a repeated import are such, and PostgreSQL hands over a batch's text many times as fast as its values.
+Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothing, and those rows are compared in full.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import compress
+from operator import ne
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.packed import pack_column
+from hery_pipelines.codecs.select import converts_values, type_of_column
+from hery_pipelines.database.dialects.postgresql.text_format import array_text, as_array_of, processed
+from hery_pipelines.database.scope import in_scope
+from hery_pipelines.database.select import Expression
+from hery_pipelines.mapping.model import Column, TableMapping
+
+Values = Mapping[Column, Sequence[Any]]
+
+_BETWEEN = "\x1f"
+_EMPTY_STRING = "\x1e"
+"""The empty text stands for NULL."""
+
+
+class StoredTexts(NamedTuple):
+    numbers: str | None
+    columns: list[str]
+    """For each column, the stored rows' cells in one text."""
+
+    def positions(self, size: int) -> list[int]:
+        """In the batch, of the keys that are stored."""
+        if self.numbers == _all_numbers(size):
+            return list(range(size))
+        return list(map(int, self.numbers.split(_BETWEEN))) if self.numbers else []
+
+
+@lru_cache(1)
+def _all_numbers(size: int) -> str:
+    return _BETWEEN.join(map(str, range(size)))
+
+
+class TextDiffer:
+    """For a key that is unique. `columns` are those that the file has, with the key's among them."""
+
+    def __init__(self, mapping: TableMapping, scope: Mapping[str, Any], columns: Sequence[Column]) -> None:
+        self._key, self._columns = mapping.key_columns, columns
+        self.key_fields = {column: each.name for column, each in zip(self._key, mapping.key, strict=True)}
+        names = [f"key_{n}" for n in range(len(self._key))]
+        arrays = map(as_array_of, self._key, map(sa.bindparam, names))
+        keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
+        this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
+        # The limit keeps the planner to one look into the index for each key, whatever it believes of the table.
+        row = sa.select(*map(_as_text, columns)).where(*this_key, *in_scope(mapping.table, scope)).limit(1).lateral()
+        joined = (sa.func.string_agg(cell, _BETWEEN) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
+        self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
+
+    @staticmethod
+    def suits(mapping: TableMapping, columns: Sequence[Column]) -> bool:
+        plain = all(type_of_column(column.type).kind not in ("any", "json") for column in columns)
+        return plain and not any(converts_values(column.type) for column in mapping.key_columns)
+
+    def ask(self, connection: sa.Connection, values: Values) -> Callable[[], StoredTexts | None]:
+        """What reads the stored rows that have these keys. It runs none of the application's code."""
+        arrays = {
+            f"key_{n}": array_text(processed(column, values[column], connection.dialect))
+            for n, column in enumerate(self._key)
+        }
+
+        def read() -> StoredTexts | None:
+            if None in arrays.values():
+                return None
+            numbers, *columns = connection.execute(self._query, arrays).one()
+            return StoredTexts(numbers, columns)
+
+        return read
+
+    def unequal(
+        self, positions: list[int], stored: list[str], values: Values, dialect: sa.Dialect
+    ) -> dict[Column, list[int]] | None:
+        """For each column, those of the positions whose stored text is not the file's. None if that cannot be told."""
+        found: dict[Column, list[int]] = {column: [] for column in self._columns}
+        in_order = positions == list(range(len(values[self._key[0]])))
+        for column, theirs in zip(self._columns, stored, strict=True):
+            ours = pack_column(processed(column, values[column], dialect))
+            if ours is None or _BETWEEN in ours.joined or _EMPTY_STRING in ours.joined:
+                return None
+            ours = ours if in_order else ours.take(positions)
+            if ours.joined.replace("\0", _BETWEEN) != theirs:
+                if len(texts := theirs.split(_BETWEEN)) != len(positions):
+                    return None  # A stored value holds the separator.
+                found[column] = list(compress(positions, map(ne, ours.texts, texts)))
+        return found
+
+
+def _as_text(column: Column) -> Expression:
+    kind = type_of_column(column.type).kind
+    text: Expression = sa.func.concat(column) if kind == "boolean" else sa.cast(column, sa.Text)  # `t`, not `true`.
+    if kind in ("text", "choice"):
+        text = sa.case((text == "", _EMPTY_STRING), else_=text)
+    return sa.func.coalesce(text, "").label(None)

@@ -1,0 +1,138 @@
+"""A resource's stored rows, by key, and the items of their lists."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.loading import in_full
+from hery_pipelines.codecs.select import converts_values, type_of_column
+from hery_pipelines.database.connection import transaction
+from hery_pipelines.database.constraint_errors import SkippedRowError
+from hery_pipelines.database.reflection import ReflectedTable, normal_form, unpadded
+from hery_pipelines.database.scope import in_scope, scope_columns
+from hery_pipelines.database.select import Key, fetch, scan
+from hery_pipelines.mapping.model import Association, Column, Link, TableMapping
+
+
+@dataclass
+class ExistingColumns:
+    """Rows, column by column. A lookup's value is its id, and a list's the set of its ids."""
+
+    identities: list[Key]
+    keys: list[Key]
+    values: dict[str, Sequence[Any]]
+
+    def row(self, index: int) -> dict[str, Any]:
+        return {name: column[index] for name, column in self.values.items()}
+
+
+class ExistingRows:
+    def __init__(self, mapping: TableMapping, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
+        self._mapping, self._live, self._scope = mapping, live, scope
+        self._plain = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
+        owners = [association.owner_referred for _, association in mapping.lists]
+        self._columns = list(dict.fromkeys([*self._plain.values(), *mapping.identity, *owners]))
+        self._query = sa.select(*map(in_full, self._columns)).where(*in_scope(mapping.table, scope))
+        self._mends = {column: mend for column in self._columns if (mend := _mend_for(column, live, mapping))}
+
+    def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> ExistingColumns:
+        return self._shape(connection, fetch(connection, self._query, self._mapping.key_columns, keys))
+
+    def by_identity(self, connection: sa.Connection, identities: Iterable[Key], lock: bool = False) -> ExistingColumns:
+        """With `lock`, row security leaves out the rows that this role may see but not change."""
+        query = self._query.with_for_update(key_share=True) if lock else self._query
+        return self._shape(connection, fetch(connection, query, self._mapping.identity, identities))
+
+    def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
+        """The identity and the key of every row in the scope, piece by piece."""
+        identity, key = self._mapping.identity, self._mapping.key_columns
+        columns = list(dict.fromkeys([*identity, *key]))
+        for rows in scan(connection, self._query.with_only_columns(*map(in_full, columns)).order_by(*identity)):
+            values = self._transpose(columns, rows)
+            yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
+
+    def _transpose(self, columns: list[Column], rows: Sequence[Sequence[Any]]) -> dict[Column, Sequence[Any]]:
+        values: dict[Column, Sequence[Any]] = dict.fromkeys(columns, ())
+        values.update(zip(columns, zip(*rows, strict=True), strict=False))
+        for column in self._mends.keys() & values.keys():
+            values[column] = [None if value is None else self._mends[column](value) for value in values[column]]
+        return values
+
+    def _shape(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
+        columns = self._transpose(self._columns, rows)
+        values = {name: columns[column] for name, column in self._plain.items()}
+        for field, link in self._mapping.links:
+            if association := link.association:
+                values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
+        return ExistingColumns(
+            _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns), values
+        )
+
+    def _items(
+        self, connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any]
+    ) -> list[frozenset[Any]]:
+        """Those that an export shows. No cell could keep the others, so none removes them."""
+        named = sa.and_(
+            link.referred == association.item, link.target.is_not(None), *in_scope(link.target.table, self._scope)
+        )
+        query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
+        query = query.where(*in_scope(association.table, self._scope))
+        plain = self._live.normaliser([association.owner_referred])
+        items: dict[Key, list[Any]] = {}
+        for owner, item in fetch(connection, query, [association.owner], zip(owners)):
+            items.setdefault(plain([owner]), []).append(item)
+        return [frozenset(items.get(plain([owner]), ())) for owner in owners]
+
+    def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
+        """What each of the rows holds in a column that others refer to."""
+        identity = self._mapping.identity
+        for place, part in enumerate(identity):
+            if part is column:
+                return [each[place] for each in identities]
+        rows = fetch(connection, sa.select(column.label(None), *identity), identity, identities)
+        plain = self._live.normaliser(identity)
+        found = {plain(row[1:]): row[0] for row in rows}
+        return list(map(found.get, map(plain, identities)))
+
+    def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
+        """Each pair is an owner and an item."""
+        table, owner, item = association.table, association.owner, association.item
+        if removed:
+            pair = (owner == sa.bindparam("hery_owner"), item == sa.bindparam("hery_item"))
+            statement: sa.Executable = table.delete().where(*pair, *in_scope(table, self._scope))
+            _write_all(connection, statement, [{"hery_owner": one, "hery_item": other} for one, other in removed])
+        if added:
+            scope = {column.key: value for column, value in scope_columns(table, self._scope).items()}
+            statement = table.insert().execution_options(preserve_rowcount=True)
+            _write_all(connection, statement, [{owner.key: one, item.key: other, **scope} for one, other in added])
+
+
+def _write_all(connection: sa.Connection, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
+    if -1 < connection.execute(statement, rows).rowcount < len(rows):
+        raise SkippedRowError
+
+
+def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:
+    return list(zip(*(values[column] for column in columns), strict=True))
+
+
+def _mend_for(column: Column, live: ReflectedTable, mapping: TableMapping) -> Callable[[Any], Any] | None:
+    """What makes a value that was read equal to the one that was written, where the database changes its form."""
+    field = mapping.field_of(column)
+    if type_of_column(column.type).aware or (field and field.cell_type.aware and converts_values(column.type)):
+        return normal_form
+    if live.pads(column) and column in set(mapping.key_columns):
+        return unpadded
+    return None
+
+
+def count_rows(engine: sa.Engine, mapping: TableMapping, scope: Mapping[str, Any]) -> int | None:
+    """None if the table cannot be read, as when it has yet to be created."""
+    query = sa.select(sa.func.count()).select_from(mapping.table).where(*in_scope(mapping.table, scope))
+    try:
+        with transaction(engine) as connection:
+            return connection.execute(query).scalar_one()
+    except sa.exc.DBAPIError:
+        return None

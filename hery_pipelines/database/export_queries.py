@@ -1,0 +1,148 @@
+"""Reads the rows of an export, from one snapshot."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Load
+
+from hery_pipelines.codecs.loading import in_full, noise_remover
+from hery_pipelines.codecs.select import type_of_column
+from hery_pipelines.database.connection import connect
+from hery_pipelines.database.dialects import mysql, sqlite
+from hery_pipelines.database.dialects.postgresql.session_settings import pin_settings
+from hery_pipelines.database.scope import in_scope
+from hery_pipelines.database.select import Expression, Select, fetch, scan
+from hery_pipelines.errors import ExportError, OptionsError
+from hery_pipelines.mapping.model import Association, Field, Link, TableMapping
+from hery_pipelines.resource import Query
+
+EXPORT_ROWS = 2000
+
+ColumnChunk = list[Sequence[Any]]
+"""Some rows, column by column."""
+
+
+@contextmanager
+def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
+    with connect(engine) as connection:
+        if connection.dialect.name in ("postgresql", *mysql.NAMES):
+            connection.execution_options(isolation_level="REPEATABLE READ")
+        is_sqlite = connection.dialect.name == "sqlite"
+        with sqlite.explicit_transaction(connection, "deferred") if is_sqlite else connection.begin():
+            pin_settings(connection)
+            yield connection
+
+
+def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None, None]:
+    # A model's eager joins would add columns, and repeat rows. SQLAlchemy cannot describe a query with a star.
+    if isinstance(query, sa.Select) and "*" not in query.selected_columns:
+        models = [each["entity"] for each in query.column_descriptions if each.get("entity") is each["expr"]]
+        query = query.options(*(Load(model).lazyload("*") for model in dict.fromkeys(models)))
+    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
+        for rows in pieces:
+            if len(rows[0]) != len(query.selected_columns):
+                raise ExportError(
+                    "The query gives other columns than it names, so values would stand under the wrong headings. "
+                    "Select each column by itself, in place of text(), * or a model with deferred or joined loading."
+                )
+            yield list(zip(*rows, strict=True))
+
+
+def resource_query(
+    mapping: TableMapping, fields: Sequence[Field], scope: Mapping[str, Any], where: Expression | None
+) -> Select:
+    """One column a field: a lookup's name, or for a list the value by which its table refers to the row."""
+    source: sa.FromClause = mapping.table
+    names: dict[str, Expression] = {}
+    single = [
+        (field, link) for field, link in mapping.links if field.column is not None and link.target is not link.referred
+    ]
+    uses = Counter([mapping.table, *(link.target.table for _, link in single)])
+    for field, link in single:
+        # Under its own name where that is free, so that `where` can speak of it.
+        parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
+        source = source.outerjoin(
+            parent, sa.and_(parent.c[link.referred.key] == field.column, *in_scope(parent, scope))
+        )
+        names[field.name] = parent.c[link.target.key]
+    own = {field.name: field.association.owner_referred if field.association else field.column for field in fields}
+    chosen = (names.get(field.name, own[field.name]) for field in fields)
+    columns = [in_full(column).label(None) for column in chosen if column is not None]
+    query = sa.select(*columns).select_from(source).where(*in_scope(mapping.table, scope)).order_by(*mapping.identity)
+    return query if where is None else narrowed(query, where, mapping.table.name)
+
+
+def narrowed(query: Select, where: Expression, name: str = "the query") -> Select:
+    narrower = query.where(where)
+    if len(narrower.get_final_froms()) > len(query.get_final_froms()):
+        raise OptionsError(f"where speaks of a table that {name} is not joined to. Use a subquery, such as .has().")
+    return narrower
+
+
+def resource_chunks(
+    engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]
+) -> Generator[ColumnChunk, None, None]:
+    lists = [
+        (place, each.link, each.association) for place, each in enumerate(fields) if each.link and each.association
+    ]
+    with snapshot(engine) as connection:
+        if lists and connection.dialect.name not in ("postgresql", "sqlite"):
+            pieces = _pages(connection, query, lists[0][2].owner_referred.table)
+        else:
+            pieces = scan(connection, query, EXPORT_ROWS)
+        with closing(pieces):
+            for rows in pieces:
+                columns: ColumnChunk = list(zip(*rows, strict=True))
+                for place, link, association in lists:
+                    columns[place] = _lists(connection, link, association, columns[place], scope)
+                yield columns
+
+
+def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
+    """For a driver that drops the rest of a streamed result when it is sent another query, as MySQL's do."""
+    identity, clean = list(table.primary_key), noise_remover(query.selected_columns, connection.dialect)
+    if len(identity) != 1 or type_of_column(identity[0].type).kind != "integer":
+        # Only of a number is it sure that "greater than" follows the order of the rows. So these are read at once.
+        yield from map(clean, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
+        return
+    page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
+    while rows := connection.execute(page).all():
+        yield clean([row[:-1] for row in rows])
+        page = first.where(identity[0] > rows[-1][-1])
+
+
+def _lists(
+    connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any], scope: Mapping[str, Any]
+) -> list[list[Any]]:
+    joined = association.table.join(link.target.table, association.item == link.referred)
+    owner: Expression = association.owner
+    if type_of_column(owner.type).kind == "text":
+        # Under a collation that ignores case, a link need not spell its owner as the owner does.
+        own = association.owner_referred.table.alias()
+        owner = own.c[association.owner_referred.key]
+        joined = joined.join(own, sa.and_(owner == association.owner, *in_scope(own, scope)))
+    query = sa.select(owner, link.target).select_from(joined).where(link.target.is_not(None))
+    query = query.where(*in_scope(association.table, scope), *in_scope(link.target.table, scope))
+    names: dict[Any, list[Any]] = {}
+    for each, name in fetch(connection, query, [owner], zip(owners)):
+        names.setdefault(each, []).append(name)
+    return [names.get(each, []) for each in owners]
+
+
+def has_value(mapping: TableMapping, field: Field, value: Any) -> Expression:
+    """The condition that a field's exported value is this one; for a list, that it holds it."""
+    link, association = field.link, field.association
+    if link is None or (link.target is link.referred and association is None):
+        assert field.column is not None
+        return field.column.is_(None) if value is None else field.column == value
+    # Ids may repeat from scope to scope, so each related row must be of the exported row's own.
+    scope, parent = {column.name: column for column in mapping.scope.values()}, link.target.table.alias()
+    name, held_in = parent.c[link.target.key], association.item if association else field.column
+    related = [parent.c[link.referred.key] == held_in, *in_scope(parent, scope)]
+    if association:
+        related += [association.owner == association.owner_referred, *in_scope(association.table, scope)]
+    named = sa.exists().where(*related, name.is_not(None) if value is None else name == value).correlate(mapping.table)
+    return ~named if value is None else named

@@ -1,0 +1,163 @@
+"""Which rows refer to a table's rows, by the database's own foreign keys and by the declared ones."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.raw_rows import RawTable, untyped
+from hery_pipelines.database.select import Key, fetch
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.mapping.model import Association, Column, referred_by, refers_to
+from hery_pipelines.messages import listed
+
+_POSTGRES_REFERENCES = """
+select nspname, relname, pg_table_is_visible(conrelid), row_security_active(conrelid),
+    array(select attname::text from unnest(conkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = conrelid and attnum = n order by place),
+    array(select attname::text from unnest(confkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = confrelid and attnum = n order by place)
+from pg_constraint join pg_class on pg_class.oid = conrelid join pg_namespace on pg_namespace.oid = relnamespace
+where contype = 'f' and conparentid = 0 and confrelid = cast(:name as regclass)
+"""
+
+_MAY_READ = """
+select bool_and(has_schema_privilege(relnamespace, 'usage') and has_column_privilege(attrelid, attnum, 'select'))
+from pg_attribute join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace
+where relname = :table and attname = any(:columns) and coalesce(nspname = :schema, pg_table_is_visible(attrelid))
+"""
+
+
+class Reference(NamedTuple):
+    schema: str | None
+    table: str
+    columns: tuple[str, ...]
+    referred: tuple[str, ...]
+
+    def is_from(self, column: Column) -> bool:
+        return self.table == column.table.name and column.name in self.columns
+
+
+class Referrers:
+    """The references to one table, other than from its own many-to-many lists."""
+
+    def __init__(self, connection: sa.Connection, raw: RawTable, lists: Collection[Association] = ()) -> None:
+        self._raw = raw
+        self.inner: dict[Reference, Reference | None] = {}
+        """Those by which one of its rows refers to another. For a list's item, with the reference to its owner."""
+        self._outer: list[Reference] = []
+        self._unreadable: list[Reference] = []
+        """Declared ones that the database does not enforce, from tables that this role may not read."""
+        enforced = dict(_live(connection, raw))
+        found = dict.fromkeys([*enforced, *_declared(connection, raw.table)])
+        hidden = {each.table for each, has_policies in enforced.items() if has_policies}
+        for reference in [each for each in found if not _may_read(connection, each)]:
+            hidden.add(reference.table)
+            del found[reference]
+            if not any(each[1:] == reference[1:] for each in enforced):
+                self._unreadable.append(reference)
+        self.searched = {each.table for each in enforced} - hidden
+        """The referring tables in which a query finds every reference. In the others, only a deletion does."""
+        owners = {each: reference for each in lists for reference in found if reference.is_from(each.owner)}
+        for reference in found:
+            if any(reference.is_from(each.owner) for each in lists):
+                continue
+            owner = next((owners[each] for each in owners if reference.is_from(each.item)), None)
+            if owner or (reference.schema, reference.table) == (raw.clause.schema, raw.table.name):
+                self.inner[reference] = owner
+            else:
+                self._outer.append(reference)
+
+    def from_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Those of the rows that another table refers to, each with the name of one such table."""
+        held: dict[Key, str] = {}
+        if ids and self._unreadable:
+            table, columns = self._unreadable[0].table, listed(list(self._unreadable[0].columns))
+            raise DeclarationError(
+                f"Rows of {self._raw.table.name} cannot be deleted, because this database user may not read {table}, "
+                f"which may refer to them. Grant select on its {columns}, or add its foreign key to the database."
+            )
+        for reference in self._outer:
+            child = untyped(reference.table, reference.schema, reference.columns).alias()
+            joined = self._raw.clause.join(child, _refers(child, reference, self._raw.clause))
+            query = sa.select(*self._raw.raw_ids()).select_from(joined).distinct()
+            held.update(dict.fromkeys(fetch(connection, query, self._raw.id_columns, ids), reference.table))
+        return held
+
+    def from_own_table(self, connection: sa.Connection, ids: Sequence[Key]) -> Iterator[tuple[Key, Key, Reference]]:
+        """Each of the rows with a different row of the same table that refers to it, and how."""
+        size, parent = len(self._raw.identity), self._raw.clause
+        for reference, owner in self.inner.items():
+            child = parent.alias()
+            if owner is None:
+                joined = parent.join(child, _refers(child, reference, parent))
+            else:
+                links = untyped(reference.table, reference.schema, reference.columns + owner.columns).alias()
+                joined = parent.join(links, _refers(links, reference, parent)).join(child, _refers(links, owner, child))
+            query = sa.select(*self._raw.raw_ids(), *self._raw.raw_ids(child)).select_from(joined)
+            for row in fetch(connection, query, self._raw.id_columns, ids):
+                if row[:size] != row[size:]:
+                    yield row[:size], row[size:], reference
+
+    def holding(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Those of the rows that must stay even if all the others go, each with the table that holds on to it."""
+        held, going = self.from_other_tables(connection, ids), set(ids)
+        parents: dict[Key, list[Key]] = {}
+        for parent, child, _ in self.from_own_table(connection, ids):
+            parents.setdefault(child, []).append(parent)
+        staying = [child for child in parents if child in held or child not in going]
+        while staying:
+            for parent in parents.pop(staying.pop(), ()):
+                held.setdefault(parent, self._raw.table.name)
+                staying.append(parent)
+        return held
+
+
+def _refers(child: sa.FromClause, reference: Reference, parent: sa.FromClause) -> sa.ColumnElement[bool]:
+    pairs = zip(reference.columns, reference.referred, strict=True)
+    return sa.and_(*(child.c[one] == parent.c[other] for one, other in pairs))
+
+
+def _may_read(connection: sa.Connection, reference: Reference) -> bool:
+    place = {"schema": reference.schema, "table": reference.table, "columns": list(reference.columns)}
+    return connection.dialect.name != "postgresql" or bool(connection.scalar(sa.text(_MAY_READ), place))
+
+
+def _live(connection: sa.Connection, raw: RawTable) -> Iterator[tuple[Reference, bool]]:
+    """The database's own foreign keys to the table, each with whether row security may hide its rows."""
+    table, schema = raw.table, raw.clause.schema
+    if connection.dialect.name == "postgresql":
+        rows = connection.execute(sa.text(_POSTGRES_REFERENCES), {"name": qualified_name(connection, table)})
+        for place, name, visible, has_policies, columns, referred in rows:
+            place = None if visible and schema is None else place
+            yield Reference(place, name, tuple(columns), tuple(referred)), has_policies
+        return
+    for (_, name), keys in sa.inspect(connection).get_multi_foreign_keys(schema).items():
+        for key in keys:
+            if key["referred_table"].lower() == table.name.lower():
+                referred = key["referred_columns"] or [column.name for column in table.primary_key]
+                yield Reference(schema, name, tuple(key["constrained_columns"]), tuple(referred)), False
+
+
+def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]:
+    inspector = sa.inspect(connection)
+    for child in table.metadata.tables.values():
+        schema = connection.schema_for_object(child)
+        for key in child.foreign_key_constraints:
+            if refers_to(key.elements[0], table) and inspector.has_table(child.name, schema):
+                columns, referred = zip(*((each.parent.name, each.column.name) for each in key.elements), strict=True)
+                yield Reference(schema, child.name, columns, referred)
+
+
+def referred_columns(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:
+    """For each column of the table that is a foreign key, the full name of the table and the column that it holds."""
+    found: dict[str, tuple[str, str]] = {}
+    for key in sa.inspect(connection).get_foreign_keys(raw.table.name, raw.clause.schema):
+        table = ".".join(filter(None, [key["referred_schema"], key["referred_table"]]))
+        pairs = zip(key["constrained_columns"], key["referred_columns"], strict=False)
+        found |= {own: (table, referred) for own, referred in pairs}
+    for declared in raw.table.foreign_keys:
+        if (column := referred_by(declared)) is not None:
+            found[declared.parent.name] = column.table.fullname, column.name
+    return found

@@ -1,0 +1,215 @@
+"""Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from hery_pipelines.codecs.loading import noise_remover
+from hery_pipelines.codecs.mismatches import travels_as_text
+from hery_pipelines.codecs.packed import PackedColumn, pack_column
+from hery_pipelines.database.connection import qualified_name, unescape_percent
+from hery_pipelines.database.constraint_errors import SkippedRowError
+from hery_pipelines.database.defaults import is_clock, plain_default
+from hery_pipelines.database.dialects.postgresql.text_format import (
+    copy_text,
+    driver_cursor,
+    in_session_zone,
+    is_json,
+    needs_cast,
+    processed,
+)
+from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.database.select import Key
+from hery_pipelines.mapping.model import Column, Defaults, has_insert_default
+
+Values = dict[Column, Sequence[Any]]
+
+
+class _Omitted:
+    pass
+
+
+OMITTED = _Omitted()
+"""In place of a value: the column's default applies to this row."""
+
+
+@dataclass
+class Copy:
+    """Rows that are ready to be sent: none of the application's code has yet to run for them."""
+
+    statement: str
+    rows: str | list[Key]
+    """As one text, if every column is plain."""
+    identities: list[Key]
+
+    def send(self, connection: sa.Connection) -> list[Key]:
+        with driver_cursor(connection) as cursor:
+            with cursor.copy(self.statement) as copy:
+                if isinstance(self.rows, str):
+                    copy.write(self.rows)
+                else:
+                    for row in self.rows:
+                        copy.write_row(row)
+            if cursor.rowcount != len(self.identities):
+                raise SkippedRowError
+        return self.identities
+
+
+class Inserter:
+    def __init__(self, table: sa.Table, identity: Sequence[Column], live: ReflectedTable, defaults: Defaults) -> None:
+        self._table, self._identity, self._live = table, identity, live
+        self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
+        self._defaults.update(defaults)
+
+    def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
+        """Returns each row's identity."""
+        filled, gapped = self._with_defaults(values, size), self._left_to_the_database(values)
+        if not gapped:
+            return self._insert_alike(connection, filled, size)
+
+        groups: dict[tuple[bool, ...], list[int]] = {}
+        for position, row in enumerate(zip(*(values[column] for column in gapped), strict=True)):
+            groups.setdefault(tuple(value is OMITTED for value in row), []).append(position)
+        identities: list[Key] = [()] * size
+        for pattern, positions in sorted(groups.items()):  # Given ids go first, so that generated ones avoid them.
+            omitted = {column for column, gap in zip(gapped, pattern, strict=True) if gap}
+            group: Values = {c: [cells[n] for n in positions] for c, cells in filled.items() if c not in omitted}
+            for position, identity in zip(
+                positions, self._insert_alike(connection, group, len(positions)), strict=True
+            ):
+                identities[position] = identity
+        return identities
+
+    def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
+        """None, with no id used up, if the rows need more than that."""
+        if self._left_to_the_database(values) or not self._suits_copy(connection, {*values, *self._defaults}):
+            return None
+        if self._needs_cast(filled := self._with_defaults(values, size)):
+            return None
+        self._pass_given_ids(connection, filled)
+        return self._as_copy(connection, filled, size)
+
+    def _with_defaults(self, values: Mapping[Column, Sequence[Any]], size: int) -> Values:
+        filled: Values = dict(values)
+        for column, make in self._defaults.items():
+            if column not in values:
+                filled[column] = [make() for _ in range(size)]
+            elif _has_gaps(values[column]):
+                filled[column] = [make() if value is OMITTED else value for value in values[column]]
+        return filled
+
+    def _needs_cast(self, values: Values) -> bool:
+        made = (column for column in self._defaults if not isinstance(values[column], PackedColumn))
+        return any(needs_cast(column, values[column]) for column in made)
+
+    def _left_to_the_database(self, values: Mapping[Column, Sequence[Any]]) -> list[Column]:
+        return [column for column, cells in values.items() if column not in self._defaults and _has_gaps(cells)]
+
+    def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        self._pass_given_ids(connection, values)
+        if self._suits_copy(connection, set(values)) and not self._needs_cast(values):
+            return self._as_copy(connection, values, size).send(connection)
+        return self._execute(connection, values, size)
+
+    def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
+        serial = self._table.autoincrement_column
+        if serial is not None and serial in values and self._live.sequence:
+            self._live.sequence.advance(connection, max(values[serial]))
+
+    def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
+        """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""
+        absent = [
+            column for column in self._table.columns if column not in given and not is_clock(column, column.default)
+        ]
+        serial = self._table.autoincrement_column
+        unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and has_insert_default(c))}
+        as_text = all(travels_as_text(column, self._live.type_of(column)) for column in given)
+        if not self._live.takes_copy or unknown - {serial} or not as_text:
+            return False
+        if serial is not None and serial not in given:
+            return self._live.sequence is not None and self._live.sequence.is_default
+        return bool(given)
+
+    def _as_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy:
+        serial = self._table.autoincrement_column
+        if serial is not None and serial not in values and self._live.sequence:
+            values[serial] = PackedColumn(int, self._live.sequence.draw(connection, size).replace(",", "\0"), size)
+        for column in self._table.columns:
+            if column not in values and is_clock(column, column.default):
+                values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
+        columns = [
+            processed(column, in_session_zone(connection, self._live.type_of(column), cells), connection.dialect)
+            for column, cells in values.items()
+        ]
+        identities = list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
+        spelled = [each for column in columns if (each := pack_column(column))]
+        names = unescape_percent(
+            ", ".join(connection.dialect.identifier_preparer.quote(c.name) for c in values), connection
+        )
+        statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin"
+        if len(spelled) == len(columns):
+            return Copy(statement + " (null '')", copy_text(spelled), identities)
+        return Copy(statement, list(zip(*columns, strict=True)), identities)
+
+    def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        if any(getattr(each.default, "is_callable", False) for each in self._table.columns if each not in values):
+            # A default that reads the rest of its row finds None for an unset column, as it does under the ORM.
+            unset = (each for each in self._table.columns if each.nullable and not has_insert_default(each))
+            plain = (each for each in unset if self._live.columns[each.name]["default"] is None and not is_json(each))
+            values = {**{each: [None] * size for each in plain}, **values}
+        columns = [
+            [sa.null() if v is None else v for v in cells] if is_json(c) else cells for c, cells in values.items()
+        ]
+        keys = [column.key for column in values]
+        rows = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)] if keys else [{}] * size
+        given = [self._live.columns[column.name].get("identity") for column in values]
+        always = connection.dialect.name == "postgresql" and any(each and each["always"] for each in given)
+        statement = _OverridingInsert(self._table) if always else self._table.insert()
+        # Asked to return a row that it would hide, a policy refuses it. Such a row could not be found again, or undone.
+        if all(column in values for column in self._identity) and not self._live.row_security:
+            count = connection.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
+            identities = list(zip(*(values[column] for column in self._identity), strict=True))
+        elif keys and self._returns_in_order(connection):
+            returning = statement.returning(*self._identity, sort_by_parameter_order=True)
+            clean = noise_remover(self._identity, connection.dialect)
+            identities = list(map(tuple, clean(connection.execute(returning, rows).all())))
+            count = len(identities)
+        elif connection.dialect.name == "postgresql":
+            returning = statement.returning(*self._identity)
+            identities = [tuple(each) for row in rows for each in connection.execute(returning, row)]
+            count = len(identities)
+        else:
+            results = [connection.execute(statement, row) for row in rows]
+            identities, count = [tuple(result.inserted_primary_key or ()) for result in results], size
+            count -= sum(result.rowcount == 0 for result in results)
+        if self._live.counts_writes and count not in (size, -1):
+            raise SkippedRowError
+        return identities
+
+    def _returns_in_order(self, connection: sa.Connection) -> bool:
+        """Whether one statement can tell which row got which id. SQLAlchemy takes it that generated ids rise."""
+        if any(column.nullable for column in self._identity):
+            return False
+        if connection.dialect.name == "postgresql" and self._table.autoincrement_column is not None:
+            return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.rises
+        return connection.dialect.insert_executemany_returning_sort_by_parameter_order
+
+
+class _OverridingInsert(sa.Insert):
+    """Gives a value to a column that is GENERATED ALWAYS, as COPY may."""
+
+    inherit_cache = True
+
+
+@compiles(_OverridingInsert)
+def _overriding(statement: _OverridingInsert, compiler: SQLCompiler, **options: Any) -> str:
+    text: str = compiler.visit_insert(statement, **options)  # type: ignore[no-untyped-call]
+    return text.replace(") VALUES (", ") OVERRIDING SYSTEM VALUE VALUES (", 1)
+
+
+def _has_gaps(values: Sequence[Any]) -> bool:
+    return not isinstance(values, PackedColumn) and _Omitted in set(map(type, values))

@@ -1,0 +1,66 @@
+"""What a resource needs of the database before anything is imported."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.limits import is_single_float
+from hery_pipelines.codecs.mismatches import alterations
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.dialects import mysql
+from hery_pipelines.database.reflection import ReflectedTable, reflect_table
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.resource import Resource, mapping_of
+
+
+def reflect_or_raise(engine: sa.Engine, resource: Resource) -> dict[sa.Table, ReflectedTable]:
+    """Every table that a resource touches. Raises `DeclarationError` if the database does not fit it."""
+    live, problems = with_retry(engine, lambda connection: reflect_tables(connection, mapping_of(resource)))
+    if problems:
+        heading = f'The database does not fit the declaration of "{resource.name}":'
+        raise DeclarationError("\n- ".join([heading, *problems]))
+    return live
+
+
+def reflect_tables(
+    connection: sa.Connection, mapping: TableMapping
+) -> tuple[dict[sa.Table, ReflectedTable], list[str]]:
+    """Those of its tables that are there, and a sentence for each need that is not met."""
+    found = {table: reflect_table(connection, table, table is mapping.table) for table in mapping.tables}
+    live = {table: each for table, each in found.items() if each is not None}
+    return live, list(_unmet(connection, mapping, live))
+
+
+def _unmet(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Table, ReflectedTable]) -> Iterator[str]:
+    for table in mapping.tables:
+        if table not in live:
+            yield f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
+    holders = {field.holder for field in mapping.stored_fields}
+    linked = [column for _, link in mapping.links for column in (link.target, link.referred)]
+    sought = {*mapping.scoped_key, *mapping.identity, *linked}
+    for column in dict.fromkeys([*mapping.table.columns, *linked]):
+        if column.table not in live:
+            continue
+        if (stored := live[column.table].type_of(column)) is None:
+            yield (
+                f'The table "{column.table.name}" has no column "{column.name}". '
+                "Run your migrations, or mend the model."
+            )
+        elif column in sought and is_single_float(stored, connection.dialect):
+            yield (
+                f'Rows are found by "{column.name}", which is a float of single precision: a stored 0.1 would not be '
+                "found again. Make it NUMERIC or DOUBLE PRECISION."
+            )
+        elif column in holders:
+            yield from alterations(column, stored, connection.dialect)
+    if connection.dialect.name in mysql.NAMES and mapping.table in live:
+        written = [*mapping.written_tables, *(each.table for _, each in mapping.lists)]
+        distinct = bool(mapping.table.primary_key) or live[mapping.table].is_unique(mapping.scoped_key)
+        yield from mysql.hazards(connection, dict.fromkeys(written), distinct)
+
+
+def create_tables(engine: sa.Engine, mappings: Iterable[TableMapping]) -> None:
+    """Those that are missing, of the whole metadata that these resources' tables belong to."""
+    for metadata in dict.fromkeys(table.metadata for mapping in mappings for table in mapping.tables):
+        with_retry(engine, metadata.create_all, writing=True)

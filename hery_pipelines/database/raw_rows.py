@@ -1,0 +1,210 @@
+"""Rows as the database itself holds them, beneath the model's types and defaults: what an undo journal is made of.
+
+A raw value is what JSON can carry and the database takes back unchanged: on PostgreSQL, the value's text.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.loading import in_full
+from hery_pipelines.codecs.select import type_of_column
+from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.constraint_errors import SkippedRowError
+from hery_pipelines.database.dialects import mysql
+from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.database.select import Expression, Key, by_keys, fetch
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.mapping.model import Column, is_nullable
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    return value if isinstance(value, str | int | float | None) else cell_text(value)
+
+
+def from_json(value: Any) -> Any:
+    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else value
+
+
+def untyped(name: str, schema: str | None, columns: Iterable[str]) -> sa.TableClause:
+    return sa.table(name, *map(sa.column, dict.fromkeys(columns)), schema=schema)
+
+
+class RawTable:
+    """One table, whose rows are singled out by the raw values of `identity`."""
+
+    def __init__(
+        self, connection: sa.Connection, table: sa.Table, identity: Sequence[Column], live: ReflectedTable
+    ) -> None:
+        self.table, self.identity, self._live = table, identity, live
+        self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
+        self.id_columns = [self.clause.c[column.name] for column in identity]
+        self._postgres = connection.dialect.name == "postgresql"
+        self._mysql = connection.dialect.name in mysql.NAMES
+        self._plain_ids = all(type_of_column(column.type).kind == "integer" for column in identity)
+
+    @property
+    def writable_columns(self) -> list[str]:
+        return [name for name, column in self._live.columns.items() if "computed" not in column]
+
+    @property
+    def stamps(self) -> list[str]:
+        """The columns that the model sets on every update."""
+        return [column.name for column in self.table.columns if column.onupdate is not None]
+
+    @property
+    def watched_columns(self) -> list[str]:
+        """Those in which a change counts as an edit."""
+        stamped = {each.name for each in self.table.columns if each.onupdate is not None or each.server_onupdate}
+        return [name for name in self.writable_columns if name not in stamped]
+
+    def raw(self, column: Expression, name: str) -> Expression:
+        """The raw value of this table's column `name`, which may stand in an alias."""
+        if self._postgres and not isinstance(self._live.columns[name]["type"], sa.Integer):
+            return sa.cast(column, sa.Text).label(None)
+        if self._mysql and isinstance(self._live.columns[name]["type"], sa.Date | sa.DateTime | sa.Time | sa.DECIMAL):
+            return sa.cast(column, sa.String).label(None)  # The driver's own object would not equal its journal's text.
+        if self._mysql and isinstance(self._live.columns[name]["type"], sa.FLOAT):
+            column = column.op("+")(sa.literal_column("0e0"))  # By itself it is sent with only six digits.
+        return sa.type_coerce(column, sa.types.NullType()).label(None)
+
+    def raw_ids(self, source: sa.FromClause | None = None) -> list[Expression]:
+        columns = (self.clause if source is None else source).c
+        return [self.raw(columns[column.name], column.name) for column in self.identity]
+
+    def to_raw(self, connection: sa.Connection, identities: Sequence[Key]) -> list[Key | None]:
+        """None for a row that is not there."""
+        if self._plain_ids:
+            return list(identities)
+        plain = self._live.normaliser(self.identity)
+        found = {plain(typed): raw for typed, raw in self._both_forms(connection, list(self.identity), identities)}
+        return list(map(found.get, map(plain, identities)))
+
+    def to_typed(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Key]:
+        """Of those that may still be there."""
+        if self._plain_ids:
+            return list(ids)
+        beneath = [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
+        return [typed for typed, _ in self._both_forms(connection, beneath, ids)]
+
+    def _both_forms(
+        self, connection: sa.Connection, by: Sequence[Expression], keys: Sequence[Key]
+    ) -> list[tuple[Key, Key]]:
+        query = sa.select(*map(in_full, self.identity), *(self.raw(column, column.name) for column in self.identity))
+        return [(row[: len(by)], row[len(by) :]) for row in fetch(connection, query, by, keys)]
+
+    def read(
+        self, connection: sa.Connection, ids: Iterable[Key], names: Sequence[str], lock: bool = False
+    ) -> dict[Key, Key]:
+        return self._select(connection, ids, [self.raw(self.clause.c[name], name) for name in names], lock)
+
+    def digests(
+        self,
+        connection: sa.Connection,
+        ids: Iterable[Key],
+        names: Sequence[str],
+        lock: bool = False,
+        replace: Callable[[str, Any], Any] | None = None,
+    ) -> dict[Key, int]:
+        """For each row, a number that changes when one of these columns does.
+
+        `replace` gives a column's value to use in place of the stored one. It has no effect on PostgreSQL.
+        """
+        if not self._postgres:
+            rows = self.read(connection, ids, names, lock).items()
+            return {each: _digest(tuple(map(replace, names, values)) if replace else values) for each, values in rows}
+        columns = [
+            sa.func.timezone("UTC", self.clause.c[name])  # Its text would follow the session's zone.
+            if isinstance(kind := self._live.columns[name]["type"], sa.DateTime) and kind.timezone
+            else self.clause.c[name]
+            for name in names
+        ]
+        digest = sa.func.hashtextextended(sa.cast(sa.func.ROW(*columns), sa.Text), 0)
+        if lock or not self._plain_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
+            return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
+        # As two texts, which are read many times as fast as a row for each.
+        query = sa.select(*(sa.func.string_agg(sa.cast(each, sa.Text), " ") for each in (self.id_columns[0], digest)))
+        found: dict[Key, int] = {}
+        for texts in fetch(connection, query, self.id_columns, ids):
+            numbers, digests = (map(int, (text or "").split()) for text in texts)
+            found.update(zip(zip(numbers), digests, strict=True))
+        return found
+
+    def _select(
+        self, connection: sa.Connection, ids: Iterable[Key], values: Sequence[Expression], lock: bool
+    ) -> dict[Key, Key]:
+        query, size = sa.select(*self.raw_ids(), *values), len(self.identity)
+        rows = fetch(connection, query.with_for_update() if lock else query, self.id_columns, ids)
+        return {row[:size]: row[size:] for row in rows}
+
+    def read_where(self, connection: sa.Connection, by: Sequence[str], keys: Iterable[Key]) -> list[dict[str, Any]]:
+        """The whole rows whose columns `by` have one of these raw keys."""
+        names = self.writable_columns
+        query = sa.select(*(self.raw(self.clause.c[name], name) for name in names))
+        rows = fetch(connection, query, [self.clause.c[name] for name in by], keys)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def update(self, connection: sa.Connection, rows: Sequence[tuple[Key, Mapping[str, Any]]]) -> None:
+        """Raises `SkippedRowError` if a row does not have these values afterwards, and the database said nothing."""
+        missed = False
+        groups: dict[tuple[tuple[str, ...], tuple[bool, ...]], list[dict[str, Any]]] = {}
+        for each, values in rows:
+            parameters = {f"value_{n}": value for n, value in enumerate([*values.values(), *each])}
+            groups.setdefault((tuple(values), tuple(part is None for part in each)), []).append(parameters)
+        for (names, nulls), parameter_sets in groups.items():
+            binds = [self._bind(f"value_{n}") for n in range(len(names) + len(nulls))]
+            parts = zip(self.id_columns, binds[len(names) :], nulls, strict=True)
+            this_row = [column.is_(None) if null else column == bind for column, bind, null in parts]
+            if names:
+                statement = self.clause.update().where(*this_row).values(dict(zip(names, binds, strict=False)))
+                missed |= connection.execute(statement, parameter_sets).rowcount < len(parameter_sets)
+        # A trigger may skip an update just because it would change nothing.
+        for each, values in rows if missed else ():
+            if self.read(connection, [each], list(values)).get(each) != tuple(values.values()):
+                raise SkippedRowError
+
+    @staticmethod
+    def _bind(name: str) -> Expression:
+        return sa.bindparam(name, type_=sa.types.NullType())
+
+    def insert(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+        if not rows:
+            return
+        names = [name for name in rows[0] if name in self._live.columns]
+        quote = connection.dialect.identifier_preparer.quote
+        start = f"insert into {qualified_name(connection, self.table)} ({', '.join(map(quote, names))})"
+        override = "overriding system value" if self._postgres else ""
+        places = ", ".join(f":value_{n}" for n in range(len(names)))
+        # A text clause would escape a name's percent sign again, and read its colon as a parameter.
+        start = start.replace("%%", "%").replace(":", "\\:")
+        statement = sa.text(f"{start} {override} values ({places})")
+        parameter_sets = [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows]
+        if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self._live.counts_writes:
+            raise SkippedRowError
+
+    def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> int:
+        """Returns the row count. Raises `SkippedRowError` if a policy or a trigger kept a row without an error."""
+        statements = by_keys(connection, self.id_columns, ids)
+        count = sum(
+            connection.execute(self.clause.delete().where(each), values).rowcount for each, values in statements
+        )
+        # Other databases do not count a row that went by a view, or by the cascade from another of these rows.
+        if count < len(set(ids)) and (self._postgres or self.read(connection, ids, [])):
+            raise SkippedRowError
+        return count
+
+    def unused_ids(self, connection: sa.Connection, count: int, above: int) -> list[int]:
+        """Numbers for the column that counts up. Empty if only the database can make them."""
+        if self._postgres:
+            sequence = self._live.sequence
+            return list(map(int, sequence.draw(connection, count).split(","))) if sequence and count else []
+        highest = max(above, connection.scalar(sa.select(sa.func.max(self.id_columns[0]))) or 0)
+        return list(range(highest + 1, highest + 1 + count))
+
+
+def _digest(values: Key) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(values).encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,85 @@
+"""Reads and writes the raw rows of every table that a resource writes to."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.dialects.sqlite import reuses_ids
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.database.select import Key
+from hery_pipelines.mapping.model import TableMapping
+
+RawRow = dict[str, Any]
+Lists = dict[str, list[RawRow]]
+"""For each many-to-many field, a row's rows in the association's table."""
+
+
+def _rows_by_text(all_lists: Sequence[Lists], name: str) -> dict[str, RawRow]:
+    return {repr(row): row for lists in all_lists for row in lists.get(name, ())}
+
+
+class RawTables:
+    """The raw view of each table that a resource writes to."""
+
+    def __init__(
+        self, connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Table, ReflectedTable]
+    ) -> None:
+        self.own = RawTable(connection, mapping.table, mapping.identity, live[mapping.table])
+        self.parents: dict[str, RawTable] = {}
+        for each, link in mapping.links:
+            table = link.target.table
+            self.parents[each.name] = RawTable(
+                connection, table, list(table.primary_key) or [link.referred], live[table]
+            )
+        self.lists = {
+            each.name: (RawTable(connection, link.table, [*link.owner_key, link.item], live[link.table]), link)
+            for each, link in mapping.lists
+        }
+        self._reusable = {
+            each.name: each
+            for each, link in mapping.links
+            if link.referred is link.target.table.autoincrement_column and reuses_ids(connection, link.target.table)
+        }
+
+    def reusable_ids(self, row: RawRow, lists: Lists) -> Iterator[tuple[str, Any]]:
+        """Each lookup's field with the id that a row holds for it, where another record may get that id."""
+        for name, each in self._reusable.items():
+            if each.association:
+                yield from ((name, link[each.association.item.name]) for link in lists.get(name, ()))
+            elif row.get(each.place) is not None:
+                yield name, row[each.place]
+
+    def parent_names(self, connection: sa.Connection, ids: Iterable[tuple[str, Any]]) -> dict[str, dict[str, str]]:
+        """The names of the records that `reusable_ids` gave, by field and id."""
+        wanted: dict[str, set[Key]] = {}
+        for name, each in ids:
+            wanted.setdefault(name, set()).add((each,))
+        names = {}
+        for name, keys in wanted.items():
+            link = self._reusable[name].link
+            assert link is not None
+            rows = self.parents[name].read(connection, keys, [link.target.name])
+            names[name] = {str(key[0]): ascii(row[0]) for key, row in rows.items()}
+        return names
+
+    def read_lists(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
+        """Empty if the resource has no list."""
+        found: list[Lists] = [{} for _ in ids] if self.lists else []
+        for name, (raw, link) in self.lists.items():
+            referring = [column.name for column in link.owner_key]
+            owners = self.own.read(connection, ids, [column.name for column in link.owner_key.values()])
+            by_owner: dict[Key, list[RawRow]] = {}
+            for row in raw.read_where(connection, referring, {owner for owner in owners.values() if None not in owner}):
+                by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
+            for lists, each in zip(found, ids, strict=True):
+                lists[name] = sorted(by_owner.get(owners.get(each, ()), []), key=repr)
+        return found
+
+    def replace_lists(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
+        for name, (raw, _) in self.lists.items():
+            now, then = _rows_by_text(current, name), _rows_by_text(wanted, name)
+            surplus = [row for text, row in now.items() if text not in then]
+            raw.delete(connection, [tuple(row[column.name] for column in raw.identity) for row in surplus])
+            raw.insert(connection, [row for text, row in then.items() if text not in now])

@@ -1,0 +1,1 @@
+"""Turns the files that are dropped in a folder or a bucket into imports."""

@@ -1,0 +1,138 @@
+"""What becomes of a dropped file, in a folder or in object storage: when it is taken, and as which import."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, HeryError, OptionsError
+from hery_pipelines.formats.base import FileRefusal, file_too_large
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import Request, find_entry
+from hery_pipelines.messages import legible, listed
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome, RowError
+from hery_pipelines.registry import Registry
+from hery_pipelines.resource import Importable, Resource, own_options, scope_of
+from hery_pipelines.runs.notify import RESULTS
+from hery_pipelines.runs.submit import check_database, complete_options, name_of, record_import
+from hery_pipelines.settings import load_settings
+
+UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
+SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+
+CUT_FILE_FACTOR = 30
+"""How many times as long a file must stay unchanged if it may be the start of a copy that has stalled."""
+
+
+class SeenFile(NamedTuple):
+    """A file that has not been taken yet."""
+
+    size: int
+    modified: float
+    since: float
+    """Since when it has had this size and this modification time."""
+    grew: bool = False
+
+
+SeenFiles = dict[str, SeenFile]
+
+log = logging.getLogger("hery_pipelines")
+
+
+def observe(states: Mapping[str, tuple[int, float]], before: Mapping[str, SeenFile], now: float) -> SeenFiles:
+    """`states` has each file's size and modification time."""
+    sightings = {}
+    for path, (size, modified) in states.items():
+        last = before.get(path, SeenFile(size, modified, now))
+        grew = last.grew or size > last.size
+        sightings[path] = last if last[:2] == (size, modified) else SeenFile(size, modified, now, grew)
+    return sightings
+
+
+def settled(sightings: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
+    """The files to take, in their order of arrival."""
+    seconds = load_settings().settle_seconds
+    paths = [path for path, each in sightings.items() if now - each.since >= seconds]
+    paths = [path for path in paths if now - sightings[path].since >= seconds * CUT_FILE_FACTOR or not may_be_cut(path)]
+    return sorted(paths, key=lambda path: (sightings[path].since, sightings[path].modified, path))
+
+
+def declaration_for(registry: Registry, dropped: PurePath) -> Resource | Importable | None:
+    return registry.imports.get(dropped.parts[0]) if dropped.parent.parts else None
+
+
+def is_for_sync(registry: Registry, dropped: PurePath) -> bool:
+    declaration = declaration_for(registry, dropped)
+    return declaration is not None and own_options(declaration).mode == "sync"
+
+
+def is_passed_over(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower().endswith(UNFINISHED_SUFFIXES) or name.lower() in SYSTEM_FILES
+
+
+def is_watched(folder_name: str, at_the_top: bool, registry: Registry) -> bool:
+    if folder_name == RESULTS:
+        return at_the_top and RESULTS in registry.imports
+    return not folder_name.startswith(".")
+
+
+@contextmanager
+def logging_errors(path: PurePath | str) -> Iterator[None]:
+    """One file's trouble must not hold up the rest. It is tried again by the next sweep."""
+    try:
+        yield
+    except (DatabaseUnavailableError, sa.exc.DBAPIError):
+        raise
+    except Exception as error:
+        log.warning("%s could not be taken from the drop folder: %s", legible(path), error)
+
+
+def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
+    """Unless the ledger has it already. Returns the answer to a file that cannot become an import."""
+    try:
+        if find_entry(engine, import_id) is None:
+            queue()
+    except (DatabaseUnavailableError, DeclarationError):  # No fault of the file's, and a migration may mend it.
+        raise
+    except (HeryError, FileRefusal) as cause:
+        ImportFolder(import_id).remove()
+        log.warning("%s was not imported. %s", legible(dropped), cause)
+        resource = legible(next(iter(dropped.parent.parts), "this file"))
+        error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
+        return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
+    return None
+
+
+def record(
+    registry: Registry,
+    engine: sa.Engine,
+    import_id: str,
+    dropped: PurePath,
+    size: int,
+    store: Callable[[ImportFolder], object],
+) -> None:
+    """Queues the file that was `dropped` at this path in the drop folder. Raises if it cannot become an import."""
+    place = dropped.parent
+    if not place.parts:
+        raise OptionsError(f"Drop the file in the folder of its resource: {listed(list(registry.imports), 'or')}.")
+    if legible(place) != str(place):
+        raise OptionsError(f'The name of the folder "{legible(place)}" is not UTF-8. Rename it.')
+    name, *values = place.parts
+    declaration = registry.importable(name)
+    scope = scope_of(declaration)
+    if len(values) != len(scope):
+        right = "/".join([name, *(f"<{column}>" for column in scope)])
+        raise OptionsError(f"Files for {name} go in the folder {right}/. Drop it there.")
+    file_name, settings = name_of(dropped), load_settings()
+    options = ImportOptions(scope=dict(zip(scope, values, strict=True)) or None)
+    options = complete_options(declaration, options, file_name, engine)
+    check_database(declaration, engine)
+    if size > settings.max_file_bytes:
+        raise file_too_large(settings)
+    store(ImportFolder(import_id))
+    request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
+    record_import(declaration, engine, import_id, request)

@@ -1,0 +1,166 @@
+"""Takes in the files that are dropped in `uploads/<name>/`, each once, whenever the process may die.
+
+A file is first renamed into a hidden folder that bears its import's id. Every later step can be done again.
+A sync's file stays there until its import has ended, since a copy that had stalled would carry on into it.
+"""
+
+import os
+import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import psutil
+import sqlalchemy as sa
+
+from hery_pipelines.dropfolder import common
+from hery_pipelines.dropfolder.common import SeenFiles
+from hery_pipelines.dropfolder.s3 import DropBucket
+from hery_pipelines.errors import HeryError, OptionsError
+from hery_pipelines.formats.base import Upload
+from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.importing.cut_files import TAKEN, may_be_cut
+from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import get_entry
+from hery_pipelines.messages import legible
+from hery_pipelines.outcome import RESUMABLE
+from hery_pipelines.registry import Registry
+from hery_pipelines.resource import own_options
+from hery_pipelines.runs.notify import original_suffix, write_result
+from hery_pipelines.runs.submit import check_database, new_import_id, store_upload
+from hery_pipelines.settings import load_settings
+from hery_pipelines.storage.s3 import ObjectPath
+
+
+def open_drop_folder(registry: Registry, engine: sa.Engine) -> "DropFolder | DropBucket":
+    root = load_settings().upload_dir
+    return DropBucket(registry, engine, root) if isinstance(root, ObjectPath) else DropFolder(registry, engine)
+
+
+class DropFolder:
+    def __init__(self, registry: Registry, engine: sa.Engine) -> None:
+        root = load_settings().upload_dir
+        assert isinstance(root, Path)
+        self._registry, self._engine, self._root = registry, engine, root
+
+    def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
+        """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
+        for name in self._registry.imports:
+            with suppress(OSError):
+                (self._root / name).mkdir(parents=True, exist_ok=True)
+        files, claims = self._look()
+        now, states = time.time(), {}
+        for path in files:
+            with suppress(OSError):
+                states[str(path)] = _state(path)
+        sightings = common.observe(states, before, now)
+        settled = common.settled(sightings, now, lambda path: self._may_be_cut(Path(path), sightings[path].grew))
+        being_written = _open_for_writing() if settled else set()
+
+        for path in [*claims, *(Path(path) for path in settled if path not in being_written)]:
+            if time.monotonic() > deadline:
+                break
+            with common.logging_errors(path):
+                if path in claims:
+                    self._finish(path)
+                elif _state(path) == sightings[str(path)][:2]:  # It may have been replaced while others were taken.
+                    self._check_database(path)
+                    self._finish(self._claim(path))
+                    del sightings[str(path)]
+        return sightings
+
+    def _may_be_cut(self, path: Path, seen_growing: bool) -> bool:
+        dropped = path.relative_to(self._root)
+        declaration = common.declaration_for(self._registry, dropped)
+        if declaration is None or path.is_symlink() or not path.is_file():
+            return False
+        try:
+            options = own_options(declaration)
+            options = options.model_copy(update={"format": choose_format(options.format, path.name).name})
+            upload = Upload(path, options, load_settings(), header_rules(declaration, options).count_known)
+            return options.mode == "sync" or may_be_cut(upload, seen_growing)
+        except (HeryError, OSError):  # Taking it will say why.
+            return False
+
+    def _check_database(self, path: Path) -> None:
+        """Raises while a migration is pending, so that the file waits where it can be seen."""
+        if declaration := common.declaration_for(self._registry, path.relative_to(self._root)):
+            check_database(declaration, self._engine)
+
+    def _look(self) -> tuple[list[Path], list[Path]]:
+        """The dropped files, and the claims whose taking was cut short."""
+        files: list[Path] = []
+        claims: list[Path] = []
+        for place, folders, names in os.walk(self._root):
+            folder = Path(place)
+            if TAKEN in folders and not (folder / TAKEN).is_symlink():
+                claims += _claims_in(folder / TAKEN)
+            folders[:] = [name for name in folders if common.is_watched(name, folder == self._root, self._registry)]
+            links = [name for name in folders if (folder / name).is_symlink()]  # Not followed, but answered.
+            files += [folder / name for name in names + links if not common.is_passed_over(name)]
+        return files, sorted(claims, key=lambda claim: claim.stat().st_mtime)
+
+    @staticmethod
+    def _claim(path: Path) -> Path:
+        if (path.parent / TAKEN).is_symlink():
+            raise PermissionError(f"{TAKEN} is a link, and is not followed")
+        claim = path.parent / TAKEN / new_import_id()
+        claim.mkdir(parents=True)
+        try:
+            path.rename(claim / path.name)
+        except OSError:
+            claim.rmdir()
+            raise
+        return claim
+
+    def _finish(self, claim: Path) -> None:
+        for claimed in list(claim.iterdir())[:1]:  # It is empty if a sweep died just after its first or last step.
+            self._take(claimed)
+            if claimed.exists():
+                return
+        claim.rmdir()
+
+    def _take(self, claimed: Path) -> None:
+        import_id, dropped = claimed.parent.name, claimed.parents[2].relative_to(self._root) / claimed.name
+        queue = partial(self._record, claimed, import_id, dropped)
+        if answer := common.take_once(self._engine, import_id, dropped, queue):
+            stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
+            base = write_result(self._root / dropped.parent, legible(dropped.name), stamp, answer)
+            claimed.rename(f"{base}{original_suffix(dropped)}")
+            return
+        entry, upload = get_entry(self._engine, import_id), ImportFolder(import_id).upload
+        if entry.request.options.mode == "sync" and entry.status in RESUMABLE:
+            return
+        if not upload.exists() or claimed.stat().st_size == upload.stat().st_size:
+            claimed.unlink()
+        elif not os.path.lexists(self._root / dropped):  # It has grown since, so it is dropped anew.
+            claimed.rename(self._root / dropped)
+
+    def _record(self, claimed: Path, import_id: str, dropped: Path) -> None:
+        if claimed.is_symlink() or not claimed.is_file():
+            raise OptionsError("This is a link or a device, and is not followed. Drop a copy of the file itself.")
+        size = claimed.stat().st_size
+        common.record(self._registry, self._engine, import_id, dropped, size, lambda to: store_upload(to, claimed))
+
+
+def _state(path: Path) -> tuple[int, float]:
+    stat = path.lstat()
+    return stat.st_size, stat.st_mtime
+
+
+def _claims_in(folder: Path) -> list[Path]:
+    named_so = [each for each in folder.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
+    return [each for each in named_so if each.is_dir() and not each.is_symlink()]
+
+
+def _open_for_writing() -> set[str]:
+    """As far as this process may see. A copy that has stalled looks settled by its size and time alone."""
+    return {
+        file.path
+        for process in psutil.process_iter(["open_files"])
+        for file in process.info["open_files"] or ()
+        if getattr(file, "mode", "r") != "r"
+    }

@@ -1,0 +1,85 @@
+"""Takes in the files that are dropped in object storage, each once, whenever the process may die.
+
+An object cannot be renamed, so nothing can claim it. Instead its import's id is made from its name, time and ETag,
+and it is deleted once the ledger has that id.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import UTC
+from functools import partial
+from pathlib import PurePosixPath
+
+import sqlalchemy as sa
+
+from hery_pipelines.dropfolder import common
+from hery_pipelines.dropfolder.common import SeenFiles
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.registry import Registry
+from hery_pipelines.runs.notify import original_suffix, write_result
+from hery_pipelines.storage.s3 import ObjectPath, ObjectVersion, copy_object, delete_object, list_folder, open_object
+
+log = logging.getLogger("hery_pipelines")
+
+
+class DropBucket:
+    def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath) -> None:
+        self._registry, self._engine, self._root = registry, engine, root
+
+    def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
+        """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
+        try:
+            files = {str(each.path): each for each in self._look(self._root)}
+        except OSError as error:  # Imports that were queued in other ways must still be launched.
+            log.warning("The drop folder %s could not be listed: %s", self._root, error)
+            return dict(before)
+        # An object is whole from the start. The wait gives one that is dropped again a later time, and so a new id.
+        now = time.time()
+        states = {path: (each.size, each.modified.timestamp()) for path, each in files.items()}
+        sightings = common.observe(states, before, now)
+        # A gateway may publish a copy that has stalled, though, and a sync would delete what that lacks.
+        syncs = {path for path, each in files.items() if common.is_for_sync(self._registry, self._dropped(each))}
+        for path in common.settled(sightings, now, syncs.__contains__):
+            if time.monotonic() > deadline:
+                break
+            with common.logging_errors(path):
+                self._take(files[path])
+                del sightings[path]
+        return sightings
+
+    def _look(self, folder: ObjectPath) -> Iterator[ObjectVersion]:
+        folders, files = list_folder(folder)
+        yield from (each for each in files if not common.is_passed_over(each.path.name))
+        for each in folders:
+            if common.is_watched(each.name, folder == self._root, self._registry):
+                yield from self._look(each)
+
+    def _dropped(self, file: ObjectVersion) -> PurePosixPath:
+        return PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
+
+    def _take(self, file: ObjectVersion) -> None:
+        import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
+        dropped = self._dropped(file)
+        queue = partial(
+            common.record, self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file)
+        )
+        if answer := common.take_once(self._engine, import_id, dropped, queue):
+            folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
+            base = write_result(folder, dropped.name, file.modified.astimezone(UTC), answer)
+            assert isinstance(base, ObjectPath)
+            copy_object(file.path, ObjectPath(base.bucket, base.key + original_suffix(dropped)))
+        delete_object(file)
+
+
+def _fetch(file: ObjectVersion, folder: ImportFolder) -> None:
+    """A download that breaks off is no fault of the file's, so it raises what leaves the file for the next sweep."""
+    try:
+        with open_object(file) as source:
+            folder.store(source, file.size)
+        if folder.upload.stat().st_size != file.size:
+            raise OSError("The download is not of the listed size.")
+    except BaseException:
+        folder.remove()
+        raise

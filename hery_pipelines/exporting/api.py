@@ -1,0 +1,173 @@
+"""The functions by which a program exports."""
+
+import logging
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import first_line
+from hery_pipelines.database.select import Expression
+from hery_pipelines.errors import ExportError, OptionsError
+from hery_pipelines.exporting.period import period_of
+from hery_pipelines.exporting.sources import heading_of, table_of
+from hery_pipelines.formats.base import Cell, Format, Sheet
+from hery_pipelines.formats.csv import USUAL_DELIMITERS
+from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.options import ExportOptions
+from hery_pipelines.resource import (
+    QUERIES,
+    Export,
+    Exportable,
+    ExportSource,
+    Importable,
+    Resource,
+    fields_of,
+    mapping_of,
+    scope_of,
+)
+from hery_pipelines.storage.atomic import write_atomically
+from hery_pipelines.storage.s3 import AnyPath
+
+LARGE_SHEET_ROWS = 100_000
+
+log = logging.getLogger("hery_pipelines")
+
+
+class Exporter:
+    """One export. What is asked for is checked at once; the query runs when the chunks are asked for."""
+
+    def __init__(
+        self,
+        source: ExportSource | Export,
+        engine: sa.Engine,
+        options: ExportOptions | None = None,
+        where: Expression | None = None,
+        file_name: str | None = None,
+        moment: datetime | None = None,
+    ) -> None:
+        if not isinstance(options, ExportOptions | None):
+            raise OptionsError("The options must be an ExportOptions.")
+        self.name: str = "export" if isinstance(source, QUERIES) else source.name
+        self.period: tuple[datetime, datetime] | None = None
+        options = options or ExportOptions()
+        if isinstance(source, Export):
+            stated = options.model_dump(exclude_unset=True, exclude_none=True)
+            if file_name and Path(file_name).suffix:
+                stated.setdefault("format", None)  # A file is what its name says.
+            options = (source.options or ExportOptions()).model_copy(update=stated)
+            source = self._source_of(source, moment)
+        self._options, self.format = options, choose_format(options.format, file_name)
+        self._table = table_of(source, engine, options, where)
+        self.scope = [(options.scope or {})[name] for name in scope_of(source)]
+        self.rows = 0
+
+    def _source_of(self, export: Export, moment: datetime | None) -> ExportSource:
+        if isinstance(export.source, (Resource, Exportable, *QUERIES)):
+            return export.source
+        self.period = period_of(export, moment)
+        return export.source(*self.period)
+
+    @property
+    def advice(self) -> str | None:
+        if self.format.name == "xlsx" and self.rows > LARGE_SHEET_ROWS:
+            return f"{self.rows:,} rows make a workbook that is slow to open. CSV suits an export of this size better."
+        return None
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        options = self._options
+        sheet = Sheet(
+            self.name,
+            self._table.headings,
+            self._counted(),
+            "export",
+            options.delimiter,
+            None,
+            options.bom,
+            options.escape_formulas,
+        )
+        with closing(self._table.rows):
+            try:
+                yield from self._written(sheet)
+            except sa.exc.DBAPIError as error:
+                raise ExportError(f"{self.name} could not be read from the database: {first_line(error)}.") from error
+        if self.advice:
+            log.warning(self.advice)
+
+    def _written(self, sheet: Sheet) -> Iterator[bytes]:
+        usual = USUAL_DELIMITERS.get(self.format.name)
+        if not (usual and (copy_out := self._table.copy_out(sheet.delimiter or usual))):
+            yield from self.format.write(sheet)
+            return
+        yield from self.format.write(replace(sheet, rows=()))
+        with closing(copy_out.chunks()) as chunks:
+            for chunk in chunks:
+                self.rows += chunk.rows
+                yield chunk.text
+
+    def _counted(self) -> Iterator[Sequence[Cell]]:
+        for self.rows, row in enumerate(self._table.rows, 1):  # noqa: B020
+            yield row
+
+    def save(self, path: AnyPath) -> int:
+        return save(path, self.chunks())
+
+
+def save(path: AnyPath, chunks: Generator[bytes, None, None]) -> int:
+    """Returns the file's size."""
+    try:
+        with closing(chunks):
+            return write_atomically(path.resolve() if isinstance(path, Path) else path, chunks)
+    except OSError as error:
+        remedy = " Check the folder and its free space." if isinstance(path, Path) else ""
+        raise ExportError(f'"{path}" could not be written: {error.strerror or error}.{remedy}') from error
+
+
+def export_file(
+    resource: ExportSource | Export,
+    target: str | os.PathLike[str] | BinaryIO,
+    engine: sa.Engine,
+    options: ExportOptions | None = None,
+    *,
+    where: Expression | None = None,
+) -> int:
+    """Writes to a path, where the file appears whole or not at all, or to a binary stream. Returns the row count."""
+    if isinstance(target, str | os.PathLike):
+        exporter = Exporter(resource, engine, options, where, Path(target).name)
+        exporter.save(Path(target))
+    else:
+        name = getattr(target, "name", None)
+        exporter = Exporter(resource, engine, options, where, name if isinstance(name, str) else None)
+        with closing(exporter.chunks()) as chunks:
+            for chunk in chunks:
+                target.write(chunk)
+    return exporter.rows
+
+
+def stream_export(
+    resource: ExportSource | Export,
+    engine: sa.Engine,
+    options: ExportOptions | None = None,
+    *,
+    where: Expression | None = None,
+) -> Generator[bytes, None, None]:
+    """The file's bytes as the rows arrive. It holds a connection until it is exhausted or closed."""
+    return Exporter(resource, engine, options, where).chunks()
+
+
+def template(declaration: Resource | Importable, file_format: Format) -> Generator[bytes, None, None]:
+    """An empty file that imports as it is once filled in."""
+    key = mapping_of(declaration).key if isinstance(declaration, Resource) else None
+    headings = [
+        heading_of(
+            field,
+            key is None or not (field.has_default or field.takes_null) or (key == (field,) and not field.has_default),
+        )
+        for field in fields_of(declaration).values()
+    ]
+    yield from file_format.write(Sheet(declaration.name, headings, [], "template"))

@@ -1,0 +1,230 @@
+"""CSV and TSV."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import TextIO
+
+from hery_pipelines.formats.base import (
+    Cell,
+    Faulty,
+    FileRefusal,
+    Format,
+    Sheet,
+    Upload,
+    cell_too_long,
+    too_many_columns,
+)
+from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text, escape_formula, unescape_formula
+from hery_pipelines.settings import Settings
+
+DELIMITERS = ",;\t|"
+USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
+SAMPLE_LINES = 100
+LINE_IN_CELLS = 8
+"""A line may be this many times as long as a cell."""
+BLOCK_CHARACTERS = 128 * 1024
+CHUNK_ROWS = 1000
+
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
+_END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
+"""The Ctrl-Z on a line of its own with which DOS programs end a file."""
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+_ESCAPE = re.compile(r"'[=+\-@\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
+_LIKE_THOUSANDS = re.compile(LIKE_THOUSANDS)
+_SIGNATURES = {
+    b"PK\x03\x04": "a workbook or a zip archive. If it is an Excel workbook, end its name in .xlsx",
+    b"\xd0\xcf\x11\xe0": "an old or protected Excel workbook. Open it and save it as .xlsx or CSV, with no password",
+    b"\x1f\x8b": "compressed. Unpack it first",
+    b"%PDF": "a PDF document. Save the table itself as CSV or XLSX",
+    b"\x89PNG": "a picture. Save the table itself as CSV or XLSX",
+    b"\xff\xd8\xff": "a picture. Save the table itself as CSV or XLSX",
+}
+
+
+def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None, None]:
+    _refuse_other_formats(upload)
+    allow_cells_of(upload.settings.max_cell_length)
+    with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
+        try:
+            yield from _rows(_blocks(file, upload.settings), upload, usual_delimiter)
+        except UnicodeError:
+            raise _wrong_encoding(upload) from None
+
+
+def allow_cells_of(length: int) -> None:
+    """The limit of Python's reader is the process's own, so it is only ever raised."""
+    csv.field_size_limit(max(csv.field_size_limit(), length))
+
+
+def _refuse_other_formats(upload: Upload) -> None:
+    with upload.path.open("rb") as file:
+        start = file.read(4)
+    for signature, description in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise FileRefusal(f"This file is not text but {description}.")
+
+
+def _wrong_encoding(upload: Upload) -> FileRefusal:
+    return FileRefusal(
+        f'This file is not text in {upload.options.encoding or "UTF-8"}. Save it as "CSV UTF-8", or set encoding: '
+        'cp1252 for a CSV from Excel on Windows, utf-16 for its "Unicode Text", mac_roman for an older Mac.'
+    )
+
+
+class _LineTooLong(Exception):
+    pass
+
+
+def _blocks(file: TextIO, settings: Settings) -> Iterator[str]:
+    """The text in pieces that end with a line."""
+    longest = settings.max_cell_length * LINE_IN_CELLS
+    while block := file.read(min(BLOCK_CHARACTERS, longest)):
+        if len(rest := file.readline(longest)) == longest:
+            yield block[: max(block.rfind("\n"), block.rfind("\r")) + 1]
+            raise _LineTooLong
+        yield _END_OF_FILE.sub("", block + rest) if (rest or block).endswith("\x1a") else block + rest
+
+
+def _lines(block: str) -> Iterator[str]:
+    return io.StringIO(block, newline="")
+
+
+def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterator[Sequence[Cell]]:
+    first = next(blocks, "").removeprefix("\ufeff")
+    sample = list(islice(_lines(first), SAMPLE_LINES))
+    if sample and "\0" in sample[0]:
+        raise _wrong_encoding(upload)
+    if stated := sample and _SEP_LINE.fullmatch(sample[0]):
+        first = first.removeprefix(sample.pop(0))  # Excel does not show this line, so it has no row number.
+    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
+    blocks = chain([first], blocks)
+    if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
+        blocks = (_LONE_RETURN.sub("\n", block) for block in blocks)  # Also inside cells.
+    return iter(_Records(blocks, upload.delimiter, upload.settings))
+
+
+class _Records:
+    """The standard library's strict reader, but for spaces after a closing quote, which it would refuse."""
+
+    def __init__(self, blocks: Iterator[str], delimiter: str, settings: Settings) -> None:
+        ends = re.escape(delimiter)
+        self._settings, self._spaced = settings, re.compile(rf'" +(?:[{ends}\r\n]|\Z)')
+        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
+        lines = chain.from_iterable(map(self._open, blocks))
+        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        self._lines_done = self._lines_before_block = self._in_one_record = 0
+        self._has_escapes = False
+
+    def _open(self, block: str) -> Iterator[str]:
+        # Line breaks inside quotes let a record go on for longer than any line may.
+        self._in_one_record = self._in_one_record if self._lines_done <= self._lines_before_block else 0
+        if self._in_one_record > self._settings.max_cell_length * LINE_IN_CELLS + BLOCK_CHARACTERS:
+            raise _LineTooLong
+        self._in_one_record, self._lines_before_block = self._in_one_record + len(block), self._reader.line_num
+        self._has_escapes = self._has_escapes or bool(_ESCAPE.search(block))
+        return map(self._close_up, _lines(block)) if self._spaced.search(block) else _lines(block)
+
+    def _close_up(self, line: str) -> str:
+        opening = '"' if self._reader.line_num > self._lines_done else ""  # A record's later lines begin in quotes.
+        return self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        reader, number, widest = self._reader, 0, self._settings.max_columns
+        try:
+            for number, row in enumerate(reader, 1):
+                self._lines_done = reader.line_num
+                if len(row) > widest:  # Even empty cells take memory, and an import holds many rows.
+                    if "".join(row[widest:]).strip():
+                        raise too_many_columns(number, self._settings)
+                    del row[widest:]
+                yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
+        except _LineTooLong:
+            raise cell_too_long(number + 1, self._settings) from None
+        except csv.Error as error:
+            if "field limit" in str(error) and reader.line_num == self._lines_done + 1:
+                raise cell_too_long(number + 1, self._settings) from None
+            raise FileRefusal(
+                f'Row {number + 1} has a quotation mark (") that is not closed at the end of its cell. '
+                'Close it there, and write a quotation mark inside the cell twice ("").'
+            ) from None
+
+
+def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
+    """The delimiter under which some line holds most of the known headers."""
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        header = _likely_header(sample, delimiter, upload)
+        return upload.count_known_headers(header), len(header)
+
+    return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=fit)
+
+
+def _likely_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):  # The real reading reports it, with its row.
+        rows.extend(
+            csv.reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
+        )
+    return max([row for row in rows if any(row)] or [[""]], key=upload.count_known_headers)
+
+
+def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
+    """The delimiter and the header that the start of a file seems to have."""
+    sample = list(islice(_lines(text.removeprefix("\ufeff")), SAMPLE_LINES))
+    delimiter = upload.options.delimiter or _find(sample, upload, USUAL_DELIMITERS[upload.options.format or "csv"])
+    return delimiter, _likely_header(sample, delimiter, upload)
+
+
+def sample_last_row(text: str, delimiter: str) -> list[str] | None:
+    """The cells of a file's last line. None if that ends inside quotation marks."""
+    try:
+        return next(
+            csv.reader(
+                [re.split("[\r\n]", text)[-1].rstrip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+        )
+    except csv.Error:
+        return None
+
+
+def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
+    delimiter = sheet.delimiter or usual_delimiter
+    encoding = codecs.lookup(sheet.encoding or "utf-8").name
+    encoder = codecs.getincrementalencoder("utf-8-sig" if encoding == "utf-8" and sheet.bom else encoding)("replace")
+    # A reader skips the spaces before a cell unless they stand inside quotes.
+    needs_quotes = re.compile(f'^ |["\r\n{re.escape(delimiter)}]').search
+
+    def spell(cell: Cell | Faulty) -> str:
+        if isinstance(cell, str):
+            original_number = sheet.purpose == "rejected" and _NEGATIVE_NUMBER.fullmatch(cell)
+            text = escape_formula(cell) if sheet.escape_formulas and not original_number else cell
+        elif isinstance(cell, Faulty):
+            return spell(cell.cell)
+        else:
+            text = cell_text(cell)
+            if delimiter == ";" and _LIKE_THOUSANDS.fullmatch(text):
+                text += "0"  # In a semicolon file 1.234 may be read as a thousand and more; 1.2340 may not.
+        return '"' + text.replace('"', '""') + '"' if needs_quotes(text) else text
+
+    def encode(rows: Iterable[Sequence[Cell | Faulty]]) -> bytes:
+        return encoder.encode("".join((delimiter.join(map(spell, row)) or '""') + "\r\n" for row in rows))
+
+    yield encode([[heading.title for heading in sheet.headings]])
+    rows = iter(sheet.rows)
+    while chunk := encode(islice(rows, CHUNK_ROWS)):
+        yield chunk
+
+
+def _format(name: str, media_type: str) -> Format:
+    usual = USUAL_DELIMITERS[name]
+    return Format(name, partial(read, usual_delimiter=usual), partial(write, usual_delimiter=usual), media_type)
+
+
+CSV, TSV = _format("csv", "text/csv"), _format("tsv", "text/tab-separated-values")

@@ -1,0 +1,131 @@
+"""A cell's value from its type, its style and the text that the sheet holds."""
+
+from collections.abc import Callable
+from math import isfinite, nan
+
+from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
+from hery_pipelines.formats.xlsx.dates import from_iso, from_serial
+from hery_pipelines.formats.xlsx.number_formats import padding, temporal_kind
+from hery_pipelines.formats.xlsx.styles import BOOLEAN
+from hery_pipelines.formats.xlsx.text import decode_escapes
+from hery_pipelines.formats.xlsx.workbook import Workbook
+from hery_pipelines.messages import legible
+
+Converter = Callable[[str], Cell]
+"""Takes text that is not empty. Raises ValueError for a damaged cell, or `TooLong`."""
+
+_NO_DATE = "is formatted as a date, but there is no such date. Type the date again."
+_LONGEST_STYLE = 20
+_BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
+
+
+class TooLong(ValueError):
+    """A cell's text is past the limit."""
+
+
+def text_cell(text: str, max_length: int) -> str | BadCell:
+    """For text whose escapes are decoded."""
+    if len(text) > max_length:
+        raise TooLong
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return BadCell(legible(text), "has a broken character. Type it again.")
+    return text
+
+
+def uncalculated(formula: str, programs: str) -> BadCell:
+    return BadCell(
+        f"={formula[:255]}",
+        f"is a formula that has not been calculated. Open the workbook in {programs} and save it, or type the value.",
+    )
+
+
+class Converters(dict[tuple[str, str], Converter]):
+    """The converter for a cell's attributes t and s, made when first needed. Raises ValueError for unknown ones."""
+
+    def __init__(self, workbook: Workbook, shared_string: Converter, max_length: int) -> None:
+        self._workbook = workbook
+        self._max_length = max_length
+        self._by_type = {"s": shared_string, "str": self._text, "inlineStr": self._text, "b": _boolean, "e": _error}
+        self._by_format: dict[tuple[bool, str], Converter] = {}
+
+    def __missing__(self, key: tuple[str, str]) -> Converter:
+        cell_type, style = key
+        if cell_type in self._by_type:
+            return self._by_type[cell_type]
+        # Without its style, there is no telling a date from a number.
+        if cell_type not in ("", "n", "d") or len(style) > _LONGEST_STYLE:
+            raise ValueError(key)
+        if not 0 <= int(style or 0) < len(self._workbook.number_formats):
+            raise ValueError(key)
+        is_iso, code = cell_type == "d", self._workbook.number_formats[int(style or 0)]
+        if (is_iso, code) not in self._by_format:
+            self._by_format[is_iso, code] = _iso_converter(code) if is_iso else self._number_converter(code)
+        if style in ("", str(int(style or 0))):  # There is no end to the other spellings of a number.
+            self[key] = self._by_format[is_iso, code]
+        return self._by_format[is_iso, code]
+
+    def _text(self, text: str) -> Cell:
+        return text_cell(decode_escapes(text), self._max_length)
+
+    def _number_converter(self, code: str) -> Converter:
+        if code == BOOLEAN:
+            # LibreOffice may save a boolean as a number in this format.
+            return lambda text: _BOOLEANS[text] if text in ("0", "1") else _number(text)
+        epoch = self._workbook.epoch
+        if kind := temporal_kind(code):
+
+            def temporal(text: str) -> Cell:
+                number = _number(text)
+                if not isinstance(number, float):
+                    return number
+                value = from_serial(number, kind, epoch)
+                return _bad(text, _NO_DATE) if value is None else value
+
+            return temporal
+        if pattern := padding(code):
+
+            def padded(text: str) -> Cell:
+                number = _number(text)
+                if isinstance(number, float) and (shown := pattern.show(number)):
+                    return PaddedNumber(number, shown)
+                return number
+
+            return padded
+        return _number
+
+
+def _bad(text: str, reason: str) -> Cell:
+    """Spaces alone are no value. Of anything else, the start is enough to find the cell by."""
+    return BadCell(text.strip()[:255], reason) if text.strip() else ""
+
+
+def _number(text: str) -> Cell:
+    try:
+        number = float(text)
+    except ValueError:
+        number = nan
+    if isfinite(number) and "_" not in text:
+        return number
+    return _bad(text, "is stored as a number, but is none. Type the value again.")
+
+
+def _boolean(text: str) -> Cell:
+    value = _BOOLEANS.get(text.strip().lower())
+    return _bad(text, "is stored as TRUE or FALSE, but is neither. Type the value again.") if value is None else value
+
+
+def _error(text: str) -> Cell:
+    return _bad(text, "is an error in the spreadsheet. Mend the formula or type the value.")
+
+
+def _iso_converter(code: str) -> Converter:
+    kind = temporal_kind(code)
+
+    def convert(text: str) -> Cell:
+        value = from_iso(text.strip(), kind)
+        return _bad(text, _NO_DATE) if value is None else value
+
+    return convert

@@ -1,0 +1,86 @@
+"""A fast reading of rows in the few shapes that spreadsheet programs write. All others are left to expat.
+
+One pattern matches a whole row, with a place for each column, so a match also shows that the cells are in order
+and in their own row.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from hery_pipelines.formats.base import Cell, column_letters
+from hery_pipelines.formats.xlsx.cell_reader import Converter, Converters
+from hery_pipelines.formats.xlsx.parsing import TRUE, expand_references
+
+MAX_WIDTH = 512
+
+# (?:…|) is used for (?:…)?, which would copy every group matched so far.
+_FORMULA = r'<f(?: aca="false"|)(?: t="shared"|)(?: ref="[A-Z0-9:]+"|)(?: ca="1"|)(?: si="[0-9]+"|)(?:/>|>[^<]*</f>)'
+# Only text can be an empty result.
+_CALCULATED = rf'{_FORMULA}(?=<v>[^<&\s])|(?<=t="str">){_FORMULA}'
+_INLINE = r'(?<=t="inlineStr">)<is><t(?: xml:space="preserve"|)>([^<]*)</t></is>'
+_CELL_ATTRIBUTES = re.compile(r'(?: s="([0-9]+)")?(?: t="([A-Za-z]+)")? ?')
+_ATTRIBUTE = re.compile(r' ([A-Za-z][A-Za-z0-9:]*)="([A-Za-z0-9:. ]*)"')
+
+PlainRow = tuple[int, bool, list[Cell]]
+"""A row's number, whether it is hidden, and its cells, of which the last may be empty."""
+
+
+@lru_cache(maxsize=8)
+def _row_pattern(width: int, formulas: bool) -> re.Pattern[str]:
+    """Its groups are the row's number and attributes, then each cell's attributes, value and inline text."""
+    value = f"(?:|{_CALCULATED})<v>([^<]*)</v>" if formulas else "<v>([^<]*)</v>"
+    cells = "".join(
+        rf'(?:<c r="{column_letters(index)}\1"([^<>/]*)(?:>(?:{value}|{_INLINE})</c>|/>)|)' for index in range(width)
+    )
+    empty_cells = r'(?:<c r="[A-Z]{1,3}\1" s="[0-9]+"/>)+'
+    return re.compile(rf'<row r="([1-9][0-9]{{0,6}})"([^<>/]*)(?:>{cells}(?:|{empty_cells})</row>|/>)')
+
+
+def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas: bool) -> Iterator[PlainRow] | None:
+    """The rows of `piece`, or None unless all of it is sound, plain rows with values in the first `width` columns."""
+    pattern = _row_pattern(width, formulas)
+    if not pattern.match(piece):
+        return None
+    parts = pattern.split(piece)
+    step = pattern.groups + 1
+    if any(parts[::step]):
+        return None
+    references = "&" in piece
+    try:
+        hidden = {attributes: _is_hidden(attributes) for attributes in set(parts[2::step])}
+        columns = [
+            _column(parts[at::step], parts[at + 1 :: step], parts[at + 2 :: step], converters, references)
+            for at in range(3, step, 3)
+        ]
+    except ValueError:
+        return None
+    rows = map(list, zip(*columns, strict=True))
+    return zip(map(int, parts[1::step]), map(hidden.__getitem__, parts[2::step]), rows, strict=True)
+
+
+def _is_hidden(attributes: str) -> bool:
+    found = _ATTRIBUTE.findall(attributes)
+    named = dict(found)
+    if _ATTRIBUTE.sub("", attributes).strip(" ") or len(named) != len(found) or "r" in named:
+        raise ValueError(attributes)
+    return named.get("hidden") in TRUE
+
+
+def _converter(attributes: str, converters: Converters) -> Converter:
+    match = _CELL_ATTRIBUTES.fullmatch(attributes)
+    if not match:
+        raise ValueError(attributes)
+    return converters[match[2] or "", match[1] or ""]
+
+
+def _column(
+    heads: list[str], texts: list[str], inline: list[str], converters: Converters, references: bool
+) -> list[Cell]:
+    """In each list, None stands for what the row does not have."""
+    convert = {head: _converter(head, converters) for head in set(heads) if head is not None}
+    if any(inline):
+        texts = [text or other for text, other in zip(texts, inline, strict=True)]
+    if references:
+        texts = [expand_references(text) if text and "&" in text else text for text in texts]
+    return [convert[head](text) if text else "" for head, text in zip(heads, texts, strict=True)]

@@ -1,0 +1,1 @@
+"""The first stage: reads the file into batches of cells."""

@@ -1,0 +1,114 @@
+"""How a file would be read, from its first rows alone: its sheets, and which header goes to which field."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from hery_pipelines.formats.base import Cell, FileRefusal, Upload, column_letters
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.formats.xlsx import XLSX
+from hery_pipelines.formats.xlsx.reader import sheet_names
+from hery_pipelines.importing.parse.headers import (
+    LONGEST_HEADER,
+    HeaderRules,
+    find_header,
+    first_rows,
+    header_rules,
+    likely_heading,
+)
+from hery_pipelines.mapping.model import ERRORS_COLUMN, Field, header_key
+from hery_pipelines.messages import quoted
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import RowError
+from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
+from hery_pipelines.settings import load_settings
+
+EXAMPLES = 3
+
+
+class FileColumn(BaseModel):
+    letter: str
+    header: str
+    field: str | None
+    """The heading of the field that it fills."""
+    ignored: bool
+    suggestion: str | None
+    examples: list[str]
+
+
+class Inspection(BaseModel):
+    sheets: list[str] = []
+    header_row: int | None = None
+    columns: list[FileColumn] = []
+    errors: list[RowError] = []
+    """What would refuse the file, as far as its first rows show."""
+
+
+def inspect_file(declaration: Resource | Importable, path: Path, options: ImportOptions) -> Inspection:
+    rules, fields, settings = header_rules(declaration, options), fields_of(declaration), load_settings()
+    file_format, inspection = choose_format(options.format, None), Inspection()
+    try:
+        inspection.sheets = sheet_names(path, settings) if file_format is XLSX else []
+        with closing(file_format.read(Upload(path, options, settings, rules.count_known))) as source:
+            first = list(first_rows(source))
+        index, header = find_header(rules, first, settings)
+    except FileRefusal as refusal:
+        inspection.errors = [RowError(None, None, refusal.code, str(refusal))]
+        return inspection
+
+    inspection.header_row, inspection.errors = first[index][0], header.errors
+    if has_secrets(declaration) and not header.positions:
+        return inspection  # With no header, the titles may be a row's own cells.
+    # A secret may stand under a misspelt header, or have slipped into the next column.
+    below = [] if has_secrets(declaration) else [row for _, row in first[index + 1 :]]
+    absent = [each for each in fields.values() if each.name not in header.positions]
+    inspection.columns = [
+        _column(place, title, rules, fields, absent, below)
+        for place, title in enumerate(header.titles)
+        if title and header_key(title) != ERRORS_COLUMN
+    ]
+    return inspection
+
+
+def _column(
+    place: int,
+    title: str,
+    rules: HeaderRules,
+    fields: Mapping[str, Field],
+    absent: Sequence[Field],
+    rows: Sequence[Sequence[Cell]],
+) -> FileColumn:
+    name = rules.field_of(title)
+    texts = dict.fromkeys(cell_text(row[place]).strip() for row in rows if place < len(row))
+    return FileColumn(
+        letter=column_letters(place),
+        header=title[:LONGEST_HEADER],
+        field=fields[name].heading if name else None,
+        ignored=rules.passes_over(title),
+        suggestion=None if name else likely_heading(title, absent),
+        examples=[quoted(text)[1:-1] for text in islice(filter(None, texts), EXAMPLES)],
+    )
+
+
+def corrected(
+    declaration: Resource | Importable, options: ImportOptions, choices: Mapping[str, str | None]
+) -> ImportOptions:
+    """`options`, changed so that each header goes to the field with the chosen heading, or for None to none."""
+    rules, fields = header_rules(declaration, options), fields_of(declaration)
+    column_map, ignored = dict(options.column_map or {}), list(options.ignore_columns or ())
+    for title, heading in choices.items():
+        name = rules.field_of(title)
+        if rules.passes_over(title) if heading is None else name is not None and fields[name].heading == heading:
+            continue
+        column_map = {each: field for each, field in column_map.items() if header_key(each) != header_key(title)}
+        if heading is None:
+            ignored.append(title)
+        else:
+            column_map[title] = heading
+    # An emptied map must stay empty, and not fall back on the resource's own.
+    changes = {"column_map": column_map or (options.column_map and {}), "ignore_columns": ignored or None}
+    return options.model_copy(update=changes)

@@ -1,0 +1,1 @@
+"""The fifth stage: makes the outcome and its files."""

@@ -1,0 +1,76 @@
+"""An import's errors or changes, on disk and in the order of their rows."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
+from pathlib import Path
+from typing import Any, BinaryIO, Generic, TypeVar
+
+from hery_pipelines.formats.base import Heading, Sheet
+from hery_pipelines.formats.cell_text import unescape_formula
+from hery_pipelines.formats.csv import CSV, allow_cells_of
+from hery_pipelines.ledger.checkpoints import ChangeLine, ErrorLine
+from hery_pipelines.outcome import Change, RowError
+from hery_pipelines.storage.atomic import write_atomically
+from hery_pipelines.storage.disk_dict import DiskDict, Scratch
+
+Line = TypeVar("Line", ErrorLine, ChangeLine)
+
+_LAST = 2**40
+"""Stands for the row of a line that has none, such as a sync's deletion."""
+
+
+class SortedLines(Generic[Line]):
+    def __init__(self, kind: type[Line], scratch: Scratch) -> None:
+        self._kind: type[Line] = kind
+        self._scratch = scratch
+        self._pieces: DiskDict[int, list[tuple[int, tuple[Any, ...]]]] = scratch.dictionary()
+        self._batches = self._last_row = 0
+        self._in_order = True
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def add(self, lines: Sequence[Line]) -> None:
+        """One batch's. All batches come before the first reading."""
+        self._batches += 1
+        if piece := sorted([(line.row or _LAST + self._batches, tuple(line)) for line in lines], key=itemgetter(0)):
+            self._in_order = self._in_order and piece[0][0] > self._last_row
+            self._last_row = piece[-1][0]
+            self._pieces.update([(self._batches, piece)])
+
+    def __iter__(self) -> Iterator[Line]:
+        if not self._in_order:  # Rows that waited for their parents were written late.
+            pieces, self._pieces, self._in_order = self._pieces, self._scratch.dictionary(), True
+            for piece in pieces.values(at_a_time=1):
+                self._pieces.update((row, list(lines)) for row, lines in groupby(piece, itemgetter(0)))
+        return map(self._kind._make, map(itemgetter(1), chain.from_iterable(self._pieces.values(at_a_time=1))))
+
+    def by_row(self) -> Iterator[list[Line]]:
+        return (list(lines) for _, lines in groupby(self, attrgetter("row")))
+
+
+Item = TypeVar("Item", RowError, Change)
+
+
+def write_list(path: Path, titles: Sequence[str], lines: Iterable[Any]) -> str:
+    write_atomically(path, CSV.write(Sheet(path.stem, [Heading(title) for title in titles], lines)))
+    return str(path)
+
+
+class ListReader(Generic[Item]):
+    """Reads on from the file's position, and leaves that at the start of the next line."""
+
+    def __init__(self, file: BinaryIO, model: type[Item]) -> None:
+        allow_cells_of(os.fstat(file.fileno()).st_size)
+        self._model: type[Item] = model
+        self.titles = file.readline().decode("utf-8-sig").strip().split(",")
+        self.records = csv.reader(map(bytes.decode, file))
+
+    def __iter__(self) -> Iterator[Item]:
+        for cells in self.records:
+            pairs = zip(self.titles, map(unescape_formula, cells), strict=True)
+            values: dict[str, Any] = {title: text if title == "message" else text or None for title, text in pairs}
+            yield self._model(**values)

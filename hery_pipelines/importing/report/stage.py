@@ -1,0 +1,116 @@
+"""The fifth stage: the outcome, the lists of errors and changes, and the rejected rows. Also after a failure."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+
+import sqlalchemy as sa
+
+from hery_pipelines.errors import ExportError
+from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.report.rejected_file import rejected_rows
+from hery_pipelines.importing.report.result_files import SortedLines, write_list
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry, utc_now
+from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
+from hery_pipelines.settings import load_settings
+from hery_pipelines.storage.atomic import write_atomically
+from hery_pipelines.storage.disk_dict import Scratch
+
+log = logging.getLogger("hery_pipelines")
+
+
+def report(run: Run) -> Outcome:
+    run.progress("report", 0)
+    entry = get_entry(run.engine, run.id)
+    status: Status = "refused" if run.refusal else "completed"
+    outcome = blank_outcome(entry, status, run.total or 0, run.findings.warnings)
+    halted = [ErrorLine.of_file(*run.sync.halted)] if run.sync and run.sync.halted else []
+    records = run.forecast if run.refusal or run.options.dry_run else checkpoints.batch_records(run.engine, run.id)
+    errors = _summarise(outcome, records, run.refusal + halted, run.work.scratch)
+    if outcome.rejected and not run.refusal:
+        path = run.folder.rejected(run.format.name)
+        try:
+            write_atomically(path, run.format.write(rejected_rows(run, errors.by_row())))
+            outcome.rejected_file = str(path)
+        except ExportError as error:
+            outcome.warnings.append(f"There is no file of the rejected rows. {error}")
+    run.progress("report", outcome.total)
+    _record(run.engine, entry, outcome, findings=run.findings)
+    return outcome
+
+
+def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str) -> Outcome:
+    """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
+    outcome = blank_outcome(entry, status, entry.total or 0, entry.findings.warnings)
+    reason = ErrorLine.of_file(status, cause)
+    try:
+        with ImportFolder(entry.id).scratch() as scratch:
+            _summarise(outcome, checkpoints.batch_records(engine, entry.id), [reason], scratch)
+    except (OSError, Scratch.Error) as error:  # A full disk may be why it broke off.
+        log.warning("The report of import %s could not be written: %s", entry.id, error)
+        outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
+        outcome.error_count, outcome.errors = 1, [RowError(**reason._asdict())]
+    _record(engine, entry, outcome)
+    return outcome
+
+
+def blank_outcome(entry: LedgerEntry, status: Status, total: int, warnings: list[str]) -> Outcome:
+    request = entry.request
+    return Outcome(
+        id=entry.id,
+        resource=entry.resource,
+        status=status,
+        dry_run=bool(request.options.dry_run),
+        requested_by=request.requested_by,
+        total=total,
+        warnings=list(warnings),
+    )
+
+
+def running_outcome(engine: sa.Engine, entry: LedgerEntry) -> Outcome:
+    outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings.warnings)
+    _count(outcome, checkpoints.committed_counts(engine, entry.id))
+    return outcome
+
+
+def _count(outcome: Outcome, tally: Counts) -> None:
+    for name, count in tally.rows.items():
+        setattr(outcome, name, count)
+    outcome.related_created = dict(+tally.related)
+
+
+def _summarise(
+    outcome: Outcome, records: Iterable[BatchRecord], causes: Sequence[ErrorLine], scratch: Scratch
+) -> SortedLines[ErrorLine]:
+    """Fills in the outcome and writes its two lists."""
+    errors, changes = SortedLines(ErrorLine, scratch), SortedLines(ChangeLine, scratch)
+    tally, refused = Counts(), outcome.status == "refused"
+    for record in records:
+        tally.add(record.counts)
+        outcome.error_count += len(record.errors)
+        errors.add(record.errors)
+        changes.add([] if refused else record.changes)
+    _count(outcome, Counts() if refused else tally)
+    outcome.rejected = outcome.total if refused else outcome.rejected
+    outcome.error_count += len(causes)
+
+    folder = ImportFolder(outcome.id)
+    outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), LISTED)]
+    outcome.changes = [Change(**line._asdict()) for line in islice(changes, LISTED)]
+    for path in (folder.errors, folder.changes):  # An earlier attempt may have left them.
+        path.unlink(missing_ok=True)
+    if outcome.errors:
+        outcome.errors_file = write_list(folder.errors, ErrorLine._fields, chain(causes, errors))
+    if changes:
+        outcome.changes_file = write_list(folder.changes, ChangeLine._fields, changes)
+    return errors
+
+
+def _record(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome, **further: object) -> None:
+    is_news = load_settings().notify_url is not None and not entry.preview
+    due = {"unannounced": is_news, "answer_due": entry.request.dropped_in is not None, "cancel_requested": False}
+    values = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "finished_at": utc_now()}
+    update_entry(engine, outcome.id, **due, **values, **further)

@@ -1,0 +1,1 @@
+"""The third stage: plans what to create, update and delete."""

@@ -1,0 +1,91 @@
+"""What is to become of a batch's rows, and the record of what did."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hery_pipelines.database.existing_rows import ExistingColumns
+from hery_pipelines.database.select import Key
+from hery_pipelines.importing.batch import Batch, Columns, Faults, take
+from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
+from hery_pipelines.mapping.model import Field
+
+
+@dataclass
+class Update:
+    identity: Key
+    values: dict[str, Any]
+    """The fields that change, with a lookup's name in place of its id."""
+    changes: list[tuple[str, str | None, str | None]]
+    """A heading, its old text and its new one."""
+    place: int = 0
+    """Of the row in its plan's `stored`."""
+
+
+@dataclass
+class Plan:
+    """Rows go by their position in the batch. A row that is in none of these is unchanged."""
+
+    positions: list[int]
+    """The rows that this plan is for: all, unless some were written before the import was resumed."""
+    creates: list[int] = field(default_factory=list)
+    updates: dict[int, Update] = field(default_factory=dict)
+    faults: Faults = field(default_factory=dict)
+    values: Columns | None = None
+    """In place of the batch's own, where new rows had to be judged again."""
+    prepared: dict[int, dict[str, Any]] = field(default_factory=dict)
+    kept: list[Key] = field(default_factory=list)
+    """Unchanged rows whose key is repeated in the file."""
+    stored: Columns = field(default_factory=Columns)
+    """The rows to be updated, as `resolve` saw them."""
+    key_digests: dict[int, str] = field(default_factory=dict)
+    """For the journal, where an earlier import may yet be resumed."""
+
+    def remember(self, stored: ExistingColumns, places: Mapping[int, int]) -> None:
+        self.updates = dict(sorted(self.updates.items()))
+        self.stored = Columns(stored.values).take(take(places, self.updates))
+        for place, update in enumerate(self.updates.values()):
+            update.place = place
+
+    def new_values(self, batch: Batch) -> Columns:
+        return batch.values if self.values is None else self.values
+
+    def written_values(self, batch: Batch, name: str) -> dict[int, Any]:
+        """What one field is set to, by position, in the rows that are created or that it changes in."""
+        values = dict(zip(self.creates, take(self.new_values(batch)[name], self.creates), strict=True))
+        return values | {n: update.values[name] for n, update in self.updates.items() if name in update.values}
+
+    def reject(self, faults: Faults) -> None:
+        if faults:
+            self.faults.update(faults)
+            self.creates = [position for position in self.creates if position not in faults]
+            self.updates = {position: update for position, update in self.updates.items() if position not in faults}
+
+    def record(self, batch: Batch, fields: Mapping[str, Field], counts_writes: bool = True) -> BatchRecord:
+        accepted = len(self.positions) - len(self.faults)
+        counts = Counter(accepted=accepted, rejected=len(self.faults))
+        if counts_writes:
+            counts.update(created=len(self.creates), updated=len(self.updates))
+            counts.update(unchanged=accepted - len(self.creates) - len(self.updates))
+        errors = [
+            ErrorLine(batch.rows[n], batch.sheet_rows[n], fault.field and fields[fault.field].heading, *fault[1:])
+            for n in sorted(self.faults)
+            for fault in self.faults[n]
+        ]
+        changes = [
+            ChangeLine(batch.rows[n], batch.sheet_rows[n], "update", *change)
+            for n in sorted(self.updates)
+            for change in self.updates[n].changes
+        ]
+        rows = batch.rows if len(self.positions) == len(batch) else take(batch.rows, self.positions)
+        return BatchRecord(spans_of(rows), Counts(counts), errors, changes)
+
+
+def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:
+    ordered = sorted(rows)
+    if ordered and ordered[-1] - ordered[0] + 1 == len(ordered):
+        return [(ordered[0], ordered[-1])]
+    present = set(ordered)
+    firsts, lasts = [n for n in ordered if n - 1 not in present], [n for n in ordered if n + 1 not in present]
+    return list(zip(firsts, lasts, strict=True))

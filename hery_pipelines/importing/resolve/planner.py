@@ -1,0 +1,202 @@
+"""Decides for each row of a batch whether it is created, changed, left or rejected. Reads, and never writes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import filterfalse
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, TextDiffer, Values
+from hery_pipelines.database.existing_rows import ExistingRows
+from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.select import Key
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
+from hery_pipelines.importing.resolve.diff import RowDiffer
+from hery_pipelines.importing.resolve.exported_form import ExportedForm
+from hery_pipelines.importing.resolve.lookup_cache import Lookups, ids_for
+from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults
+from hery_pipelines.importing.resolve.matching import (
+    Matches,
+    find_stored,
+    keys_of,
+    literal_keys,
+    may_be_blank,
+    read_stored,
+)
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.revalidate import prepare_row, validate_with_ids
+from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
+from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.mapping.model import Column, Field
+from hery_pipelines.messages import listed, quoted
+from hery_pipelines.storage.disk_dict import DiskDict
+
+# Each continues a sentence that begins with the row's key.
+_REPEATED = "is also in row {}, which is the one that counts. Merge the two."
+_AMBIGUOUS = "fits more than one stored row. Have those merged first."
+_AMENDED = "was already imported from the file that this one amends. Remove this row."
+_STORED = "is already stored, and this import only creates. Remove this row."
+_NOT_STORED = "is not stored, and this import only updates. Check it, or remove this row."
+
+
+@dataclass
+class Planner:
+    judge: RowValidator
+    lookups: Lookups
+    exported: ExportedForm
+    stored: ExistingRows
+    raw: RawTables
+    mode: str
+    kept_row: DiskDict[int, int]
+    amended: DiskDict[str, None]
+    """The raw ids of the rows that the amended imports settled."""
+    texts: TextDiffer | None
+    """Where the key is unique, and nothing needs the ids of the unchanged rows."""
+
+    def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
+        keys = keys_of(self.judge.mapping, batch, self.lookups)
+        return keys, find_stored(connection, self.judge.mapping, self.stored, batch, keys, self.lookups)
+
+    def plan(
+        self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
+    ) -> tuple[Plan, Matches]:
+        plan, keys = Plan(positions), keys_of(self.judge.mapping, batch, self.lookups)
+        kept_row = self.kept_row.pick(batch.rows)
+        matches = self._match_the_changed(connection, batch, keys, kept_row, stored)
+        ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
+        for position in ruled_out.keys() & positions:
+            others = () if position in batch.broken else batch.faults.get(position, ())
+            plan.faults[position] = [*ruled_out[position], *others]
+        open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if matches.same:
+            open_rows = list(filterfalse(matches.same.__contains__, open_rows))
+        if matches.places:
+            matched = [position for position in open_rows if position in matches.places]
+            RowDiffer(self.judge, self.lookups, self.exported).compare(connection, batch, matches, matched, plan)
+            if kept_row:
+                unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
+                plan.kept = [
+                    matches.stored.identities[matches.places[n]] for n in unchanged if batch.rows[n] in kept_row
+                ]
+            open_rows = [position for position in open_rows if position not in matches.places]
+        if open_rows:
+            self._plan_new(connection, batch, open_rows, plan)
+        return plan, matches
+
+    def _match_the_changed(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        keys: list[Key | None],
+        repeated: Collection[int],
+        stored: StoredTexts | None,
+    ) -> Matches:
+        """Reads only the stored rows that a comparison as text does not show to be the same."""
+        mapping = self.judge.mapping
+        if self.texts and stored is None:
+            stored = self.texts.ask(connection, self._columns_with_ids(batch, mapping.key, set()))()
+        if self.texts is None or stored is None:
+            return find_stored(connection, mapping, self.stored, batch, keys, self.lookups)
+        literal = literal_keys(connection, mapping, batch, keys, self.lookups)
+        doubtful = {*batch.faults, *batch.broken, *literal}
+        doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
+        found = stored.positions(len(batch))
+        same, alike = set[int](), set[Column]()
+        if found:
+            columns = self._columns_with_ids(batch, mapping.stored_fields, doubtful)
+            if (unequal := self.texts.unequal(found, stored.columns, columns, connection.dialect)) is not None:
+                same = set(found).difference(doubtful, *unequal.values())
+                alike = {column for column, rows in unequal.items() if not (rows or doubtful)}
+        wanted = {position: keys[position] for position in sorted({*filterfalse(same.__contains__, found), *literal})}
+        return replace(read_stored(connection, mapping, self.stored, wanted, literal), same=same, alike=alike)
+
+    def _columns_with_ids(self, batch: Batch, fields: Sequence[Field], unknown: set[int]) -> Values:
+        """The file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""
+        columns: dict[Column, Sequence[Any]] = {}
+        for field in fields:
+            if field.name in batch.cells and field.column is not None:
+                columns[field.column] = names = batch.values.unread(field.name)
+                if field.link:
+                    matches = self.lookups.match(field, names)
+                    columns[field.column] = ids_for(names, matches)
+                    if wrong := {name for name, match in matches.items() if match.state != "found"}:
+                        unknown.update(n for n, name in enumerate(names) if name in wrong)
+        return columns
+
+    def _lacks_column(self, batch: Batch) -> bool:
+        """Whether the schema cannot judge a row of this file by itself."""
+        return any(not (field.has_default or name in batch.cells) for name, field in self.judge.mapping.fields.items())
+
+    def _ruled_out(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        keys: Sequence[Key | None],
+        matches: Matches,
+        kept_row: dict[int, int],
+    ) -> Faults:
+        """The rows that cannot be written, whatever their other cells hold."""
+        mapping, faults = self.judge.mapping, Faults()
+
+        def rule_out(position: int, code: str, reason: str) -> None:
+            faults.setdefault(position, [self.key_fault(batch, position, code, reason)])
+
+        if kept_row:
+            for position, (row, sheet_row) in enumerate(zip(batch.rows, batch.sheet_rows, strict=True)):
+                if (kept := kept_row.get(row, sheet_row)) != sheet_row:
+                    rule_out(position, "duplicate_key", _REPEATED.format(kept))
+        for position in matches.ambiguous:
+            rule_out(position, "ambiguous_match", _AMBIGUOUS)
+        if self.amended and matches.places:
+            ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
+            settled = self.amended.pick(ids)
+            for position, place in matches.places.items():
+                if ids[place] in settled:
+                    rule_out(position, "duplicate_key", _AMENDED)
+        if self.mode == "create":
+            for position in matches.places:
+                rule_out(position, "already_exists", _STORED)
+        if mapping.key and (self.mode == "update" or None in keys):
+            names = {field.name for field in mapping.key}
+            for position, key in enumerate(keys):
+                if position in matches.same:
+                    continue
+                if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
+                    continue
+                if key is None and (self.mode == "update" or not may_be_blank(mapping)):
+                    faults.setdefault(position, [required_fault(mapping.key[0], in_file=True)])
+                elif self.mode == "update":
+                    rule_out(position, "not_found", _NOT_STORED)
+        return faults | batch.broken
+
+    def key_fault(self, batch: Batch, position: int, code: str, reason: str) -> Fault:
+        key = self.judge.mapping.key
+        texts = [cell_text(batch.cells[field.name][position]) for field in key]
+        value = ", ".join(texts)[:LONGEST_VALUE]
+        subject = quoted(texts[0]) if len(key) == 1 else f"The key {listed(list(map(quoted, texts)))}"
+        return Fault(key[0].name, code, f"{subject} {reason}", value)
+
+    def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
+        faults = Faults()
+        if self.judge.mapping.schema_sees_ids or self._lacks_column(batch) or self.judge.resource.prepare:
+            cells = batch.cells.take(positions)
+            verdict = validate_with_ids(connection, self.judge, self.lookups, cells, len(positions), {}, faults, {})
+            for n, position in enumerate(positions):
+                if n not in faults and (prepared := prepare_row(self.judge, verdict, cells, n, faults)):
+                    plan.prepared[position] = prepared
+            faults = {positions[n]: found for n, found in faults.items()}
+            # Back at the rows' positions in the batch. The others get the first row's values, which nothing reads.
+            place = dict(zip(positions, range(len(positions)), strict=True))
+            spread = [place.get(position, 0) for position in range(len(batch))]
+            plan.values = Columns(verdict.values).take(spread)
+        else:
+            faults = {position: batch.faults[position] for position in positions if position in batch.faults}
+            for field in self.lookups.fields:
+                names = batch.values.part(field.name, positions)
+                matches = self.lookups.match(field, names)
+                if any(match.state != "found" for match in matches.values()):
+                    add_lookup_faults(field, dict(zip(positions, names, strict=True)), matches, faults)
+        plan.faults.update(faults)
+        plan.creates = [position for position in positions if position not in faults] if faults else positions

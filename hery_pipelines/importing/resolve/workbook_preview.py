@@ -1,0 +1,59 @@
+"""Lets the dry run of a workbook's sheet count as found what the sheets before it would create."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from hery_pipelines.codecs.cells import to_cell
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.resolve.lookup_cache import Match
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.mapping.model import Column, Field, TableMapping
+
+
+def _place(column: Column) -> str:
+    return f"{column.table.fullname}.{column.name}"
+
+
+def note(run: Run, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]) -> None:
+    if run.request.earlier_sheets is None:
+        return
+    with run.folder.foreseen.open("a", encoding="utf-8") as file:
+        for column, names in _new_names(run.judge.mapping, batch, plan, new_parents):
+            texts = [cell_text(to_cell(name)) for name in names if name is not None]
+            print(json.dumps([_place(column), texts]), file=file)
+
+
+def _new_names(
+    mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
+) -> Iterator[tuple[Column, Iterable[Any]]]:
+    """Each column that the batch would write to, with the values that a later sheet might look up."""
+    prepared = {n: plan.prepared[n] for n in [*plan.creates, *plan.updates] if n in plan.prepared}
+    for name, column in mapping.columns.items():
+        field = mapping.field_of(column)
+        if field is None or not field.secret:
+            values = plan.written_values(batch, field.name) if field else {}
+            yield column, (values | {n: row[name] for n, row in prepared.items() if name in row}).values()
+    for field, link in mapping.links:
+        yield link.target, [name for owner, name in new_parents if owner is field]
+
+
+def recall(run: Run) -> None:
+    run.folder.foreseen.unlink(missing_ok=True)
+    serials = count()  # Two rows with one name are two records, and so an ambiguous match.
+    for place, texts in _foreseen(run.request.earlier_sheets or ()):
+        for cache in run.planner.lookups.caches:
+            if place == _place(cache.link.target):
+                names, _ = run.judge.fit(cache.link.target, texts)
+                cache.add(Match("pending", name, id=next(serials)) for name in names if name is not None)
+
+
+def _foreseen(import_ids: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    for path in (ImportFolder(each).foreseen for each in import_ids):
+        if path.exists():
+            with path.open(encoding="utf-8") as file:
+                yield from map(json.loads, file)

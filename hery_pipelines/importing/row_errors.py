@@ -1,0 +1,79 @@
+"""Says what a schema objects to in the words of the spreadsheet's owner."""
+
+from collections.abc import Iterable
+
+from pydantic_core import ErrorDetails
+
+from hery_pipelines.codecs.cells import to_cell
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.batch import Fault
+from hery_pipelines.mapping.model import Field
+from hery_pipelines.messages import printable, quoted
+
+LONGEST_VALUE = 500
+
+_REASONS = {
+    "string_too_short": "is too short. Use at least {min_length} characters.",
+    "string_too_long": "is too long. Use at most {max_length} characters.",
+    "string_pattern_mismatch": "is not in the form that this column takes, which is {pattern}.",
+    "too_short": "is too short. Its length must be at least {min_length}.",
+    "too_long": "is too long. Its length must be at most {max_length}.",
+    "greater_than": "is too low. It must be above {gt}.",
+    "greater_than_equal": "is too low. It must be {ge} or above.",
+    "less_than": "is too high. It must be below {lt}.",
+    "less_than_equal": "is too high. It must be {le} or below.",
+    "multiple_of": "must be a multiple of {multiple_of}.",
+    "decimal_max_digits": "has too many digits. Use at most {max_digits}.",
+    "decimal_max_places": "has too many decimal places. Round it to {decimal_places}.",
+    "decimal_whole_digits": "is too large. Use at most {whole_digits} digits before the decimal mark.",
+    "date_past": "must lie in the past.",
+    "datetime_past": "must lie in the past.",
+    "date_future": "must lie in the future.",
+    "datetime_future": "must lie in the future.",
+    "enum": "is not one of the choices. Use {expected}.",
+    "literal_error": "is not one of the choices. Use {expected}.",
+    "url_parsing": "is not a web address. Write it in full, as in https://example.com.",
+    "url_scheme": "must begin with {expected_schemes}.",
+    "uuid_version": "must be a UUID of version {expected_version}.",
+}
+
+
+def reason_for(error: ErrorDetails, secrets: Iterable[str]) -> str:
+    """Continues a sentence that begins with the cell."""
+    if error["type"] in _REASONS:
+        return _REASONS[error["type"]].format_map(
+            {key: cell_text(to_cell(v)) for key, v in error.get("ctx", {}).items()}
+        )
+    said = redacted_sentence(error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, "), secrets)
+    if error["type"] == "crash":
+        return f"broke one of the application's checks. Tell its owner: {said}"
+    if said.startswith("value is not a valid email address"):
+        return "is not an email address. " + (said.partition(": ")[2] or "Write it as name@example.com.")
+    inner = ".".join(part for part in error["loc"][1:] if isinstance(part, str))
+    return f"is not accepted{f' at {inner}' if inner and not secrets else ''}: " + said.replace(
+        "Input should", "it should"
+    )
+
+
+def redacted_sentence(text: str, secrets: Iterable[str]) -> str:
+    """The application's own words, which may quote the row."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in (secret, repr(secret)[1:-1]):
+            text = text.replace(spelling, "***")
+    text = printable(text.strip())[:LONGEST_VALUE]
+    return text if text.endswith((".", "!", "?")) else text + "."
+
+
+def cell_fault(field: Field, cell: Cell, code: str, reason: str, subject: str = "") -> Fault:
+    if field.secret:
+        return Fault(field.name, code, f"This value {reason}")
+    text = cell_text(cell)
+    if not text:
+        return Fault(field.name, code, f"An empty value {reason}")
+    return Fault(field.name, code, f"{subject}{quoted(text)} {reason}", text[:LONGEST_VALUE].replace("\0", "\\x00"))
+
+
+def required_fault(field: Field, in_file: bool) -> Fault:
+    remedy = "Fill it in." if in_file else f'Add the column "{field.heading}".'
+    return Fault(field.name, "required", f"This row needs a value for {field.heading}. {remedy}")

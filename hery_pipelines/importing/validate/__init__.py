@@ -1,0 +1,1 @@
+"""The second stage: turns cells into validated values."""

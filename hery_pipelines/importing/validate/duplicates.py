@@ -1,0 +1,63 @@
+"""Finds the rows of a file that share a key, in memory that does not grow with the file."""
+
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+from hery_pipelines.database.select import Key
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.resolve.matching import key_text
+from hery_pipelines.importing.workspace import Workspace
+from hery_pipelines.storage.disk_dict import DiskDict
+from hery_pipelines.storage.spool import Spool
+
+HASHES_IN_MEMORY = 100_000
+
+
+class DuplicateFinder:
+    """Spills each key's hash, then compares in full the few keys whose hashes meet."""
+
+    def __init__(self, work: Workspace, total: int, keep_last: bool) -> None:
+        self._direction = -1 if keep_last else 1
+        self._work, self._hashes = work, work.spool("hashes")
+        self._parts = total // HASHES_IN_MEMORY + 1
+        self.kept_row: DiskDict[int, int] = work.scratch.dictionary()
+        """For each row whose key is repeated, the sheet row of the one that is kept, which may be its own."""
+
+    def note(self, keys: Sequence[Key | None]) -> None:
+        hashes = sorted(map(hash, filter(None, keys)))
+        cuts = [bisect_left(hashes, -(2**63) + 2**64 * part // self._parts) for part in range(self._parts + 1)]
+        for start, end in pairwise(cuts):
+            self._hashes.append(array("q", hashes[start:end]))
+
+    def settle(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]) -> None:
+        suspects: DiskDict[int, None] = self._work.scratch.dictionary()
+        suspects.update((each, None) for each in self._repeated_hashes())
+        self._hashes.discard()
+        if not suspects:
+            return
+        kept: DiskDict[str, tuple[int, int]] = self._work.scratch.dictionary()
+        for index in range(len(batches))[:: self._direction]:
+            batch = batches[index]
+            keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
+            suspected = suspects.pick(map(hash, keys.values()))
+            texts = [(position, key_text(key)) for position, key in keys.items() if hash(key) in suspected]
+            first, verdicts = kept.pick(text for _, text in texts), {}
+            for position, text in texts[:: self._direction]:
+                row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
+                if row != batch.rows[position]:
+                    verdicts[row] = verdicts[batch.rows[position]] = sheet_row
+            kept.update(first.items())
+            self.kept_row.update(verdicts.items())
+
+    def _repeated_hashes(self) -> Iterator[int]:
+        for part in range(self._parts):
+            counts: Counter[int] = Counter()
+            size = 0
+            for index in range(part, len(self._hashes), self._parts):
+                counts.update(hashes := self._hashes[index])
+                size += len(hashes)
+            if len(counts) < size:
+                yield from (each for each, count in counts.items() if count > 1)

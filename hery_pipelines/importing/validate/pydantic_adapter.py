@@ -1,0 +1,113 @@
+"""Runs the application's pydantic schema: on whole columns where its fields are independent, else on rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, ValidationError, core_schema
+
+from hery_pipelines.codecs.annotations import input_key
+from hery_pipelines.importing.batch import positions_of
+
+UNSET: Any = PydanticUndefined
+"""As an input, asks for the field's default."""
+
+_FAILED = object()
+_PLAIN = ("default", "nullable", "str", "int", "decimal", "date")
+_NOT_SCHEMAS = ("metadata", "serialization", "default", "cls", "members", "expected")
+
+
+class SchemaAdapter:
+    def __init__(self, schema: type[BaseModel]) -> None:
+        self._schema = schema
+        root: Any = schema.__pydantic_core_schema__
+        self._definitions = {each["ref"]: each for each in root.get("definitions", ())}
+        layers = list(self._layers(root))
+        self._model = next(layer for layer in layers if layer["type"] == "model")
+        self._fields = {name: field["schema"] for name, field in layers[-1]["fields"].items()}
+        self.by_column = (
+            not any(layer["type"].startswith("function") for layer in layers)
+            and not (self._model.get("custom_init") or self._model.get("post_init"))
+            and not any(map(_sees_other_fields, _nodes([*self._fields.values(), *self._definitions.values()])))
+        )
+        self._input_keys = {name: input_key(name, info) for name, info in schema.model_fields.items()}
+        self._names = {name: name for name in self._fields} | {key: name for name, key in self._input_keys.items()}
+        # Where one field's alias is another's name, its value would fill both.
+        self._by_name = all(key == name or key not in self._fields for name, key in self._input_keys.items())
+        self._validators: dict[str, tuple[SchemaValidator, SchemaValidator]] = {}
+
+    def _layers(self, node: Any) -> Iterator[Any]:
+        """From the outermost validator of the model down to its fields."""
+        yield node
+        if node["type"] != "model-fields":
+            reference = node.get("schema_ref")
+            yield from self._layers(self._definitions[reference] if reference else node["schema"])
+
+    def is_plain(self, name: str) -> bool:
+        """Whether pydantic alone judges the field, as one plain type."""
+        return self.by_column and all(node.get("type") in _PLAIN for node in _nodes(self._fields[name]))
+
+    def leaves_alone(self, name: str, inputs: list[Any]) -> bool:
+        """Whether a plain field takes every input, and changes none."""
+        many, _ = self._validators.get(name) or self._build(name)
+        return bool(many.validate_python(inputs, strict=False) == inputs)
+
+    def column(
+        self, name: str, inputs: Sequence[Any], skip: set[int]
+    ) -> tuple[list[Any], dict[int, list[ErrorDetails]]]:
+        """Each input as the field alone judges it: its value, or None and its errors."""
+        many, one = self._validators.get(name) or self._build(name)
+        try:
+            outputs = many.validate_python(inputs, strict=False)
+        except Exception:
+            outputs = [_FAILED] * len(inputs)
+        errors: dict[int, list[ErrorDetails]] = {}
+        if outputs == inputs:
+            return outputs, errors
+        for position in positions_of(_FAILED, outputs):
+            outputs[position] = None
+            if position not in skip:
+                try:
+                    outputs[position] = one.validate_python(inputs[position], strict=False)
+                except Exception as error:
+                    errors[position] = _details(error)
+        return outputs, errors
+
+    def _build(self, name: str) -> tuple[SchemaValidator, SchemaValidator]:
+        field, shared = self._fields[name], list(self._definitions.values())
+        lenient = core_schema.with_default_schema(field, default=_FAILED, on_error="default", validate_default=False)
+        many, one = (
+            SchemaValidator(core_schema.definitions_schema(each, shared), self._model.get("config"))
+            for each in (core_schema.list_schema(lenient), field)
+        )
+        self._validators[name] = many, one
+        return many, one
+
+    def row(self, inputs: Mapping[str, Any]) -> BaseModel | list[tuple[str | None, ErrorDetails]]:
+        """The instance; or the errors, each with its field."""
+        # By alias, as the application's API would give them to a validator of the whole model.
+        given = {self._input_keys[name]: value for name, value in inputs.items() if value is not UNSET}
+        try:
+            return self._schema.model_validate(given, strict=False, by_alias=True, by_name=self._by_name)
+        except Exception as error:
+            return [(self._names.get(str(each["loc"][0])) if each["loc"] else None, each) for each in _details(error)]
+
+
+def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        is_schema = isinstance(schema.get("type"), str)  # Else its keys are the names of a nested model's fields.
+        schema = [value for key, value in schema.items() if not (is_schema and key in _NOT_SCHEMAS)]
+    for child in schema if isinstance(schema, list | tuple) else ():
+        yield from _nodes(child)
+
+
+def _sees_other_fields(node: dict[str, Any]) -> bool:
+    return node.get("type") == "with-info" or node.get("default_factory_takes_data") is True
+
+
+def _details(error: Exception) -> list[ErrorDetails]:
+    if isinstance(error, ValidationError):
+        return error.errors(include_url=False)
+    # A validator that breaks on one row, as on a None that the API never sends, costs that row alone.
+    return [ErrorDetails(type="crash", loc=(), msg=f"{type(error).__name__}: {error}", input=None)]

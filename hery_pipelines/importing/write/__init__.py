@@ -1,0 +1,1 @@
+"""The fourth stage: writes the planned batches."""

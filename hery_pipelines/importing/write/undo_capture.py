@@ -1,0 +1,69 @@
+"""Makes a batch's undo journal: what its rows held before they were written, and their digests afterwards."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw_tables import Lists, RawRow, RawTables
+from hery_pipelines.database.select import Key
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.ledger.journal import Journal, Written
+from hery_pipelines.mapping.model import TableMapping
+
+
+class UndoCapture:
+    def __init__(self, mapping: TableMapping, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
+        self._mapping = mapping
+        self._raw, self._connection, self._batch = raw, connection, batch
+        self._before: dict[int, tuple[RawRow, list[Lists]]] = {}
+        self._parent_names: dict[str, dict[str, str]] = {}
+
+    def read_before(self, plan: Plan, changing: Mapping[int, Sequence[str]]) -> None:
+        """`changing` has, for each row to be updated, the names of the columns that it sets."""
+        own, stamps = self._raw.own, self._raw.own.stamps
+        names = {n: [*changing[n], *stamps] for n in plan.updates}
+        places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
+        ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
+        old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)
+        self._before = {
+            n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
+            for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
+        }
+        held = (self._raw.reusable_ids(row, dict(*lists)) for row, lists in self._before.values())
+        self._parent_names = self._raw.parent_names(self._connection, chain.from_iterable(held))
+
+    def journal(self, plan: Plan, created: Mapping[int, Key], parents: Mapping[str, list[Key]]) -> Journal:
+        """Once the rows are written. `plan` has lost those that the database refused."""
+        own, connection = self._raw.own, self._connection
+        journal = Journal.begin(connection, kept=list(filter(None, own.to_raw(connection, plan.kept))))
+        journal.parent_names = self._parent_names
+        journal.key_digests = [digest for n, digest in plan.key_digests.items() if n not in plan.faults]
+        journal.columns = [each.place for each in self._mapping.stored_fields if each.name in self._batch.cells]
+        journal.columns += {name for row, _ in self._before.values() for name in row} - {*journal.columns, *own.stamps}
+        keys = (self._batch.cells.part(each.name, list(plan.updates)) for each in self._mapping.key if plan.updates)
+        journal.updated_keys = [", ".join(map(cell_text, key)) for key in zip(*keys, strict=True)]
+        journal.created = self._written(own, list(created.values()), list(created))
+        journal.updated = self._written(own, [each.identity for each in plan.updates.values()], list(plan.updates))
+        for row, lists in take(self._before, plan.updates):
+            journal.updated.old.append(row)
+            journal.updated.old_lists += lists
+        for part in (journal.created, journal.updated):
+            part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
+        journal.parents = {name: self._written(self._raw.parents[name], ids, []) for name, ids in parents.items()}
+        return journal
+
+    def _written(self, raw: RawTable, identities: list[Key], positions: list[int]) -> Written:
+        if not identities:
+            return Written()
+        ids = [each or () for each in raw.to_raw(self._connection, identities)]
+        digests = raw.digests(self._connection, filter(None, ids), raw.watched_columns)
+        if len(digests) < len(ids):
+            raise LookupError(
+                f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written"
+            )
+        rows, sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
+        return Written(raw.watched_columns, ids, [digests[each] for each in ids], rows, sheet_rows)

@@ -1,0 +1,1 @@
+"""The `hery_*` tables, which record every import and its batches, and the locks between imports."""

@@ -1,0 +1,183 @@
+"""The ledger's record of each batch. It commits with the batch, so a row is done if one of the records lists it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.ledger.entries import decode_document, encode_document
+from hery_pipelines.ledger.tables import BATCHES
+from hery_pipelines.outcome import RowError
+
+
+class ErrorLine(NamedTuple):
+    row: int | None
+    sheet_row: int | None
+    column: str | None
+    code: str
+    message: str
+    value: str | None
+
+    @classmethod
+    def of_file(cls, code: str, message: str, column: str | None = None) -> Self:
+        return cls(None, None, column, code, message, None)
+
+
+class ChangeLine(NamedTuple):
+    row: int | None
+    sheet_row: int | None
+    action: str
+    column: str | None
+    old: str | None
+    new: str | None
+
+
+@dataclass
+class Counts:
+    rows: Counter[str] = field(default_factory=Counter)
+    """By the names of an outcome's counts."""
+    related: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Counts") -> None:
+        self.rows.update(other.rows)
+        self.related.update(other.related)
+
+
+@dataclass
+class BatchRecord:
+    """What became of one batch's rows."""
+
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last of each run of consecutive rows."""
+    counts: Counts = field(default_factory=Counts)
+    errors: list[ErrorLine] = field(default_factory=list)
+    changes: list[ChangeLine] = field(default_factory=list)
+
+
+def add_batch(
+    connection: sa.Connection,
+    import_id: str,
+    number: int,
+    record: BatchRecord,
+    journal: object = None,
+    hook_pending: bool = False,
+) -> None:
+    values = {
+        "import_id": import_id,
+        "number": number,
+        "counts": encode_document(vars(record.counts)),
+        "record": encode_document({"spans": record.spans, "errors": record.errors, "changes": record.changes}),
+        "journal": None if journal is None else encode_document(journal),
+        "hook_pending": hook_pending,
+    }
+    connection.execute(BATCHES.insert(), values)
+
+
+def change_batch(connection: sa.Connection, import_id: str, number: int, **values: object) -> None:
+    connection.execute(BATCHES.update().filter_by(import_id=import_id, number=number).values(values))
+
+
+def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
+    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id, **flags).order_by(BATCHES.c.number)
+    return list(with_retry(engine, lambda connection: connection.scalars(query).all()))
+
+
+def batch_document(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
+    """One of a batch's documents, or None."""
+    data = connection.scalar(sa.select(BATCHES.c[part]).filter_by(import_id=import_id, number=number))
+    return None if data is None else decode_document(data)
+
+
+def check_batches_kept(connection: sa.Connection, import_id: str, number: int) -> None:
+    """Raises unless the batches up to this one, which the database has said were committed, are still there."""
+    if number and batch_document(connection, import_id, number, "counts") is None:
+        raise DatabaseUnavailableError(
+            "The database has lost batches that it had committed, as it may in a failover, or in a crash without "
+            "synchronous commits."
+        )
+
+
+def batch_documents(engine: sa.Engine, import_id: str, *names: str) -> Iterator[list[Any]]:
+    """The named documents of each batch in turn. No connection is held between two of them."""
+    for number in batch_numbers(engine, import_id):
+        query = sa.select(*(BATCHES.c[name] for name in names)).filter_by(import_id=import_id, number=number)
+        row = with_retry(engine, lambda connection: connection.execute(query).one())  # noqa: B023
+        yield [None if data is None else decode_document(data) for data in row]
+
+
+def batch_records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
+    for counts, record in batch_documents(engine, import_id, "counts", "record"):
+        errors, changes = map(ErrorLine._make, record["errors"]), map(ChangeLine._make, record["changes"])
+        yield BatchRecord(record["spans"], _tally(counts), list(errors), list(changes))
+
+
+def committed_counts(engine: sa.Engine, import_id: str) -> Counts:
+    query = sa.select(BATCHES.c.counts).filter_by(import_id=import_id)
+    total = Counts()
+    for counts in with_retry(engine, lambda connection: connection.scalars(query).all()):
+        total.add(_tally(decode_document(counts)))
+    return total
+
+
+def _tally(counts: dict[str, dict[str, int]]) -> Counts:
+    return Counts(Counter(counts["rows"]), Counter(counts["related"]))
+
+
+class Leftovers(BaseModel):
+    """The rows of a batch that have not been taken back, by their places in its journal."""
+
+    created: list[int] = []
+    updated: list[int] = []
+    deleted: list[int] = []
+    parents: dict[str, list[int]] = {}
+
+    def __bool__(self) -> bool:
+        return any([self.created, self.updated, self.deleted, *self.parents.values()])
+
+
+class UndoRecord(BaseModel):
+    """What the undos of one batch have done, all together. The conflicts are those of the last."""
+
+    restored: int = 0
+    removed: int = 0
+    parents_removed: int = 0
+    conflict_count: int = 0
+    conflicts: list[RowError] = []
+    left: Leftovers = Leftovers()
+    returned: dict[int, tuple[float, int | None]] = {}
+    """By place, when each deleted row came back, and its new id if it got one."""
+    attempt: str | None = None
+    """The undo that wrote this, so that it does not repeat a commit whose answer was lost."""
+
+    @property
+    def took_back(self) -> bool:
+        return self.restored + self.removed + self.parents_removed > 0
+
+
+def undo_record(connection: sa.Connection, import_id: str, number: int) -> UndoRecord | None:
+    document = batch_document(connection, import_id, number, "undo")
+    return None if document is None else UndoRecord.model_validate(document)
+
+
+def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
+    """Of the batches that an undo has reached."""
+    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id).where(BATCHES.c.undo.is_not(None))
+    for number in with_retry(engine, lambda connection: connection.scalars(query.order_by("number")).all()):
+        if record := with_retry(engine, partial(undo_record, import_id=import_id, number=number)):
+            yield record
+
+
+def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
+    """Whether any row has been taken back."""
+    return any(record.took_back for record in undo_records(engine, import_id))
+
+
+def numbers_of(connection: sa.Connection, import_id: str) -> list[int]:
+    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id).order_by(BATCHES.c.number)
+    return list(connection.scalars(query))

@@ -1,0 +1,240 @@
+"""The record of every import, from its request to its outcome."""
+
+import json
+import zlib
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from hery_pipelines.codecs.base import FileLocale
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.errors import UnknownImportError
+from hery_pipelines.ledger.tables import BATCHES, IMPORTS
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import Outcome, Stage, Status
+
+
+class Target(BaseModel):
+    """The table that an import writes to, by which imports through different resources find one another."""
+
+    table: str
+    key: list[str]
+    generated_id: str | None
+    """The column that the database counts up, unless it is part of the key."""
+
+
+class Request(BaseModel):
+    """What was asked for. The options are complete: a later change to the resource's own does not reach them."""
+
+    options: ImportOptions
+    file_name: str | None = None
+    requested_by: str | None = None
+    too_large: bool = False
+    for_queue: bool = False
+    """Dagster's sensor is to launch it."""
+    dropped_in: str | None = None
+    """The folder, within the drop folder, that the file came from."""
+    earlier_sheets: list[str] | None = None
+    """For a sheet of a workbook, the imports of the sheets before it."""
+    warnings: list[str] = []
+    target: Target | None = None
+
+
+class Findings(BaseModel):
+    """What reading the file showed."""
+
+    notation: FileLocale = FileLocale()
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class LedgerEntry:
+    id: str
+    resource: str
+    status: Status
+    created_at: datetime
+    finished_at: datetime | None
+    request: Request
+    findings: Findings
+    outcome: Outcome | None
+    stage: Stage | None
+    done: int
+    total: int | None
+    run_id: str | None
+    unannounced: bool
+    """`import.done` has yet to be delivered."""
+    answer_due: bool
+    """The result has yet to be put beside where the file was dropped."""
+    pruned: bool
+    scope_key: str | None
+    """The same for all imports of one scope, however its values were spelled."""
+    preview: bool
+    """A dry run of the admin's dialog. It is not announced, and is forgotten with its upload."""
+    queued_at: datetime
+    requeues: int
+    cancel_requested: bool
+
+    @property
+    def run_key(self) -> str:
+        """Of its present turn in the queue. Dagster launches a key only once."""
+        return f"{self.id}-{self.requeues}" if self.requeues else self.id
+
+    def writes_to(self, table: str, resource: str) -> bool:
+        """Whether it is a real import through this resource, or through another into this table."""
+        target = self.request.target
+        return not self.request.options.dry_run and (
+            self.resource == resource or bool(target and target.table == table)
+        )
+
+    @property
+    def was_attempted(self) -> bool:
+        """Whether running it now would be to resume it."""
+        return self.stage is not None or self.total is not None
+
+    @property
+    def created_timestamp(self) -> float:
+        return self.created_at.replace(tzinfo=UTC).timestamp()
+
+    @property
+    def awaits_launch(self) -> bool:
+        return self.status == "queued" and self.stage is None
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def encode_document(document: object) -> bytes:
+    text = (
+        document.model_dump_json() if isinstance(document, BaseModel) else json.dumps(document, separators=(",", ":"))
+    )
+    return zlib.compress(text.encode(), 1)
+
+
+def decode_document(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))
+
+
+def add_entry(
+    engine: sa.Engine,
+    import_id: str,
+    resource: str,
+    request: Request,
+    run_id: str | None = None,
+    scope_key: str | None = None,
+    preview: bool = False,
+) -> None:
+    """Does nothing if the import is there already."""
+
+    def insert(connection: sa.Connection) -> None:
+        if connection.scalar(sa.select(IMPORTS.c.id).filter_by(id=import_id)) is None:
+            values = {"resource": resource, "status": "queued", "request": encode_document(request), "run_id": run_id}
+            times = dict.fromkeys(("created_at", "queued_at"), utc_now())
+            connection.execute(
+                IMPORTS.insert().values(id=import_id, scope_key=scope_key, preview=preview, **times, **values)
+            )
+
+    with_retry(engine, insert, writing=True)
+
+
+def change_entry(connection: sa.Connection, import_id: str, **values: object) -> None:
+    encoded = {
+        name: encode_document(value) if isinstance(value, BaseModel) else value for name, value in values.items()
+    }
+    connection.execute(IMPORTS.update().filter_by(id=import_id).values(encoded))
+
+
+def update_entry(engine: sa.Engine, import_id: str, **values: object) -> None:
+    with_retry(engine, lambda connection: change_entry(connection, import_id, **values), writing=True)
+
+
+def find_entries(
+    engine: sa.Engine,
+    *conditions: sa.ColumnElement[bool],
+    limit: int | None = None,
+    newest_first: bool = False,
+    skip: int | None = None,
+) -> list[LedgerEntry]:
+    order = IMPORTS.c.created_at.desc() if newest_first else IMPORTS.c.created_at
+    query = sa.select(IMPORTS).where(*conditions).order_by(order).limit(limit).offset(skip)
+    return [_entry(dict(row)) for row in with_retry(engine, lambda each: each.execute(query).mappings().all())]
+
+
+def _entry(row: dict[str, Any]) -> LedgerEntry:
+    row["request"] = Request.model_validate(decode_document(row["request"]))
+    row["findings"] = Findings.model_validate(decode_document(row["findings"]) if row["findings"] else {})
+    row["outcome"] = Outcome.model_validate(decode_document(row["outcome"])) if row["outcome"] else None
+    return LedgerEntry(**row)
+
+
+def find_entry(engine: sa.Engine, import_id: str) -> LedgerEntry | None:
+    return next(iter(find_entries(engine, IMPORTS.c.id == import_id)), None) if import_id.isalnum() else None
+
+
+def get_entry(engine: sa.Engine, import_id: str, resource: str | None = None) -> LedgerEntry:
+    found = find_entry(engine, import_id)
+    if found is None:
+        raise UnknownImportError(f'There is no import "{import_id}" in this database. `hery runs` lists them.')
+    if resource not in (None, found.resource):
+        raise UnknownImportError(f'The import "{import_id}" was of {found.resource}, not of {resource}.')
+    return found
+
+
+def recent_entries(
+    engine: sa.Engine, resource: str | None, limit: int, scope_key: str | None = None, skip: int | None = None
+) -> list[LedgerEntry]:
+    conditions = [IMPORTS.c.resource == resource] if resource else []
+    conditions += [IMPORTS.c.scope_key == scope_key] if scope_key else []
+    return find_entries(engine, IMPORTS.c.preview == sa.false(), *conditions, limit=limit, newest_first=True, skip=skip)
+
+
+def entries_with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[LedgerEntry]:
+    return find_entries(engine, IMPORTS.c.status.in_(statuses))
+
+
+def later_entries(
+    connection: sa.Connection, entry: LedgerEntry, without: Container[str] = (), refused_too: bool = False
+) -> Iterator[LedgerEntry]:
+    """The imports that were asked for after this one, oldest first. They are read one by one, since each is large."""
+    query = sa.select(IMPORTS.c.id).where(IMPORTS.c.created_at > entry.created_at, IMPORTS.c.preview == sa.false())
+    query = query if refused_too else query.where(IMPORTS.c.status != "refused")
+    for import_id in connection.scalars(query.order_by(IMPORTS.c.created_at)).all():
+        if import_id not in without:
+            rows = connection.execute(sa.select(IMPORTS).filter_by(id=import_id)).mappings().all()
+            yield from (_entry(dict(row)) for row in rows)
+
+
+def entries_to_notify(engine: sa.Engine) -> list[LedgerEntry]:
+    return find_entries(engine, sa.or_(IMPORTS.c.unannounced == sa.true(), IMPORTS.c.answer_due == sa.true()))
+
+
+def entry_of_run(engine: sa.Engine, run_id: str) -> LedgerEntry | None:
+    return next(iter(find_entries(engine, IMPORTS.c.run_id == run_id)), None)
+
+
+def ids_ended_before(engine: sa.Engine, moment: datetime, statuses: list[str]) -> list[str]:
+    """The ids of those not yet pruned."""
+    query = sa.select(IMPORTS.c.id).where(IMPORTS.c.finished_at < moment, IMPORTS.c.status.in_(statuses))
+    return list(with_retry(engine, lambda each: each.scalars(query.filter_by(pruned=False)).all()))
+
+
+def prune_entry(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
+    def forget(connection: sa.Connection) -> None:
+        connection.execute(BATCHES.delete().filter_by(import_id=import_id))
+        change_entry(connection, import_id, pruned=True, unannounced=False, outcome=outcome, findings=None)
+
+    with_retry(engine, forget, writing=True)
+
+
+def preview_entries(engine: sa.Engine) -> list[LedgerEntry]:
+    return find_entries(engine, IMPORTS.c.preview == sa.true())
+
+
+def delete_preview(engine: sa.Engine, import_id: str) -> None:
+    """A preview has no batches, so its line is all that the ledger holds of it."""
+    forget = IMPORTS.delete().filter_by(id=import_id, preview=True)
+    with_retry(engine, lambda connection: connection.execute(forget), writing=True)

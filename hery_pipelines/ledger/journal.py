@@ -1,0 +1,114 @@
+"""What one batch did to the tables, kept so that it can be undone."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.dialects.postgresql.session_settings import session_zone
+from hery_pipelines.database.raw_rows import from_json, to_json
+from hery_pipelines.database.raw_tables import Lists, RawRow
+from hery_pipelines.database.select import Key
+
+_OPTIONAL = ("updated_keys", "columns", "key_digests", "parent_names", "written_at", "zone")
+"""The parts of a journal that the first release did not write."""
+
+
+@dataclass
+class Written:
+    """Rows that a batch created or changed in one table, as lists of equal length."""
+
+    watched: list[str] = field(default_factory=list)
+    """The columns that the digests cover."""
+    ids: list[Key] = field(default_factory=list)
+    digests: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    sheet_rows: list[int] = field(default_factory=list)
+    old: list[RawRow] = field(default_factory=list)
+    old_lists: list[Lists] = field(default_factory=list)
+    new_lists: list[Lists] = field(default_factory=list)
+    """These three are empty where they do not apply."""
+
+
+@dataclass
+class Deleted:
+    ids: list[Key] = field(default_factory=list)
+    old: list[RawRow] = field(default_factory=list)
+    old_lists: list[Lists] = field(default_factory=list)
+
+
+@dataclass
+class Journal:
+    created: Written = field(default_factory=Written)
+    updated: Written = field(default_factory=Written)
+    deleted: Deleted = field(default_factory=Deleted)
+    parents: dict[str, Written] = field(default_factory=dict)
+    """By the name of the field that they were created for."""
+    kept: list[Key] = field(default_factory=list)
+    """Unwritten rows that are settled all the same: the kept one of a repeated key, and those that a sync spared."""
+    updated_keys: list[str] = field(default_factory=list)
+    """Each updated row's key as the file has it, by which an undo names a row that is gone."""
+    columns: list[str] | None = None
+    """The columns and list tables that the file has values for. None where that was not recorded."""
+    key_digests: list[str] = field(default_factory=list)
+    """Of the rows that it deleted or found unchanged, if an earlier import of the table may yet be resumed."""
+    parent_names: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By field and id, the names of the records that old values refer to, where another record may get that id."""
+    written_at: float | None = None
+    zone: str | None = None
+    """The session's time zone, in which raw values give their times."""
+
+    @classmethod
+    def begin(cls, connection: sa.Connection, **parts: Any) -> "Journal":
+        """A journal of this transaction, which an undo will read under the same time zone."""
+        return cls(written_at=time.time(), zone=session_zone(connection), **parts)
+
+    def to_json(self) -> dict[str, Any]:
+        parts: dict[str, Written | Deleted] = {
+            "created": self.created,
+            "updated": self.updated,
+            "deleted": self.deleted,
+        }
+        document: dict[str, Any] = {name: _part_to_json(part) for name, part in parts.items()}
+        document["parents"] = {name: _part_to_json(part) for name, part in self.parents.items()}
+        return document | {"kept": _ids_to_json(self.kept)} | {name: getattr(self, name) for name in _OPTIONAL}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Journal":
+        return cls(
+            Written(**_part_from_json(document["created"])),
+            Written(**_part_from_json(document["updated"])),
+            Deleted(**_part_from_json(document["deleted"])),
+            {name: Written(**_part_from_json(part)) for name, part in document["parents"].items()},
+            _ids_from_json(document["kept"]),
+            **{name: document[name] for name in _OPTIONAL if name in document},
+        )
+
+
+def _ids_to_json(ids: Sequence[Key]) -> list[Sequence[Any]]:
+    """Column by column, which is shorter."""
+    return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in zip(*ids, strict=True)]
+
+
+def _ids_from_json(parts: list[list[Any]]) -> list[Key]:
+    return list(zip(*(map(from_json, part) for part in parts), strict=True))
+
+
+def _convert(part: Mapping[str, Any], value_of: Any) -> dict[str, Any]:
+    def row(values: RawRow) -> RawRow:
+        return {name: value_of(value) for name, value in values.items()}
+
+    converted = {**part, "old": list(map(row, part["old"]))}
+    for name in {"old_lists", "new_lists"} & part.keys():
+        converted[name] = [{field: list(map(row, rows)) for field, rows in lists.items()} for lists in part[name]]
+    return converted
+
+
+def _part_to_json(part: Written | Deleted) -> dict[str, Any]:
+    return _convert(vars(part), to_json) | {"ids": _ids_to_json(part.ids)}
+
+
+def _part_from_json(part: Mapping[str, Any]) -> dict[str, Any]:
+    return _convert(part, from_json) | {"ids": _ids_from_json(part["ids"])}

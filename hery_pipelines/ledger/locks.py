@@ -1,0 +1,137 @@
+"""The slots that limit how many imports run at once, and the lock under which they take turns at a table."""
+
+import random
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import sqlalchemy as sa
+from filelock import BaseFileLock, FileLock, Timeout
+
+from hery_pipelines.database.connection import connect, is_transient, qualified_name
+from hery_pipelines.database.dialects.postgresql.session_settings import pin_settings
+from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.ledger.tables import BATCHES, LOCK_CLASS, VERSIONS
+from hery_pipelines.resource import Importable, Resource, mapping_of
+from hery_pipelines.settings import load_settings
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
+"""In seconds, between two tries for a slot. On PostgreSQL each try costs the server a new connection."""
+OUTAGE_SECONDS = 60
+
+
+class ConcurrencySlot:
+    """One of `IMPORT_CONCURRENCY` slots. It dies with its process.
+
+    On PostgreSQL it is an advisory lock, which holds across machines; elsewhere, a locked file in `HERY_HOME`.
+    """
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine, self._settings = engine, load_settings()
+        self._connection: sa.Connection | None = None
+        self._file: BaseFileLock | None = None
+        self._lent = False
+
+    def take(self, while_waiting: Callable[[], None]) -> None:
+        try_one = self._try_advisory_lock if self._engine.dialect.name == "postgresql" else self._try_file
+        answered = began = time.monotonic()
+        while True:
+            try:
+                if try_one():
+                    return
+                answered = time.monotonic()
+            except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
+                if not is_transient(error) or time.monotonic() - answered > OUTAGE_SECONDS:
+                    raise
+            pause = min(SHORTEST_PAUSE + (time.monotonic() - began) / 4, LONGEST_PAUSE)
+            time.sleep(pause * random.uniform(0.5, 1))  # Or a crowd would come back as one.
+            while_waiting()  # After the pause, so that the next try closes the connection that this may open.
+
+    @property
+    def has_connection(self) -> bool:
+        return self._connection is not None and not self._connection.invalidated
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """On the connection that holds the slot, which is an import's second and would otherwise be idle."""
+        # SQLAlchemy would replace a lost connection in silence, with one that holds no lock.
+        if self._connection is None or self._connection.invalidated:
+            raise DatabaseUnavailableError("The connection that held this import's slot was lost.")
+        self._lent = True
+        try:
+            with self._connection.begin():
+                pin_settings(self._connection)
+                yield self._connection
+        finally:
+            self._lent = False
+
+    def keep(self, while_waiting: Callable[[], None]) -> None:
+        """Takes a slot again if this one was lost with its connection."""
+        if self._connection is not None and not self._lent:
+            try:
+                with self.transaction() as connection:
+                    connection.exec_driver_sql("select 1")
+            except (sa.exc.DBAPIError, DatabaseUnavailableError):
+                self.release()
+                self.take(while_waiting)
+
+    def release(self) -> None:
+        if self._connection is not None:
+            # Closing frees it too, but only once the server has noticed.
+            with suppress(sa.exc.SQLAlchemyError, DatabaseUnavailableError), self.transaction() as connection:
+                connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+            self._connection.close()
+        if self._file is not None:
+            self._file.release()
+        self._connection = self._file = None
+
+    def _try_file(self) -> bool:
+        folder = self._settings.home / "locks"
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in range(self._settings.import_concurrency):
+            lock = FileLock(folder / f"slot-{number}", thread_local=False)
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+                self._file = lock
+                return True
+        return False
+
+    def _try_advisory_lock(self) -> bool:
+        connection = connect(self._engine)
+        try:
+            connection.execution_options(isolation_level="READ COMMITTED")
+            # The pool must never hand the lock on, nor keep a connection open for an import that only waits.
+            connection.detach()
+            for number in range(self._settings.import_concurrency):
+                if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK_CLASS, number))):
+                    connection.commit()
+                    self._connection = connection
+                    return True
+            return False
+        finally:
+            if self._connection is None:
+                connection.close()
+
+
+def lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> None:
+    """Until the transaction ends, no other import writes to its tables. The application is not held up.
+
+    It also waits out a commit that is still on its way, from a killed process or over a lost connection.
+    """
+    if connection.dialect.name == "postgresql":
+        for key in _lock_keys(connection, declaration):
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS + 1, key)))
+    else:
+        connection.execute(VERSIONS.update().values(version=VERSIONS.c.version))
+
+
+def try_to_lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> bool:
+    """As `lock_tables` does on PostgreSQL, but without waiting."""
+    attempts = (sa.func.pg_try_advisory_xact_lock(LOCK_CLASS + 1, key) for key in _lock_keys(connection, declaration))
+    return all(connection.execute(sa.select(*attempts)).one())
+
+
+def _lock_keys(connection: sa.Connection, declaration: Resource | Importable) -> list[int]:
+    tables = mapping_of(declaration).written_tables if isinstance(declaration, Resource) else [BATCHES]
+    return sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables})

@@ -1,0 +1,107 @@
+"""The `hery_*` tables beside the application's own, and their version."""
+
+from contextlib import nullcontext
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.mysql import DATETIME
+
+from hery_pipelines.database.connection import first_line, is_out_of_connections, transaction, with_retry
+from hery_pipelines.database.dialects import mysql
+from hery_pipelines.database.dialects.postgresql.grants import needs_closing, revoke_default_grants
+from hery_pipelines.errors import DatabaseUnavailableError
+
+VERSION = 1
+LOCK_CLASS = 0x68657279
+"""The first half of every advisory lock's key on PostgreSQL: "hery" in ASCII."""
+_Document = sa.LargeBinary(2**32 - 1)
+_Moment = sa.DateTime().with_variant(DATETIME(fsp=6), *mysql.NAMES)
+metadata = sa.MetaData()
+VERSIONS = sa.Table("hery_version", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
+IMPORTS = sa.Table(
+    "hery_imports",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("resource", sa.String(100), nullable=False),
+    sa.Column("status", sa.String(20), nullable=False, index=True),
+    sa.Column("created_at", _Moment, nullable=False, index=True),
+    sa.Column("finished_at", _Moment),
+    sa.Column("request", _Document, nullable=False),
+    sa.Column("findings", _Document),
+    sa.Column("outcome", _Document),
+    sa.Column("stage", sa.String(20)),
+    sa.Column("done", sa.BigInteger, nullable=False, default=0),
+    sa.Column("total", sa.BigInteger),
+    sa.Column("run_id", sa.String(64), index=True),
+    sa.Column("unannounced", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("answer_due", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("pruned", sa.Boolean, nullable=False, default=False),
+    sa.Column("scope_key", sa.String(64)),
+    sa.Column("preview", sa.Boolean, nullable=False, default=False, index=True),
+    sa.Column("queued_at", _Moment, nullable=False),
+    sa.Column("requeues", sa.Integer, nullable=False, default=0),
+    sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),
+    sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
+)
+BATCHES = sa.Table(
+    "hery_batches",
+    metadata,
+    sa.Column("import_id", sa.String(32), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("counts", _Document, nullable=False),
+    sa.Column("record", _Document, nullable=False),
+    sa.Column("journal", _Document),
+    sa.Column("undo", _Document),
+    sa.Column("hook_pending", sa.Boolean, nullable=False, default=False),
+)
+
+
+def ensure_ledger(engine: sa.Engine) -> None:
+    """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
+    try:
+        version, is_open = _stored_state(engine)
+        if version is None or is_open:
+            version = with_retry(engine, _set_up, writing=True)
+    except sa.exc.DBAPIError as error:
+        raise DatabaseUnavailableError(
+            f"The hery_* tables, which record imports, cannot be read or created: {first_line(error)}. "
+            "Run `hery check` once as a database user who may create tables. As that user, grant select, insert, "
+            "update and delete on hery_version, hery_imports and hery_batches to the one who imports."
+        ) from error
+    if version > VERSION:
+        raise DatabaseUnavailableError(
+            f"The hery_* tables are of version {version}, and this release knows {VERSION}. Upgrade hery-pipelines."
+        )
+
+
+def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
+    """Only a database that has answered is waited for: otherwise its URL may be wrong."""
+    try:
+        with transaction(engine) as connection:
+            return _state(connection)
+    except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
+        if isinstance(error, DatabaseUnavailableError) and not is_out_of_connections(error):
+            raise
+        return with_retry(engine, _state)
+
+
+def _state(connection: sa.Connection) -> tuple[int | None, bool]:
+    """The ledger's version, and whether default privileges are still to be revoked from it."""
+    version = _version(connection)
+    return version, version is not None and version <= VERSION and needs_closing(connection, VERSIONS)
+
+
+def _version(connection: sa.Connection) -> int | None:
+    if not sa.inspect(connection).has_table(VERSIONS.name, connection.schema_for_object(VERSIONS)):
+        return None
+    return max(connection.scalars(sa.select(VERSIONS.c.version)), default=None)
+
+
+def _set_up(connection: sa.Connection) -> int:
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
+    with mysql.alone(connection, VERSIONS.name) if connection.dialect.name in mysql.NAMES else nullcontext():
+        if (version := _version(connection)) is None:
+            metadata.create_all(connection)
+            connection.execute(VERSIONS.insert().values(version=VERSION))
+        revoke_default_grants(connection, metadata.sorted_tables, just_created=version is None)
+    return version or VERSION

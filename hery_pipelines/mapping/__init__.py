@@ -1,0 +1,1 @@
+"""Maps a resource's schema onto its tables."""

@@ -1,0 +1,228 @@
+"""Lays a schema on a table, and finds every way in which the two do not fit."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import AliasChoices, BaseModel
+from pydantic.fields import FieldInfo
+from sqlalchemy.dialects.postgresql import CITEXT
+from sqlalchemy.orm import Mapper
+
+from hery_pipelines.codecs import select
+from hery_pipelines.codecs.annotations import allows_none, holds_secret, item_annotation
+from hery_pipelines.codecs.decorated import keeps_zones
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.mapping.model import (
+    ERRORS_COLUMN,
+    Column,
+    Field,
+    Link,
+    TableMapping,
+    has_insert_default,
+    header_key,
+    is_nullable,
+)
+from hery_pipelines.mapping.relationships import LinkFinder, Lookup, defaults_of
+from hery_pipelines.messages import suggestion
+
+
+def build_mapping(
+    model: object,
+    schema: object,
+    key: Sequence[str],
+    lookups: Mapping[str, Lookup],
+    scope: Sequence[str],
+    prepared: bool,
+) -> tuple[TableMapping, list[str]]:
+    """The binding, as far as it can be made, and a sentence for each problem."""
+    table, mapper = _table_of(model)
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise DeclarationError(f"A resource's second argument is a pydantic model class, not {schema!r}.")
+    if not schema.__pydantic_complete__ and not schema.model_rebuild(raise_errors=False):
+        raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
+
+    columns = _columns_by_attribute(table, mapper)
+    problems = [
+        f'The scope "{name}" is not a column of {table.name}.{suggestion(name, columns)}'
+        for name in scope
+        if name not in columns
+    ]
+    scope_columns = {name: columns[name] for name in scope if name in columns}
+    given = {column for name, column in columns.items() if name in schema.model_fields}
+    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()}, given)
+    fields: dict[str, Field] = {}
+    for name, info in schema.model_fields.items():
+        try:
+            if name not in scope:
+                fields[name] = _bind_field(name, info, lookups.get(name), finder, prepared)
+        except DeclarationError as problem:
+            problems.append(str(problem))
+
+    for role, names in (("key", key), ("lookup", lookups)):
+        problems += [
+            f'The {role} "{name}" is not a field of {schema.__name__}.{suggestion(name, schema.model_fields)}'
+            for name in names
+            if name not in schema.model_fields and not (role == "key" and name in scope)
+        ]
+    key_fields = tuple(fields[name] for name in key if name in fields)
+    mapping = TableMapping(table, fields, key_fields, scope_columns, columns, defaults_of(mapper))
+    problems += [*_problems_of(mapping), *_scope_under_another_name(mapping, mapper)]
+    if not prepared:
+        unbound = schema.model_fields.keys() - fields.keys()
+        problems += _unfilled_columns(mapping, unbound | {f"{name}_id" for name in unbound})
+    return mapping, problems
+
+
+def _table_of(model: object) -> tuple[sa.Table, Mapper[Any] | None]:
+    inspected = sa.inspect(model, raiseerr=False)
+    if isinstance(inspected, sa.Table):
+        return inspected, None
+    if not (isinstance(inspected, Mapper) and isinstance(inspected.local_table, sa.Table)):
+        raise DeclarationError(f"A resource's first argument is a SQLAlchemy model or Table, not {model!r}.")
+    if inspected.inherits is not None:
+        raise DeclarationError(
+            f"{inspected.class_.__name__} inherits from another model, so its rows are not simply one table's. "
+            "Declare its Table, with the discriminator as a field, or write an Importable."
+        )
+    return inspected.local_table, inspected
+
+
+def _columns_by_attribute(table: sa.Table, mapper: Mapper[Any] | None) -> dict[str, Column]:
+    attributes = {column: name for name, column in mapper.columns.items()} if mapper else {}
+    return {attributes.get(column, column.key): column for column in table.columns}
+
+
+def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkFinder, prepared: bool) -> Field:
+    annotation, heading = info.annotation, name
+    column: Column | None = None
+    link: Link | None = None
+    if lookup is None:
+        column = finder.columns.get(name)
+        link = None if column is None else finder.by_id(column)
+    elif (item := item_annotation(annotation)) is not None:
+        link, annotation = finder.many(name, lookup), item
+        holds_ids = name.endswith("_ids") and link.referred is not link.target
+        link = replace(link, schema_sees_id=holds_ids)
+        heading = name.removesuffix("_ids") + "s" if holds_ids else name
+    else:
+        column, link = finder.single(name, lookup)
+        heading = name.removesuffix("_id") if link.schema_sees_id else name
+
+    input_only = column is None and link is None
+    if input_only and not prepared:
+        raise DeclarationError(
+            f'The field "{name}" is not a column of {finder.table.name}.{suggestion(name, finder.columns)} '
+            "Give it a Lookup, use it in prepare, or take it out of the schema."
+        )
+    if column is not None and column.computed is not None:
+        raise DeclarationError(f'The field "{name}" is computed by the database. Take it out of the schema.')
+
+    sees_id = link is not None and link.schema_sees_id
+    holder = link.target if link else column
+    takes_null = allows_none(info.annotation) and (column is None or is_nullable(column))
+    has_default = not info.is_required()
+    if column is not None and not is_nullable(column) and allows_none(info.annotation):
+        has_default = has_insert_default(column, defaults_of(finder.mapper)) or (
+            has_default and info.default is not None
+        )
+    return Field(
+        name=name,
+        heading=heading,
+        cell_type=_cell_type(Any if sees_id else annotation, holder),
+        aliases=() if sees_id else _aliases(info),  # A column headed team_id holds ids, which are not names.
+        column=column,
+        link=link,
+        takes_null=takes_null,
+        has_default=has_default,
+        input_only=input_only,
+        secret=input_only or holds_secret(annotation),
+        description=info.description,
+    )
+
+
+def _cell_type(annotation: Any, holder: Column | None) -> select.ValueType:
+    declared = select.type_of_annotation(annotation)
+    stored = select.ANY if holder is None else select.type_of_column(holder.type)
+    if declared.kind == stored.kind == "any":
+        return select.ValueType("decimal") if select.takes_only_numbers(annotation) else select.TEXT
+    if declared.kind == "any":
+        return stored
+    if declared.kind == "datetime" and holder is not None and select.converts_values(holder.type):
+        return replace(declared, aware=declared.aware or keeps_zones(holder.type))
+    if declared.kind == "float" and stored.kind == "decimal":
+        return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
+    if declared.kind == "text" and stored.kind == "choice" and isinstance(stored.choices[0], str):
+        return stored
+    return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
+
+
+def _aliases(info: FieldInfo) -> tuple[str, ...]:
+    choices = info.validation_alias.choices if isinstance(info.validation_alias, AliasChoices) else []
+    spellings = [info.alias, info.validation_alias, *choices, info.serialization_alias, info.title]
+    return tuple(dict.fromkeys(spelling for spelling in spellings if isinstance(spelling, str)))
+
+
+def _problems_of(mapping: TableMapping) -> Iterator[str]:
+    fields = mapping.fields.values()
+    for field in mapping.key:
+        if field.column is None or field.secret or field.cell_type.kind == "json":
+            yield f'The key "{field.name}" must be a plain column, and no list, JSON value or secret.'
+    if not mapping.key and not mapping.table.primary_key:
+        yield f"{mapping.table.name} has no primary key, so its rows cannot be told apart. Declare one, or give a key."
+    if not mapping.table.primary_key and any(map(_matches_loosely, mapping.key_columns)) and not _is_unique(mapping):
+        yield (
+            f"{mapping.table.name} has no primary key, and the database holds keys equal that are spelled otherwise, "
+            "so changing one row could change another. Declare a primary key, or make the key unique."
+        )
+    filled = Counter([field.column for field in fields if field.column is not None] + [*mapping.scope.values()])
+    for column, count in filled.items():
+        if count > 1:
+            yield f'More than one field fills the column "{column.name}". Keep one, or give each Lookup its own via.'
+    for (table, _), count in Counter((each.table, each.item) for _, each in mapping.lists).items():
+        if count > 1:
+            yield f"More than one list fills {table.name}, so each would remove the others' items. Keep one."
+    for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
+        if count > 1:
+            yield f'More than one column of a file would be headed "{heading}". Rename a field.'
+
+
+def _matches_loosely(column: Column) -> bool:
+    plain = select.undecorated(column.type)
+    return isinstance(plain, CITEXT) or str(getattr(plain, "collation", "")).upper() in ("NOCASE", "RTRIM")
+
+
+def _is_unique(mapping: TableMapping) -> bool:
+    unique = [each.columns for each in mapping.table.constraints if isinstance(each, sa.UniqueConstraint)]
+    unique += [each.columns for each in mapping.table.indexes if each.unique]
+    return any(set(columns) <= set(mapping.scoped_key) for columns in unique)
+
+
+def _scope_under_another_name(mapping: TableMapping, mapper: Mapper[Any] | None) -> Iterator[str]:
+    """The scope goes by its columns' names in the database, so it would pass such a table by without a word."""
+    mappers = {each.local_table: each for each in mapper.registry.mappers} if mapper and mapping.scope else {}
+    for table in mapping.named_tables:
+        columns = _columns_by_attribute(table, mappers.get(table))
+        for name, own in mapping.scope.items():
+            if name in columns and all(column.name != own.name for column in table.columns):
+                yield (
+                    f'The scope "{name}" is the column "{own.name}" in {mapping.table.name} but "{columns[name].name}" '
+                    f"in {table.name}, whose records it could not confine. Give both columns one name."
+                )
+
+
+def _unfilled_columns(mapping: TableMapping, already_reported: set[str]) -> Iterator[str]:
+    filled = {field.column for field in mapping.fields.values()} | set(mapping.scope.values())
+    for name, column in mapping.columns.items():
+        if not (
+            is_nullable(column)
+            or has_insert_default(column, mapping.defaults)
+            or column in filled
+            or name in already_reported
+        ):
+            yield (
+                f'The column "{name}" must have a value, and nothing fills it. '
+                "Add it to the schema or the scope, give it a default, or return it from prepare."
+            )

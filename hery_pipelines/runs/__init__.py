@@ -1,0 +1,1 @@
+"""Submits, runs, cancels, resumes and prunes imports."""

@@ -1,0 +1,63 @@
+"""The functions by which a program imports."""
+
+import sqlalchemy as sa
+
+from hery_pipelines.importing.report.stage import running_outcome
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
+from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import REPORTED, OnProgress, Outcome, Progress
+from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.runs.runner import ImportRunner, end_if_abandoned
+from hery_pipelines.runs.submit import Source, submit_import
+
+
+def import_file(
+    resource: Resource | Importable,
+    source: Source,
+    engine: sa.Engine,
+    options: ImportOptions | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+) -> Outcome:
+    """Imports a path or a binary stream, after waiting for a free slot.
+
+    Whatever is wrong inside the file is in the outcome. Raises `ImportFailedError` if the import breaks off.
+    """
+    return run_import(resource, submit_import(resource, source, engine, options), engine, on_progress)
+
+
+def resume_import(
+    resource: Resource | Importable, import_id: str, engine: sa.Engine, *, on_progress: OnProgress | None = None
+) -> Outcome:
+    """Carries on after the last committed batch, from the stored bytes. For a finished import, returns its outcome."""
+    ensure_ledger(engine)
+    entry = get_entry(engine, import_id, resource.name)
+    if entry.outcome is not None and entry.status in REPORTED:
+        return entry.outcome
+    return run_import(resource, import_id, engine, on_progress)
+
+
+def run_import(
+    resource: Resource | Importable, import_id: str, engine: sa.Engine, on_progress: OnProgress | None = None
+) -> Outcome:
+    with ImportRunner(resource, import_id, engine, on_progress) as attempt:
+        attempt.advance()
+    assert attempt.outcome is not None
+    return attempt.outcome
+
+
+def get_import(import_id: str, engine: sa.Engine) -> Outcome:
+    """An import's outcome; or while it is queued or running, its counts so far and its latest progress."""
+    ensure_ledger(engine)
+    return outcome_of(engine, get_entry(engine, import_id))
+
+
+def outcome_of(engine: sa.Engine, entry: LedgerEntry) -> Outcome:
+    if entry.outcome is not None:
+        return entry.outcome
+    if entry.stage is not None and (settled := end_if_abandoned(engine, entry)):
+        return settled
+    outcome = running_outcome(engine, entry)
+    outcome.progress = Progress(entry.id, entry.stage or "waiting", entry.done, entry.total)
+    return outcome

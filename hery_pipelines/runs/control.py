@@ -1,0 +1,55 @@
+"""Cancels and resumes imports through the ledger, from any process, without reaching Dagster."""
+
+import sqlalchemy as sa
+
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing.later_imports import check_not_overtaken
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger import checkpoints, transitions
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
+from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED, Outcome
+from hery_pipelines.runs.runner import CANCELLED, LOCK_WAIT_SECONDS, end_if_abandoned
+
+
+def cancel(engine: sa.Engine, entry: LedgerEntry) -> None:
+    """A queued import ends at once, and a running one after its batch. One that has ended stays as it is."""
+    # A caller who is about to start it would take an ended import for one to do again. It will see the request.
+    about_to_start = entry.awaits_launch and not entry.request.for_queue
+    if transitions.request_cancel(engine, entry.id) and not about_to_start:
+        end_if_abandoned(engine, entry, "cancelled", CANCELLED)
+
+
+def can_amend(entry: LedgerEntry, outcome: Outcome) -> bool:
+    return outcome.status == "completed" and outcome.rejected > 0 and not (outcome.dry_run or entry.pruned)
+
+
+def can_undo(entry: LedgerEntry, outcome: Outcome) -> bool:
+    """An `Importable` counts none of these, and has no undo."""
+    wrote = not outcome.dry_run and outcome.created + outcome.updated + outcome.deleted > 0
+    return wrote and outcome.status in ("completed", *BROKEN_OFF) and not entry.pruned
+
+
+def can_resume(engine: sa.Engine, entry: LedgerEntry) -> bool:
+    return (
+        entry.status in BROKEN_OFF
+        and not entry.preview
+        and ImportFolder(entry.id).upload.exists()
+        and not checkpoints.undo_has_begun(engine, entry.id)
+    )
+
+
+def queue_again(engine: sa.Engine, entry: LedgerEntry) -> None:
+    """Leaves a failed or cancelled import for the sensor `hery_uploads` to resume. Asking twice resumes it once."""
+    if entry.status in UNFINISHED:
+        return
+    if not can_resume(engine, entry):
+        raise OptionsError(
+            "Only an import that failed or was cancelled can be resumed, while its file is kept and nothing of it "
+            "has been undone. Import the file again."
+        )
+    check_not_overtaken(engine, entry)
+    with ImportFolder(entry.id).locked(LOCK_WAIT_SECONDS) as free:
+        if not free:
+            raise OptionsError("Something else is at work on this import. Try again in a moment.")
+        if can_resume(engine, current := get_entry(engine, entry.id)):
+            transitions.requeue(engine, current)

@@ -1,0 +1,84 @@
+"""Tells of an import's end: by `import.done`, and for a dropped file by files beside where it was dropped."""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path, PurePath
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.importing.report.result_files import ListReader
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry
+from hery_pipelines.outcome import Outcome, RowError, summary_lines
+from hery_pipelines.settings import load_settings
+from hery_pipelines.storage.atomic import copy_atomically, write_atomically
+from hery_pipelines.storage.s3 import AnyPath
+from hery_pipelines.webhook import ATTEMPTS, post_event
+
+RESULTS = "results"
+
+log = logging.getLogger("hery_pipelines")
+
+
+def send_notifications(engine: sa.Engine, import_id: str, attempts: int = ATTEMPTS) -> bool:
+    """Sends what is due, under the import's lock. False if something stays due."""
+    entry = get_entry(engine, import_id)
+    answered = not entry.answer_due or _answer(engine, entry)
+    return (not entry.unannounced or _announce(engine, entry, attempts)) and answered
+
+
+def _announce(engine: sa.Engine, entry: LedgerEntry, attempts: int) -> bool:
+    assert entry.outcome is not None
+    event = {"event": "import.done", "file_name": entry.request.file_name}
+    event |= entry.outcome.model_dump(mode="json", exclude={"errors"})
+    if delivered := post_event(event, _every_error(entry.outcome), attempts):
+        update_entry(engine, entry.id, unannounced=False)
+    return delivered
+
+
+def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    path = ImportFolder(outcome.id).errors
+    if outcome.error_count == len(outcome.errors) or not path.exists():
+        yield from (error.model_dump() for error in outcome.errors)
+        return
+    with path.open("rb") as file:
+        yield from (error.model_dump() for error in ListReader(file, RowError))
+
+
+def _answer(engine: sa.Engine, entry: LedgerEntry) -> bool:
+    assert entry.outcome is not None and entry.request.dropped_in is not None
+    try:
+        folder = load_settings().upload_dir / entry.request.dropped_in
+        original = ImportFolder(entry.id).upload if entry.status == "refused" else None
+        write_result(folder, entry.request.file_name or "", entry.created_at, entry.outcome, original)
+    except OSError as error:
+        log.warning("The result of import %s could not be put in the drop folder: %s", entry.id, error)
+        return False
+    update_entry(engine, entry.id, answer_due=False)
+    return True
+
+
+def original_suffix(dropped: PurePath) -> str:
+    """Ends the name of a file that is handed back beside its answer."""
+    return f".original{dropped.suffix[:20]}"
+
+
+def write_result(
+    folder: AnyPath, file_name: str, stamp: datetime, outcome: Outcome, original: Path | None = None
+) -> AnyPath:
+    """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
+    results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
+    if isinstance(results, Path):
+        if results.is_symlink():
+            raise PermissionError(f"{results} is a link, and is not followed")
+        results.mkdir(parents=True, exist_ok=True)
+    if outcome.rejected_file:
+        copy_atomically(Path(outcome.rejected_file), results / f"{base}.{Path(outcome.rejected_file).name}")
+    if original:
+        copy_atomically(original, results / f"{base}{original_suffix(PurePath(file_name))}")
+    lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
+    write_atomically(results / f"{base}.txt", ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
+    write_atomically(results / f"{base}.json", [outcome.model_dump_json(indent=2).encode()])
+    return results / base

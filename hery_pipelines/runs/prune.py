@@ -1,0 +1,67 @@
+"""Frees the space that finished imports take."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.importing.workspace import ImportFolder, imports_folder
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.entries import entries_with_status, get_entry, ids_ended_before, prune_entry, utc_now
+from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.outcome import REPORTED, RESUMABLE, Outcome
+
+
+class Pruned(NamedTuple):
+    imports: int
+    work_folders: int
+    bytes: int
+
+
+def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pruned:
+    """Takes the uploads, reports and journals of old imports that are over, and any work folder not in use.
+
+    An import's line in the ledger stays, with its counts. A folder that this ledger does not know is left alone:
+    it may be another database's.
+    """
+    ensure_ledger(engine)
+    needed, imports, work_folders, size = _still_needed(engine), 0, 0, 0
+    for import_id in ids_ended_before(engine, utc_now() - older_than, [*REPORTED, "undone"]):
+        folder, entry = ImportFolder(import_id), get_entry(engine, import_id)
+        half_undone = entry.status != "undone" and checkpoints.undo_has_begun(engine, import_id)
+        if import_id in needed or half_undone or entry.answer_due or entry.unannounced:
+            continue
+        if dry_run and not folder.path.exists():
+            imports += 1
+            continue
+        folder.create()  # For the lock.
+        with folder.locked() as free:
+            if free:
+                imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
+            if free and not dry_run:
+                prune_entry(engine, import_id, entry.outcome and _without_cells(entry.outcome))
+                folder.remove()
+    for work in imports_folder().glob("*/work"):
+        folder = ImportFolder(work.parent.name)
+        with folder.locked() as free:
+            if free:
+                work_folders, size = work_folders + 1, size + sum(each.stat().st_size for each in work.rglob("*"))
+            if free and not dry_run:
+                folder.clear_work()
+    return Pruned(imports, work_folders, size)
+
+
+def _without_cells(outcome: Outcome) -> Outcome:
+    """Even the cause of a refusal may quote cells, as when a file's first row was taken for its header."""
+    files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
+    return outcome.model_copy(update={"errors": [], "changes": [], "warnings": [], **files})
+
+
+def _still_needed(engine: sa.Engine) -> set[str]:
+    """The imports that an unfinished one amends, at any remove."""
+    needed = set()
+    for entry in entries_with_status(engine, RESUMABLE):
+        while (amended := entry.request.options.amends) and amended not in needed:
+            needed.add(amended)
+            entry = get_entry(engine, amended)
+    return needed

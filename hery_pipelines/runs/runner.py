@@ -1,0 +1,181 @@
+"""Drives the five stages of one import, under its lock and a slot, and records how it ends."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Self
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.connection import describe_database_error, first_line, with_retry
+from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
+from hery_pipelines.importing.context import CancelRequested, Run
+from hery_pipelines.importing.later_imports import check_not_overtaken
+from hery_pipelines.importing.parse.stage import parse
+from hery_pipelines.importing.process_control import relaxed_collector
+from hery_pipelines.importing.report.stage import blank_outcome, report, report_interruption
+from hery_pipelines.importing.resolve.baseline import save_baseline
+from hery_pipelines.importing.resolve.stage import resolve
+from hery_pipelines.importing.validate.stage import validate
+from hery_pipelines.importing.workspace import ImportFolder, Workspace
+from hery_pipelines.importing.write.stage import write_batches
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry
+from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
+from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
+from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.runs.notify import send_notifications
+
+StageFunction = Callable[[Run], Outcome | None]
+STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
+LOCK_WAIT_SECONDS = 2
+"""Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
+
+
+REMEDY = " What it had committed is kept, and it can be resumed."
+CANCELLED = "The import was cancelled."
+ABANDONED = "Its process ended before it had finished."
+
+
+class StaleLaunchError(Exception):
+    """The turn in the queue that an attempt was launched for has been cancelled since."""
+
+
+class ImportRunner:
+    """Open it, `advance` it as far as wanted, and close it. Any attempt starts from the stored bytes.
+
+    With a `run_key` it is for that turn in the queue alone. Opening it raises `StaleLaunchError` if that is over.
+    """
+
+    def __init__(
+        self,
+        declaration: Resource | Importable,
+        import_id: str,
+        engine: sa.Engine,
+        on_progress: OnProgress | None = None,
+        run_id: str | None = None,
+        run_key: str | None = None,
+    ) -> None:
+        self._run_key = run_key
+        self.id, self._declaration, self._engine, self._run_id = import_id, declaration, engine, run_id
+        self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
+        self._claim, self._working = ExitStack(), ExitStack()
+        self._run: Run | None = None
+        self._stages_done = 0
+        self.outcome: Outcome | None = None
+
+    def __enter__(self) -> Self:
+        self._entry = get_entry(self._engine, self.id, self._declaration.name)
+        if not self._folder.upload.exists():
+            raise OptionsError(f'The file of import "{self.id}" is not in HERY_HOME, or was pruned. Import it again.')
+        with ExitStack() as claim:
+            if not claim.enter_context(self._folder.locked(LOCK_WAIT_SECONDS)):
+                raise OptionsError(f'The import "{self.id}" is still running. Wait for it, or cancel it.')
+            self._entry = get_entry(self._engine, self.id)
+            if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
+                raise StaleLaunchError
+            if self._entry.stage or self._entry.requeues:
+                with_retry(self._engine, partial(lock_tables, declaration=self._declaration), writing=True)
+            if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
+                state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
+                raise nothing_to_resume(self.id, state)
+            if self._entry.was_attempted:
+                check_not_overtaken(self._engine, self._entry)
+            state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
+            update_entry(self._engine, self.id, run_id=self._run_id, unannounced=False, answer_due=False, **state_now)
+            self._claim = claim.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._claim:
+            if self.outcome is None:
+                self._break_off("failed", "The run ended before its last stage.")
+
+    def advance(self, last: StageFunction = report) -> None:
+        """Runs the stages up to this one. Raises `ImportFailedError`, or lets an interruption through."""
+        try:
+            run = self._run or self._start()
+            for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
+                with relaxed_collector():
+                    self.outcome = stage(run)
+                self._stages_done += 1
+        except CancelRequested:
+            outcome = self._break_off("cancelled", CANCELLED)
+            raise ImportFailedError(f"The import {self.id} was cancelled.{REMEDY}", outcome) from None
+        except Exception as error:
+            outcome = self._break_off("failed", _describe(error))
+            raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
+        except BaseException:
+            self._break_off("cancelled", CANCELLED)
+            raise
+        if self.outcome is not None:
+            self._finish()
+
+    def _start(self) -> Run:
+        work = Workspace(self._folder, self._working)
+        self._run = run = Run(self._declaration, self._engine, self._entry, work, self._slot, self._progress)
+        self._working.callback(self._slot.release)
+        self._slot.take(self._wait)
+        if run.resource and run.options.mode == "sync":
+            save_baseline(run.resource, self._engine, self._entry)
+        update_entry(self._engine, self.id, status="running")
+        return run
+
+    def _wait(self) -> None:
+        assert self._run is not None
+        self._run.progress("waiting", 0)
+
+    def _progress(self, progress: Progress) -> None:
+        if self._on_progress is not None:
+            self._on_progress(progress)
+        if progress.stage == "write":
+            self._slot.keep(self._wait)
+
+    def _break_off(self, status: Status, cause: str) -> Outcome:
+        self._working.close()
+        cause += REMEDY
+        try:
+            self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause)
+        except (HeryError, sa.exc.DBAPIError):
+            # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
+            self.outcome = blank_outcome(
+                self._entry, status, 0, ["The database is out of reach, so the counts are unknown."]
+            )
+            self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
+        else:
+            self._finish()
+        return self.outcome
+
+    def _finish(self) -> None:
+        self._working.close()  # A slow listener must not hold the slot.
+        with suppress(HeryError, sa.exc.DBAPIError):
+            send_notifications(self._engine, self.id)
+
+
+def nothing_to_resume(import_id: str, state: str) -> OptionsError:
+    return OptionsError(f'The import "{import_id}" is {state}, so there is nothing to resume.')
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, HeryError):
+        return str(error)
+    if isinstance(error, sa.exc.DBAPIError):
+        return describe_database_error(error)
+    return f"{type(error).__name__}: {first_line(error)}."
+
+
+def end_if_abandoned(
+    engine: sa.Engine, entry: LedgerEntry, status: Status = "failed", cause: str = ABANDONED
+) -> Outcome | None:
+    """Records the end of an unfinished import that no process holds. None if one does, or if it ended meanwhile."""
+    folder = ImportFolder(entry.id)
+    if not folder.path.exists():  # It belongs to another HERY_HOME, where alone its lock can be seen.
+        return None
+    with folder.locked() as free:
+        if not free or (current := get_entry(engine, entry.id)).status not in UNFINISHED:
+            return None
+        if current.run_id != entry.run_id:
+            return None
+        outcome = report_interruption(engine, current, status, cause + REMEDY * folder.upload.exists())
+        send_notifications(engine, entry.id, attempts=1)
+        return outcome

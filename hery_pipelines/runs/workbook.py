@@ -1,0 +1,145 @@
+"""Imports a workbook whose sheets belong to several resources."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.errors import OptionsError
+from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.formats.xlsx.reader import sheet_names
+from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.mapping.model import header_key
+from hery_pipelines.messages import listed, quoted
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import BROKEN_OFF, Outcome
+from hery_pipelines.resource import Importable, Resource, fields_of, mapping_of, scope_of
+from hery_pipelines.runs.api import run_import
+from hery_pipelines.runs.submit import (
+    Source,
+    check_database,
+    check_source,
+    complete_options,
+    name_of,
+    new_import_id,
+    store_upload,
+    submit_import,
+)
+from hery_pipelines.settings import load_settings
+
+Target = Resource | Importable
+
+
+def import_workbook(
+    resources: Iterable[Target], source: Source, engine: sa.Engine, options: ImportOptions | None = None
+) -> dict[str, Outcome]:
+    """Imports each resource from the sheet of its name, parents first. Each sheet is an import of its own."""
+    return import_sheets(
+        list(resources), source, engine, options, lambda target, each: run_import(target, each, engine)
+    )
+
+
+def import_sheets(
+    targets: Sequence[Target],
+    source: Source,
+    engine: sa.Engine,
+    options: ImportOptions | None,
+    run: Callable[[Target, str], Outcome],
+    only_those_with_a_sheet: bool = False,
+    **request: Any,
+) -> dict[str, Outcome]:
+    options = options or ImportOptions()
+    if options.sheet or options.amends or options.format not in (None, "xlsx"):
+        raise OptionsError("A whole workbook is an XLSX file, and takes neither sheet nor amends.")
+    check_source(source)
+    with ExitStack() as stack:
+        copy = ImportFolder(new_import_id())
+        stack.callback(copy.remove)
+        request |= {"file_name": name_of(source), "too_large": not store_upload(copy, source)}
+        sheets, warnings = _match_sheets(targets, copy)
+        if only_those_with_a_sheet and sheets:
+            targets = [target for target in targets if target.name in sheets]
+        chosen = {
+            target.name: _options_for(target, targets, options, sheets.get(target.name, target.name))
+            for target in targets
+        }
+        for target in targets:  # So that no sheet is written before a later one proves impossible.
+            complete_options(target, chosen[target.name], None, engine)
+            check_database(target, engine)
+
+        outcomes: dict[str, Outcome] = {}
+        for target in _parents_first(targets):
+            earlier = [outcome.id for outcome in outcomes.values() if outcome.status == "completed"]
+            refused = [
+                f"The sheet for {name} was refused, so its rows were not there to be found."
+                for name, outcome in outcomes.items()
+                if outcome.status == "refused"
+            ]
+            import_id = submit_import(
+                target,
+                copy.upload,
+                engine,
+                chosen[target.name],
+                earlier_sheets=earlier,
+                warnings=warnings + refused,
+                **request,
+            )
+            stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
+            outcomes[target.name] = run(target, import_id)
+            if outcomes[target.name].status in BROKEN_OFF:
+                break
+        return outcomes
+
+
+def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[str, str], list[str]]:
+    try:
+        names = sheet_names(copy.upload, load_settings())
+    except FileRefusal:
+        return {}, []  # Each import will refuse the file, and say why.
+    sheets = {}
+    for target in targets:
+        # Excel cuts a sheet's name at 31 characters.
+        fitting = [
+            name for name in names if header_key(name) in (header_key(target.name), header_key(target.name[:31]))
+        ]
+        if fitting:
+            sheets[target.name] = target.name if target.name in fitting else fitting[0]
+    unread = [quoted(name) for name in names if name not in sheets.values()]
+    if not unread:
+        return sheets, []
+    return sheets, [f"These sheets are named after no resource, and were not read: {listed(unread)}."]
+
+
+def _options_for(target: Target, targets: Sequence[Target], options: ImportOptions, sheet: str) -> ImportOptions:
+    """Without the parts of the scope and of the mapping that are meant for other sheets."""
+    changes: dict[str, Any] = {"format": "xlsx", "sheet": sheet}
+    if options.scope:
+        foreign = {name for each in targets for name in scope_of(each)} - set(scope_of(target))
+        changes["scope"] = {name: value for name, value in options.scope.items() if name not in foreign}
+    if options.column_map:
+        foreign = {name for each in targets for name in fields_of(each)} - set(fields_of(target))
+        changes["column_map"] = {header: name for header, name in options.column_map.items() if name not in foreign}
+    return options.model_copy(update=changes)
+
+
+def _parents_first(targets: Sequence[Target]) -> list[Target]:
+    by_name = {target.name: target for target in targets}
+    if len(by_name) < len(targets):
+        raise OptionsError("Two of the resources have one name, so they would read the same sheet.")
+    tables = {name: mapping_of(each).table for name, each in by_name.items() if isinstance(each, Resource)}
+    parents: dict[str, list[str]] = {name: [] for name in by_name}
+    for name, target in by_name.items():
+        if isinstance(target, Resource):
+            needed = set(mapping_of(target).named_tables) - {tables[name]}
+            parents[name] = [other for other, table in tables.items() if table in needed]
+        else:
+            parents[name] = list(tables)  # What it needs is not known, so it goes last.
+    try:
+        return [by_name[name] for name in TopologicalSorter(parents).static_order()]
+    except CycleError as error:
+        raise OptionsError(
+            f"{listed(sorted(set(error.args[1])))} refer to one another, so none can go first. "
+            "Import their sheets one by one, with the option sheet."
+        ) from None

@@ -1,0 +1,1 @@
+"""Generates a declaration from a live table, for `hery make`."""

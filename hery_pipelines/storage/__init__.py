@@ -1,0 +1,1 @@
+"""Files, object storage, and collections that live on disk."""

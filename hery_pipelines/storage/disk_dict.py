@@ -1,0 +1,116 @@
+"""Dictionaries on disk, so that memory stays flat however many keys or names a file has."""
+
+import copyreg
+import enum
+import io
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+K = TypeVar("K", int, str)
+V = TypeVar("V")
+T = TypeVar("T")
+
+CHUNK = 900
+
+_enum_classes: dict[int, type] = {}
+
+
+def _enum_class(number: int) -> type:
+    return _enum_classes[number]
+
+
+def _by_number(cls: type) -> tuple[Any, ...]:
+    _enum_classes[id(cls)] = cls
+    return _enum_class, (id(cls),)
+
+
+class _Pickler(pickle.Pickler):
+    # An enum that is made in a function cannot be imported by name.
+    dispatch_table = copyreg.dispatch_table | {enum.EnumType: _by_number}
+
+
+def pickle_value(value: object) -> bytes:
+    """For `pickle.loads` in this process only: scratch data never outlives the process that wrote it."""
+    buffer = io.BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
+class Scratch:
+    """A throwaway SQLite file that holds any number of dictionaries."""
+
+    Error = sqlite3.Error
+
+    def __init__(self, path: Path) -> None:
+        self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._connection.executescript("pragma journal_mode = off; pragma synchronous = off; begin")
+        self._count = 0
+
+    def dictionary(self) -> "DiskDict[Any, Any]":
+        self._count += 1
+        return DiskDict(self._connection, f"d{self._count}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+
+class DiskDict(Generic[K, V]):
+    """Works on many keys at a time, and iterates in their order."""
+
+    def __init__(self, connection: sqlite3.Connection, table: str) -> None:
+        self._connection, self._table, self._size = connection, table, 0
+        connection.execute(f"create table {table} (key primary key, value) without rowid")
+
+    def __bool__(self) -> bool:
+        return self._size > 0
+
+    def __len__(self) -> int:
+        return int(self._connection.execute(f"select count(*) from {self._table}").fetchone()[0])
+
+    def update(self, items: Iterable[tuple[K, V]]) -> None:
+        rows = ((key, _packed(value)) for key, value in items)
+        self._size += self._connection.executemany(f"replace into {self._table} values (?, ?)", rows).rowcount
+
+    def pick(self, keys: Iterable[K]) -> dict[K, V]:
+        """The items of those keys that are there."""
+        found: dict[K, V] = {}
+        for chunk in chunks(keys if self else (), CHUNK):
+            query = f"select key, value from {self._table} where key in ({','.join('?' * len(chunk))})"
+            found.update(map(_unpacked, self._connection.execute(query, chunk)))
+        return found
+
+    def get(self, key: K) -> V | None:
+        return self.pick([key]).get(key)
+
+    def items(self, at_a_time: int = CHUNK) -> Iterator[tuple[K, V]]:
+        """Values may be replaced meanwhile."""
+        select, order = f"select key, value from {self._table}", f"order by key limit {at_a_time}"
+        rows = self._connection.execute(f"{select} {order}").fetchall()
+        while rows:
+            yield from map(_unpacked, rows)
+            rows = self._connection.execute(f"{select} where key > ? {order}", rows[-1][:1]).fetchall()
+
+    def values(self, at_a_time: int = CHUNK) -> Iterator[V]:
+        return map(itemgetter(1), self.items(at_a_time))
+
+
+def _packed(value: object) -> object:
+    return value if value is None or (type(value) is int and abs(value) < 2**63) else pickle_value(value)
+
+
+def _unpacked(row: tuple[Any, Any]) -> tuple[Any, Any]:
+    return row[0], pickle.loads(row[1]) if isinstance(row[1], bytes) else row[1]

@@ -1,0 +1,143 @@
+"""Folders and files in S3-compatible object storage, through s3fs. Whatever goes wrong there is an `OSError`.
+
+Credentials, region and endpoint are found as by any AWS client, such as in `AWS_*` variables.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+
+PART_BYTES = 8 * 1024 * 1024
+"""What is in memory at a time. An object has at most 10,000 parts."""
+
+# A sensor's tick has a minute, which the defaults would spend on one request to a silent server.
+_CLIENT = {"connect_timeout": 5, "read_timeout": 20, "retries": {"mode": "standard", "total_max_attempts": 2}}
+_ATTEMPTS = 2
+
+
+@dataclass(frozen=True)
+class ObjectPath:
+    bucket: str
+    key: str = ""
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Its errors never quote the URL, where somebody may have put a secret."""
+        if not (match := re.fullmatch(r"s3://([\w.-]+)(?:/([^?@]*))?", url)):
+            raise ValueError("it should be a folder, or a URL such as s3://bucket/folder, without credentials")
+        if find_spec("s3fs") is None:
+            raise ValueError("object storage needs an extra. Install hery-pipelines[s3]")
+        return cls(match[1], (match[2] or "").strip("/"))
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.bucket, f"{self.key}/{name}" if self.key else name)
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+
+AnyPath = Path | ObjectPath
+
+
+class ObjectVersion(NamedTuple):
+    """An object as it was listed. Another may take its name at any time."""
+
+    path: ObjectPath
+    size: int
+    modified: datetime
+    etag: str
+
+
+@contextmanager
+def _storage() -> Iterator[Any]:
+    from botocore.exceptions import BotoCoreError
+    from s3fs import S3FileSystem
+
+    storage = S3FileSystem(use_listings_cache=False, default_block_size=PART_BYTES, config_kwargs=_CLIENT)
+    storage.retries = _ATTEMPTS
+    try:
+        yield storage
+    except BotoCoreError as error:  # s3fs translates only the server's answers.
+        raise OSError(str(error)) from error
+
+
+def _pages(bucket: str, prefix: str, **query: object) -> Iterator[dict[str, Any]]:
+    # Not `ls`, which tidies away the empty names that a key may have between two slashes.
+    while True:
+        with _storage() as storage:
+            page = storage.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **query)
+        yield page
+        if not page.get("IsTruncated"):
+            return
+        query["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _versions(bucket: str, page: dict[str, Any]) -> list[ObjectVersion]:
+    return [
+        ObjectVersion(ObjectPath(bucket, each["Key"]), each["Size"], each["LastModified"], each["ETag"])
+        for each in page.get("Contents", ())
+    ]
+
+
+def list_folder(folder: ObjectPath) -> tuple[list[ObjectPath], list[ObjectVersion]]:
+    """The folders and the files directly in it."""
+    folders: list[ObjectPath] = []
+    files: list[ObjectVersion] = []
+    for page in _pages(folder.bucket, (folder / "").key, Delimiter="/"):
+        folders += [ObjectPath(folder.bucket, each["Prefix"][:-1]) for each in page.get("CommonPrefixes", ())]
+        files += [each for each in _versions(folder.bucket, page) if each.path.name]  # Else it marks the folder.
+    return [each for each in folders if each.key], files
+
+
+def is_current(version: ObjectVersion) -> bool:
+    # From a listing again, since some stores give a single object's time less exactly.
+    path = version.path
+    return version in _versions(path.bucket, next(_pages(path.bucket, path.key, MaxKeys=1)))
+
+
+@contextmanager
+def open_object(version: ObjectVersion) -> Iterator[BinaryIO]:
+    """Gives the bytes of this version, or raises: never those of another, nor a mix."""
+    with _storage() as storage, storage.open(str(version.path), "rb") as file:
+        # s3fs holds every later request to the ETag that it found on opening.
+        if file.details["ETag"] != version.etag:
+            raise FileNotFoundError("It has been replaced.")
+        yield file
+
+
+def copy_object(source: ObjectPath, target: ObjectPath) -> None:
+    with _storage() as storage:
+        storage.cp_file(str(source), str(target))
+
+
+def delete_object(version: ObjectVersion) -> None:
+    """Spares an object that has taken its name since. Not every store heeds `IfMatch`, so it looks first."""
+    if is_current(version):
+        with _storage() as storage:
+            storage.call_s3("delete_object", Bucket=version.path.bucket, Key=version.path.key, IfMatch=version.etag)
+
+
+def write_object(path: ObjectPath, chunks: Iterable[bytes]) -> int:
+    """Returns the size. The parts become an object only after the last one."""
+    with _storage() as storage:
+        # Otherwise closing the file would publish it, even after an error.
+        file = storage.open(str(path), "wb", autocommit=False)
+        try:
+            size: int = sum(map(file.write, chunks))
+            file.close()
+            file.commit()
+        except BaseException:
+            file.closed = True
+            with suppress(Exception):
+                file.discard()
+            raise
+    return size

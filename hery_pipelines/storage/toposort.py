@@ -1,0 +1,48 @@
+"""Orders things that wait for one another, on disk."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from hery_pipelines.storage.disk_dict import DiskDict, Scratch
+
+K = TypeVar("K", int, str)
+
+
+@dataclass(slots=True)
+class _Visit(Generic[K]):
+    key: K
+    unvisited: list[K]
+    deepest: int = 0
+    """Of those that it waits for, as far as they have been visited."""
+
+
+def depths(
+    waits_for: DiskDict[K, list[K]], scratch: Scratch, given: Iterable[tuple[K, int]] = ()
+) -> tuple[DiskDict[K, int], DiskDict[K, None]]:
+    """For each key, a number above those of all that it waits for; and the keys that lie on a cycle.
+
+    What is neither `given` nor a key of `waits_for` has the depth 0. Only the chain being followed is in memory.
+    """
+    depth: DiskDict[K, int] = scratch.dictionary()
+    cyclic: DiskDict[K, None] = scratch.dictionary()
+    depth.update(given)
+    for start, awaited in waits_for.items():
+        if depth.get(start) is not None:
+            continue
+        path, place_in_path = [_Visit(start, awaited)], {start: 0}
+        while path:
+            visit = path[-1]
+            if not visit.unvisited:
+                depth.update([(visit.key, visit.deepest + 1)])
+                del path[-1], place_in_path[visit.key]
+                if path:
+                    path[-1].deepest = max(path[-1].deepest, visit.deepest + 1)
+            elif (other := visit.unvisited.pop()) in place_in_path:
+                cyclic.update((each.key, None) for each in path[place_in_path[other] :])
+            elif (known := depth.get(other)) is not None:
+                visit.deepest = max(visit.deepest, known)
+            elif (further := waits_for.get(other)) is not None:
+                place_in_path[other] = len(path)
+                path.append(_Visit(other, further))
+    return depth, cyclic

@@ -1,0 +1,93 @@
+"""Whatever is done to a whole column at once gives what cell by cell would."""
+
+import pickle
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hery_pipelines.codecs import numeric, temporal
+from hery_pipelines.codecs.base import FileLocale
+from hery_pipelines.codecs.parsing import ColumnReader
+from hery_pipelines.codecs.select import ValueType
+from hery_pipelines.importing.batch import Columns
+from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
+from hery_pipelines.mapping.model import Field
+
+NUMBERS = st.builds(
+    "{}{}{}{}".format,
+    st.sampled_from(["", "-"]),
+    st.sampled_from(["", "0", "1", "12", "123", "1234", "9" * 16]),
+    st.sampled_from(["", "", ".234", ",234", ".234.567", ",234,567"]),
+    st.sampled_from(["", "", ".5", ",5", ".50", ",50", ".5000", "e2"]),
+)
+PARTS = st.sampled_from(["0", "1", "02", "12", "13", "30", "32"])
+DATES = (
+    st.builds("{1}{0}{2}{0}{3}".format, st.sampled_from("/.-"), PARTS, PARTS, st.sampled_from(["2020", "20", "0000"]))
+    | st.builds(
+        "2020-{:0>2}-{:0>2}{}".format, PARTS, PARTS, st.sampled_from(["", " 24:00:00", "T23:59:60", " 01:02:03.5"])
+    )
+    | st.just("")
+)
+SHEET_CELLS = st.lists(
+    st.floats() | st.integers(-(10**16), 10**16).map(float) | st.just(""), min_size=1, max_size=3
+) | st.lists(
+    st.datetimes() | st.dates().map(lambda day: datetime(day.year, day.month, day.day)), min_size=1, max_size=3
+)
+MARKS = st.builds(numeric.DecimalMark, st.sampled_from(".,"), st.booleans()) | st.builds(
+    numeric.DecimalMark, point_is_usual=st.booleans()
+)
+CALENDARS = st.builds(temporal.Calendar, st.sampled_from(["dmy", "mdy"]), st.booleans()) | st.just(temporal.Calendar())
+COLUMNS = st.tuples(
+    st.sampled_from(["integer", "decimal", "float"]), st.lists(NUMBERS, max_size=3) | SHEET_CELLS
+) | st.tuples(st.sampled_from(["date", "datetime"]), st.lists(DATES, max_size=3) | SHEET_CELLS)
+
+
+@settings(max_examples=1500)
+@given(COLUMNS, MARKS, CALENDARS)
+def test_column_is_read_as_its_cells_would_be(column, mark, calendar):
+    kind, cells = column
+    reader = ColumnReader(ValueType(kind), calendar, mark)
+    (quick, quick_problems), (slow, slow_problems) = reader.read(cells), reader.read_each(cells)
+    assert repr(quick) == repr(slow)
+    assert {n: each.args for n, each in quick_problems.items()} == {n: each.args for n, each in slow_problems.items()}
+
+
+@settings(max_examples=400)
+@given(
+    st.tuples(st.just("decimal"), st.lists(NUMBERS, max_size=6))
+    | st.tuples(st.just("date"), st.lists(DATES, max_size=6))
+)
+def test_evidence_misses_no_cell_that_proves_or_needs_a_reading(column):
+    kind, cells = column
+    evidence = LocaleEvidence([Field("v", "v", ValueType(kind))], ())
+    for cell in cells:
+        evidence.gather({"v": [cell]})
+    notation, warnings = evidence.settle(None, None, ",", FileLocale())
+    readings = list(map(temporal.readings if kind == "date" else numeric.readings, cells))
+    proved = {next(iter(each)) for each in readings if len(each) == 1}
+    settled = proved.pop() if len(proved) == 1 else None
+    assert (notation.date_order if kind == "date" else notation.marks.get("v")) == settled
+    assert bool(warnings) == (settled is not None and any(len(set(each.values())) > 1 for each in readings))
+
+
+KINDS = [
+    st.text("a\0\\", max_size=2),
+    st.integers(),
+    st.booleans(),
+    st.floats(),
+    st.decimals(allow_nan=False),
+    st.dates(),
+    st.datetimes(timezones=st.sampled_from([None, UTC, ZoneInfo("Europe/Paris")])).map(
+        lambda each: each.replace(fold=0)
+    ),
+    st.uuids(),
+]
+
+
+@settings(max_examples=400)
+@given(st.one_of(*(st.lists(st.none() | kind, max_size=3) for kind in [*KINDS, st.one_of(KINDS)])))
+def test_column_comes_back_from_disk_exactly(values):
+    once = pickle.loads(pickle.dumps(Columns({"v": values})))
+    assert repr(list(pickle.loads(pickle.dumps(once))["v"])) == repr(list(once["v"])) == repr(values)
