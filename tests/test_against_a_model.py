@@ -239,6 +239,7 @@ class Past:
     id: str
     tenant: int
     columns: set
+    is_sync: bool
     codes: set = field(default_factory=set)
     created: dict = field(default_factory=dict)
     updated: dict = field(default_factory=dict)
@@ -262,14 +263,19 @@ class Past:
         self.codes |= {row["code"] for n, row in enumerate(rows, 1) if n not in effect.rejected}
         self.codes |= {each.name for each in effect.deleted}
 
+    def has_synced(self, tenant):
+        return self.is_sync and self.tenant == tenant and self.rest is None and not self.is_undone
+
     def spoke_of(self, tenant, code, person):
         if person in self.created or person in self.updated:
             return True
         return not self.is_undone and self.tenant == tenant and code in self.codes
 
 
-def expected_undo(world, past):
+def expected_undo(world, past, history):
     """Changes the world and the import, and returns the counts of restored rows, removed rows and conflicts."""
+    may_return = {person for each in history for person in each.deleted}
+    past.created = {person: new for person, new in past.created.items() if person in {*world.people, *may_return}}
     before = len(past.deleted) + len(past.updated), len(past.created), len(past.parents)
     for person, old in list(past.deleted.items()) * len(past.deleted):
         if (
@@ -291,7 +297,7 @@ def expected_undo(world, past):
     past.restored, past.removed = past.restored + before[0] - after[0], past.removed + before[1] - after[1]
     past.took_back |= after != before
     past.is_undone = past.took_back or not any(after)
-    return past.restored, past.removed, after[0] + len(past.created.keys() & world.people.keys()) + after[2]
+    return past.restored, past.removed, sum(after)
 
 
 def expected_resume(before, past, later):
@@ -302,7 +308,10 @@ def expected_resume(before, past, later):
         person = world.find("person", past.tenant, row["code"])
         old, new = effect.after.people.get(person), world.people[person]
         changed = {name for name in row if old is None or getattr(old, name, None) != getattr(new, name, None)}
-        if any(each.spoke_of(past.tenant, row["code"], person) and changed & each.columns for each in later):
+        is_left_out = old is None and any(each.has_synced(past.tenant) for each in later)
+        if is_left_out or any(
+            each.spoke_of(past.tenant, row["code"], person) and changed & each.columns for each in later
+        ):
             effect.rejected.add(n)
             conflicts.add(row["code"])
         else:
@@ -402,7 +411,7 @@ class Machine(RuleBasedStateMachine):
         source = io.BytesIO(csv_of(PLAIN, rows))
         outcome = import_file(RESOURCES[False], source, self.engine, ImportOptions(**options), on_progress=write)
         self.check_outcome(outcome, effect, len(rows))
-        self.remember(outcome.id, tenant, PLAIN, effect, rows)
+        self.remember(outcome.id, tenant, PLAIN, effect, rows, options["mode"])
 
     @rule(data=st.data(), tenant=st.sampled_from([1, 1, 2]), mode=st.sampled_from(["upsert", "sync"]), absent=ABSENT)
     def break_an_import_off(self, data, tenant, mode, absent):
@@ -424,7 +433,7 @@ class Machine(RuleBasedStateMachine):
         for row in rows[:done]:
             effect.after = with_row(effect.after, tenant, row, ordered=False)
         lacking = {p for p in self.world.people if p.tenant == tenant and p.name not in [row["code"] for row in rows]}
-        past = self.remember(failure.value.outcome.id, tenant, columns, effect, rows[:done])
+        past = self.remember(failure.value.outcome.id, tenant, columns, effect, rows[:done], mode)
         past.rest, past.stock = rows[done:], lacking if mode == "sync" else set()
 
     @precondition(lambda self: self.resumable())
@@ -445,9 +454,9 @@ class Machine(RuleBasedStateMachine):
     def resumable(self):
         return [each for each in self.history if each.rest is not None and not each.is_undone]
 
-    def remember(self, import_id, tenant, columns, effect, rows):
+    def remember(self, import_id, tenant, columns, effect, rows, mode):
         self.world = effect.after.copy()
-        self.history.append(past := Past(import_id, tenant, set(columns)))
+        self.history.append(past := Past(import_id, tenant, set(columns), mode == "sync" and not effect.refusal))
         past.add(effect, rows)
         return past
 
@@ -474,7 +483,7 @@ class Machine(RuleBasedStateMachine):
             outcome = resume_import(resource, failure.outcome.id, self.engine)
         self.check_outcome(outcome, effect, len(rows))
         if not effect.refusal:
-            self.remember(outcome.id, options["scope"]["tenant"], columns, effect, rows)
+            self.remember(outcome.id, options["scope"]["tenant"], columns, effect, rows, options["mode"])
 
     def check_outcome(self, outcome, effect, total):
         if effect.refusal:
@@ -495,7 +504,9 @@ class Machine(RuleBasedStateMachine):
     def undo_in_any_order_and_again(self, backs):
         for past in (self.history[-min(back, len(self.history))] for back in backs):
             outcome = undo_import(RESOURCES[False], past.id, self.engine)
-            assert (outcome.restored, outcome.removed, outcome.conflict_count) == expected_undo(self.world, past)
+            assert (outcome.restored, outcome.removed, outcome.conflict_count) == expected_undo(
+                self.world, past, self.history
+            )
             assert (get_import(past.id, self.engine).status == "undone") == past.is_undone
 
     @precondition(lambda self: self.world.people)

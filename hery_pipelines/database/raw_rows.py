@@ -48,6 +48,10 @@ class RawTable:
         self._plain_ids = all(type_of_column(column.type).kind == "integer" for column in identity)
 
     @property
+    def has_row_security(self) -> bool:
+        return self._live.row_security
+
+    @property
     def writable_columns(self) -> list[str]:
         return [name for name, column in self._live.columns.items() if "computed" not in column]
 
@@ -208,3 +212,8 @@ class RawTable:
 
 def _digest(values: Key) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(values).encode(), digest_size=8).digest(), signed=True)
+
+
+RawRow = dict[str, Any]
+Lists = dict[str, list[RawRow]]
+"""For each many-to-many field, a row's rows in the association's table."""

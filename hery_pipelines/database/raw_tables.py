@@ -1,19 +1,14 @@
 """Reads and writes the raw rows of every table that a resource writes to."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.dialects.sqlite import reuses_ids
-from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.parent_names import ParentNames
+from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
 from hery_pipelines.database.reflection import ReflectedTable
 from hery_pipelines.database.select import Key
 from hery_pipelines.mapping.model import TableMapping
-
-RawRow = dict[str, Any]
-Lists = dict[str, list[RawRow]]
-"""For each many-to-many field, a row's rows in the association's table."""
 
 
 def _rows_by_text(all_lists: Sequence[Lists], name: str) -> dict[str, RawRow]:
@@ -37,32 +32,7 @@ class RawTables:
             each.name: (RawTable(connection, link.table, [*link.owner_key, link.item], live[link.table]), link)
             for each, link in mapping.lists
         }
-        self._reusable = {
-            each.name: each
-            for each, link in mapping.links
-            if link.referred is link.target.table.autoincrement_column and reuses_ids(connection, link.target.table)
-        }
-
-    def reusable_ids(self, row: RawRow, lists: Lists) -> Iterator[tuple[str, Any]]:
-        """Each lookup's field with the id that a row holds for it, where another record may get that id."""
-        for name, each in self._reusable.items():
-            if each.association:
-                yield from ((name, link[each.association.item.name]) for link in lists.get(name, ()))
-            elif row.get(each.place) is not None:
-                yield name, row[each.place]
-
-    def parent_names(self, connection: sa.Connection, ids: Iterable[tuple[str, Any]]) -> dict[str, dict[str, str]]:
-        """The names of the records that `reusable_ids` gave, by field and id."""
-        wanted: dict[str, set[Key]] = {}
-        for name, each in ids:
-            wanted.setdefault(name, set()).add((each,))
-        names = {}
-        for name, keys in wanted.items():
-            link = self._reusable[name].link
-            assert link is not None
-            rows = self.parents[name].read(connection, keys, [link.target.name])
-            names[name] = {str(key[0]): ascii(row[0]) for key, row in rows.items()}
-        return names
+        self.parent_names = ParentNames(connection, mapping, self.own)
 
     def read_lists(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
         """Empty if the resource has no list."""

@@ -57,8 +57,16 @@ def settled(sightings: SeenFiles, now: float, may_be_cut: Callable[[str], bool])
     """The files to take, in their order of arrival."""
     seconds = load_settings().settle_seconds
     paths = [path for path, each in sightings.items() if now - each.since >= seconds]
-    paths = [path for path in paths if now - sightings[path].since >= seconds * CUT_FILE_FACTOR or not may_be_cut(path)]
-    return sorted(paths, key=lambda path: (sightings[path].since, sightings[path].modified, path))
+    ready, held_folders = [], set()
+    for path in sorted(paths, key=lambda path: (sightings[path].since, sightings[path].modified, path)):
+        # Later files wait behind a held one, or its older values would overwrite theirs.
+        if (folder := PurePath(path).parent) in held_folders:
+            continue
+        if now - sightings[path].since < seconds * CUT_FILE_FACTOR and may_be_cut(path):
+            held_folders.add(folder)
+        else:
+            ready.append(path)
+    return ready
 
 
 def declaration_for(registry: Registry, dropped: PurePath) -> Resource | Importable | None:

@@ -66,9 +66,11 @@ class LaterImports:
         """By a row's raw id, and by the digest of its key."""
         self._last_batch: dict[str, int] = {}
         self._settled: set[str] = set()
+        self.has_sync = False
+        """Whether a later sync has run to its end, and so has said which rows there are."""
 
     def __bool__(self) -> bool:
-        return bool(self._columns)
+        return self.has_sync or bool(self._columns)
 
     def refresh(self, connection: sa.Connection) -> None:
         """Reads the batches that are new. Call it under the table's lock, since a later import may be running."""
@@ -78,6 +80,8 @@ class LaterImports:
                 if number > self._last_batch.get(later.id, 0):
                     self._read_batch(connection, later, number)
                     self._last_batch[later.id] = number
+            if is_relevant and later.request.options.mode == "sync" and later.status == "completed":
+                self.has_sync |= later.scope_key in (None, self._entry.scope_key)
             if not (is_relevant and later.status in RESUMABLE):
                 self._settled.add(later.id)
 

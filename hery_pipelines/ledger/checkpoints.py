@@ -181,3 +181,9 @@ def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
 def numbers_of(connection: sa.Connection, import_id: str) -> list[int]:
     query = sa.select(BATCHES.c.number).filter_by(import_id=import_id).order_by(BATCHES.c.number)
     return list(connection.scalars(query))
+
+
+def deleted_keys(connection: sa.Connection, import_id: str, number: int) -> list[str]:
+    """Returns the keys of the rows that a batch deleted, in the order of its journal."""
+    changes = batch_document(connection, import_id, number, "record")["changes"]
+    return [ChangeLine._make(each).old or "" for each in changes]

@@ -8,8 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.dialects.postgresql.session_settings import session_zone
-from hery_pipelines.database.raw_rows import from_json, to_json
-from hery_pipelines.database.raw_tables import Lists, RawRow
+from hery_pipelines.database.raw_rows import Lists, RawRow, from_json, to_json
 from hery_pipelines.database.select import Key
 
 _OPTIONAL = ("updated_keys", "columns", "key_digests", "parent_names", "written_at", "zone")
@@ -55,7 +54,7 @@ class Journal:
     key_digests: list[str] = field(default_factory=list)
     """Of the rows that it deleted or found unchanged, if an earlier import of the table may yet be resumed."""
     parent_names: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By field and id, the names of the records that old values refer to, where another record may get that id."""
+    """The names of the records that old values refer to, where another record may get the id. See `ParentNames`."""
     written_at: float | None = None
     zone: str | None = None
     """The session's time zone, in which raw values give their times."""

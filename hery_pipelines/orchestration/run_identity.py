@@ -79,12 +79,13 @@ def _starts_at_parse(run: dg.DagsterRun) -> bool:
 def _check_same_file(path: Path, entry: LedgerEntry) -> None:
     """Raises if a re-execution shows one file in its config, and would import another."""
     stored = ImportFolder(entry.id).upload
-    if is_stored_file(path) or not path.is_file() or filecmp.cmp(path, stored, shallow=False):
+    if is_stored_file(path) or (path.is_file() and filecmp.cmp(path, stored, shallow=False)):
         return
     resume = f"run `hery resume {entry.id}`" if entry.status in RESUMABLE else f"launch it with the path {stored}"
     raise OptionsError(
-        f'"{path}" has changed since the run that this one re-executes, so nothing was imported. To import the file '
-        f"as it is now, open this run in the Launchpad and launch it. For the file as it was, {resume}."
+        f'"{path}" has {"changed" if path.is_file() else "gone"} since the run that this one re-executes, so nothing '
+        "was imported. To import the file as it is now, open this run in the Launchpad and launch it. "
+        f"For the file as it was, {resume}."
     )
 
 

@@ -145,7 +145,8 @@ def record_import(
 def target_of(resource: Resource) -> Target:
     mapping = mapping_of(resource)
     key, serial = [column.name for column in mapping.key_columns], mapping.table.autoincrement_column
-    is_generated = serial is not None and serial.name not in key and len(mapping.identity) == 1
+    is_given = (field := mapping.field_of(serial)) is not None and not field.has_default
+    is_generated = serial is not None and serial.name not in key and len(mapping.identity) == 1 and not is_given
     return Target(
         table=mapping.table.fullname, key=key, generated_id=serial.name if serial is not None and is_generated else None
     )

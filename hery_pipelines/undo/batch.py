@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
 from hery_pipelines.database.delete import REFUSED, why_it_stays
 from hery_pipelines.database.dialects.postgresql.session_settings import use_server_text_formats, use_zone
-from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.raw_tables import Lists, RawRow
+from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
 from hery_pipelines.database.select import Key
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import take
+from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.checkpoints import Leftovers, UndoRecord
 from hery_pipelines.ledger.journal import Deleted, Journal, Written
 from hery_pipelines.messages import quoted
@@ -28,6 +28,8 @@ Reason = tuple[str, str]
 
 _EDITED = "edited", "it was edited after the import"
 _DELETED = "edited", "it was deleted after the import"
+_SYNCED_AWAY = "edited", "a later sync deleted it. If you undo that sync, undo this import again"
+_HIDDEN = "constraint", "it is gone, or a security policy hides it from this database user"
 _LOCKED_OUT = "constraint", "this database user may not change it"
 _OLD_VALUES = "constraint", "the database no longer takes its old values, or a record that they name is gone or renamed"
 _NO_RETURN = "constraint", "another row has taken its key, or a record that it needs is gone or renamed"
@@ -41,6 +43,7 @@ class _Rows:
         self.ids = ids
         """As they are today. A row leaves this when it has been taken back."""
         self.reasons: dict[int, Reason] = {}
+        self.taken_back = 0
 
 
 class BatchUndo:
@@ -67,7 +70,7 @@ class BatchUndo:
         for field, places in record.left.parents.items():
             parents = self._rows(self._raw.parents[field], journal.parents[field], places)
             self._remove(parents, self._unedited(parents))
-            record.parents_removed += len(places) - len(parents.ids)
+            record.parents_removed += parents.taken_back
             places[:] = parents.ids
             record.conflicts += self._conflicts(parents, partial(row_names.parent_names, field=field))
         record.conflict_count = len(record.conflicts)
@@ -83,8 +86,8 @@ class BatchUndo:
             restoring, removing = self._restore(updated, restoring), self._remove(created, removing)
             if len(restoring) + len(removing) == before:
                 break
-        record.restored += len(left.updated) - len(updated.ids)
-        record.removed += len(left.created) - len(created.ids)
+        record.restored += updated.taken_back
+        record.removed += created.taken_back
         left.updated, left.created = list(updated.ids), list(created.ids)
         record.conflicts += self._conflicts(updated, row_names.stored_keys, self._journal.updated_keys)
         record.conflicts += self._conflicts(created, row_names.stored_keys)
@@ -125,10 +128,14 @@ class BatchUndo:
             dict(zip(present, self._raw.read_lists(self._connection, ids), strict=False)) if written.new_lists else {}
         )
         unedited = []
-        for place, each in rows.ids.items():
-            if each not in digests:
-                if each in visible or must_exist:
-                    rows.reasons[place] = _LOCKED_OUT if each in visible else _DELETED
+        for place, each in list(rows.ids.items()):
+            if each in visible:
+                rows.reasons[place] = _LOCKED_OUT
+            elif each not in digests:
+                if reason := self._why_absent(raw, each) or (_DELETED if must_exist else None):
+                    rows.reasons[place] = reason
+                else:  # Nothing is left to remove, and a row that gets this id later is another row.
+                    del rows.ids[place]
             elif digests[each] == written.digests[place] and (
                 not lists or _same_lists(self._lists_today(written.new_lists, place), lists[place])
             ):
@@ -136,6 +143,12 @@ class BatchUndo:
             else:
                 rows.reasons[place] = _EDITED
         return unedited[::-1]
+
+    def _why_absent(self, raw: RawTable, row_id: Key) -> Reason | None:
+        """Returns why a row that cannot be found may yet come back or be there. None if it is gone for good."""
+        if GONE in row_id or (raw is self._raw.own and self._context.deleted_later.pick([repr(row_id)])):
+            return _SYNCED_AWAY
+        return _HIDDEN if raw.has_row_security else None
 
     def _as_then(self, raw: RawTable) -> Callable[[str, Any], Any] | None:
         """What turns today's ids into the journal's, if any row has come back under another."""
@@ -199,7 +212,7 @@ class BatchUndo:
         record.restored += len(back)
         record.returned |= {place: (time.time(), new_ids.get(place)) for place in back}
         record.left.deleted = [place for place in places if place not in back]
-        keys = row_names.deleted_keys(self._context, self._connection, self._number) if record.left.deleted else []
+        keys = checkpoints.deleted_keys(self._connection, self._context.entry.id, self._number)
         record.conflicts += [
             _conflict(f"{quoted(keys[place])} was not brought back", keys[place], _NO_RETURN)
             for place in record.left.deleted
@@ -209,16 +222,17 @@ class BatchUndo:
         self, part: Written | Deleted, places: Sequence[int], new_lists: Sequence[Lists] = ()
     ) -> set[int]:
         """The rows whose old values hold an id that has another name by now, and so may be another record's."""
-        then, uses = self._journal.parent_names, []
+        then, parents, uses = self._journal.parent_names, self._raw.parent_names, []
         for place in places if then else ():
-            unchanged = set(self._raw.reusable_ids({}, _at(new_lists, place)))
-            for field, old_id in set(self._raw.reusable_ids(part.old[place], _at(part.old_lists, place))) - unchanged:
-                parent = self._raw.parents[field]
-                (new_id,) = self._today(parent, {parent.identity[0].name: old_id}).values()
-                if new_id is not GONE and (name := then.get(field, {}).get(str(old_id))):
-                    uses.append((place, field, new_id, name))
-        now = self._raw.parent_names(self._connection, [(field, new_id) for _, field, new_id, _ in uses])
-        return {place for place, field, new_id, name in uses if now[field].get(str(new_id)) != name}
+            row, unchanged = part.old[place], parents.ids_in({}, _at(new_lists, place))
+            lists = {name: links for name, links in _at(part.old_lists, place).items() if name in self._raw.lists}
+            today = parents.ids_in(self._today(self._raw.own, row), self._lists_today(part.old_lists, place))
+            for (column, old_id), (_, new_id) in zip(parents.ids_in(row, lists), today, strict=True):
+                name = then.get(column, {}).get(str(old_id))
+                if name and new_id is not GONE and (column, old_id) not in unchanged:
+                    uses.append((place, column, new_id, name))
+        now = parents.read(self._connection, [(column, new_id) for _, column, new_id, _ in uses])
+        return {place for place, column, new_id, name in uses if now[column].get(str(new_id)) != name}
 
     def _ids_for_reused(self, places: Sequence[int]) -> dict[int, int]:
         """A new id for each deleted row whose generated one has been given to another row since."""
@@ -251,13 +265,17 @@ class BatchUndo:
         return {place for place, key in keys.items() if key in taken}
 
     def _conflicts(
-        self, rows: _Rows, read_names: Callable[..., Mapping[Key, str]], journal_keys: Sequence[str] = ()
+        self, rows: _Rows, read_names: Callable[..., Mapping[Key, str]], keys: Sequence[str] = ()
     ) -> list[RowError]:
+        journal_keys: dict[int, str | None] = {}
         ids = [rows.ids[place] for place in rows.reasons if GONE not in rows.ids[place]]
         names = read_names(self._context, self._connection, ids=ids) if ids else {}
         written, conflicts = rows.written, []
+        if rows.raw is self._raw.own:
+            later = self._context.deleted_later.pick(repr(written.ids[place]) for place in rows.reasons)
+            journal_keys = {**{n: later.get(repr(written.ids[n])) for n in rows.reasons}, **dict(enumerate(keys))}
         for place, reason in sorted(rows.reasons.items()):
-            name = names.get(rows.ids[place]) or (journal_keys[place] if journal_keys else None)
+            name = names.get(rows.ids[place]) or journal_keys.get(place)
             if name is None:
                 name = ", ".join(map(str, written.ids[place]))
                 subject = f"The row with {', '.join(column.name for column in rows.raw.identity)} {name}"
@@ -292,6 +310,7 @@ def _settle(rows: _Rows, tried: list[int], reasons: Mapping[int, Reason]) -> lis
         if place not in reasons:
             del rows.ids[place]
             rows.reasons.pop(place, None)
+            rows.taken_back += 1
     rows.reasons.update(reasons)
     return [place for place in tried if place in reasons]
 

@@ -38,6 +38,8 @@ class UndoContext:
         self.deleters |= {parent: Deleter(connection, parent) for parent in raw.parents.values()}
         self.returned: DiskDict[str, None] = scratch.dictionary()
         """The raw ids of the rows that this import deleted and that are back."""
+        self.deleted_later: DiskDict[str, str] = scratch.dictionary()
+        """By raw id, the keys of the rows that later syncs deleted and that are not back."""
         self._target = target_of(resource)
         tables = [raw.own, *raw.parents.values(), *(each for each, _ in raw.lists.values())]
         self._ids_held = {each: _ids_held(connection, each) for each in tables}
@@ -63,7 +65,8 @@ class UndoContext:
         target = entry.request.target or (self._target if entry.resource == self.entry.resource else None)
         history = self._histories.get((target.table, target.generated_id or "")) if target else None
         counts = checkpoints.batch_document(connection, entry.id, number, "counts")
-        if not counts["rows"].get("deleted") or (history is None and entry.id != self.entry.id):
+        is_own_table = target is not None and target.table == self._target.table
+        if not counts["rows"].get("deleted") or not (history is not None or is_own_table):
             return
         journal = Journal.from_json(checkpoints.batch_document(connection, entry.id, number, "journal"))
         undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
@@ -80,6 +83,9 @@ class UndoContext:
             history.add(deletions)
         if entry.id == self.entry.id:
             self.returned.update((repr(each), None) for each in back)
+        elif is_own_table:
+            keys = checkpoints.deleted_keys(connection, entry.id, number)
+            self.deleted_later.update((repr(journal.deleted.ids[place]), keys[place]) for place in staying)
 
     @staticmethod
     def time_of(journal: Journal, entry: LedgerEntry) -> float:

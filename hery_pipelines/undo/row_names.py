@@ -8,8 +8,6 @@ from hery_pipelines.database.export_queries import resource_query
 from hery_pipelines.database.raw_rows import RawTable
 from hery_pipelines.database.select import Key, Select, fetch
 from hery_pipelines.importing.resolve.lookup_cache import value_text
-from hery_pipelines.ledger import checkpoints
-from hery_pipelines.ledger.checkpoints import ChangeLine
 from hery_pipelines.undo.context import UndoContext
 
 
@@ -26,12 +24,6 @@ def parent_names(context: UndoContext, connection: sa.Connection, field: str, id
     link = context.mapping.fields[field].link
     assert link is not None
     return _names(connection, context.raw.parents[field], sa.select(link.target.label(None)), ids)
-
-
-def deleted_keys(context: UndoContext, connection: sa.Connection, number: int) -> list[str]:
-    """The keys of the rows that a batch deleted, in the order of its journal."""
-    changes = checkpoints.batch_document(connection, context.entry.id, number, "record")["changes"]
-    return [ChangeLine._make(each).old or "" for each in changes]
 
 
 def _names(connection: sa.Connection, raw: RawTable, query: Select, ids: Sequence[Key]) -> dict[Key, str]:

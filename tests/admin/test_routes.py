@@ -290,7 +290,14 @@ def test_undo_answers_with_what_it_did(admin, shop):
 
     undone = admin.post(f"/api/imports/{import_id}/undo").json()
 
-    assert undone == {"id": import_id, "restored": 0, "removed": 1, "conflict_count": 0, "conflicts": []}
+    assert undone == {
+        "id": import_id,
+        "restored": 0,
+        "removed": 1,
+        "conflict_count": 0,
+        "conflicts": [],
+        "conflicts_file": None,
+    }
     assert shop.column(Product.sku) == []
 
 

@@ -264,3 +264,14 @@ def test_sequence_in_another_schema_is_drawn_from_and_advanced(app, sequence):
     for content in ("code\na\n", "id,code\n20,b\n", "code\nc\n"):
         app.load(content, resource)
     assert app.column(things.c.id) == [7, 20, 21]
+
+
+def test_created_row_that_a_policy_now_hides_is_a_conflict(firm):
+    app = with_documented_grants(firm)
+    outcome = app.load("code\nann\nbob\n", staff)
+    firm.sql("alter table staff enable row level security; create policy only_ann on staff using (code <> 'bob')")
+    undone = undo_import(staff, outcome.id, app.engine)
+    assert (undone.removed, spared(undone)) == (
+        1,
+        ["it is gone, or a security policy hides it from this database user."],
+    )

@@ -134,3 +134,12 @@ def test_next_days_file_under_the_same_name_does_not_stop_a_sync(syncing):
     assert syncing.run().deleted == 1
     syncing.sweep()
     assert list(DROPPED.parent.glob(".taken/*")) == []
+
+
+def test_later_file_does_not_overtake_one_that_may_be_cut(embedded):
+    folder = Folder(embedded)
+    write(DROPPED, "sku,title,stock\na,Monday")
+    folder.sweep()
+    write(DROPPED.with_name("later.csv"), "sku,title\na,Tuesday\n")
+    folder.sweeps_until_taken()
+    assert [each.request.file_name for each in entries_with_status(embedded, ["queued"])] == ["p.csv", "later.csv"]

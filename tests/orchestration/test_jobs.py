@@ -173,13 +173,13 @@ def test_reexecution_of_an_import_that_was_resumed_meanwhile_repeats_nothing(dep
     assert (consumed(), deployment.statuses()) == (["a", "b", "c"], ["completed"])
 
 
-@pytest.mark.parametrize("is_kept", [True, False], ids=["same file", "file gone"])
-def test_reexecuting_all_of_a_success_imports_the_stored_bytes_anew(deployment, is_kept):
+def test_reexecuting_all_of_a_success_imports_anew_only_while_the_file_is_there(deployment):
     first = deployment.execute_steps(config(source := write("s.csv", "step\na\n")))
-    if not is_kept:
-        source.unlink()
     deployment.execute_steps(again=dg.ReexecutionOptions(first.run_id))
     assert (consumed(), deployment.statuses()) == (["a", "a"], ["completed", "completed"])
+    source.unlink()
+    again = deployment.execute_steps(again=dg.ReexecutionOptions(first.run_id))
+    assert (failure(again).description.startswith('"s.csv" has gone since'), consumed()) == (True, ["a", "a"])
 
 
 def test_reexecuting_all_is_refused_once_the_file_has_changed_and_its_remedy_works(deployment):

@@ -15,7 +15,7 @@ from pathlib import Path
 import boto3
 import pytest
 import s3fs
-from orchestration.support import Crash, Rows, consumed, crash_after, facts, failure, let_settle, materialise
+from orchestration.support import Crash, Rows, aged, consumed, crash_after, facts, failure, let_settle, materialise
 from shop import Shop, products
 from waiting import until
 
@@ -292,7 +292,7 @@ def test_memory_does_not_grow_with_the_object(embedded, bucket):
 
     def take():
         folder = open_drop_folder(load_registry(), embedded)
-        folder.sweep({path: [*state, 0] for path, (*state, _) in folder.sweep({}, math.inf).items()}, math.inf)
+        folder.sweep(aged(folder.sweep({}, math.inf)), math.inf)
 
     def peaks(megabytes):
         path = ObjectPath(bucket.name, "in/steps/s.csv")

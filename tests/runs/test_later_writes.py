@@ -134,3 +134,12 @@ def test_import_cannot_be_resumed_once_a_later_one_is_pruned(firm):
     with pytest.raises(OptionsError, match="a later one has been pruned"):
         resume_import(staff, import_id, firm.engine)
     assert undo_import(staff, import_id, firm.engine).restored == 1
+
+
+def test_resume_does_not_create_what_a_later_sync_left_out(firm):
+    monday = broken_off(firm, "code\nann\nbob\ngone\n", batches=0, batch_size=1)
+    firm.load("code\nann\nbob\n", staff, mode="sync")
+    assert [(each.value, each.code) for each in resume_import(staff, monday, firm.engine).errors] == [
+        ("gone", "conflict")
+    ]
+    assert firm.sql("select code from staff order by code") == [("ann",), ("bob",)]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 from firm import BOSSES, Team, broken_off, contents, schema, staff, table
+from shop import Shop
 
 from hery_pipelines import Lookup, Resource, get_import, resume_import, undo_import
 
@@ -36,7 +37,7 @@ def test_import_of_which_nothing_was_taken_back_keeps_its_undo(firm):
 def test_row_that_a_later_sync_deleted_is_removed_once_that_is_undone(firm):
     first = firm.load("code\nann\n", staff)
     second = firm.load("code\n", staff, **SYNC)
-    assert (undo(firm, first), status(firm, first)) == ((0, 0, []), "completed")
+    assert (undo(firm, first), status(firm, first)) == ((0, 0, [("ann", "edited")]), "completed")
     assert (undo(firm, second), undo(firm, first)) == ((1, 0, []), (0, 1, []))
 
 
@@ -145,3 +146,43 @@ def test_row_is_not_doubled_by_a_new_one_with_its_id_and_its_unguarded_key(firm)
     outcome = firm.load("name\n", teams, **SYNC)
     take_id(firm, "teams", 1, "name", "Red")
     assert (undo(firm, outcome, teams), firm.column(Team.name)) == ((0, 0, [("Red", "constraint")]), ["Red"])
+
+
+@pytest.mark.parametrize("is_unique", [True, False])
+def test_row_with_a_plain_foreign_key_is_not_given_to_the_new_holder_of_the_id(sqlite, is_unique):
+    table(metadata := sa.MetaData(), "clients", sa.Column("name", sa.Text, unique=is_unique))
+    orders = table(metadata, "orders", sa.Column("code", sa.Text), sa.Column("client_id", sa.ForeignKey("clients.id")))
+    metadata.create_all(sqlite)
+    resource, app = Resource(orders, schema(code=str, client_id=int), key="code"), Shop(sqlite)
+    app.sql("insert into clients (name) values ('Ann'), ('Bob')")
+    app.load("code,client_id\na,1\nb,2\n", resource)
+    outcome = app.load("code,client_id\n", resource, **SYNC)
+    app.sql("delete from clients where name = 'Bob'")
+    app.sql("insert into clients (name) values ('Eve')")
+    assert undo(app, outcome, resource) == (1, 0, [("b", "constraint")])
+    assert app.sql("select code, client_id from orders") == [("a", 1)]
+
+
+def test_created_row_that_the_application_deleted_is_not_sought_again(firm):
+    first = firm.load("code\nann\n", staff)
+    firm.sql("delete from staff")
+    assert (undo(firm, first), status(firm, first)) == ((0, 0, []), "undone")
+    firm.load("code\nann\n", staff)
+    assert (undo(firm, first), firm.sql("select code from staff")) == ((0, 0, []), [("ann",)])
+
+
+def test_row_with_a_natural_primary_key_that_a_later_sync_deleted_is_a_conflict(app):
+    (codes := sa.Table("codes", sa.MetaData(), sa.Column("code", sa.String(9), primary_key=True))).create(app.engine)
+    resource = Resource(codes, schema(code=str), key="code")
+    first, second = app.load("code\na\nb\n", resource), app.load("code\na\n", resource, **SYNC)
+    assert undo(app, first, resource) == (0, 1, [("b", "edited")])
+    assert (undo(app, second, resource), undo(app, first, resource)) == ((1, 0, []), (0, 2, []))
+
+
+def test_id_that_every_file_must_give_is_never_changed(app):
+    (things := table(sa.MetaData(), "things", sa.Column("code", sa.String(9), unique=True))).create(app.engine)
+    resource = Resource(things, schema(id=int, code=str), key="code")
+    app.load("id,code\n1,a\n2,b\n", resource)
+    outcome = app.load("id,code\n1,a\n", resource, **SYNC)
+    app.load("id,code\n2,c\n", resource)
+    assert undo(app, outcome, resource) == (0, 0, [("b", "constraint")])

@@ -51,10 +51,13 @@ def _roll_back(driver: sqlite3.Connection) -> None:
         driver.execute("rollback")
 
 
-def reuses_ids(connection: sa.Connection, table: sa.Table) -> bool:
+def reuses_ids(connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
     """Whether a new row may get the id of a deleted one, as it does unless the table says AUTOINCREMENT."""
-    if connection.dialect.name != "sqlite" or table.autoincrement_column is None:
+    if connection.dialect.name != "sqlite":
         return False
-    catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=connection.schema_for_object(table))
-    definition = connection.scalar(sa.select(catalog.c.sql).where(catalog.c.name == table.name))
-    return "AUTOINCREMENT" not in (definition or "").upper()
+    catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=schema)
+    definition = connection.scalar(sa.select(catalog.c.sql).where(catalog.c.name.collate("nocase") == table))
+    if definition is None or "AUTOINCREMENT" in definition.upper():
+        return False
+    keys = [each for each in sa.inspect(connection).get_columns(table, schema) if each.get("primary_key")]
+    return [(each["name"], type(each["type"])) for each in keys] == [(column, sa.INTEGER)]

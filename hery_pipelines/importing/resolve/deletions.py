@@ -211,8 +211,8 @@ class Sync:
         going = [each for each in rows if each not in held]
         lists = dict(zip(going, raw.read_lists(connection, going), strict=False))
         old_rows = {each: dict(zip(names, old[each], strict=True)) for each in going}
-        parents = (pair for each in going for pair in raw.reusable_ids(old_rows[each], lists.get(each, {})))
-        parent_names = raw.parent_names(connection, parents)
+        parents = (pair for each in going for pair in raw.parent_names.ids_in(old_rows[each], lists.get(each, {})))
+        parent_names = raw.parent_names.read(connection, parents)
         held |= self._deleter.delete(connection, going)
         gone = [each for each in going if each not in held]
         deleted = Deleted(gone, take(old_rows, gone), take(lists, gone) if lists else [])

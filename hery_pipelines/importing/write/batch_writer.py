@@ -25,6 +25,7 @@ from hery_pipelines.ledger.checkpoints import BatchRecord
 from hery_pipelines.ledger.journal import Journal
 from hery_pipelines.mapping.model import Association, Column, Field, has_insert_default
 
+_LEFT_OUT = "was left out by a later sync, and that stands. To overrule it, import this row again."
 _OVERTAKEN = "was in a later import too, or was deleted by one, and that stands. To overrule it, import this row again."
 
 
@@ -170,7 +171,10 @@ class BatchWriter:
         overtaken = [
             n for n, columns in zip(positions, theirs, strict=True) if columns and self._writes_any(n, columns)
         ]
-        plan.reject({n: [self._planner.key_fault(self._batch, n, "conflict", _OVERTAKEN)] for n in overtaken})
+        reasons = dict.fromkeys(plan.creates if later.has_sync else (), _LEFT_OUT) | dict.fromkeys(
+            overtaken, _OVERTAKEN
+        )
+        plan.reject({n: [self._planner.key_fault(self._batch, n, "conflict", why)] for n, why in reasons.items()})
 
     def _writes_any(self, position: int, columns: frozenset[str]) -> bool:
         if position not in self._plan.updates or EVERY_COLUMN in columns:

@@ -5,8 +5,8 @@ from itertools import chain
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.raw_tables import Lists, RawRow, RawTables
+from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.database.select import Key
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, take
@@ -33,8 +33,8 @@ class UndoCapture:
             n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
             for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
         }
-        held = (self._raw.reusable_ids(row, dict(*lists)) for row, lists in self._before.values())
-        self._parent_names = self._raw.parent_names(self._connection, chain.from_iterable(held))
+        held = (self._raw.parent_names.ids_in(row, dict(*lists)) for row, lists in self._before.values())
+        self._parent_names = self._raw.parent_names.read(self._connection, chain.from_iterable(held))
 
     def journal(self, plan: Plan, created: Mapping[int, Key], parents: Mapping[str, list[Key]]) -> Journal:
         """Once the rows are written. `plan` has lost those that the database refused."""
