@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from benchmarks.contacts import HEADER, contacts, declared, metadata
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
 from hery_pipelines import import_file
-from hery_pipelines.database.connection import make_engine
+from hery_pipelines.database.engines import make_engine
 
 STORED = 20_000
 PAUSE_SECONDS = 0.01

@@ -14,6 +14,11 @@ class DeclarationError(HeryError):
 class OptionsError(HeryError):
     """An option, a setting or an argument cannot be used."""
 
+    def __init__(self, message: str, option: str | None = None) -> None:
+        """`option` names the option with which the message begins."""
+        super().__init__(message)
+        self.option = option
+
 
 class UnknownFormatError(HeryError):
     """No installed format has that name."""

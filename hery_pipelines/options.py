@@ -71,7 +71,8 @@ class _Options(BaseModel):
         try:
             super().__init__(**options)
         except ValidationError as error:
-            raise OptionsError(describe_problems(error, list(type(self).model_fields))) from None
+            message = describe_problems(error, list(type(self).model_fields))
+            raise OptionsError(message, str(error.errors()[0]["loc"][0])) from None
 
 
 class ImportOptions(_Options):
@@ -136,11 +137,6 @@ class ExportOptions(_Options):
     escape_formulas: bool = Field(
         default=True, description="Put an apostrophe before text that a spreadsheet would run."
     )
-
-
-def empty_texts(options: ImportOptions) -> frozenset[str]:
-    """Trimmed, as cells are."""
-    return frozenset(text.strip() for text in options.null_values or ())
 
 
 def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:

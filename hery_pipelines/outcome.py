@@ -43,6 +43,8 @@ class RowError(BaseModel):
     message: str
     value: str | None = None
     sheet_row: int | None = None
+    option: str | None = None
+    """The name of the import option that would settle it."""
 
     def __init__(
         self,
@@ -52,9 +54,12 @@ class RowError(BaseModel):
         message: str,
         value: Any = None,
         sheet_row: int | None = None,
+        option: str | None = None,
     ) -> None:
         shown = None if value is None else str(value)
-        super().__init__(row=row, column=column, code=code, message=message, value=shown, sheet_row=sheet_row)
+        super().__init__(
+            row=row, column=column, code=code, message=message, value=shown, sheet_row=sheet_row, option=option
+        )
 
     def __str__(self) -> str:
         if self.sheet_row is None:

@@ -10,13 +10,14 @@ from typing import Any, Protocol, runtime_checkable
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from hery_pipelines.codecs.select import ANY
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.build import build_mapping
-from hery_pipelines.mapping.model import Field, TableMapping, header_key
+from hery_pipelines.mapping.fields import Field, header_key
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.relationships import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions, known_timezone
 from hery_pipelines.outcome import RowError
+from hery_pipelines.sql_types import Query
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -109,7 +110,6 @@ class Exportable(Protocol):
     def rows(self) -> Iterable[Mapping[str, Any] | Sequence[Any]]: ...
 
 
-Query = sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]
 QUERIES = (sa.Select, sa.CompoundSelect)
 ExportSource = Resource | Exportable | Query
 
@@ -161,7 +161,7 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
         _refuse(declaration.name, ["columns must be a list of different names."])
     _refuse(declaration.name, [])
-    return {name: Field(name, name, ANY) for name in columns}
+    return {name: Field(name=name, heading=name) for name in columns}
 
 
 def scope_of(declaration: object) -> tuple[str, ...]:

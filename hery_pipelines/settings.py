@@ -10,6 +10,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.options import describe_problems
 from hery_pipelines.storage.s3 import AnyPath, ObjectPath
 
+BROKER_VARIABLE = "HERY_BROKER_URL"
 MEGABYTE = 1024 * 1024
 
 
@@ -35,7 +36,7 @@ class Settings(BaseModel):
     upload_dir: FolderOrUrl = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
     export_dir: FolderOrUrl = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
     dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
-    broker_url: SecretStr | None = Field(default=None, alias="HERY_BROKER_URL")
+    broker_url: SecretStr | None = Field(default=None, alias=BROKER_VARIABLE)
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
     admin_token: SecretStr | None = Field(default=None, alias="HERY_ADMIN_TOKEN")

@@ -14,6 +14,7 @@ from shop import Base, Shop
 
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
 from hery_pipelines.cli import main
+from hery_pipelines.database.dialects.postgresql.dialect import PostgreSQL
 
 SLOW = (
     "tests/faults/",
@@ -93,7 +94,7 @@ def engine(request):
 def tokyo(request, postgres, monkeypatch):
     """PostgreSQL by each of its two paths, in a session whose zone is not UTC."""
     if request.param == "portable":
-        monkeypatch.setattr("hery_pipelines.database.connection.COPY_DRIVER", None)
+        monkeypatch.setattr(PostgreSQL, "has_copy", False)
     yield Shop(engine := sa.create_engine(postgres.url, connect_args={"options": "-c timezone=Asia/Tokyo"}))
     engine.dispose()
 

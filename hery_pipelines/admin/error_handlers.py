@@ -9,11 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from hery_pipelines import errors
-from hery_pipelines.admin.labels import plainly
+from hery_pipelines.admin.labels import option_error, plainly
 from hery_pipelines.admin.pending_uploads import UnknownUploadError
 from hery_pipelines.admin.rendering import render, wants_page
 from hery_pipelines.admin.routing import own_path
-from hery_pipelines.database.connection import first_line
+from hery_pipelines.database.errors import first_line
 from hery_pipelines.formats.registry import format_names
 
 log = logging.getLogger("hery_pipelines")
@@ -22,7 +22,7 @@ log = logging.getLogger("hery_pipelines")
 def refusal(request: Request, error: Exception) -> Response:
     status, message = _explain(error)
     if not own_path(request).startswith("/api/"):  # A program's author does set options by name.
-        message = plainly(message)
+        message = option_error(error) if isinstance(error, errors.OptionsError) else plainly(message)
     response: Response
     if wants_page(request):
         response = render(request, "refusal.html", status, status=status, message=message)

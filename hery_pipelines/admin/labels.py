@@ -1,8 +1,10 @@
 """The engine's names, in the words of the person with the spreadsheet. A name that is not listed is shown as it is."""
 
-import re
+from functools import reduce
 
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.outcome import Outcome, RowError
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.runs.runner import REMEDY
 
 KINDS = {
@@ -51,37 +53,6 @@ CHOICES = {
     "utf-16": "Unicode Text",
 }
 
-_REMEDIES = {
-    r"Set date_order to dmy or mdy\.": "Choose the date order, or write it as 2020-03-25.",
-    r'Set decimal_mark to "\." or ","\.': "Choose the decimal mark.",
-    r"or change date_order\.": "or choose another date order.",
-    r"If not, set date_order\.": "If not, choose the date order before importing.",
-    r"If not, set decimal_mark\.": "If not, choose the decimal mark before importing.",
-    r"Set sheet to read another\.": "Each sheet is imported by itself.",
-    r"or set encoding: cp1252 .*": "or choose its encoding.",
-    r"Set format to one of them\.": "Save the table in one of them.",
-    r"or set format to csv\.": "or have it read as CSV under More options.",
-    r"What it had committed is kept, and it can be resumed\.": "The rows saved so far are kept, and it can be resumed.",
-    r'max_deleted allows ([^"]*)raise max_deleted\.': r'the limit is \1raise "Most deleted rows" under More options.',
-    r'max_rejected allows ([^"]*)': r'"Most rejected rows" allows \1',
-    r"rename it or set column_map\.": "choose its field.",
-    r"Rename the column, or set column_map\.": "Choose its field, or leave it out.",
-}
-
-
-def plainly(message: str) -> str:
-    """A message that names the dialog's controls, not the options. A cell that it quotes is left alone."""
-    for ending, words in _REMEDIES.items():
-        message = re.sub(ending + "$", words, message)
-    if (option := message.partition(" cannot be used: ")[0]) in OPTIONS:
-        return f'"{OPTIONS[option][0]}"{message.removeprefix(option)}'
-    return message
-
-
-def doubt(error: RowError) -> str:
-    """Without its remedy, for which there are buttons."""
-    return str(error).rpartition(" Set ")[0]
-
 
 def without_resuming(message: str) -> str:
     """A preview has committed nothing, and is never resumed."""
@@ -107,3 +78,39 @@ def badge(outcome: Outcome) -> tuple[str, str]:
         return ("Partly imported", "warn") if outcome.error_count else ("Imported", "good")
     tones = {"queued": "busy", "running": "busy", "refused": "bad", "failed": "bad", "cancelled": "warn"}
     return "Waiting" if outcome.status == "queued" else label(outcome.status), tones.get(outcome.status, "plain")
+
+
+_REMEDIES: dict[str, str] = {
+    Remedy.SET_DATE_ORDER: "Choose the date order, or write it as 2020-03-25.",
+    Remedy.CHANGE_DATE_ORDER: "Rewrite it, or choose another date order.",
+    Remedy.CHECK_DATE_ORDER: "If not, choose the date order before importing.",
+    Remedy.SET_DECIMAL_MARK: "Choose the decimal mark.",
+    Remedy.CHANGE_DECIMAL_MARK: "Rewrite it, or choose another decimal mark.",
+    Remedy.CHECK_DECIMAL_MARK: "If not, choose the decimal mark before importing.",
+    Remedy.SET_ENCODING: 'Save it as "CSV UTF-8", or choose its encoding.',
+    Remedy.SET_FORMAT: "Save the table in one of them.",
+    Remedy.READ_AS_CSV: "End its name in .csv, or have it read as CSV under More options.",
+    Remedy.READ_OTHER_SHEET: "Each sheet is imported by itself.",
+    Remedy.MAP_COLUMN: "Choose its field, or leave it out.",
+    Remedy.IGNORE_COLUMN: "Choose its field, or leave it out.",
+    Remedy.RAISE_MAX_DELETED: 'Check that the file is whole, or raise "Most deleted rows" under More options.',
+    Remedy.RAISE_MAX_REJECTED: 'Mend them and import the whole file again, or raise "Most rejected rows".',
+    REMEDY: " The rows saved so far are kept, and it can be resumed.",
+}
+
+
+def plainly(message: str) -> str:
+    """Replaces a message's remedy by one that names the dialog's controls, and not the options."""
+    remedy = next((each for each in _REMEDIES if message.endswith(each)), None)
+    return message if remedy is None else message.removesuffix(remedy) + _REMEDIES[remedy]
+
+
+def option_error(error: OptionsError) -> str:
+    """Names the option that cannot be used by its label."""
+    label = OPTIONS.get(error.option or "")
+    return str(error).replace(error.option or "", f'"{label[0]}"', 1) if label else str(error)
+
+
+def doubt(error: RowError) -> str:
+    """Returns an error without its remedy, for which there are buttons."""
+    return reduce(str.removesuffix, Remedy, str(error)).rstrip()

@@ -1,4 +1,4 @@
-"""The doubts about a file that one option settles. By design, an error's message names that option."""
+"""Finds the options that would settle a file's errors, for which the dialog shows buttons."""
 
 import codecs
 import re
@@ -11,11 +11,6 @@ from hery_pipelines.settings import MEGABYTE
 
 ENCODINGS = ("cp1252", "cp1250", "cp1251", "mac_roman")
 
-_REMEDIES = {
-    "date_order": ("ambiguous_value", "Set date_order"),
-    "decimal_mark": ("ambiguous_value", "Set decimal_mark"),
-    "encoding": ("unreadable", "set encoding"),
-}
 _ACCENTED = re.compile(rb"[A-Za-z ]{0,12}[\x80-\xff][A-Za-z \x80-\xff]{0,20}")
 
 
@@ -23,9 +18,8 @@ def doubts_in(errors: Iterable[RowError]) -> dict[str, RowError]:
     """For each option that is called for, the first error that calls for it."""
     doubts: dict[str, RowError] = {}
     for error in errors:
-        for option, (code, remedy) in _REMEDIES.items():
-            if error.code == code and remedy in error.message:
-                doubts.setdefault(option, error)
+        if error.option == "encoding" or (error.option and error.code == "ambiguous_value"):
+            doubts.setdefault(error.option, error)
     return doubts
 
 

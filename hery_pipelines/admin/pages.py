@@ -31,7 +31,7 @@ def home(call: Call) -> Response:
         for each in shown
         if each.importable
     }
-    return render(call.request, "home.html", resource_views=shown, recent=recent, menu=_export_menu())
+    return render(call.request, "home.html", offers=shown, recent=recent, menu=_export_menu())
 
 
 def history(call: Call) -> Response:

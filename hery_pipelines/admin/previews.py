@@ -9,7 +9,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from hery_pipelines.admin.pending_uploads import StagedFile, UnknownUploadError, all_staged
-from hery_pipelines.database.connection import first_line
+from hery_pipelines.database.errors import first_line
 from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.importing.workspace import ImportFolder

@@ -12,8 +12,7 @@ from hery_pipelines.admin.routing import Call, address
 from hery_pipelines.database.existing_rows import count_rows
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger import transitions
-from hery_pipelines.ledger.entries import LedgerEntry, utc_now
+from hery_pipelines.ledger.entries import LedgerEntry, count_running, place_in_line, utc_now
 from hery_pipelines.outcome import UNFINISHED, Outcome
 from hery_pipelines.resource import Export, Exportable, Importable, Resource, has_secrets, mapping_of
 from hery_pipelines.runs import control
@@ -57,7 +56,7 @@ def offer(
     if isinstance(source, Resource):
         fixed = exportable.options.scope if isinstance(exportable, Export) and exportable.options else None
         given = fixed or visitor.scope_for(source)
-        scope = scope_values(source, given, visitor.engine.dialect) if given else {}
+        scope = scope_values(source, given, visitor.engine) if given else {}
         rows = count_rows(visitor.engine, mapping_of(source), scope)
     return ResourceView(name, importable, exportable, rows, visitor.scope_to_choose(importable))
 
@@ -78,7 +77,7 @@ class ImportView:
         outcome = outcome_of(visitor.engine, entry)
         if outcome.status != entry.status:  # It was found abandoned, and has just been ended.
             entry = visitor.entry(entry.id)
-        place = transitions.place_in_line(visitor.engine, entry) if outcome.status == "queued" else None
+        place = place_in_line(visitor.engine, entry) if outcome.status == "queued" else None
         return cls(entry, outcome, place, _files(visitor, entry, outcome))
 
     @property
@@ -103,7 +102,7 @@ UNATTENDED = timedelta(minutes=1)
 
 def progress_values(visitor: Principal, standing: ImportView) -> dict[str, Any]:
     entry = standing.entry
-    running = transitions.count_running(visitor.engine) if standing.place else 0
+    running = count_running(visitor.engine) if standing.place else 0
     unattended = standing.place == 1 and not running and utc_now() - entry.queued_at > UNATTENDED
     return {"it": standing, "running": running, "unattended": unattended, "run_url": _run_url(visitor, entry)}
 

@@ -10,7 +10,7 @@ from dotenv import load_dotenv
 
 from hery_pipelines.cli import exports, history, imports, init, project, worker
 from hery_pipelines.cli.exit_codes import ExitCode
-from hery_pipelines.database.connection import describe_database_error
+from hery_pipelines.database.errors import describe_database_error
 from hery_pipelines.errors import HeryError, OptionsError, UnknownFormatError, UnknownImportError, UnknownResourceError
 
 _WRONG_USAGE = (OptionsError, UnknownFormatError, UnknownResourceError, UnknownImportError)

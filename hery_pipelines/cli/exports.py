@@ -41,9 +41,7 @@ def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **fl
     if as_json and file == "-":
         raise OptionsError("--json needs a FILE, since the export itself would go to standard output.")
     with open_engine(registry) as engine:
-        condition = (
-            condition_for(filtered, pairs("where", where), engine.dialect) if isinstance(filtered, Resource) else None
-        )
+        condition = condition_for(filtered, pairs("where", where), engine) if isinstance(filtered, Resource) else None
         exporter = api.Exporter(source, engine, options, condition, None if file == "-" else file)
         if file == "-":
             if sys.stdout.isatty() and not exporter.format.media_type.startswith("text/"):

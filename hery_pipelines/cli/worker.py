@@ -15,7 +15,8 @@ def worker(runs: int, name: str | None) -> None:
 
     SIGTERM lets the running ones finish. Ctrl-C cancels them.
     """
-    from hery_pipelines.orchestration.launcher import BROKER_VARIABLE, broker_url
+    from hery_pipelines.orchestration.launcher import broker_url
+    from hery_pipelines.settings import BROKER_VARIABLE
 
     if (url := broker_url()) is None:
         raise OptionsError(f"A worker needs {BROKER_VARIABLE}, as in redis://:password@host:6379/0.")

@@ -65,3 +65,12 @@ def input_key(name: str, info: FieldInfo) -> str:
     alias = info.validation_alias
     choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)
+
+
+def has_validators(schema: type[pydantic.BaseModel], name: str) -> bool:
+    """Whether the application's code may give a field a value of another type than its annotation."""
+    decorators, info = schema.__pydantic_decorators__, schema.model_fields[name]
+    own = [each.info.fields for each in decorators.field_validators.values()]
+    own += [each.info.fields for each in decorators.validators.values()]
+    of_model = decorators.model_validators or decorators.root_validators or schema.__pydantic_post_init__
+    return bool(of_model) or any({name, "*"} & set(each) for each in own) or "Validator(" in repr(info)

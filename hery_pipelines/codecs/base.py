@@ -1,18 +1,56 @@
-"""Why one cell cannot be used."""
+"""The interface of a value type, and the values that pass through it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from hery_pipelines.codecs.cells import ALREADY_CELLS, to_cell
+from hery_pipelines.formats.base import Cell
+
 
 class CellError(Exception):
-    """`reason` continues a sentence that begins with the cell, so that a secret cell can be left out of it."""
+    """Says why one cell cannot be used.
 
-    def __init__(self, reason: str, code: str = "invalid") -> None:
-        super().__init__(reason, code)
-        self.reason, self.code = reason, code
+    `cause` continues a sentence that begins with the cell, so that a secret cell can be left out of the message.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", code: str = "invalid") -> None:
+        super().__init__(cause, remedy, code)
+        self.cause, self.remedy, self.code = cause, remedy, code
+
+    @property
+    def reason(self) -> str:
+        return f"{self.cause} {self.remedy}".rstrip()
+
+
+CellErrors = dict[int, CellError]
+"""By position in a column."""
+
+FastParser = tuple[str, Callable[[str], Any]]
+"""A pattern of texts that need no judgement, and what converts them. It may raise ValueError, as for 30 February."""
+
+
+@dataclass(frozen=True)
+class Locale:
+    """How one column of a file writes its dates and numbers."""
+
+    date_order: str | None = None
+    decimal_mark: str | None = None
+    is_stated: bool = False
+    """The order or the mark was given as an option, so a cell that contradicts it is wrong."""
+    point_is_usual: bool = True
+    """With no mark known, 1.234 may be taken for a decimal."""
+    zone: tzinfo = UTC
+    epoch: datetime | None = None
+    """The day from which a workbook's serial dates count."""
 
 
 class FileLocale(BaseModel):
-    """The settled reading of a file. The ledger keeps it for a file that amends this one."""
+    """How a whole file writes its dates and numbers. The ledger stores it by these field names."""
 
     date_order: str | None = None
     marks: dict[str, str] = {}
@@ -22,3 +60,79 @@ class FileLocale(BaseModel):
     """The number fields in which even 1.234 is ambiguous."""
     proved: set[str] = set()
     """Each mark that some number of the file can only have, whatever mark was given."""
+
+    def of_field(self, name: str, zone: tzinfo, epoch: datetime | None) -> Locale:
+        return Locale(
+            self.date_order, self.marks.get(name), name in self.stated, name not in self.doubtful, zone, epoch
+        )
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """How one type of value is parsed, converted, compared and exported. This base class passes any value through."""
+
+    kind: ClassVar[str] = "any"
+    native: ClassVar[type | None] = None
+    """The class in which SQLAlchemy takes and returns it, if any value of that class can be stored as it is."""
+    takes: ClassVar[tuple[str, ...] | None] = None
+    """The other kinds whose values a column of this type can hold and give back. None stands for all."""
+    exports_as_text: ClassVar[bool] = False
+    locale_option: ClassVar[str | None] = None
+    """The option that settles a cell which can be read in two ways."""
+
+    aware: bool = False
+    choices: tuple[Any, ...] = ()
+
+    def parse(self, cell: Cell, locale: Locale) -> Any:
+        """Returns the value of a trimmed cell that is not empty, or raises `CellError`."""
+        return cell
+
+    def fast_parsers(self, locale: Locale) -> list[FastParser]:
+        """Returns short cuts that give what `parse` would."""
+        return []
+
+    def packed_pattern(self, locale: Locale) -> str | None:
+        """Returns the pattern of the cells that are spelled just as `PackedColumn` spells their values."""
+        return None
+
+    def parse_sheet_column(self, cells: Sequence[Any]) -> list[Any]:
+        """Parses a workbook's cells of one class at once. Raises ValueError where that cannot be done."""
+        raise ValueError
+
+    def readings(self, text: str) -> Mapping[str, object]:
+        """Returns the text's value under each setting of `locale_option` that fits it."""
+        return {}
+
+    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+        """Returns the pattern of the cells that can show nothing new about a column's locale."""
+        return ".*"
+
+    def warnings(self, cells: Sequence[Cell], joined: str, all_text: bool) -> Iterator[str]:
+        """Yields what looks like a spreadsheet's damage. Each continues a sentence that begins with the heading."""
+        yield from ()
+
+    def coerce(self, value: Any, locale: Locale) -> Any:
+        """Converts what a schema or the application made into what a column of this type takes."""
+        if self.kind == "any":
+            return value
+        cell = to_cell(value)
+        return self.parse(Decimal(repr(cell)) if isinstance(cell, float) else cell, locale)
+
+    def identity(self, values: Sequence[Any]) -> list[Any]:
+        """Returns the values in a form that is equal only where storing one over the other would change nothing."""
+        return list(values)
+
+    def to_schema(self, value: Any) -> Any:
+        """Converts a stored value, other than None, into the schema's input."""
+        return value
+
+    def to_cell(self, value: Any) -> Cell:
+        """Converts a stored value, other than None, into its exported cell."""
+        return to_cell(value)
+
+    def are_cells(self, classes: set[type]) -> bool:
+        """Whether `to_cell` gives back values of these classes as they are."""
+        return classes <= ALREADY_CELLS
+
+
+ANY = ValueType()

@@ -1,7 +1,8 @@
-"""Turns stored values into cells: the exported form."""
+"""Converts a value of any class into a cell or a text, whatever its field."""
 
 import enum
 import json
+import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -10,10 +11,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from hery_pipelines.codecs.annotations import SECRETS
-from hery_pipelines.codecs.json import to_document
-from hery_pipelines.formats.base import SHEET_DIGITS, Cell
+from hery_pipelines.codecs.documents import to_document
+from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.mapping.model import Field
 
 ALREADY_CELLS = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
 
@@ -42,21 +42,6 @@ def json_text(value: Any, sort_keys: bool = False) -> str:
     return json.dumps(to_document(value), ensure_ascii=False, sort_keys=sort_keys)
 
 
-def field_cell(field: Field, value: Any) -> Cell:
-    """The cell for what a field has stored: its column's value, its parent's name, or its list's names."""
-    if value is None:
-        return None
-    if field.link and field.association:
-        return list_text(value, field.link.separator)
-    if field.cell_type.kind == "json":
-        return json_text(value)
-    if field.cell_type.kind == "datetime" and field.cell_type.aware and isinstance(value, datetime):
-        return in_utc(value)
-    if field.cell_type.kind == "decimal" and isinstance(value, float) and float(f"{value:.{SHEET_DIGITS}g}") != value:
-        return Decimal(repr(value))  # As a spreadsheet's number, this field would read only 15 digits of it again.
-    return to_cell(value)
-
-
 def in_utc(value: datetime | time) -> datetime | time:
     """What was read from a zone-aware column."""
     if value.tzinfo is None:  # SQLite gives back without its zone the UTC that it was given.
@@ -76,3 +61,18 @@ def list_text(names: Iterable[Any], separator: str) -> str:
 def as_imported(cell: Cell) -> str:
     """A cell's text as an import would see it."""
     return cell_text(cell).replace("\r\n", "\n").strip()
+
+
+def value_text(value: Any) -> str:
+    """Equal for equal values."""
+    text = cell_text(to_cell(value))
+    return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
+
+
+def fold(name: Any) -> str:
+    """Equal for names that differ only in case, runs of spaces or Unicode form."""
+    if not isinstance(name, str):
+        return value_text(name)
+    if not name.isascii():
+        name = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+    return " ".join(name.lower().split())

@@ -1,8 +1,8 @@
-"""Fits a validated value to its column, or says why the column could only hold it altered."""
+"""The codec of a column: fits a value to it, or says why the column could only hold it altered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time, tzinfo
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -11,158 +11,148 @@ import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.annotations import SECRETS
-from hery_pipelines.codecs.base import CellError
-from hery_pipelines.codecs.cells import to_cell
-from hery_pipelines.codecs.decorated import round_trip
-from hery_pipelines.codecs.json import to_document
-from hery_pipelines.codecs.limits import WHOLE_IN_FLOAT, checks_for, checks_on_the_way, encoding_check
-from hery_pipelines.codecs.numeric import DecimalMark
-from hery_pipelines.codecs.parsing import CellErrors, cell_reader
-from hery_pipelines.codecs.select import Kind, converts_values, type_of_column, undecorated
-from hery_pipelines.codecs.temporal import Calendar
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.codecs.base import CellError, CellErrors, Locale
+from hery_pipelines.codecs.choice import Choice
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import (
+    converts_results,
+    converts_values,
+    is_decorator,
+    round_trip,
+    to_plain,
+    undecorated,
+    zone_added_on_reading,
+)
+from hery_pipelines.codecs.json import Json
+from hery_pipelines.codecs.limits import checks_on_the_way, encoding_check
+from hery_pipelines.codecs.loading import LiveColumn
+from hery_pipelines.codecs.numeric import ExactDecimal, Integer, as_decimal
+from hery_pipelines.codecs.packed import PackedColumn
+from hery_pipelines.codecs.rules import TypeRules
+from hery_pipelines.codecs.temporal import to_clock_time
 from hery_pipelines.formats.cell_text import cell_text
-
-_NATIVE: dict[Kind, str] = {
-    "text": "str", "integer": "int", "decimal": "Decimal", "float": "float", "boolean": "bool", "date": "date",
-    "duration": "timedelta", "uuid": "UUID", "binary": "bytes",
-}  # fmt: skip
+from hery_pipelines.sql_types import Expression
 
 
-class ColumnFit:
-    """Applies the limits of a column as it is declared, and as the database has it."""
+class ColumnCodec:
+    """Converts validated values for one column, and applies both its declared and its live limits."""
 
     def __init__(
         self,
-        declared: TypeEngine[Any],
-        live: TypeEngine[Any] | None,
-        dialect: sa.Dialect,
-        calendar: Calendar,
-        is_key: bool = False,
-        encoding: str | None = None,
+        column: Expression,
+        rules: TypeRules,
+        live: LiveColumn | None = None,
+        zone: tzinfo = UTC,
+        is_sought: bool = False,
     ) -> None:
-        self._type, self._plain, self._dialect = type_of_column(declared), undecorated(declared), dialect
-        self._read = cell_reader(self._type, calendar, DecimalMark(".", stated=True))
-        self._decorator = declared if isinstance(declared, sa.TypeDecorator) and converts_values(declared) else None
-        as_text = isinstance(self._plain, sa.Uuid) and not self._plain.as_uuid
-        as_float = isinstance(self._plain, sa.Numeric) and not self._plain.asdecimal
-        as_decimal = isinstance(self._plain, sa.Float) and self._plain.asdecimal
-        self._finish: Callable[[Any], Any] | None = None
-        if self._decorator is None and (as_text or as_float or as_decimal):
-            self._finish = str if as_text else float if as_float else lambda value: Decimal(repr(value))
-        elif self._decorator and is_key:
-            self._finish = self._as_read_back
-        variant = undecorated(declared.dialect_impl(dialect))
-        types = [] if self._type.kind == "choice" else [variant, live]
-        self._items = None
+        """`is_sought` is for a column by which rows are found: a key, a scope or a lookup's target."""
+        live, declared = live or LiveColumn(), column.type
+        self._declared, self._plain, self._dialect = declared, undecorated(declared), rules.dialect
+        self._type, self._locale = type_of_column(declared), Locale(decimal_mark=".", is_stated=True, zone=zone)
+        self._is_sought, self._clock_zone = is_sought, zone_added_on_reading(declared)
+        self._is_decorated = converts_values(declared) or (is_decorator(declared) and converts_results(declared))
+        self._finish = self._canonical if self._is_decorated else _class_converter(self._plain)
+        variant, self._items = undecorated(declared.dialect_impl(rules.dialect)), None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
-            self._items = ColumnFit(
-                array.item_type, getattr(live, "item_type", None), dialect, calendar, False, encoding
-            )
-        checks = [check for each in types if each is not None for check in checks_for(each, dialect)]
-        checks += checks_on_the_way(self._plain, live) + ([encoding_check(encoding)] if encoding else [])
+            live_item = LiveColumn(getattr(live.type, "item_type", None), live.encoding)
+            self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone)
+        types = [] if isinstance(self._type, Choice) else [variant, live.type]
+        checks = [check for each in types if each is not None for check in rules.checks(each)]
+        checks += checks_on_the_way(self._plain, live.type) + ([encoding_check(live.encoding)] if live.encoding else [])
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
-    def fit(self, values: Sequence[Any]) -> tuple[list[Any], CellErrors]:
-        """The values as SQLAlchemy takes and returns them for this column; None where there is a problem."""
-        fitted, problems = list(values), CellErrors()
-        kinds = set(map(type, values))
-        present = [value for value in values if value is not None] if NoneType in kinds else fitted
-        if {each.__name__ for each in kinds - {NoneType}} - {_NATIVE.get(self._type.kind)}:
-            self._each(fitted, problems, self._convert)
-            present = [value for value in fitted if value is not None]
+    def coerce(self, values: Sequence[Any]) -> tuple[list[Any], CellErrors]:
+        """Returns the values as SQLAlchemy takes and returns them, with None where there is an error."""
+        coerced, errors = list(values), CellErrors()
+        classes = set(map(type, values))
+        present = [value for value in values if value is not None] if NoneType in classes else coerced
+        if classes - {NoneType, self._type.native}:
+            _change_each(coerced, errors, self._convert)
+            present = [value for value in coerced if value is not None]
         try:
             self._check(present)
         except CellError:
-            self._each(fitted, problems, lambda value: self._check([value])[0])
+            _change_each(coerced, errors, lambda value: self._check([value])[0])
         if self._finish:
-            self._each(fitted, problems, self._finish)
-        return fitted, problems
+            _change_each(coerced, errors, self._finish)
+        return coerced, errors
 
-    def takes(self, cls: type, values: list[Any]) -> bool:
-        """Whether `fit` would find no problem in these values of one class, and change none."""
-        if self._finish or cls.__name__ != _NATIVE.get(self._type.kind):
+    def accepts(self, column: PackedColumn, values: list[Any]) -> bool:
+        """Whether `coerce` would find no error in these values of a packed column, and change none."""
+        if self._finish or column.value_class is not self._type.native:
             return False
-        try:
-            self._check(values)
-        except CellError:
-            return False
-        return True
-
-    @staticmethod
-    def _each(values: list[Any], problems: CellErrors, change: Callable[[Any], Any]) -> None:
-        for position, value in enumerate(values):
-            try:
-                values[position] = None if value is None else change(value)
-            except CellError as problem:
-                values[position], problems[position] = None, problem.with_traceback(None)
+        with suppress(CellError):
+            return self._check(values) is values
+        return False
 
     def _convert(self, value: Any) -> Any:
-        kind = self._type.kind
-        if isinstance(value, SECRETS) and self._takes_bare(bare := value.get_secret_value()):
-            value = bare
-        if kind == "json":
-            return self._array(value) if self._items else to_document(value)
-        if kind == "any":
-            return value
-        if kind == "choice" and value in self._type.choices:
-            return self._type.choices[self._type.choices.index(value)]
-        cell: Cell = to_cell(value)
-        if kind == "text":
-            return cell_text(cell)
-        if isinstance(cell, bool) and kind == "integer":
-            return int(cell)
-        if isinstance(cell, float) and kind == "integer" and abs(cell) > WHOLE_IN_FLOAT:
-            raise CellError("has more digits than the schema's float keeps.")
-        if isinstance(cell, datetime) and cell.tzinfo and kind == "datetime" and not self._type.aware:
-            return cell.astimezone(UTC).replace(tzinfo=None)
-        return self._read(Decimal(repr(cell)) if isinstance(cell, float) else cell)
+        if isinstance(value, SECRETS):
+            # A secret's text is a row of stars, so only a type decorator that needs the wrapper is given it.
+            with suppress(CellError):
+                self._to_plain(bare := value.get_secret_value())
+                value = bare
+        if self._clock_zone and isinstance(value, datetime) and value.tzinfo:
+            return to_clock_time(value, self._clock_zone)
+        if self._items and isinstance(self._type, Json):
+            return self._items._coerce_items(value)
+        return self._type.coerce(value, self._locale)
 
-    def _as_read_back(self, value: Any) -> Any:
-        """A key is found again in the form that its type decorator gives it, such as in lower case."""
-        assert self._decorator is not None
-        with suppress(Exception):
-            back = round_trip(self._decorator, value, self._dialect)
-            if type(back) is type(value) and round_trip(self._decorator, back, self._dialect) == back:
-                return back
-        return value
-
-    def _takes_bare(self, value: Any) -> bool:
-        """A secret's text is a row of stars, so only a type decorator that needs the wrapper is given it."""
-        try:
-            if self._decorator:
-                self._processed(value)
-        except CellError:
-            return False
-        return True
-
-    def _array(self, items: Any) -> list[Any]:
-        assert self._items is not None
+    def _coerce_items(self, items: Any) -> list[Any]:
         if not isinstance(items, list | tuple | set | frozenset):
             raise CellError('is not a list. Write it as ["a", "b"].')
-        if any(isinstance(item, list) for item in items) and self._items._type.kind != "json":
-            return [self._array(row) for row in items]
-        fitted, problems = self._items.fit(list(items))
-        if problems:
-            raise CellError("holds an item that " + next(iter(problems.values())).reason)
-        return fitted
+        if any(isinstance(item, list) for item in items) and not isinstance(self._type, Json):
+            return list(map(self._coerce_items, items))
+        coerced, errors = self.coerce(list(items))
+        if errors:
+            raise CellError("holds an item that " + next(iter(errors.values())).reason)
+        return coerced
 
     def _check(self, values: list[Any]) -> list[Any]:
-        stored = [each for each in map(self._processed, values) if each is not None] if self._decorator else values
+        stored = values
+        if self._is_decorated:
+            beneath = type_of_column(self._plain)
+            plain: Iterable[Any] = map(self._to_plain, values)
+            plain = map(as_decimal, plain) if isinstance(beneath, Integer | ExactDecimal) else plain
+            stored = [each for each in plain if type(each) in (beneath.native, Decimal, datetime, time)]
         for check in self._checks if stored else ():
             check(stored)
         return values
 
-    def _processed(self, value: Any) -> Any:
-        """What a type decorator hands on to the type beneath it, if that is of the kind that the limits know."""
-        assert self._decorator is not None
+    def _to_plain(self, value: Any) -> Any:
         try:
-            processed = self._decorator.process_bind_param(value, self._dialect)
-        except NotImplementedError:
-            return None
+            return to_plain(self._declared, value, self._dialect)
         except Exception as error:
             raise CellError(f"cannot be stored in this column: {error}") from None
-        native = _NATIVE.get(type_of_column(self._plain).kind)
-        if native == "Decimal" and isinstance(processed, int | float):
-            return Decimal(repr(processed))
-        return processed if type(processed).__name__ == native else None
+
+    def _canonical(self, value: Any) -> Any:
+        """Returns a value in the form in which its type decorator gives it back, such as in lower case."""
+        try:
+            back = round_trip(self._declared, value, self._dialect)
+            is_stable = type(back) is type(value) and round_trip(self._declared, back, self._dialect) == back
+        except Exception:
+            return value
+        if None not in (before := as_decimal(value), after := as_decimal(back)) and before != after:
+            raise CellError(
+                f"would be stored as {cell_text(after)}, since this column does not keep it exactly. Round it."
+            )
+        if not is_stable or getattr(back, "tzinfo", None) != getattr(value, "tzinfo", None):
+            return value
+        # A decorator that only hides something on reading must not have its output stored.
+        return back if back == value or self._is_sought or self._to_plain(back) == self._to_plain(value) else value
+
+
+def _class_converter(plain: TypeEngine[Any]) -> Callable[[Any], Any] | None:
+    """Returns the conversion for a column that is declared to deal in another class than its type's usual one."""
+    if isinstance(plain, sa.Uuid) and not plain.as_uuid:
+        return str
+    if isinstance(plain, sa.Float):
+        return as_decimal if plain.asdecimal else None
+    return float if isinstance(plain, sa.Numeric) and not plain.asdecimal else None
+
+
+def _change_each(values: list[Any], errors: CellErrors, change: Callable[[Any], Any]) -> None:
+    for position, value in enumerate(values):
+        try:
+            values[position] = None if value is None else change(value)
+        except CellError as error:
+            values[position], errors[position] = None, error.with_traceback(None)

@@ -1,22 +1,48 @@
-"""Finds out what the application's type decorators do to a value, by trying them."""
+"""Finds out what the application's type decorators do to a value."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+from datetime import UTC, datetime, tzinfo
+from typing import Any, TypeGuard
 
 import sqlalchemy as sa
 from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.select import undecorated
+from hery_pipelines.codecs.cells import value_text
+
+
+def converts_values(column_type: TypeEngine[Any]) -> bool:
+    """Whether this is a type decorator that changes values on their way to the database."""
+    if not is_decorator(column_type):
+        return False
+    return _overrides(column_type, "process_bind_param", "bind_processor", "bind_expression") or converts_values(
+        column_type.impl_instance
+    )
+
+
+def converts_results(column_type: TypeEngine[Any]) -> bool:
+    """Whether the application's own code changes values on their way from the database."""
+    own = (each for each in type(column_type).__mro__ if not each.__module__.startswith("sqlalchemy."))
+    hooks = {"process_result_value", "result_processor", "column_expression"}
+    if any(hooks & vars(each).keys() for each in own):
+        return True
+    return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
+
+
+def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:
+    while is_decorator(column_type):
+        column_type = column_type.impl_instance
+    return column_type
 
 
 def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
-    """What a column's type decorators give back of a value. None if that depends on the database."""
-    if not isinstance(column_type, sa.TypeDecorator):
+    """Returns what a column's type decorators give back of a value. None if that depends on the database."""
+    if not is_decorator(column_type):
         # Of an aware time in a column with no zone, each database makes something else.
         is_lost = isinstance(value, datetime) and value.tzinfo and not getattr(column_type, "timezone", True)
         return None if is_lost else value
+    if _overrides(column_type, "bind_processor", "bind_expression", "result_processor", "column_expression"):
+        return None
     with suppress(NotImplementedError):
         value = column_type.process_bind_param(value, dialect)
     value = round_trip(column_type.impl_instance, value, dialect)
@@ -25,10 +51,53 @@ def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) ->
     return value
 
 
+def to_plain(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
+    """Returns what the decorators hand on to the plain type beneath them. None if only SQLAlchemy can tell."""
+    while is_decorator(column_type):
+        if _overrides(column_type, "bind_processor", "bind_expression"):
+            return None
+        with suppress(NotImplementedError):
+            value = column_type.process_bind_param(value, dialect)
+        column_type = column_type.impl_instance
+    return value
+
+
 def keeps_zones(decorator: TypeEngine[Any]) -> bool:
-    """Whether a type decorator deals in zone-aware times. Only a trial can tell."""
+    """Whether a type decorator stores aware times without loss."""
     moment = datetime(2000, 1, 1, tzinfo=UTC)
-    try:
-        return bool(round_trip(decorator, moment, DefaultDialect()) == moment)
-    except Exception:
-        return bool(getattr(undecorated(decorator), "timezone", False))
+    back = _probe(decorator, moment)
+    return bool(getattr(undecorated(decorator), "timezone", False) if back is None else back == moment)
+
+
+def zone_added_on_reading(column_type: TypeEngine[Any]) -> tzinfo | None:
+    """Returns the zone of the stored clock times, if a decorator takes them naive and gives them back aware."""
+    if not (is_decorator(column_type) and isinstance(undecorated(column_type), sa.DateTime)) or keeps_zones(
+        column_type
+    ):
+        return None
+    back = _probe(column_type, clock := datetime(2000, 1, 1))
+    if not isinstance(back, datetime) or back.tzinfo is None:
+        return None
+    return next((zone for zone in (back.tzinfo, UTC) if clock.replace(tzinfo=zone) == back), None)
+
+
+def is_one_way(column_type: TypeEngine[Any]) -> bool:
+    """Whether a type decorator changes a text again each time that it is stored, as a hash does."""
+    once = _probe(column_type, "Probe 1") if is_decorator(column_type) else None
+    twice = None if once is None else _probe(column_type, value_text(once))
+    return twice is not None and value_text(twice) != value_text(once)
+
+
+def _probe(column_type: TypeEngine[Any], value: Any) -> Any:
+    """Tries a round trip, since only a trial can tell what the application's code does. None if it fails."""
+    with suppress(Exception):
+        return round_trip(column_type, value, DefaultDialect())
+    return None
+
+
+def is_decorator(column_type: TypeEngine[Any]) -> TypeGuard[sa.TypeDecorator[Any]]:
+    return isinstance(column_type, sa.TypeDecorator) and not isinstance(column_type, sa.Interval)
+
+
+def _overrides(decorator: TypeEngine[Any], *hooks: str) -> bool:
+    return any(getattr(type(decorator), hook) is not getattr(sa.TypeDecorator, hook) for hook in hooks)

@@ -1,61 +1,89 @@
-"""Turns what a schema has made into the JSON that is stored: all that it was given, in a form that it reads again.
+"""JSON documents: lists, dictionaries and nested models."""
 
-A model's own dump is made for an API's answers. It masks secrets, leaves out excluded fields, and renames others.
-"""
-
-from collections.abc import Collection, Mapping
+import copy
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from pydantic import RootModel
-from pydantic_core import to_jsonable_python
+from hery_pipelines.codecs.base import CellError, Locale, ValueType
+from hery_pipelines.codecs.cells import json_text
+from hery_pipelines.codecs.documents import to_document
+from hery_pipelines.codecs.text import read_text
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.cell_text import UNSTORABLE, cell_text
 
-from hery_pipelines.codecs.annotations import SECRETS, input_key
-
-_STARS = "**********"
-
-
-def to_document(value: Any) -> Any:
-    return _made_whole(value, to_jsonable_python(value, by_alias=False, round_trip=True, fallback=str))
+JSON_DEPTH = 100
 
 
-def _made_whole(value: Any, dumped: Any) -> Any:
-    if value == dumped:
-        return dumped
-    if isinstance(value, SECRETS):  # The model may have a serializer of its own for it, such as one that encrypts.
-        return to_document(value.get_secret_value()) if dumped in (str(value), _STARS) else dumped
-    if isinstance(value, RootModel):
-        return _made_whole(value.root, dumped)
-    if (infos := getattr(type(value), "__pydantic_fields__", None)) is not None and isinstance(dumped, dict):
-        return _whole_model(value, infos, dumped)
-    if isinstance(value, Mapping) and isinstance(dumped, dict) and len(value) == len(dumped):
-        return dict(zip(dumped, map(_made_whole, value.values(), dumped.values()), strict=True))
-    if isinstance(value, Collection) and isinstance(dumped, list) and len(value) == len(dumped):
-        return list(map(_made_whole, value, dumped))
-    if hasattr(value, "__dataclass_fields__") and isinstance(dumped, dict):
-        return {name: _made_whole(getattr(value, name, None), each) for name, each in dumped.items()}
-    return dumped
+class Json(ValueType):
+    kind, exports_as_text = "json", True
+
+    def parse(self, cell: Cell, locale: Locale) -> Any:
+        text = cell_text(cell) if isinstance(cell, bool) else read_text(cell)
+        try:
+            value = json.loads(text, parse_float=_number, parse_constant=_number, object_pairs_hook=_object)
+        except (ValueError, RecursionError):
+            raise CellError('is not JSON. Write it as ["a", "b"] or {"name": "value"}, with double quotes.') from None
+        if "\\u" in text or text.count("[") + text.count("{") > JSON_DEPTH:
+            _check_storable(value, JSON_DEPTH)
+        return value
+
+    def coerce(self, value: Any, locale: Locale) -> Any:
+        return to_document(value)
+
+    def identity(self, values: Sequence[Any]) -> list[Any]:
+        return [json_text(value, sort_keys=True) for value in values]  # Python holds true equal to 1.
+
+    def to_schema(self, value: Any) -> Any:
+        return copy.deepcopy(value)  # A validator may change it in place.
+
+    def to_cell(self, value: Any) -> Cell:
+        return json_text(value)
+
+    def are_cells(self, classes: set[type]) -> bool:
+        return False
 
 
-def _whole_model(model: Any, infos: Mapping[str, Any], dumped: dict[str, Any]) -> dict[str, Any]:
-    if model.__pydantic_decorators__.model_serializers:
-        dumped = {}  # Its shape need not be the one that the model reads.
-    config = getattr(model, "model_config", {})
-    document = {}
-    for name, info in infos.items():
-        value = getattr(model, name)
-        document[_stored_key(name, info, config)] = (
-            _made_whole(value, dumped[name]) if name in dumped else to_document(value)
-        )
-    document.update(to_document(getattr(model, "__pydantic_extra__", None) or {}))
-    if config.get("extra") != "forbid":  # Or it would not read its own document.
-        document.update(
-            {name: to_document(getattr(model, name)) for name in model.__pydantic_decorators__.computed_fields}
-        )
-    return document
+class JsonInText(Json):
+    """A document in a text column. A `str` is the stored text, which need not be JSON at all."""
+
+    def identity(self, values: Sequence[Any]) -> list[Any]:
+        return super().identity(list(map(self.to_schema, values)))
+
+    def to_schema(self, value: Any) -> Any:
+        with suppress(CellError):
+            return self.parse(value, Locale()) if isinstance(value, str) else value
+        return value
+
+    def to_cell(self, value: Any) -> Cell:
+        return value if isinstance(value, str) else json_text(value)
 
 
-def _stored_key(name: str, info: Any, config: Mapping[str, Any]) -> str:
-    """The key in the model's own dump, if the model reads that."""
-    own = (info.serialization_alias if config.get("serialize_by_alias") else None) or name
-    read = [input_key(name, info), *getattr(info.validation_alias, "choices", ())]
-    return own if own in read or (own == name and config.get("validate_by_name")) else str(read[0])
+def _significant(number: str) -> str:
+    return number.lower().partition("e")[0].replace(".", "").strip("-0")
+
+
+def _number(text: str) -> float:
+    number, digits = float(text), _significant(text)
+    kept = _significant(repr(number)), _significant(f"{number:.{min(max(len(digits), 1), 17) - 1}e}")
+    if not math.isfinite(number) or digits not in kept:
+        raise CellError("holds a number that JSON cannot keep exactly. Put that number in quotes.")
+    return number
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise CellError("has one name twice in an object. Remove one of the two.")
+    return members
+
+
+def _check_storable(value: Any, depth: int) -> None:
+    if isinstance(value, str) and UNSTORABLE.search(value):
+        raise CellError("holds a character that cannot be stored, such as \\u0000. Remove it.")
+    if isinstance(value, list | dict):
+        if not depth:
+            raise CellError(f"has lists or objects more than {JSON_DEPTH} deep. Flatten it.")
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_storable(each, depth - 1)

@@ -1,21 +1,37 @@
-"""Decimals that the database holds as floats, as SQLite does all of them.
-
-SQLAlchemy prints such a float to the column's places, so 1234567.89 comes back as 1234567.8899999999.
-"""
+"""Reads stored values back in the form in which they were written."""
 
 from collections.abc import Callable, Iterable, Sequence
-from decimal import Context, Decimal
-from typing import Any
+from contextlib import suppress
+from datetime import datetime, time
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.select import undecorated
+from hery_pipelines.codecs.cells import in_utc
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import converts_values, undecorated, zone_added_on_reading
+from hery_pipelines.codecs.numeric import AS_FLOAT
 from hery_pipelines.formats.base import SHEET_DIGITS
+from hery_pipelines.sql_types import Expression
 
 Rows = Sequence[Sequence[Any]]
 
-AS_FLOAT = Context(prec=SHEET_DIGITS)
-"""Rounds to the digits that a float is sure to keep."""
+
+class LiveColumn(NamedTuple):
+    """A column as the database has it."""
+
+    type: TypeEngine[Any] | None = None
+    encoding: str | None = None
+    """The database's, if it cannot hold every character."""
+
+    @property
+    def pads(self) -> bool:
+        """Whether it may give back a text with more spaces at its end than it was given."""
+        return isinstance(self.type, sa.CHAR)
 
 
 class _WholeFloat(sa.TypeDecorator[Decimal]):
@@ -25,17 +41,41 @@ class _WholeFloat(sa.TypeDecorator[Decimal]):
         return None if value is None else Decimal(str(value))
 
 
-def in_full(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-    """To select in place of the column. Of a `Float(asdecimal=True)`, SQLAlchemy would read only ten places."""
-    is_cut = isinstance(column.type, sa.Float) and column.type.asdecimal
-    return sa.type_coerce(column, _WholeFloat()) if is_cut else column
+class _LenientEnum(sa.TypeDecorator[Any]):
+    """Gives a stored value that the enum no longer has as its text, where SQLAlchemy would raise."""
+
+    impl, cache_ok = sa.types.NullType, True
+
+    def __init__(self, enum_type: TypeEngine[Any]) -> None:
+        super().__init__()
+        self.enum_type = enum_type
+
+    def result_processor(self, dialect: sa.Dialect, coltype: Any) -> Callable[[Any], Any]:
+        to_member = self.enum_type.dialect_impl(dialect).result_processor(dialect, coltype) or (lambda value: value)
+
+        def process(value: Any) -> Any:
+            with suppress(LookupError):
+                return to_member(value)
+            return value
+
+        return process
 
 
-def noise_remover(columns: Iterable[sa.ColumnElement[Any]], dialect: sa.Dialect) -> Callable[[Rows], Rows]:
-    """Gives rows of these columns the numbers that were written."""
+def selectable(column: Expression) -> Expression:
+    """Returns what to select in place of a column, so that every stored value is read, and read in full."""
+    if isinstance(column.type, sa.Float) and column.type.asdecimal:  # SQLAlchemy would read only ten places.
+        return sa.type_coerce(column, _WholeFloat())
+    return sa.type_coerce(column, _LenientEnum(column.type)) if isinstance(column.type, sa.Enum) else column
+
+
+def row_loader(columns: Iterable[Expression], dialect: sa.Dialect) -> Callable[[Rows], Rows]:
+    """Returns what gives rows of these columns the decimals that were written.
+
+    SQLite holds every decimal as a float, and SQLAlchemy prints 1234567.89 to its places as 1234567.8899999999.
+    """
     noisy = [place for place, column in enumerate(columns) if _may_be_noisy(column, dialect)]
 
-    def remove(rows: Rows) -> Rows:
+    def load(rows: Rows) -> Rows:
         if not (noisy and rows):
             return rows
         values: list[Iterable[Any]] = list(zip(*rows, strict=True))
@@ -43,10 +83,35 @@ def noise_remover(columns: Iterable[sa.ColumnElement[Any]], dialect: sa.Dialect)
             values[place] = map(_without_noise, values[place])
         return list(zip(*values, strict=True))
 
-    return remove
+    return load
 
 
-def _may_be_noisy(column: sa.ColumnElement[Any], dialect: sa.Dialect) -> bool:
+def value_loader(column: Expression, codec: Codec | None, unpads: bool) -> Callable[[Any], Any] | None:
+    """Returns what makes a value that was read equal to the one that was written, if reading changes its form."""
+    if zone := zone_added_on_reading(column.type):
+        return lambda value: value and value.astimezone(zone).replace(tzinfo=None)
+    if type_of_column(column.type).aware or (codec and codec.value_type.aware and converts_values(column.type)):
+        return _normal_form
+    return partial(_normal_form, padded=True) if unpads else None
+
+
+def key_normaliser(
+    columns: Sequence[Expression], live: Sequence[LiveColumn]
+) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Returns what gives a key one form, whether it is as it was written or as it is read back."""
+    padded = [each.pads for each in live]
+    if not any(padded) and not any(isinstance(undecorated(each.type), sa.DateTime | sa.Time) for each in columns):
+        return tuple
+    return lambda key: tuple(map(_normal_form, key, padded))
+
+
+def _normal_form(value: Any, padded: bool = False) -> Any:
+    if isinstance(value, datetime | time):
+        return in_utc(value)
+    return value.rstrip(" ") if padded and type(value) is str else value
+
+
+def _may_be_noisy(column: Expression, dialect: sa.Dialect) -> bool:
     plain = undecorated(column.type.dialect_impl(dialect))
     if isinstance(plain, sa.Float):
         return bool(plain.asdecimal)

@@ -1,12 +1,16 @@
-"""Numbers as people write them."""
+"""Integers, decimals and floats, as people write them."""
 
 import math
 import re
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from decimal import Context, Decimal
+from typing import Any, ClassVar
 
-from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
+from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import SHEET_DIGITS, Cell
+from hery_pipelines.formats.cell_text import LIKE_THOUSANDS
+from hery_pipelines.remedies import Remedy
 
 LONGEST = 1000
 SHORTENED_FROM = 10**11
@@ -17,6 +21,16 @@ FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)
 """As East Asian keyboards type them. Unicode's own folding would also make 2 of a superscript two."""
 _LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 _UNIT = re.compile(r"[%$€£¥₹₽₩]|\b[A-Z]{3}\b")
+
+WITH_POINT = rf"(?!{LIKE_THOUSANDS})-?[0-9]{{1,15}}+(?:\.[0-9]{{1,30}}+)?+"
+GROUPED_WITH_POINT = r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4}|[0-9]{1,15})\.[0-9]{1,2}"
+WITH_COMMA = r"-?(?:[0-9]{1,15}(?:,[0-9]{1,2})?|[1-9][0-9]{0,2}(?:\.[0-9]{3}){1,4},[0-9]{1,2})"
+_NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
+
+WHOLE_IN_FLOAT = 2**53
+"""Up to here, a float holds every whole number."""
+AS_FLOAT = Context(prec=SHEET_DIGITS)
+"""Rounds to the digits that a float is sure to keep."""
 
 
 def _pattern(mark: str, group: str) -> re.Pattern[str]:
@@ -29,17 +43,6 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
 
 
 _BY_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-
-
-@dataclass(frozen=True)
-class DecimalMark:
-    """What is known of one column's decimal mark."""
-
-    mark: str | None = None
-    stated: bool = False
-    """Given as an option, so a number with the other mark is wrong."""
-    point_is_usual: bool = True
-    """With no mark known, 1.234 may be taken for a decimal."""
 
 
 def readings(text: str) -> dict[str, Decimal]:
@@ -56,27 +59,27 @@ def readings(text: str) -> dict[str, Decimal]:
     return found
 
 
-def _from_text(text: str, known: DecimalMark, whole: bool = False) -> Decimal:
+def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
     found = readings(text)
     if not found:
         if _UNIT.search(text) and readings(_UNIT.sub("", text).strip()):
             raise CellError("has a currency or percent sign. Write the number alone, such as 12.5 or 0.15.")
         raise CellError("is not a number. Write it in digits, such as 1234.5.")
-    if known.mark is not None and known.mark in found:
-        return found[known.mark]
-    if known.stated:
-        raise CellError(f'does not have "{known.mark}" as its decimal mark. Rewrite it, or change decimal_mark.')
+    if locale.decimal_mark is not None and locale.decimal_mark in found:
+        return found[locale.decimal_mark]
+    if locale.is_stated:
+        raise CellError(f'does not have "{locale.decimal_mark}" as its decimal mark.', Remedy.CHANGE_DECIMAL_MARK)
     if len(set(found.values())) == 1:
         return next(iter(found.values()))
-    if "." in text.translate(FULL_WIDTH) and known.point_is_usual and not whole:
+    if "." in text.translate(FULL_WIDTH) and locale.point_is_usual and not whole:
         return found["."]
     fraction, thousands = sorted(found.values(), key=abs)
-    raise CellError(f'could be {thousands} or about {fraction:.2g}. Set decimal_mark to "." or ",".', "ambiguous_value")
+    raise CellError(f"could be {thousands} or about {fraction:.2g}.", Remedy.SET_DECIMAL_MARK, "ambiguous_value")
 
 
-def _exact(cell: Cell, known: DecimalMark, whole: bool = False) -> Decimal:
+def _exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
     if isinstance(cell, str):
-        number = _from_text(cell, known, whole)
+        number = _from_text(cell, locale, whole)
         _, digits, exponent = number.as_tuple()
         if abs(number) >= SHORTENED_FROM and int(exponent) > 0 and (len(digits) > 1 or "E+" in cell):
             raise CellError("looks like a long number that a spreadsheet has shortened. Write out all its digits.")
@@ -97,24 +100,100 @@ def sheet_number(cell: float) -> Decimal:
     return Decimal(f"{cell + 0.0:.{SHEET_DIGITS}g}")
 
 
-def read_decimal(cell: Cell, known: DecimalMark) -> Decimal:
-    return _exact(cell, known)
+class Number(ValueType):
+    takes: ClassVar[tuple[str, ...]] = ("integer", "decimal", "float", "text", "choice")
+    locale_option = "decimal_mark"
+
+    def fast_parsers(self, locale: Locale) -> list[FastParser]:
+        number, found = self.native or float, list[FastParser]()
+        if not (locale.is_stated and locale.decimal_mark == ","):
+            found += [(WITH_POINT, number), (GROUPED_WITH_POINT, lambda text: number(text.replace(",", "")))]
+        if not (locale.is_stated and locale.decimal_mark == "."):
+            found.append((WITH_COMMA, lambda text: number(text.replace(".", "").replace(",", "."))))
+        return found
+
+    def readings(self, text: str) -> Mapping[str, Decimal]:
+        return readings(text)
+
+    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+        return {None: "", ".": f"{WITH_POINT}|{GROUPED_WITH_POINT}|", ",": f"{WITH_COMMA}|"}[proved] + _NO_MARK
 
 
-def read_integer(cell: Cell, known: DecimalMark) -> int:
-    number = _exact(cell, known, whole=True)
-    if number != number.to_integral_value():
-        raise CellError("is not a whole number.")
-    return int(number)
+class Integer(Number):
+    kind, native, takes = "integer", int, (*Number.takes, "boolean")
+
+    def parse(self, cell: Cell, locale: Locale) -> int:
+        number = _exact(cell, locale, whole=True)
+        if number != number.to_integral_value():
+            raise CellError("is not a whole number.")
+        return int(number)
+
+    def fast_parsers(self, locale: Locale) -> list[FastParser]:
+        return [(r"-?[0-9]{1,18}+", int)]
+
+    def packed_pattern(self, locale: Locale) -> str:
+        return r"0|-?[1-9][0-9]{0,17}+"
+
+    def parse_sheet_column(self, cells: Sequence[Any]) -> list[int]:
+        if type(cells[0]) is not float or not all(map(float.is_integer, cells)):
+            raise ValueError
+        if max(map(abs, cells)) >= 10**SHEET_DIGITS:
+            raise ValueError
+        return list(map(int, cells))
+
+    def readings(self, text: str) -> Mapping[str, Decimal]:
+        found = readings(text)
+        # A fraction in a column of whole numbers is a slip, which proves nothing.
+        return found if any(each == each.to_integral_value() for each in found.values()) else {}
+
+    def coerce(self, value: Any, locale: Locale) -> Any:
+        if isinstance(cell := to_cell(value), float) and abs(cell) > WHOLE_IN_FLOAT:
+            raise CellError("has more digits than the schema's float keeps.")
+        return int(cell) if isinstance(cell, bool) else super().coerce(cell, locale)
 
 
-def read_float(cell: Cell, known: DecimalMark) -> float:
-    if isinstance(cell, float) and math.isfinite(cell):
-        return float(cell)
-    number = _from_text(cell, known) if isinstance(cell, str) else _exact(cell, known)
-    value = float(number)
-    if math.isinf(value) or (number and not value):
-        raise CellError("is too large or too small for this column.")
-    if number == number.to_integral_value() and number not in (Decimal(value), Decimal(repr(value))):
-        raise CellError("has more digits than this column keeps.")
-    return value
+class ExactDecimal(Number):
+    kind, native = "decimal", Decimal
+
+    def parse(self, cell: Cell, locale: Locale) -> Decimal:
+        return _exact(cell, locale)
+
+    def packed_pattern(self, locale: Locale) -> str | None:
+        if locale.is_stated and locale.decimal_mark == ",":
+            return None
+        return rf"(?!{LIKE_THOUSANDS})-?(?:0|[1-9][0-9]{{0,14}}+)(?:\.[0-9]{{1,6}}+)?+"
+
+    def parse_sheet_column(self, cells: Sequence[Any]) -> list[Decimal]:
+        if type(cells[0]) is not float or not all(map((10.0**SHEET_DIGITS).__gt__, map(abs, cells))):
+            raise ValueError
+        return list(map(Decimal, map(f"%.{SHEET_DIGITS}g".__mod__, map((0.0).__add__, cells))))
+
+    def to_cell(self, value: Any) -> Cell:
+        if isinstance(value, float) and float(f"{value:.{SHEET_DIGITS}g}") != value:
+            return Decimal(repr(value))  # As a spreadsheet's number, only 15 digits of it would be read again.
+        return to_cell(value)
+
+    def are_cells(self, classes: set[type]) -> bool:
+        return float not in classes and super().are_cells(classes)
+
+
+class Float(Number):
+    kind, native = "float", float
+
+    def parse(self, cell: Cell, locale: Locale) -> float:
+        if isinstance(cell, float) and math.isfinite(cell):
+            return float(cell)
+        number = _from_text(cell, locale) if isinstance(cell, str) else _exact(cell, locale)
+        value = float(number)
+        if math.isinf(value) or (number and not value):
+            raise CellError("is too large or too small for this column.")
+        if number == number.to_integral_value() and number not in (Decimal(value), Decimal(repr(value))):
+            raise CellError("has more digits than this column keeps.")
+        return value
+
+
+def as_decimal(value: object) -> Decimal | None:
+    """Returns a number as it is written. None for any other value."""
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        return None
+    return Decimal(repr(value)) if isinstance(value, float) else Decimal(value)

@@ -4,7 +4,8 @@ That is far quicker to write to disk than the values are, and it is what Postgre
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -27,13 +28,13 @@ _SPELLINGS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
 class PackedColumn(Sequence[Any]):
     """The texts are joined by NUL, and an empty one is None."""
 
-    def __init__(self, kind: type, joined: str | bytes, size: int) -> None:
+    def __init__(self, value_class: type, joined: str | bytes, size: int) -> None:
         """As bytes it passes through a file at little cost, and is decoded only if it is looked at."""
-        self.kind, self._given, self._size = kind, joined, size
+        self.value_class, self._given, self._size = value_class, joined, size
 
     def __reduce__(self) -> tuple[Any, ...]:
         found = {"distinct": self.distinct} if "distinct" in vars(self) else None
-        return type(self), (self.kind, self.encoded, self._size), found
+        return type(self), (self.value_class, self.encoded, self._size), found
 
     @cached_property
     def joined(self) -> str:
@@ -49,16 +50,16 @@ class PackedColumn(Sequence[Any]):
 
     @cached_property
     def values(self) -> list[Any]:
-        if self.kind is str:
+        if self.value_class is str:
             return [text or None for text in self.texts] if self.has_gaps else self.texts
-        read = _SPELLINGS[self.kind][1]
+        read = _SPELLINGS[self.value_class][1]
         return [read(text) if text else None for text in self.texts] if self.has_gaps else list(map(read, self.texts))
 
     @cached_property
     def filled(self) -> list[Any]:
         """The values other than None."""
         texts = list(filter(None, self.texts)) if self.has_gaps else self.texts
-        return texts if self.kind is str else list(map(_SPELLINGS[self.kind][1], texts))
+        return texts if self.value_class is str else list(map(_SPELLINGS[self.value_class][1], texts))
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -69,11 +70,11 @@ class PackedColumn(Sequence[Any]):
         """The values other than None, in the order of their first use."""
         texts = dict.fromkeys(self.texts)
         texts.pop("", None)
-        return list(map(_SPELLINGS[self.kind][1], texts))
+        return list(map(_SPELLINGS[self.value_class][1], texts))
 
     def take(self, positions: Sequence[int]) -> Self:
         texts = map(self.texts.__getitem__, positions) if positions else ()
-        return type(self)(self.kind, "\0".join(texts), len(positions))
+        return type(self)(self.value_class, "\0".join(texts), len(positions))
 
     def __len__(self) -> int:
         return self._size
@@ -92,8 +93,8 @@ class PackedCells(PackedColumn):
     def values(self) -> list[Any]:
         return self.texts
 
-    def read_as(self, kind: type) -> PackedColumn:
-        column = PackedColumn(kind, self.encoded, self._size)
+    def read_as(self, value_class: type) -> PackedColumn:
+        column = PackedColumn(value_class, self.encoded, self._size)
         column.joined = self.joined
         return column
 
@@ -107,11 +108,11 @@ def pack_cells(cells: Sequence[Any]) -> PackedCells | None:
 
 
 def concatenate(parts: Sequence[Sequence[Any]]) -> PackedColumn | None:
-    """None unless all are held as text, and of one kind."""
+    """None unless all are held as text, and of one class."""
     spelled = [part for part in parts if isinstance(part, PackedColumn)]
-    if len(spelled) < len(parts) or len({(type(part), part.kind) for part in spelled}) != 1:
+    if len(spelled) < len(parts) or len({(type(part), part.value_class) for part in spelled}) != 1:
         return None
-    return type(spelled[0])(spelled[0].kind, "\0".join(part.joined for part in spelled), sum(map(len, spelled)))
+    return type(spelled[0])(spelled[0].value_class, "\0".join(part.joined for part in spelled), sum(map(len, spelled)))
 
 
 def same_text(one: Sequence[Any], other: Sequence[Any]) -> bool:
@@ -122,19 +123,29 @@ def pack_column(values: Sequence[Any]) -> PackedColumn | None:
     """None unless the text would give back exactly these values."""
     if isinstance(values, PackedColumn):
         return values
-    kinds = set(map(type, values))
-    kind, *others = kinds - {NoneType} or {str}
-    if others or kind not in _SPELLINGS:
+    classes = set(map(type, values))
+    value_class, *others = classes - {NoneType} or {str}
+    if others or value_class not in _SPELLINGS:
         return None
-    if kind is datetime and not {value.tzinfo for value in values if value} <= {None, UTC}:
+    if value_class is datetime and not {value.tzinfo for value in values if value} <= {None, UTC}:
         return None
     texts: Iterable[str]
-    if kind is str:
-        texts = [value or "" for value in values] if NoneType in kinds else values
+    if value_class is str:
+        texts = [value or "" for value in values] if NoneType in classes else values
     else:
-        write = _SPELLINGS[kind][0]
-        texts = ["" if value is None else write(value) for value in values] if NoneType in kinds else map(write, values)
+        write = _SPELLINGS[value_class][0]
+        texts = (
+            ["" if value is None else write(value) for value in values] if NoneType in classes else map(write, values)
+        )
     joined = "\0".join(texts)
-    if kind is str and ("" in values or joined.count("\0") != max(len(values) - 1, 0)):
+    if value_class is str and ("" in values or joined.count("\0") != max(len(values) - 1, 0)):
         return None
-    return PackedColumn(kind, joined, len(values))
+    return PackedColumn(value_class, joined, len(values))
+
+
+def translate(names: Sequence[Any], table: Mapping[Any, Any]) -> Sequence[Any]:
+    """Replaces each value by its entry in the table, or by None. Packed texts give a packed column."""
+    if isinstance(names, PackedColumn) and names.value_class is str and (packed := pack_column(list(table.values()))):
+        text_of = defaultdict(str, zip(table, packed.texts, strict=True))
+        return PackedColumn(packed.value_class, "\0".join(map(text_of.__getitem__, names.texts)), len(names))
+    return list(map(table.get, names))

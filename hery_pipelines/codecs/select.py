@@ -1,131 +1,110 @@
-"""The kinds of value that a cell can hold, found from a pydantic annotation or a SQLAlchemy type."""
+"""Chooses each field's codec, from its annotation and its column."""
 
-import collections.abc
 import dataclasses
 import enum
-import types
 import uuid
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import pydantic
-import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.annotations import alternatives
+from hery_pipelines.codecs.base import ANY, ValueType
+from hery_pipelines.codecs.choice import Choice
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import converts_values, is_one_way, keeps_zones, zone_added_on_reading
+from hery_pipelines.codecs.json import Json, JsonInText
+from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer, Number
+from hery_pipelines.codecs.scalar import Binary, Boolean, Uuid
+from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
+from hery_pipelines.codecs.text import Text
+from hery_pipelines.sql_types import Expression
 
-Kind = Literal[
-    "text", "integer", "decimal", "float", "boolean", "date", "datetime", "time", "duration",
-    "uuid", "choice", "json", "binary", "any",
-]  # fmt: skip
-NUMBERS: tuple[Kind, ...] = ("integer", "decimal", "float")
-DATES: tuple[Kind, ...] = ("date", "datetime")
-
-
-@dataclasses.dataclass(frozen=True)
-class ValueType:
-    kind: Kind
-    choices: tuple[Any, ...] = ()
-    aware: bool = False
-
-
-ANY = ValueType("any")
-TEXT = ValueType("text")
-
-# In both tables a subclass stands before its base.
-_CLASSES: list[tuple[Any, Kind]] = [
-    (bool, "boolean"),
-    (int, "integer"),
-    (float, "float"),
-    (Decimal, "decimal"),
-    ((datetime, pydantic.NaiveDatetime, pydantic.PastDatetime, pydantic.FutureDatetime), "datetime"),
-    ((date, pydantic.PastDate, pydantic.FutureDate), "date"),
-    (time, "time"),
-    (timedelta, "duration"),
-    (uuid.UUID, "uuid"),
-    ((bytes, pydantic.SecretBytes), "binary"),
-    (str, "text"),
-    ((pydantic.BaseModel, collections.abc.Collection), "json"),
-]
-_COLUMN_TYPES: list[tuple[Any, Kind]] = [
-    (sa.Boolean, "boolean"),
-    (sa.Integer, "integer"),
-    (sa.Float, "float"),
-    (sa.Numeric, "decimal"),
-    (sa.DateTime, "datetime"),
-    (sa.Date, "date"),
-    (sa.Time, "time"),
-    ((sa.Interval, postgresql.INTERVAL), "duration"),
-    (sa.Uuid, "uuid"),
-    (sa.LargeBinary, "binary"),
-    (sa.String, "text"),
-    ((sa.JSON, sa.ARRAY, postgresql.HSTORE), "json"),
+# A subclass stands before its base.
+_CLASSES: list[tuple[Any, type[ValueType]]] = [
+    (bool, Boolean),
+    (int, Integer),
+    (float, Float),
+    (Decimal, ExactDecimal),
+    ((datetime, pydantic.NaiveDatetime, pydantic.PastDatetime, pydantic.FutureDatetime), DateTime),
+    ((date, pydantic.PastDate, pydantic.FutureDate), Date),
+    (time, Time),
+    (timedelta, Duration),
+    (uuid.UUID, Uuid),
+    ((bytes, pydantic.SecretBytes), Binary),
+    (str, Text),
+    ((pydantic.BaseModel, Collection), Json),
 ]
 
 
-def type_of_annotation(annotation: Any) -> ValueType:
-    """`ANY` where the annotation does not settle it, as for `int | str`."""
-    found = [_type_of_plain(plain) for plain in alternatives(annotation) if plain is not types.NoneType]
-    if found and all(each.kind == "choice" for each in found):
-        return ValueType("choice", tuple(choice for each in found for choice in each.choices))
+def select_codec(annotation: Any, column: Expression | None, separator: str | None = None) -> Codec:
+    """Chooses the codec of a field that the schema annotates so, and whose values this column holds."""
+    stored = ANY if column is None else type_of_column(column.type)
+    declared = _cell_type(annotation, stored)
+    if column is None:
+        return Codec(declared)
+    if isinstance(declared, DateTime) and (zone := zone_added_on_reading(column.type)):
+        declared = DateTime(aware=True, clock_zone=zone)
+    elif isinstance(declared, DateTime) and converts_values(column.type):
+        declared = DateTime(aware=declared.aware or keeps_zones(column.type))
+    return Codec(declared, stored, separator, isinstance(declared, Text) and is_one_way(column.type))
+
+
+def query_codec(column: Expression) -> Codec:
+    """Chooses the codec of a query's column, which has no schema."""
+    return Codec(stored := type_of_column(column.type), stored)
+
+
+def why_unusable(codec: Codec) -> str | None:
+    """Says why no value of the field's type could be stored in its column and exported again, if that is so."""
+    own, stored = codec.value_type.kind, codec.stored_type
+    is_lost_in_json = isinstance(stored, Json) and isinstance(codec.value_type, Duration | Binary)
+    if not is_lost_in_json and (stored.takes is None or own in (stored.kind, *stored.takes)):
+        return None
+    return f"takes {own} values, and its column holds {stored.kind} values"
+
+
+def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
+    plains = [_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType]
+    declared = _common_type(plains)
+    if declared == stored == ANY:
+        return ExactDecimal() if plains and all(isinstance(each, Number) for each in plains) else Text()
+    if declared == ANY:
+        return stored
+    if isinstance(declared, Float) and isinstance(stored, ExactDecimal):
+        return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
+    if isinstance(declared, Text) and isinstance(stored, Choice) and isinstance(stored.choices[0], str):
+        return stored
+    if isinstance(declared, Json) and isinstance(stored, Text):
+        return JsonInText()
+    return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
+
+
+def _common_type(found: list[ValueType]) -> ValueType:
+    """Returns `ANY` where a union does not settle the type, as for `int | str`."""
+    if found and all(isinstance(each, Choice) for each in found):
+        return Choice(choices=tuple(choice for each in found for choice in each.choices))
     return found[0] if len(set(found)) == 1 else ANY
-
-
-def takes_only_numbers(annotation: Any) -> bool:
-    plains = [plain for plain in alternatives(annotation) if plain is not types.NoneType]
-    return bool(plains) and all(_type_of_plain(plain).kind in NUMBERS for plain in plains)
 
 
 def _type_of_plain(plain: Any) -> ValueType:
     if get_origin(plain) is Literal:
-        return ValueType("choice", tuple(choice for choice in get_args(plain) if choice is not None))
+        return Choice(choices=tuple(choice for choice in get_args(plain) if choice is not None))
     if get_origin(plain) is pydantic.Secret:
-        return type_of_annotation(get_args(plain)[0])
+        return _common_type([_type_of_plain(each) for each in alternatives(get_args(plain)[0]) if each is not NoneType])
     cls = get_origin(plain) or plain
     if cls is Any or not isinstance(cls, type):
         return ANY
     if issubclass(cls, enum.Enum):
-        return ValueType("choice", tuple(cls))
+        return Choice(choices=tuple(cls))
     if cls is pydantic.AwareDatetime:
-        return ValueType("datetime", aware=True)
+        return DateTime(aware=True)
     if dataclasses.is_dataclass(cls):
-        return ValueType("json")
+        return Json()
     # Any other class, such as EmailStr or HttpUrl, reads text by itself.
-    return ValueType(next((kind for classes, kind in _CLASSES if issubclass(cls, classes)), "text"))
-
-
-def converts_values(column_type: TypeEngine[Any]) -> bool:
-    """Whether this is a type decorator that changes values on their way to the database."""
-    if not isinstance(column_type, sa.TypeDecorator) or isinstance(column_type, sa.Interval):
-        return False
-    hooks = ("process_bind_param", "bind_processor", "bind_expression")
-    overrides = any(getattr(type(column_type), hook) is not getattr(sa.TypeDecorator, hook) for hook in hooks)
-    return overrides or converts_values(column_type.impl_instance)
-
-
-def converts_results(column_type: TypeEngine[Any]) -> bool:
-    """Whether the application's own code changes values on their way from the database."""
-    own = (each for each in type(column_type).__mro__ if not each.__module__.startswith("sqlalchemy."))
-    hooks = {"process_result_value", "result_processor", "column_expression"}
-    if any(hooks & vars(each).keys() for each in own):
-        return True
-    return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
-
-
-def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:
-    while isinstance(column_type, sa.TypeDecorator) and not isinstance(column_type, sa.Interval):
-        column_type = column_type.impl_instance
-    return column_type
-
-
-def type_of_column(column_type: TypeEngine[Any]) -> ValueType:
-    """The values that SQLAlchemy takes and gives for a column. `ANY` where only the type itself knows."""
-    if converts_values(column_type):
-        return ANY
-    plain = undecorated(column_type)
-    if isinstance(plain, sa.Enum):
-        return ValueType("choice", tuple(plain.enum_class or plain.enums))
-    kind: Kind = next((kind for classes, kind in _COLUMN_TYPES if isinstance(plain, classes)), "any")
-    return ValueType(kind, aware=bool(getattr(plain, "timezone", False)))
+    return next((each for classes, each in _CLASSES if issubclass(cls, classes)), Text)()

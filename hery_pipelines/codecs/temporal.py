@@ -1,13 +1,17 @@
 """Dates, times and durations as people write them."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from typing import Any
 
-from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
+from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.codecs.numeric import FULL_WIDTH
 from hery_pipelines.formats.base import Cell, serial_span
+from hery_pipelines.remedies import Remedy
 
 # Not from the calendar module, whose names follow the process's locale.
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -45,19 +49,14 @@ _FORMS = [
 _TIME = re.compile(_CLOCK, re.IGNORECASE)
 _SERIAL = re.compile(r"[0-9]+([.,][0-9]+)?")
 _DURATION = re.compile(r"(?:(-?[0-9]{1,7}) days?,? )?(-?)([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,6})?)")
+DAY_FIRST = r"[0-9]{1,2}[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]{4}"
+MONTH_FIRST = r"(?:0?[1-9]|1[0-2])[-/.][0-9]{1,2}[-/.][0-9]{4}"
+_ISO_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ISO_MOMENT = _ISO_DAY + r"[ T](?:[01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
+_date_parts = re.compile("[-/.]").split
+_YEAR_FIRST = r"[0-9]{4}[^\0]*+"
 
 Parts = dict[str, str | None]
-
-
-@dataclass(frozen=True)
-class Calendar:
-    """What is known of a file's dates."""
-
-    order: str | None = None
-    stated: bool = False
-    """The order was given as an option, so a date in the other order is wrong."""
-    zone: tzinfo = UTC
-    epoch: datetime | None = None
 
 
 def _split(text: str) -> Parts | None:
@@ -86,11 +85,11 @@ def readings(text: str) -> dict[str, date]:
     return _by_order(parts) if parts and "first" in parts and len(parts["year"] or "") == 4 else {}
 
 
-def _day_of(parts: Parts, known: Calendar) -> date:
+def _day_of(parts: Parts, locale: Locale) -> date:
     if len(parts["year"] or "") < 4:
         raise CellError("has a year of two digits, which could be in any century. Write all four.")
     if "first" in parts:
-        day = _choose(_by_order(parts), known)
+        day = _choose(_by_order(parts), locale)
     else:
         month = (parts["month"] or "").lower()
         if not month.isdigit() and month not in _MONTH_NUMBERS:
@@ -103,14 +102,14 @@ def _day_of(parts: Parts, known: Calendar) -> date:
     return day
 
 
-def _choose(found: dict[str, date], known: Calendar) -> date | None:
-    if known.order is not None and known.order in found:
-        return found[known.order]
-    if found and known.stated:
-        raise CellError(f"is not a date in the order {known.order}. Rewrite it, or change date_order.")
+def _choose(found: dict[str, date], locale: Locale) -> date | None:
+    if locale.date_order is not None and locale.date_order in found:
+        return found[locale.date_order]
+    if found and locale.is_stated:
+        raise CellError(f"is not a date in the order {locale.date_order}.", Remedy.CHANGE_DATE_ORDER)
     if len(set(found.values())) > 1:
         one, other = (f"{day.day} {MONTHS[day.month - 1]}" for day in found.values())
-        raise CellError(f"could be {one} or {other}. Set date_order to dmy or mdy.", "ambiguous_value")
+        raise CellError(f"could be {one} or {other}.", Remedy.SET_DATE_ORDER, "ambiguous_value")
     return next(iter(found.values()), None)
 
 
@@ -156,13 +155,13 @@ def _zone_of(parts: Parts) -> tzinfo | None:
     return UTC if parts["zone"] else None
 
 
-def _moment(cell: Cell, known: Calendar) -> datetime:
+def _moment(cell: Cell, locale: Locale) -> datetime:
     if isinstance(cell, datetime):
         return cell
     if isinstance(cell, date):
         return datetime.combine(cell, time())
-    if isinstance(cell, float) and known.epoch and PLAUSIBLE_SERIALS.start <= cell < PLAUSIBLE_SERIALS.stop:
-        return known.epoch + serial_span(cell)
+    if isinstance(cell, float) and locale.epoch and PLAUSIBLE_SERIALS.start <= cell < PLAUSIBLE_SERIALS.stop:
+        return locale.epoch + serial_span(cell)
     if not isinstance(cell, str):
         raise CellError("is not a date. Type a date, such as 2020-03-25.")
     parts = _split(cell)
@@ -170,25 +169,7 @@ def _moment(cell: Cell, known: Calendar) -> datetime:
         if _SERIAL.fullmatch(cell):
             raise CellError("is a number, not a date. Format the spreadsheet's column as dates and save it again.")
         raise CellError("is not a date. Write it as 2020-03-25 or 25 March 2020.")
-    return datetime.combine(_day_of(parts, known), _time_of(parts))
-
-
-def read_date(cell: Cell, known: Calendar) -> date:
-    moment = _moment(cell, known)
-    if moment.time() != time():
-        raise CellError("has a time of day, and this column holds only the date. Remove the time.")
-    return moment.date()
-
-
-def read_datetime(cell: Cell, known: Calendar, aware: bool) -> datetime:
-    """In UTC if `aware`; otherwise without a zone, as the clocks in the file's zone showed it."""
-    moment = _moment(cell, known)
-    try:
-        if not aware:
-            return moment.astimezone(known.zone).replace(tzinfo=None) if moment.tzinfo else moment
-        return (moment if moment.tzinfo else _in_zone(moment, known.zone)).astimezone(UTC)
-    except OverflowError:
-        raise CellError("lies outside the years 1 to 9999.") from None
+    return datetime.combine(_day_of(parts, locale), _time_of(parts))
 
 
 def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
@@ -198,37 +179,131 @@ def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
         raise CellError(f"never was the time in {zone}, because the clocks went forward. Correct it.")
     if before > after:
         raise CellError(
-            f"was the time twice in {zone}, because the clocks went back. Add its offset, such as {earlier:%z}.",
+            f"was the time twice in {zone}, because the clocks went back.",
+            f"Add its offset, such as {earlier:%z}.",
             "ambiguous_value",
         )
     return earlier
 
 
-def read_time(cell: Cell, known: Calendar, aware: bool) -> time:
-    if isinstance(cell, float) and 0 <= cell < 1:
-        cell = serial_span(cell)
-    if isinstance(cell, timedelta) and cell.days == 0:
-        cell = (datetime.min + cell).time()
-    if isinstance(cell, str) and (match := _TIME.fullmatch(" ".join(cell.split()))):
-        cell = _time_of(match.groupdict())
-    if not isinstance(cell, time):
-        raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.")
-    if cell.tzinfo is not None and not aware:
-        raise CellError("has a time zone, and this column holds none. Remove it.")
-    if cell.tzinfo is None and aware:
-        if (offset := known.zone.utcoffset(None)) is None:
-            raise CellError(f"needs an offset such as +01:00, because that of {known.zone} depends on the date.")
-        return cell.replace(tzinfo=timezone(offset))
-    return cell
+def _day_first(text: str) -> date:
+    day, month, year = _date_parts(text)
+    return date(int(year), int(month), int(day))
 
 
-def read_duration(cell: Cell) -> timedelta:
-    if isinstance(cell, timedelta):
+def _month_first(text: str) -> date:
+    month, day, year = _date_parts(text)
+    return date(int(year), int(month), int(day))
+
+
+class _Dated(ValueType):
+    takes = ("date", "datetime", "text")
+    locale_option = "date_order"
+
+    def readings(self, text: str) -> Mapping[str, date]:
+        return readings(text)
+
+    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+        # A date that fits the proved order may also be the first that needed the proof.
+        known = {None: "", "dmy": f"{DAY_FIRST}|", "mdy": f"{MONTH_FIRST}|"}[proved if has_ambiguous else None]
+        return known + _YEAR_FIRST
+
+
+class Date(_Dated):
+    kind, native = "date", date
+
+    def parse(self, cell: Cell, locale: Locale) -> date:
+        moment = _moment(cell, locale)
+        if moment.time() != time():
+            raise CellError("has a time of day, and this column holds only the date. Remove the time.")
+        return moment.date()
+
+    def fast_parsers(self, locale: Locale) -> list[FastParser]:
+        in_order = {None: [], "dmy": [(DAY_FIRST, _day_first)], "mdy": [(MONTH_FIRST, _month_first)]}
+        return [(_ISO_DAY, date.fromisoformat), *in_order[locale.date_order]]
+
+    def packed_pattern(self, locale: Locale) -> str:
+        return _ISO_DAY
+
+    def parse_sheet_column(self, cells: Sequence[Any]) -> list[date]:
+        if type(cells[0]) is not datetime or set(map(datetime.time, cells)) != {time()}:
+            raise ValueError
+        return list(map(datetime.date, cells))
+
+
+@dataclass(frozen=True)
+class DateTime(_Dated):
+    """An aware value is in UTC. A naive one is the time that the clocks in the file's zone showed."""
+
+    kind = "datetime"
+
+    clock_zone: tzinfo = UTC
+    """For an aware type, the zone of the values that are stored without one."""
+
+    def parse(self, cell: Cell, locale: Locale) -> datetime:
+        moment = _moment(cell, locale)
+        try:
+            if not self.aware:
+                return moment.astimezone(locale.zone).replace(tzinfo=None) if moment.tzinfo else moment
+            return (moment if moment.tzinfo else _in_zone(moment, locale.zone)).astimezone(UTC)
+        except OverflowError:
+            raise CellError("lies outside the years 1 to 9999.") from None
+
+    def fast_parsers(self, locale: Locale) -> list[FastParser]:
+        return [] if self.aware else [(_ISO_MOMENT, datetime.fromisoformat)]
+
+    def coerce(self, value: Any, locale: Locale) -> Any:
+        if isinstance(cell := to_cell(value), datetime) and cell.tzinfo and not self.aware:
+            return cell.replace(tzinfo=None)
+        return super().coerce(cell, locale)
+
+    def to_schema(self, value: Any) -> Any:
+        is_clock_time = self.aware and isinstance(value, datetime) and value.tzinfo is None
+        return value.replace(tzinfo=self.clock_zone) if is_clock_time else value
+
+    def to_cell(self, value: Any) -> Cell:
+        return to_cell(self.to_schema(value))
+
+
+class Time(ValueType):
+    kind, takes = "time", ("text", "duration")
+
+    def parse(self, cell: Cell, locale: Locale) -> time:
+        if isinstance(cell, float) and 0 <= cell < 1:
+            cell = serial_span(cell)
+        if isinstance(cell, timedelta) and cell.days == 0:
+            cell = (datetime.min + cell).time()
+        if isinstance(cell, str) and (match := _TIME.fullmatch(" ".join(cell.split()))):
+            cell = _time_of(match.groupdict())
+        if not isinstance(cell, time):
+            raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.")
+        if cell.tzinfo is not None and not self.aware:
+            raise CellError("has a time zone, and this column holds none. Remove it.")
+        if cell.tzinfo is None and self.aware:
+            if (offset := locale.zone.utcoffset(None)) is None:
+                raise CellError(f"needs an offset such as +01:00, because that of {locale.zone} depends on the date.")
+            return cell.replace(tzinfo=timezone(offset))
         return cell
-    if isinstance(cell, time) and cell.tzinfo is None:
-        return datetime.combine(date.min, cell) - datetime.min
-    if isinstance(cell, str) and (match := _DURATION.fullmatch(cell)):
-        days, sign, hours, minutes, seconds = match.groups()
-        clock = timedelta(hours=int(hours), minutes=int(minutes), microseconds=int(Decimal(seconds) * 10**6))
-        return timedelta(days=int(days or 0)) + (-clock if sign else clock)
-    raise CellError("is not a length of time. Write hours, minutes and seconds, as in 26:30:00.")
+
+
+class Duration(ValueType):
+    kind, native, takes = "duration", timedelta, ("text", "time")
+
+    def parse(self, cell: Cell, locale: Locale) -> timedelta:
+        if isinstance(cell, timedelta):
+            return cell
+        if isinstance(cell, time) and cell.tzinfo is None:
+            return datetime.combine(date.min, cell) - datetime.min
+        if isinstance(cell, str) and (match := _DURATION.fullmatch(cell)):
+            days, sign, hours, minutes, seconds = match.groups()
+            clock = timedelta(hours=int(hours), minutes=int(minutes), microseconds=int(Decimal(seconds) * 10**6))
+            return timedelta(days=int(days or 0)) + (-clock if sign else clock)
+        raise CellError("is not a length of time. Write hours, minutes and seconds, as in 26:30:00.")
+
+
+def to_clock_time(moment: datetime, zone: tzinfo) -> datetime:
+    """Returns the naive time that stands for an aware one in a column of clock times."""
+    clock = moment.astimezone(zone)
+    if clock.fold:
+        raise CellError(f"was the time twice in {zone}, and this column can hold only the first. Correct it.")
+    return clock.replace(tzinfo=None)

@@ -6,12 +6,16 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapper
 
-from hery_pipelines.codecs.mismatches import differences
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.base import Dialect
 from hery_pipelines.database.preflight import reflect_tables
-from hery_pipelines.database.reflection import ReflectedTable, reflect_table
-from hery_pipelines.mapping.model import Column, TableMapping
+from hery_pipelines.database.reflection import reflect_table
+from hery_pipelines.mapping.columns import has_insert_default
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.messages import listed
 from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.sql_types import Column
 
 _WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update", "before_delete", "after_delete")
 
@@ -32,12 +36,17 @@ def check_resource(connection: sa.Connection, resource: Resource) -> list[Findin
     errors = [
         text
         for table, filled in _filled_columns(mapping, resource.prepare is not None).items()
-        for text in _unfillable(table, filled, mapping, live[table], connection.dialect)
+        for text in _unfillable(table, filled, mapping, live[table], dialect_of(connection))
     ]
     warnings = [
         text
         for column in mapping.table.columns
-        for text in differences(column, own.columns[column.name], connection.dialect)
+        for text in dialect_of(connection).rules.warnings(column, own.columns[column.name])
+    ]
+    warnings += [
+        f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
+        for column in mapping.table.columns
+        if column.nullable and not own.columns[column.name]["nullable"] and not has_insert_default(column)
     ]
     if mapping.key and not own.is_unique(mapping.scoped_key):
         warnings.append(
@@ -81,7 +90,7 @@ def _filled_columns(mapping: TableMapping, prepared: bool) -> dict[sa.Table, set
 
 
 def _unfillable(
-    table: sa.Table, filled: set[Column], mapping: TableMapping, live: ReflectedTable, dialect: sa.Dialect
+    table: sa.Table, filled: set[Column], mapping: TableMapping, live: ReflectedTable, dialect: Dialect
 ) -> Iterator[str]:
     declared = {column.name: column for column in table.columns}
     scope = {column.name for column in mapping.scope.values()}
@@ -93,8 +102,7 @@ def _unfillable(
         if (column := declared.get(name)) is None:
             yield f"{subject}, and the model does not have it. Add it."
             continue
-        # On PostgreSQL, a column that counts up shows it by its default or its identity.
-        counts_up = column is table.autoincrement_column and dialect.name != "postgresql"
+        counts_up = column is table.autoincrement_column and not dialect.has_sequences
         if not (counts_up or column in filled or name in scope or column.default is not None):
             yield f"{subject} and has no default, and nothing fills it."
 

@@ -8,8 +8,10 @@ from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import error_number, first_line, is_transient, sql_state, with_retry
-from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import SkippedRowError, error_number, first_line, is_transient, sql_state
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,10 +28,6 @@ _COPY_LINE = re.compile(r"^COPY [^,]*, \D*(\d{1,9})", re.MULTILINE)
 _MYSQL_KEY = re.compile(r"for key \\?'(?:[^'.]*\.)?([^'\\]+)\\?'\W*$")
 _MYSQL_CHECK = re.compile(r"constraint [`']([^`']+)", re.IGNORECASE)
 _SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constraint failed(?:: (.*))?")
-
-
-class SkippedRowError(Exception):
-    """A trigger, a policy or a conflict clause left a row out without an error."""
 
 
 class Violation(NamedTuple):
@@ -56,12 +54,6 @@ def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
     return sql_state(error) == "42501" and source == "ExecWithCheckOptions"
 
 
-def check_constraints_at_once(connection: sa.Connection) -> None:
-    """A constraint that waits for the commit could not be traced to its row."""
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("set constraints all immediate")
-
-
 def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R:
     """Does `work`, which sifts its rows, in a transaction.
 
@@ -71,7 +63,7 @@ def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R
     try:
         return with_retry(engine, work, writing=True)
     except sa.exc.IntegrityError:
-        if engine.dialect.name != "sqlite":
+        if not dialect_of(engine).defers_foreign_keys:
             raise
         return with_retry(engine.execution_options(hery_searches_references=True), work, writing=True)
 
@@ -79,7 +71,7 @@ def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R
 def _broken_references(connection: sa.Connection) -> int:
     if not connection.get_execution_options().get("hery_searches_references"):
         return 0
-    return len(connection.exec_driver_sql("pragma foreign_key_check").all())
+    return dialect_of(connection).count_broken_references(connection)
 
 
 def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]) -> R | Exception:

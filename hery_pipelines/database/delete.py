@@ -6,11 +6,12 @@ from functools import partial
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows, referring_table
-from hery_pipelines.database.dialects.postgresql.cascades import CascadeError, CascadeGuard
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import CascadeError
 from hery_pipelines.database.foreign_keys import Referrers
 from hery_pipelines.database.raw_rows import RawTable
 from hery_pipelines.database.raw_tables import RawTables
-from hery_pipelines.database.select import Key
+from hery_pipelines.sql_types import Key
 
 REFUSED = ""
 """In place of a referring table's name, where the database would not delete a row for another reason."""
@@ -26,7 +27,7 @@ class Deleter:
     def __init__(self, connection: sa.Connection, raw: RawTable, owner: RawTables | None = None) -> None:
         self._raw, self._owner = raw, owner
         self.referrers = Referrers(connection, raw, [link for _, link in owner.lists.values()] if owner else ())
-        self._guard = CascadeGuard(connection, raw.table, self.referrers.searched)
+        self._guard = dialect_of(connection).cascade_guard(connection, raw.table, self.referrers.searched)
 
     def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Deletes those that it can, in order. Returns the others, each with a table that refers to it."""
@@ -41,4 +42,4 @@ class Deleter:
     def _delete_all(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
         if self._owner:
             self._owner.replace_lists(connection, self._owner.read_lists(connection, ids), [])
-        self._guard.delete(connection, partial(self._raw.delete, connection, ids))
+        self._guard(connection, partial(self._raw.delete, connection, ids))

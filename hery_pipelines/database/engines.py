@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import URL_VARIABLE, make_engine
+from hery_pipelines.database.connection import URL_VARIABLE
+from hery_pipelines.database.dialects import dialect_class
 from hery_pipelines.database.preflight import create_tables
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import mapping_of
+from hery_pipelines.settings import load_settings
 
 
 def configured_engine(variable: str = URL_VARIABLE) -> sa.Engine:
@@ -35,3 +37,33 @@ def create_tables_if_embedded(engine: sa.Engine, registry: Registry, variable: s
     """Only in the embedded database are the application's tables created unasked."""
     if not os.environ.get(variable):
         create_tables(engine, map(mapping_of, registry.resources))
+
+
+def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
+    """An engine for `url`, or without one for the embedded database in `HERY_HOME`."""
+    if url is None:
+        home = load_settings().home
+        home.mkdir(parents=True, exist_ok=True)
+        engine = make_engine(sa.URL.create("sqlite", database=str(home / "app.db")).render_as_string())
+        # So that a long export and an import do not lock each other out.
+        sa.event.listen(engine, "connect", lambda connection, _: connection.execute("pragma journal_mode = wal"))
+        return engine
+    try:
+        parsed = sa.make_url(url)
+        if parsed.drivername in ("postgres", "postgresql"):
+            parsed = parsed.set(drivername="postgresql+psycopg")
+        if parsed.get_dialect().is_async:
+            plain = parsed.get_backend_name()
+            raise OptionsError(
+                f"{variable} names an async driver, and imports need a plain one. Begin it with {plain}://."
+            )
+        defaults = dialect_class(parsed.get_backend_name()).connect_args()
+        arguments = {name: value for name, value in defaults.items() if name not in parsed.query}
+        return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
+    except ImportError as error:
+        raise OptionsError(f"The driver for {variable} is not installed. Install {error.name}.") from None
+    except (sa.exc.ArgumentError, ValueError):
+        # The library's own message may quote the password.
+        raise OptionsError(
+            f"{variable} is not a database URL. Write it as postgresql://user:password@host/name."
+        ) from None

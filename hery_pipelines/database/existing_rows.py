@@ -1,19 +1,20 @@
 """A resource's stored rows, by key, and the items of their lists."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.loading import in_full
-from hery_pipelines.codecs.select import converts_values, type_of_column
+from hery_pipelines.codecs.loading import selectable, value_loader
+from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import transaction
-from hery_pipelines.database.constraint_errors import SkippedRowError
-from hery_pipelines.database.reflection import ReflectedTable, normal_form, unpadded
+from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.scope import in_scope, scope_columns
-from hery_pipelines.database.select import Key, fetch, scan
-from hery_pipelines.mapping.model import Association, Column, Link, TableMapping
+from hery_pipelines.database.select import fetch, scan
+from hery_pipelines.mapping.fields import Association, Link
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Column, Key
 
 
 @dataclass
@@ -34,8 +35,13 @@ class ExistingRows:
         self._plain = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
         owners = [association.owner_referred for _, association in mapping.lists]
         self._columns = list(dict.fromkeys([*self._plain.values(), *mapping.identity, *owners]))
-        self._query = sa.select(*map(in_full, self._columns)).where(*in_scope(mapping.table, scope))
-        self._mends = {column: mend for column in self._columns if (mend := _mend_for(column, live, mapping))}
+        self._query = sa.select(*map(selectable, self._columns)).where(*in_scope(mapping.table, scope))
+        codecs, key = (
+            {each.column: each.codec for each in mapping.stored_fields if not each.link},
+            set(mapping.key_columns),
+        )
+        loaders = ((c, value_loader(c, codecs.get(c), c in key and live.column(c).pads)) for c in self._columns)
+        self._loaders = {column: load for column, load in loaders if load}
 
     def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> ExistingColumns:
         return self._shape(connection, fetch(connection, self._query, self._mapping.key_columns, keys))
@@ -49,15 +55,15 @@ class ExistingRows:
         """The identity and the key of every row in the scope, piece by piece."""
         identity, key = self._mapping.identity, self._mapping.key_columns
         columns = list(dict.fromkeys([*identity, *key]))
-        for rows in scan(connection, self._query.with_only_columns(*map(in_full, columns)).order_by(*identity)):
+        for rows in scan(connection, self._query.with_only_columns(*map(selectable, columns)).order_by(*identity)):
             values = self._transpose(columns, rows)
             yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
 
     def _transpose(self, columns: list[Column], rows: Sequence[Sequence[Any]]) -> dict[Column, Sequence[Any]]:
         values: dict[Column, Sequence[Any]] = dict.fromkeys(columns, ())
         values.update(zip(columns, zip(*rows, strict=True), strict=False))
-        for column in self._mends.keys() & values.keys():
-            values[column] = [None if value is None else self._mends[column](value) for value in values[column]]
+        for column in self._loaders.keys() & values.keys():
+            values[column] = [None if value is None else self._loaders[column](value) for value in values[column]]
         return values
 
     def _shape(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
@@ -116,16 +122,6 @@ def _write_all(connection: sa.Connection, statement: sa.Executable, rows: list[d
 
 def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:
     return list(zip(*(values[column] for column in columns), strict=True))
-
-
-def _mend_for(column: Column, live: ReflectedTable, mapping: TableMapping) -> Callable[[Any], Any] | None:
-    """What makes a value that was read equal to the one that was written, where the database changes its form."""
-    field = mapping.field_of(column)
-    if type_of_column(column.type).aware or (field and field.cell_type.aware and converts_values(column.type)):
-        return normal_form
-    if live.pads(column) and column in set(mapping.key_columns):
-        return unpadded
-    return None
 
 
 def count_rows(engine: sa.Engine, mapping: TableMapping, scope: Mapping[str, Any]) -> int | None:

@@ -1,39 +1,28 @@
 """Reads the rows of an export, from one snapshot."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Load
 
-from hery_pipelines.codecs.loading import in_full, noise_remover
-from hery_pipelines.codecs.select import type_of_column
-from hery_pipelines.database.connection import connect
-from hery_pipelines.database.dialects import mysql, sqlite
-from hery_pipelines.database.dialects.postgresql.session_settings import pin_settings
+from hery_pipelines.codecs.loading import row_loader, selectable
+from hery_pipelines.codecs.traits import holds_integers, holds_text
+from hery_pipelines.database.connection import snapshot
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.scope import in_scope
-from hery_pipelines.database.select import Expression, Select, fetch, scan
+from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.errors import ExportError, OptionsError
-from hery_pipelines.mapping.model import Association, Field, Link, TableMapping
-from hery_pipelines.resource import Query
+from hery_pipelines.mapping.fields import Association, Field, Link, ListField
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Expression, Query, Select
 
 EXPORT_ROWS = 2000
 
 ColumnChunk = list[Sequence[Any]]
 """Some rows, column by column."""
-
-
-@contextmanager
-def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
-    with connect(engine) as connection:
-        if connection.dialect.name in ("postgresql", *mysql.NAMES):
-            connection.execution_options(isolation_level="REPEATABLE READ")
-        is_sqlite = connection.dialect.name == "sqlite"
-        with sqlite.explicit_transaction(connection, "deferred") if is_sqlite else connection.begin():
-            pin_settings(connection)
-            yield connection
 
 
 def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None, None]:
@@ -68,11 +57,19 @@ def resource_query(
             parent, sa.and_(parent.c[link.referred.key] == field.column, *in_scope(parent, scope))
         )
         names[field.name] = parent.c[link.target.key]
-    own = {field.name: field.association.owner_referred if field.association else field.column for field in fields}
+    own = {
+        field.name: field.association.owner_referred if isinstance(field, ListField) else field.column
+        for field in fields
+    }
     chosen = (names.get(field.name, own[field.name]) for field in fields)
-    columns = [in_full(column).label(None) for column in chosen if column is not None]
+    columns = [column.label(None) for column in chosen if column is not None]
     query = sa.select(*columns).select_from(source).where(*in_scope(mapping.table, scope)).order_by(*mapping.identity)
     return query if where is None else narrowed(query, where, mapping.table.name)
+
+
+def readable(query: Select) -> Select:
+    """Returns the query with its columns selected so that every stored value can be read."""
+    return query.with_only_columns(*(selectable(column).label(None) for column in query.selected_columns))
 
 
 def narrowed(query: Select, where: Expression, name: str = "the query") -> Select:
@@ -85,11 +82,10 @@ def narrowed(query: Select, where: Expression, name: str = "the query") -> Selec
 def resource_chunks(
     engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]
 ) -> Generator[ColumnChunk, None, None]:
-    lists = [
-        (place, each.link, each.association) for place, each in enumerate(fields) if each.link and each.association
-    ]
+    lists = [(place, each.link, each.association) for place, each in enumerate(fields) if isinstance(each, ListField)]
+    query = readable(query)
     with snapshot(engine) as connection:
-        if lists and connection.dialect.name not in ("postgresql", "sqlite"):
+        if lists and not dialect_of(connection).streams_beside_queries:
             pieces = _pages(connection, query, lists[0][2].owner_referred.table)
         else:
             pieces = scan(connection, query, EXPORT_ROWS)
@@ -103,8 +99,8 @@ def resource_chunks(
 
 def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
     """For a driver that drops the rest of a streamed result when it is sent another query, as MySQL's do."""
-    identity, clean = list(table.primary_key), noise_remover(query.selected_columns, connection.dialect)
-    if len(identity) != 1 or type_of_column(identity[0].type).kind != "integer":
+    identity, clean = list(table.primary_key), row_loader(query.selected_columns, connection.dialect)
+    if len(identity) != 1 or not holds_integers(identity[0]):
         # Only of a number is it sure that "greater than" follows the order of the rows. So these are read at once.
         yield from map(clean, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
         return
@@ -119,12 +115,12 @@ def _lists(
 ) -> list[list[Any]]:
     joined = association.table.join(link.target.table, association.item == link.referred)
     owner: Expression = association.owner
-    if type_of_column(owner.type).kind == "text":
+    if holds_text(owner):
         # Under a collation that ignores case, a link need not spell its owner as the owner does.
         own = association.owner_referred.table.alias()
         owner = own.c[association.owner_referred.key]
         joined = joined.join(own, sa.and_(owner == association.owner, *in_scope(own, scope)))
-    query = sa.select(owner, link.target).select_from(joined).where(link.target.is_not(None))
+    query = sa.select(owner, selectable(link.target)).select_from(joined).where(link.target.is_not(None))
     query = query.where(*in_scope(association.table, scope), *in_scope(link.target.table, scope))
     names: dict[Any, list[Any]] = {}
     for each, name in fetch(connection, query, [owner], zip(owners)):
@@ -134,7 +130,7 @@ def _lists(
 
 def has_value(mapping: TableMapping, field: Field, value: Any) -> Expression:
     """The condition that a field's exported value is this one; for a list, that it holds it."""
-    link, association = field.link, field.association
+    link, association = field.link, field.link and field.link.association
     if link is None or (link.target is link.referred and association is None):
         assert field.column is not None
         return field.column.is_(None) if value is None else field.column == value

@@ -1,42 +1,19 @@
 """Which rows refer to a table's rows, by the database's own foreign keys and by the declared ones."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import qualified_name
-from hery_pipelines.database.raw_rows import RawTable, untyped
-from hery_pipelines.database.select import Key, fetch
+from hery_pipelines.database.catalog import Reference
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.names import untyped
+from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.select import fetch
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.model import Association, Column, referred_by, refers_to
+from hery_pipelines.mapping.columns import referred_by, refers_to
+from hery_pipelines.mapping.fields import Association
 from hery_pipelines.messages import listed
-
-_POSTGRES_REFERENCES = """
-select nspname, relname, pg_table_is_visible(conrelid), row_security_active(conrelid),
-    array(select attname::text from unnest(conkey) with ordinality k(n, place)
-          join pg_attribute on attrelid = conrelid and attnum = n order by place),
-    array(select attname::text from unnest(confkey) with ordinality k(n, place)
-          join pg_attribute on attrelid = confrelid and attnum = n order by place)
-from pg_constraint join pg_class on pg_class.oid = conrelid join pg_namespace on pg_namespace.oid = relnamespace
-where contype = 'f' and conparentid = 0 and confrelid = cast(:name as regclass)
-"""
-
-_MAY_READ = """
-select bool_and(has_schema_privilege(relnamespace, 'usage') and has_column_privilege(attrelid, attnum, 'select'))
-from pg_attribute join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace
-where relname = :table and attname = any(:columns) and coalesce(nspname = :schema, pg_table_is_visible(attrelid))
-"""
-
-
-class Reference(NamedTuple):
-    schema: str | None
-    table: str
-    columns: tuple[str, ...]
-    referred: tuple[str, ...]
-
-    def is_from(self, column: Column) -> bool:
-        return self.table == column.table.name and column.name in self.columns
+from hery_pipelines.sql_types import Key
 
 
 class Referrers:
@@ -49,10 +26,11 @@ class Referrers:
         self._outer: list[Reference] = []
         self._unreadable: list[Reference] = []
         """Declared ones that the database does not enforce, from tables that this role may not read."""
-        enforced = dict(_live(connection, raw))
+        dialect = dialect_of(connection)
+        enforced = dict(dialect.references_to(connection, raw.table))
         found = dict.fromkeys([*enforced, *_declared(connection, raw.table)])
         hidden = {each.table for each, has_policies in enforced.items() if has_policies}
-        for reference in [each for each in found if not _may_read(connection, each)]:
+        for reference in [each for each in found if not dialect.may_read(connection, each)]:
             hidden.add(reference.table)
             del found[reference]
             if not any(each[1:] == reference[1:] for each in enforced):
@@ -117,27 +95,6 @@ class Referrers:
 def _refers(child: sa.FromClause, reference: Reference, parent: sa.FromClause) -> sa.ColumnElement[bool]:
     pairs = zip(reference.columns, reference.referred, strict=True)
     return sa.and_(*(child.c[one] == parent.c[other] for one, other in pairs))
-
-
-def _may_read(connection: sa.Connection, reference: Reference) -> bool:
-    place = {"schema": reference.schema, "table": reference.table, "columns": list(reference.columns)}
-    return connection.dialect.name != "postgresql" or bool(connection.scalar(sa.text(_MAY_READ), place))
-
-
-def _live(connection: sa.Connection, raw: RawTable) -> Iterator[tuple[Reference, bool]]:
-    """The database's own foreign keys to the table, each with whether row security may hide its rows."""
-    table, schema = raw.table, raw.clause.schema
-    if connection.dialect.name == "postgresql":
-        rows = connection.execute(sa.text(_POSTGRES_REFERENCES), {"name": qualified_name(connection, table)})
-        for place, name, visible, has_policies, columns, referred in rows:
-            place = None if visible and schema is None else place
-            yield Reference(place, name, tuple(columns), tuple(referred)), has_policies
-        return
-    for (_, name), keys in sa.inspect(connection).get_multi_foreign_keys(schema).items():
-        for key in keys:
-            if key["referred_table"].lower() == table.name.lower():
-                referred = key["referred_columns"] or [column.name for column in table.primary_key]
-                yield Reference(schema, name, tuple(key["constrained_columns"]), tuple(referred)), False
 
 
 def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]:

@@ -1,32 +1,23 @@
 """Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from hery_pipelines.codecs.loading import noise_remover
-from hery_pipelines.codecs.mismatches import travels_as_text
-from hery_pipelines.codecs.packed import PackedColumn, pack_column
-from hery_pipelines.database.connection import qualified_name, unescape_percent
-from hery_pipelines.database.constraint_errors import SkippedRowError
-from hery_pipelines.database.defaults import is_clock, plain_default
-from hery_pipelines.database.dialects.postgresql.text_format import (
-    copy_text,
-    driver_cursor,
-    in_session_zone,
-    is_json,
-    needs_cast,
-    processed,
-)
-from hery_pipelines.database.reflection import ReflectedTable
-from hery_pipelines.database.select import Key
-from hery_pipelines.mapping.model import Column, Defaults, has_insert_default
-
-Values = dict[Column, Sequence[Any]]
+from hery_pipelines.codecs.loading import row_loader
+from hery_pipelines.codecs.packed import PackedColumn
+from hery_pipelines.codecs.traits import is_json
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.postgresql.copy_in import Copy, prepare_copy, suits_copy
+from hery_pipelines.database.dialects.postgresql.sequences import advance_sequence
+from hery_pipelines.database.dialects.postgresql.text_format import needs_cast
+from hery_pipelines.database.errors import SkippedRowError
+from hery_pipelines.mapping.columns import Defaults, has_insert_default, plain_default
+from hery_pipelines.sql_types import Column, Key, Values
 
 
 class _Omitted:
@@ -35,28 +26,6 @@ class _Omitted:
 
 OMITTED = _Omitted()
 """In place of a value: the column's default applies to this row."""
-
-
-@dataclass
-class Copy:
-    """Rows that are ready to be sent: none of the application's code has yet to run for them."""
-
-    statement: str
-    rows: str | list[Key]
-    """As one text, if every column is plain."""
-    identities: list[Key]
-
-    def send(self, connection: sa.Connection) -> list[Key]:
-        with driver_cursor(connection) as cursor:
-            with cursor.copy(self.statement) as copy:
-                if isinstance(self.rows, str):
-                    copy.write(self.rows)
-                else:
-                    for row in self.rows:
-                        copy.write_row(row)
-            if cursor.rowcount != len(self.identities):
-                raise SkippedRowError
-        return self.identities
 
 
 class Inserter:
@@ -86,7 +55,7 @@ class Inserter:
 
     def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
         """None, with no id used up, if the rows need more than that."""
-        if self._left_to_the_database(values) or not self._suits_copy(connection, {*values, *self._defaults}):
+        if self._left_to_the_database(values) or not self._suits_copy({*values, *self._defaults}):
             return None
         if self._needs_cast(filled := self._with_defaults(values, size)):
             return None
@@ -111,49 +80,20 @@ class Inserter:
 
     def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         self._pass_given_ids(connection, values)
-        if self._suits_copy(connection, set(values)) and not self._needs_cast(values):
+        if self._suits_copy(set(values)) and not self._needs_cast(values):
             return self._as_copy(connection, values, size).send(connection)
         return self._execute(connection, values, size)
 
     def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
         serial = self._table.autoincrement_column
         if serial is not None and serial in values and self._live.sequence:
-            self._live.sequence.advance(connection, max(values[serial]))
+            advance_sequence(connection, self._live.sequence, max(values[serial]))
 
-    def _suits_copy(self, connection: sa.Connection, given: set[Column]) -> bool:
-        """COPY works out no default of the model's, and returns no ids. Only a clock and a sequence can be asked."""
-        absent = [
-            column for column in self._table.columns if column not in given and not is_clock(column, column.default)
-        ]
-        serial = self._table.autoincrement_column
-        unknown = {c for c in absent if c.default is not None or (c in set(self._identity) and has_insert_default(c))}
-        as_text = all(travels_as_text(column, self._live.type_of(column)) for column in given)
-        if not self._live.takes_copy or unknown - {serial} or not as_text:
-            return False
-        if serial is not None and serial not in given:
-            return self._live.sequence is not None and self._live.sequence.is_default
-        return bool(given)
+    def _suits_copy(self, given: set[Column]) -> bool:
+        return suits_copy(self._table, self._identity, self._live, given)
 
     def _as_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy:
-        serial = self._table.autoincrement_column
-        if serial is not None and serial not in values and self._live.sequence:
-            values[serial] = PackedColumn(int, self._live.sequence.draw(connection, size).replace(",", "\0"), size)
-        for column in self._table.columns:
-            if column not in values and is_clock(column, column.default):
-                values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
-        columns = [
-            processed(column, in_session_zone(connection, self._live.type_of(column), cells), connection.dialect)
-            for column, cells in values.items()
-        ]
-        identities = list(zip(*(values.get(column, [None] * size) for column in self._identity), strict=True))
-        spelled = [each for column in columns if (each := pack_column(column))]
-        names = unescape_percent(
-            ", ".join(connection.dialect.identifier_preparer.quote(c.name) for c in values), connection
-        )
-        statement = f"copy {qualified_name(connection, self._table)} ({names}) from stdin"
-        if len(spelled) == len(columns):
-            return Copy(statement + " (null '')", copy_text(spelled), identities)
-        return Copy(statement, list(zip(*columns, strict=True)), identities)
+        return prepare_copy(connection, self._table, self._identity, self._live, values, size)
 
     def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         if any(getattr(each.default, "is_callable", False) for each in self._table.columns if each not in values):
@@ -167,7 +107,7 @@ class Inserter:
         keys = [column.key for column in values]
         rows = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)] if keys else [{}] * size
         given = [self._live.columns[column.name].get("identity") for column in values]
-        always = connection.dialect.name == "postgresql" and any(each and each["always"] for each in given)
+        always = dialect_of(connection).overriding_identity and any(each and each["always"] for each in given)
         statement = _OverridingInsert(self._table) if always else self._table.insert()
         # Asked to return a row that it would hide, a policy refuses it. Such a row could not be found again, or undone.
         if all(column in values for column in self._identity) and not self._live.row_security:
@@ -175,10 +115,10 @@ class Inserter:
             identities = list(zip(*(values[column] for column in self._identity), strict=True))
         elif keys and self._returns_in_order(connection):
             returning = statement.returning(*self._identity, sort_by_parameter_order=True)
-            clean = noise_remover(self._identity, connection.dialect)
+            clean = row_loader(self._identity, connection.dialect)
             identities = list(map(tuple, clean(connection.execute(returning, rows).all())))
             count = len(identities)
-        elif connection.dialect.name == "postgresql":
+        elif dialect_of(connection).has_sequences:
             returning = statement.returning(*self._identity)
             identities = [tuple(each) for row in rows for each in connection.execute(returning, row)]
             count = len(identities)
@@ -194,7 +134,7 @@ class Inserter:
         """Whether one statement can tell which row got which id. SQLAlchemy takes it that generated ids rise."""
         if any(column.nullable for column in self._identity):
             return False
-        if connection.dialect.name == "postgresql" and self._table.autoincrement_column is not None:
+        if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:
             return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.rises
         return connection.dialect.insert_executemany_returning_sort_by_parameter_order
 

@@ -1,42 +1,47 @@
 """Reads the names and ids of a lookup's table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.codecs.loading import Rows, selectable, value_loader
+from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.scope import in_scope
-from hery_pipelines.database.select import Key, fetch, scan
-from hery_pipelines.mapping.model import Link
+from hery_pipelines.database.select import fetch, scan
+from hery_pipelines.mapping.fields import LinkedField
 
 
 class LookupQueries:
-    """Every method gives pairs of an id and a name, from the scope alone."""
+    """Reads pairs of an id and a name from a lookup's table, within the scope."""
 
-    def __init__(self, link: Link, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
-        self._id, self._name = link.referred, link.target
-        name = sa.func.rtrim(self._name, type_=self._name.type) if live.pads(self._name) else self._name
-        self._query = sa.select(self._id.label("id"), name.label("name")).where(*in_scope(self._id.table, scope))
+    def __init__(self, field: LinkedField, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
+        self._id, self._name = field.link.referred, field.link.target
+        self._load = value_loader(self._name, field.codec, unpads=live.column(self._name).pads)
+        columns = selectable(self._id).label("id"), selectable(self._name).label("name")
+        self._query = sa.select(*columns).where(*in_scope(self._id.table, scope))
         self._counts_up = self._id.table.autoincrement_column is self._id
 
-    def named(self, connection: sa.Connection, names: Iterable[Any]) -> list[Key]:
-        return fetch(connection, self._query, [self._name], zip(names))
+    def named(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
+        return self._loaded(fetch(connection, self._query, [self._name], zip(names)))
 
-    def with_ids(self, connection: sa.Connection, ids: Iterable[Any]) -> list[Key]:
-        return fetch(connection, self._query, [self._id], zip(ids))
+    def with_ids(self, connection: sa.Connection, ids: Iterable[Any]) -> Rows:
+        return self._loaded(fetch(connection, self._query, [self._id], zip(ids)))
 
-    def everything(self, connection: sa.Connection) -> Iterator[Sequence[Sequence[Any]]]:
-        """Piece by piece. No database folds case and Unicode as another does, so loose matching reads them all."""
-        return scan(connection, self._query)
+    def everything(self, connection: sa.Connection) -> Iterator[Rows]:
+        """Reads all records in chunks. Loose matching needs that, since no two databases fold text alike."""
+        return map(self._loaded, scan(connection, self._query))
 
     def mark(self, connection: sa.Connection) -> Any:
-        """A value that changes when a record is added."""
+        """Returns a value that changes when a record is added."""
         measure = sa.func.max(self._id) if self._counts_up else sa.func.count(self._id)
         return connection.scalar(self._query.with_only_columns(measure))
 
-    def added_since(self, connection: sa.Connection, mark: Any) -> Iterator[Sequence[Sequence[Any]]]:
-        """Those records, and perhaps older ones."""
+    def added_since(self, connection: sa.Connection, mark: Any) -> Iterator[Rows]:
+        """Reads the records that were added since the mark, and perhaps older ones."""
         if self._counts_up and mark is not None:
-            return scan(connection, self._query.where(self._id > mark))
+            return map(self._loaded, scan(connection, self._query.where(self._id > mark)))
         return iter(()) if self.mark(connection) == mark else self.everything(connection)
+
+    def _loaded(self, rows: Rows) -> Rows:
+        return [(each, self._load(name)) for each, name in rows] if self._load else rows

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.dialects.sqlite import reuses_ids
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.foreign_keys import referred_columns
-from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable, untyped
-from hery_pipelines.database.select import Key, fetch
+from hery_pipelines.database.names import untyped
+from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.database.select import fetch
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Key
 
 Held = tuple[str, Any]
 """A column that refers to a record, as `table.column`, and the id in it."""
@@ -28,35 +30,29 @@ class _Parent(NamedTuple):
 class ParentNames:
     def __init__(self, connection: sa.Connection, mapping: TableMapping, own: RawTable) -> None:
         self._table, self._lists = own.table.name, {each.name: link for each, link in mapping.lists}
-        self._parents: dict[str, _Parent] = {}
+        self._referred: dict[str, tuple[str, str, str | None]] = {}
+        """By the referring column: the parent's table, its column of ids, and a lookup's target."""
+        self._parents: dict[str, _Parent | None] = {}
+        if not dialect_of(connection).may_reuse_ids:
+            return
         scope = {column.name for column in mapping.scope.values()}
         for name, (table, referred) in referred_columns(connection, own).items():
             if name not in scope:
-                self._add(connection, f"{self._table}.{name}", table, referred, None)
+                self._referred[f"{self._table}.{name}"] = table, referred, None
         for each, link in mapping.links:
             column = link.association.item if link.association else each.column
             if column is not None and link.target is not link.referred:
-                place = f"{column.table.name}.{column.name}"
-                self._add(connection, place, link.target.table.fullname, link.referred.name, link.target.name)
-
-    def _add(self, connection: sa.Connection, place: str, full_name: str, referred: str, target: str | None) -> None:
-        schema, _, name = full_name.rpartition(".")
-        if reuses_ids(connection, name, schema or None, referred):
-            inspector = sa.inspect(connection)
-            columns = [each["name"] for each in inspector.get_columns(name, schema or None)]
-            indexes = inspector.get_indexes(name, schema or None, include_auto_indexes=True)
-            unique = (list(filter(None, each["column_names"])) for each in indexes if each["unique"])
-            naming = [target] if target else next((each for each in unique if each and referred not in each), [])
-            self._parents[place] = _Parent(untyped(name, schema or None, columns), referred, naming)
+                target = link.target.table.fullname, link.referred.name, link.target.name
+                self._referred[f"{column.table.name}.{column.name}"] = target
 
     def ids_in(self, row: RawRow, lists: Lists) -> list[Held]:
-        """Returns the reusable ids that a row and its lists hold."""
+        """Returns the ids of other records that a row and its lists hold."""
         held = [(f"{self._table}.{name}", value) for name, value in row.items()]
         for name, links in lists.items():
             if association := self._lists.get(name):
                 item = association.item.name
                 held += [(f"{association.table.name}.{item}", link[item]) for link in links]
-        return [(place, value) for place, value in held if place in self._parents and value is not None]
+        return [(place, value) for place, value in held if place in self._referred and value is not None]
 
     def read(self, connection: sa.Connection, ids: Iterable[Held]) -> dict[str, dict[str, str]]:
         """Returns today's names of these records, by the referring column and the id."""
@@ -65,11 +61,28 @@ class ParentNames:
             wanted.setdefault(place, set()).add((each,))
         names = {}
         for place, keys in wanted.items():
-            table, id_name, naming = self._parents[place]
+            if place not in self._parents:
+                self._parents[place] = _reflect(connection, *self._referred[place])
+            if (parent := self._parents[place]) is None:
+                continue
+            table, id_name, naming = parent
             query = sa.select(table.c[id_name].label(None), *(table.c[name] for name in naming or table.c.keys()))
             rows = fetch(connection, query, [table.c[id_name]], keys)
             names[place] = {str(each): ascii(values if naming else _first_text(values)) for each, *values in rows}
         return names
+
+
+def _reflect(connection: sa.Connection, full_name: str, referred: str, target: str | None) -> _Parent | None:
+    """Returns None if the table never reuses an id."""
+    schema, _, name = full_name.rpartition(".")
+    if not dialect_of(connection).reuses_ids(connection, name, schema or None, referred):
+        return None
+    inspector = sa.inspect(connection)
+    columns = [each["name"] for each in inspector.get_columns(name, schema or None)]
+    indexes = inspector.get_indexes(name, schema or None, include_auto_indexes=True)
+    unique = (list(filter(None, each["column_names"])) for each in indexes if each["unique"])
+    naming = [target] if target else next((each for each in unique if each and referred not in each), [])
+    return _Parent(untyped(name, schema or None, columns), referred, naming)
 
 
 def _first_text(values: list[Any]) -> object:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.limits import is_single_float
-from hery_pipelines.codecs.mismatches import alterations
+from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
-from hery_pipelines.database.dialects import mysql
-from hery_pipelines.database.reflection import ReflectedTable, reflect_table
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.reflection import reflect_table
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.resource import Resource, mapping_of
@@ -39,25 +38,21 @@ def _unmet(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Ta
     holders = {field.holder for field in mapping.stored_fields}
     linked = [column for _, link in mapping.links for column in (link.target, link.referred)]
     sought = {*mapping.scoped_key, *mapping.identity, *linked}
+    dialect = dialect_of(connection)
     for column in dict.fromkeys([*mapping.table.columns, *linked]):
-        if column.table not in live:
-            continue
-        if (stored := live[column.table].type_of(column)) is None:
+        if column.table in live and column.name not in live[column.table].columns:
             yield (
                 f'The table "{column.table.name}" has no column "{column.name}". '
                 "Run your migrations, or mend the model."
             )
-        elif column in sought and is_single_float(stored, connection.dialect):
-            yield (
-                f'Rows are found by "{column.name}", which is a float of single precision: a stored 0.1 would not be '
-                "found again. Make it NUMERIC or DOUBLE PRECISION."
+        elif column.table in live:
+            yield from dialect.rules.errors(
+                column, live[column.table].column(column), column in sought, column in holders
             )
-        elif column in holders:
-            yield from alterations(column, stored, connection.dialect)
-    if connection.dialect.name in mysql.NAMES and mapping.table in live:
+    if mapping.table in live:
         written = [*mapping.written_tables, *(each.table for _, each in mapping.lists)]
         distinct = bool(mapping.table.primary_key) or live[mapping.table].is_unique(mapping.scoped_key)
-        yield from mysql.hazards(connection, dict.fromkeys(written), distinct)
+        yield from dialect.hazards(connection, dict.fromkeys(written), distinct)
 
 
 def create_tables(engine: sa.Engine, mappings: Iterable[TableMapping]) -> None:

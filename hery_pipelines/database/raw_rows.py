@@ -9,29 +9,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.loading import in_full
-from hery_pipelines.codecs.select import type_of_column
-from hery_pipelines.database.connection import qualified_name
-from hery_pipelines.database.constraint_errors import SkippedRowError
-from hery_pipelines.database.dialects import mysql
-from hery_pipelines.database.reflection import ReflectedTable
-from hery_pipelines.database.select import Expression, Key, by_keys, fetch
-from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.mapping.model import Column, is_nullable
-
-
-def to_json(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return {"hex": value.hex()}
-    return value if isinstance(value, str | int | float | None) else cell_text(value)
-
-
-def from_json(value: Any) -> Any:
-    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else value
-
-
-def untyped(name: str, schema: str | None, columns: Iterable[str]) -> sa.TableClause:
-    return sa.table(name, *map(sa.column, dict.fromkeys(columns)), schema=schema)
+from hery_pipelines.codecs.loading import selectable
+from hery_pipelines.codecs.traits import holds_integers
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import SkippedRowError
+from hery_pipelines.database.names import qualified_name, untyped
+from hery_pipelines.database.select import by_keys, fetch
+from hery_pipelines.mapping.columns import is_nullable
+from hery_pipelines.sql_types import Column, Expression, Key
 
 
 class RawTable:
@@ -43,9 +29,7 @@ class RawTable:
         self.table, self.identity, self._live = table, identity, live
         self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
         self.id_columns = [self.clause.c[column.name] for column in identity]
-        self._postgres = connection.dialect.name == "postgresql"
-        self._mysql = connection.dialect.name in mysql.NAMES
-        self._plain_ids = all(type_of_column(column.type).kind == "integer" for column in identity)
+        self._dialect, self._plain_ids = dialect_of(connection), all(map(holds_integers, identity))
 
     @property
     def has_row_security(self) -> bool:
@@ -68,13 +52,7 @@ class RawTable:
 
     def raw(self, column: Expression, name: str) -> Expression:
         """The raw value of this table's column `name`, which may stand in an alias."""
-        if self._postgres and not isinstance(self._live.columns[name]["type"], sa.Integer):
-            return sa.cast(column, sa.Text).label(None)
-        if self._mysql and isinstance(self._live.columns[name]["type"], sa.Date | sa.DateTime | sa.Time | sa.DECIMAL):
-            return sa.cast(column, sa.String).label(None)  # The driver's own object would not equal its journal's text.
-        if self._mysql and isinstance(self._live.columns[name]["type"], sa.FLOAT):
-            column = column.op("+")(sa.literal_column("0e0"))  # By itself it is sent with only six digits.
-        return sa.type_coerce(column, sa.types.NullType()).label(None)
+        return self._dialect.raw_value(column, self._live.columns[name]).label(None)
 
     def raw_ids(self, source: sa.FromClause | None = None) -> list[Expression]:
         columns = (self.clause if source is None else source).c
@@ -98,7 +76,7 @@ class RawTable:
     def _both_forms(
         self, connection: sa.Connection, by: Sequence[Expression], keys: Sequence[Key]
     ) -> list[tuple[Key, Key]]:
-        query = sa.select(*map(in_full, self.identity), *(self.raw(column, column.name) for column in self.identity))
+        query = sa.select(*map(selectable, self.identity), *(self.raw(column, column.name) for column in self.identity))
         return [(row[: len(by)], row[len(by) :]) for row in fetch(connection, query, by, keys)]
 
     def read(
@@ -118,16 +96,10 @@ class RawTable:
 
         `replace` gives a column's value to use in place of the stored one. It has no effect on PostgreSQL.
         """
-        if not self._postgres:
+        digest = self._dialect.row_digest([(self.clause.c[name], self._live.columns[name]) for name in names])
+        if digest is None:
             rows = self.read(connection, ids, names, lock).items()
             return {each: _digest(tuple(map(replace, names, values)) if replace else values) for each, values in rows}
-        columns = [
-            sa.func.timezone("UTC", self.clause.c[name])  # Its text would follow the session's zone.
-            if isinstance(kind := self._live.columns[name]["type"], sa.DateTime) and kind.timezone
-            else self.clause.c[name]
-            for name in names
-        ]
-        digest = sa.func.hashtextextended(sa.cast(sa.func.ROW(*columns), sa.Text), 0)
         if lock or not self._plain_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
             return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
         # As two texts, which are read many times as fast as a row for each.
@@ -181,11 +153,10 @@ class RawTable:
         names = [name for name in rows[0] if name in self._live.columns]
         quote = connection.dialect.identifier_preparer.quote
         start = f"insert into {qualified_name(connection, self.table)} ({', '.join(map(quote, names))})"
-        override = "overriding system value" if self._postgres else ""
         places = ", ".join(f":value_{n}" for n in range(len(names)))
         # A text clause would escape a name's percent sign again, and read its colon as a parameter.
         start = start.replace("%%", "%").replace(":", "\\:")
-        statement = sa.text(f"{start} {override} values ({places})")
+        statement = sa.text(f"{start} {self._dialect.overriding_identity} values ({places})")
         parameter_sets = [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows]
         if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self._live.counts_writes:
             raise SkippedRowError
@@ -196,18 +167,12 @@ class RawTable:
         count = sum(
             connection.execute(self.clause.delete().where(each), values).rowcount for each, values in statements
         )
-        # Other databases do not count a row that went by a view, or by the cascade from another of these rows.
-        if count < len(set(ids)) and (self._postgres or self.read(connection, ids, [])):
+        if count < len(set(ids)) and (self._dialect.counts_all_deletions or self.read(connection, ids, [])):
             raise SkippedRowError
         return count
 
     def unused_ids(self, connection: sa.Connection, count: int, above: int) -> list[int]:
-        """Numbers for the column that counts up. Empty if only the database can make them."""
-        if self._postgres:
-            sequence = self._live.sequence
-            return list(map(int, sequence.draw(connection, count).split(","))) if sequence and count else []
-        highest = max(above, connection.scalar(sa.select(sa.func.max(self.id_columns[0]))) or 0)
-        return list(range(highest + 1, highest + 1 + count))
+        return self._dialect.unused_ids(connection, self._live, self.id_columns[0], count, above)
 
 
 def _digest(values: Key) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.parent_names import ParentNames
 from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
-from hery_pipelines.database.reflection import ReflectedTable
-from hery_pipelines.database.select import Key
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Key
 
 
 def _rows_by_text(all_lists: Sequence[Lists], name: str) -> dict[str, RawRow]:

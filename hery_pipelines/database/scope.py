@@ -7,15 +7,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.column import ColumnFit
-from hery_pipelines.codecs.temporal import Calendar
+from hery_pipelines.codecs.column import ColumnCodec
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.mapping.model import Column
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.sql_types import Column
 
 
-def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: sa.Dialect) -> dict[str, Any]:
+def scope_values(
+    declaration: object, given: Mapping[str, Any] | None, bind: sa.Engine | sa.Connection
+) -> dict[str, Any]:
     """The scope in its columns' types, by their names in the database."""
     columns = mapping_of(declaration).scope if isinstance(declaration, Resource) else {}
     name, given = getattr(declaration, "name", "This query"), given or {}
@@ -26,7 +28,7 @@ def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: 
         raise OptionsError(f"{name} is scoped. Set scope to a value for {listed(absent)}.")
     values = {}
     for attribute, column in columns.items():
-        fitted, problems = ColumnFit(column.type, None, dialect, Calendar()).fit([given[attribute]])
+        fitted, problems = ColumnCodec(column, dialect_of(bind).rules, is_sought=True).coerce([given[attribute]])
         if problems:
             raise OptionsError(f"The scope's {attribute}, {quoted(str(given[attribute]))}, {problems[0].reason}")
         values[column.name] = fitted[0]
@@ -35,7 +37,7 @@ def scope_values(declaration: object, given: Mapping[str, Any] | None, dialect: 
 
 def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.Engine) -> str | None:
     """What the ledger files a scope's imports under. 7 and "7" give one key where the column holds numbers."""
-    values = scope_values(declaration, scope, engine.dialect)
+    values = scope_values(declaration, scope, engine)
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
 
 

@@ -14,7 +14,7 @@ from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, find_entry
 from hery_pipelines.messages import legible, listed
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, RowError
+from hery_pipelines.outcome import Outcome
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource, own_options, scope_of
 from hery_pipelines.runs.notify import RESULTS
@@ -110,7 +110,7 @@ def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Calla
         ImportFolder(import_id).remove()
         log.warning("%s was not imported. %s", legible(dropped), cause)
         resource = legible(next(iter(dropped.parent.parts), "this file"))
-        error = RowError(None, None, cause.code if isinstance(cause, FileRefusal) else "unreadable", str(cause))
+        error = (cause if isinstance(cause, FileRefusal) else FileRefusal(str(cause))).as_error()
         return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
     return None
 

@@ -11,11 +11,11 @@ from typing import BinaryIO
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import first_line
-from hery_pipelines.database.select import Expression
+from hery_pipelines.database.connection import snapshot
+from hery_pipelines.database.errors import first_line
 from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.exporting.period import period_of
-from hery_pipelines.exporting.sources import heading_of, table_of
+from hery_pipelines.exporting.sources import table_of
 from hery_pipelines.formats.base import Cell, Format, Sheet
 from hery_pipelines.formats.csv import USUAL_DELIMITERS
 from hery_pipelines.formats.registry import choose_format
@@ -31,6 +31,7 @@ from hery_pipelines.resource import (
     mapping_of,
     scope_of,
 )
+from hery_pipelines.sql_types import Expression
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.s3 import AnyPath
 
@@ -63,6 +64,7 @@ class Exporter:
             options = (source.options or ExportOptions()).model_copy(update=stated)
             source = self._source_of(source, moment)
         self._options, self.format = options, choose_format(options.format, file_name)
+        self._engine = engine
         self._table = table_of(source, engine, options, where)
         self.scope = [(options.scope or {})[name] for name in scope_of(source)]
         self.rows = 0
@@ -105,7 +107,7 @@ class Exporter:
             yield from self.format.write(sheet)
             return
         yield from self.format.write(replace(sheet, rows=()))
-        with closing(copy_out.chunks()) as chunks:
+        with snapshot(self._engine) as connection, closing(copy_out.chunks(connection)) as chunks:
             for chunk in chunks:
                 self.rows += chunk.rows
                 yield chunk.text
@@ -164,9 +166,10 @@ def template(declaration: Resource | Importable, file_format: Format) -> Generat
     """An empty file that imports as it is once filled in."""
     key = mapping_of(declaration).key if isinstance(declaration, Resource) else None
     headings = [
-        heading_of(
-            field,
+        field.codec.heading(
+            field.heading,
             key is None or not (field.has_default or field.takes_null) or (key == (field,) and not field.has_default),
+            field.description,
         )
         for field in fields_of(declaration).values()
     ]

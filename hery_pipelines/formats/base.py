@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from hery_pipelines.options import ImportOptions
+from hery_pipelines.outcome import RowError
 from hery_pipelines.settings import Settings
 
 SHEET_DIGITS = 15
@@ -48,9 +49,15 @@ class Faulty:
 class FileRefusal(Exception):
     """A reader raises this to refuse the whole file. The message says what to do, in its owner's words."""
 
-    def __init__(self, message: str, code: Literal["unreadable", "too_large"] = "unreadable") -> None:
+    def __init__(
+        self, message: str, code: Literal["unreadable", "too_large"] = "unreadable", *, option: str | None = None
+    ) -> None:
+        """`option` names the import option that would let the file be read."""
         super().__init__(message)
-        self.code = code
+        self.code, self.option = code, option
+
+    def as_error(self) -> RowError:
+        return RowError(None, None, self.code, str(self), option=self.option)
 
 
 @dataclass

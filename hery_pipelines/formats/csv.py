@@ -1,7 +1,6 @@
 """CSV and TSV."""
 
 import codecs
-import csv
 import io
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -21,6 +20,8 @@ from hery_pipelines.formats.base import (
     too_many_columns,
 )
 from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text, escape_formula, unescape_formula
+from hery_pipelines.formats.csv_reader import CsvError, allow_cells_of, csv_reader
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
 DELIMITERS = ",;\t|"
@@ -58,11 +59,6 @@ def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None
             raise _wrong_encoding(upload) from None
 
 
-def allow_cells_of(length: int) -> None:
-    """The limit of Python's reader is the process's own, so it is only ever raised."""
-    csv.field_size_limit(max(csv.field_size_limit(), length))
-
-
 def _refuse_other_formats(upload: Upload) -> None:
     with upload.path.open("rb") as file:
         start = file.read(4)
@@ -72,10 +68,8 @@ def _refuse_other_formats(upload: Upload) -> None:
 
 
 def _wrong_encoding(upload: Upload) -> FileRefusal:
-    return FileRefusal(
-        f'This file is not text in {upload.options.encoding or "UTF-8"}. Save it as "CSV UTF-8", or set encoding: '
-        'cp1252 for a CSV from Excel on Windows, utf-16 for its "Unicode Text", mac_roman for an older Mac.'
-    )
+    cause = f"This file is not text in {upload.options.encoding or 'UTF-8'}."
+    return FileRefusal(f"{cause} {Remedy.SET_ENCODING}", option=Remedy.SET_ENCODING.option)
 
 
 class _LineTooLong(Exception):
@@ -118,7 +112,7 @@ class _Records:
         self._settings, self._spaced = settings, re.compile(rf'" +(?:[{ends}\r\n]|\Z)')
         self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
         lines = chain.from_iterable(map(self._open, blocks))
-        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        self._reader = csv_reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         self._lines_done = self._lines_before_block = self._in_one_record = 0
         self._has_escapes = False
 
@@ -147,7 +141,7 @@ class _Records:
                 yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
         except _LineTooLong:
             raise cell_too_long(number + 1, self._settings) from None
-        except csv.Error as error:
+        except CsvError as error:
             if "field limit" in str(error) and reader.line_num == self._lines_done + 1:
                 raise cell_too_long(number + 1, self._settings) from None
             raise FileRefusal(
@@ -168,9 +162,9 @@ def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
 
 def _likely_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # The real reading reports it, with its row.
+    with suppress(CsvError):  # The real reading reports it, with its row.
         rows.extend(
-            csv.reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
+            csv_reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
         )
     return max([row for row in rows if any(row)] or [[""]], key=upload.count_known_headers)
 
@@ -184,13 +178,10 @@ def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
 
 def sample_last_row(text: str, delimiter: str) -> list[str] | None:
     """The cells of a file's last line. None if that ends inside quotation marks."""
+    line = re.split("[\r\n]", text)[-1].rstrip(" ")
     try:
-        return next(
-            csv.reader(
-                [re.split("[\r\n]", text)[-1].rstrip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True
-            )
-        )
-    except csv.Error:
+        return list(next(csv_reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)))
+    except CsvError:
         return None
 
 

@@ -8,6 +8,7 @@ from hery_pipelines.errors import UnknownFormatError
 from hery_pipelines.formats.base import Format
 from hery_pipelines.formats.csv import CSV, TSV
 from hery_pipelines.formats.xlsx import XLSX
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import load_settings
 
 ENTRY_POINT_GROUP = "hery_pipelines.formats"
@@ -32,7 +33,7 @@ def get_format(name: str) -> Format:
         if not isinstance(loaded, Format) or loaded.name != name:
             raise UnknownFormatError(f'The entry point {entry_point.value} must be a Format named "{name}".')
         return loaded
-    remedy = "Open the file and save it as .xlsx." if name in _SPREADSHEETS else "Set format to one of them."
+    remedy = "Open the file and save it as .xlsx." if name in _SPREADSHEETS else Remedy.SET_FORMAT
     raise UnknownFormatError(f'There is no format "{name}". The formats are {", ".join(format_names())}. {remedy}')
 
 

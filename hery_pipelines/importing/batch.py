@@ -20,6 +20,7 @@ class Fault(NamedTuple):
     code: str
     message: str
     value: str | None = None
+    option: str | None = None
 
 
 Faults = dict[int, list[Fault]]
@@ -63,7 +64,7 @@ class Columns(Mapping[str, Sequence[Any]]):
         else:
             self._open[name] = column
 
-    def keep_as_text_cells(self) -> None:
+    def pack_texts(self) -> None:
         """Those columns that are all text. Far fewer objects then outlive their piece of the file."""
         for name in list(self._open):
             if (cells := pack_cells(self._open[name])) is not None:

@@ -7,15 +7,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
-from hery_pipelines.database.select import Key
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.importing.resolve.matching import key_text
+from hery_pipelines.importing.keys import key_text
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.entries import LedgerEntry, find_entries, later_entries
-from hery_pipelines.ledger.journal import Journal
 from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.outcome import RESUMABLE
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
 EVERY_COLUMN = "*"
@@ -86,9 +85,8 @@ class LaterImports:
                 self._settled.add(later.id)
 
     def _read_batch(self, connection: sa.Connection, later: LedgerEntry, number: int) -> None:
-        if (document := checkpoints.batch_document(connection, later.id, number, "journal")) is None:
-            return
-        journal, undo = Journal.from_json(document), checkpoints.undo_record(connection, later.id, number)
+        journal = checkpoints.read_journal(connection, later.id, number)
+        undo = checkpoints.undo_record(connection, later.id, number)
         created = undo.left.created if undo else range(len(journal.created.ids))
         updated = undo.left.updated if undo else range(len(journal.updated.ids))
         in_file = frozenset(journal.columns or [EVERY_COLUMN])

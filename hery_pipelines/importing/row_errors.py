@@ -1,15 +1,17 @@
 """Says what a schema objects to in the words of the spreadsheet's owner."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic_core import ErrorDetails
 
+from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Fault
-from hery_pipelines.mapping.model import Field
+from hery_pipelines.mapping.fields import Field
 from hery_pipelines.messages import printable, quoted
+from hery_pipelines.remedies import option_of
 
 LONGEST_VALUE = 500
 
@@ -65,13 +67,23 @@ def redacted_sentence(text: str, secrets: Iterable[str]) -> str:
     return text if text.endswith((".", "!", "?")) else text + "."
 
 
-def cell_fault(field: Field, cell: Cell, code: str, reason: str, subject: str = "") -> Fault:
-    if field.secret:
-        return Fault(field.name, code, f"This value {reason}")
-    text = cell_text(cell)
-    if not text:
-        return Fault(field.name, code, f"An empty value {reason}")
-    return Fault(field.name, code, f"{subject}{quoted(text)} {reason}", text[:LONGEST_VALUE].replace("\0", "\\x00"))
+def secret_texts(fields: Mapping[str, Field], cells: Mapping[str, Sequence[Cell]], position: int) -> list[str]:
+    """Returns what no message may quote: the row's secret cells, also as a validator is likely to have changed them."""
+    texts = (cell_text(cells[name][position]) for name in cells if fields[name].secret)
+    return [spelling for text in texts if text for spelling in {text, text.lower(), text.upper()}]
+
+
+def cell_fault(field: Field, cell: Cell, error: CellError, subject: str = "") -> Fault:
+    """Words a cell's error as a whole sentence. A secret is not quoted, nor are the ways to read it."""
+    text, reason = cell_text(cell), error.reason
+    if field.secret and error.code == "ambiguous_value":
+        reason = f"can be read in more than one way. {error.remedy}"
+    start = "This value" if field.secret else f"{subject}{quoted(text)}" if text else "An empty value"
+    return Fault(field.name, error.code, f"{start} {reason}", shown_value(field, cell), option_of(error.remedy))
+
+
+def shown_value(field: Field, cell: Cell) -> str | None:
+    return None if field.secret else cell_text(cell)[:LONGEST_VALUE].replace("\0", "\\x00") or None
 
 
 def required_fault(field: Field, in_file: bool) -> Fault:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
@@ -12,8 +13,10 @@ from pydantic import BaseModel
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import DatabaseUnavailableError
 from hery_pipelines.ledger.entries import decode_document, encode_document
+from hery_pipelines.ledger.journal import Journal
 from hery_pipelines.ledger.tables import BATCHES
 from hery_pipelines.outcome import RowError
+from hery_pipelines.remedies import option_of
 
 
 class ErrorLine(NamedTuple):
@@ -23,10 +26,15 @@ class ErrorLine(NamedTuple):
     code: str
     message: str
     value: str | None
+    option: str | None = None
 
     @classmethod
-    def of_file(cls, code: str, message: str, column: str | None = None) -> Self:
-        return cls(None, None, column, code, message, None)
+    def of_file(cls, code: str, cause: str, remedy: str = "") -> Self:
+        return cls(None, None, None, code, f"{cause} {remedy}".rstrip(), None, option_of(remedy))
+
+    @classmethod
+    def of(cls, error: RowError) -> Self:
+        return cls(**error.model_dump())
 
 
 class ChangeLine(NamedTuple):
@@ -65,7 +73,7 @@ def add_batch(
     import_id: str,
     number: int,
     record: BatchRecord,
-    journal: object = None,
+    journal: Journal | None = None,
     hook_pending: bool = False,
 ) -> None:
     values = {
@@ -73,14 +81,10 @@ def add_batch(
         "number": number,
         "counts": encode_document(vars(record.counts)),
         "record": encode_document({"spans": record.spans, "errors": record.errors, "changes": record.changes}),
-        "journal": None if journal is None else encode_document(journal),
+        "journal": None if journal is None else encode_document(journal.to_json()),
         "hook_pending": hook_pending,
     }
     connection.execute(BATCHES.insert(), values)
-
-
-def change_batch(connection: sa.Connection, import_id: str, number: int, **values: object) -> None:
-    connection.execute(BATCHES.update().filter_by(import_id=import_id, number=number).values(values))
 
 
 def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
@@ -113,7 +117,7 @@ def batch_documents(engine: sa.Engine, import_id: str, *names: str) -> Iterator[
 
 def batch_records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
     for counts, record in batch_documents(engine, import_id, "counts", "record"):
-        errors, changes = map(ErrorLine._make, record["errors"]), map(ChangeLine._make, record["changes"])
+        errors, changes = starmap(ErrorLine, record["errors"]), map(ChangeLine._make, record["changes"])
         yield BatchRecord(record["spans"], _tally(counts), list(errors), list(changes))
 
 
@@ -187,3 +191,19 @@ def deleted_keys(connection: sa.Connection, import_id: str, number: int) -> list
     """Returns the keys of the rows that a batch deleted, in the order of its journal."""
     changes = batch_document(connection, import_id, number, "record")["changes"]
     return [ChangeLine._make(each).old or "" for each in changes]
+
+
+def mark_hook_called(connection: sa.Connection, import_id: str, number: int) -> None:
+    connection.execute(BATCHES.update().filter_by(import_id=import_id, number=number).values(hook_pending=False))
+
+
+def save_undo_record(connection: sa.Connection, import_id: str, number: int, record: UndoRecord) -> None:
+    connection.execute(
+        BATCHES.update().filter_by(import_id=import_id, number=number).values(undo=encode_document(record))
+    )
+
+
+def read_journal(connection: sa.Connection, import_id: str, number: int) -> Journal:
+    """Returns a batch's undo journal. That of an `Importable` is empty."""
+    document = batch_document(connection, import_id, number, "journal")
+    return Journal.from_json(document) if document else Journal()

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import UnknownImportError
-from hery_pipelines.ledger.tables import BATCHES, IMPORTS
+from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Stage, Status
 
@@ -49,6 +49,9 @@ class Findings(BaseModel):
 
     notation: FileLocale = FileLocale()
     warnings: list[str] = []
+
+    def with_warnings(self, *warnings: str) -> Self:
+        return self.model_copy(update={"warnings": list(dict.fromkeys([*self.warnings, *warnings]))})
 
 
 @dataclass(frozen=True)
@@ -141,17 +144,6 @@ def add_entry(
     with_retry(engine, insert, writing=True)
 
 
-def change_entry(connection: sa.Connection, import_id: str, **values: object) -> None:
-    encoded = {
-        name: encode_document(value) if isinstance(value, BaseModel) else value for name, value in values.items()
-    }
-    connection.execute(IMPORTS.update().filter_by(id=import_id).values(encoded))
-
-
-def update_entry(engine: sa.Engine, import_id: str, **values: object) -> None:
-    with_retry(engine, lambda connection: change_entry(connection, import_id, **values), writing=True)
-
-
 def find_entries(
     engine: sa.Engine,
     *conditions: sa.ColumnElement[bool],
@@ -222,14 +214,6 @@ def ids_ended_before(engine: sa.Engine, moment: datetime, statuses: list[str]) -
     return list(with_retry(engine, lambda each: each.scalars(query.filter_by(pruned=False)).all()))
 
 
-def prune_entry(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
-    def forget(connection: sa.Connection) -> None:
-        connection.execute(BATCHES.delete().filter_by(import_id=import_id))
-        change_entry(connection, import_id, pruned=True, unannounced=False, outcome=outcome, findings=None)
-
-    with_retry(engine, forget, writing=True)
-
-
 def preview_entries(engine: sa.Engine) -> list[LedgerEntry]:
     return find_entries(engine, IMPORTS.c.preview == sa.true())
 
@@ -238,3 +222,18 @@ def delete_preview(engine: sa.Engine, import_id: str) -> None:
     """A preview has no batches, so its line is all that the ledger holds of it."""
     forget = IMPORTS.delete().filter_by(id=import_id, preview=True)
     with_retry(engine, lambda connection: connection.execute(forget), writing=True)
+
+
+def place_in_line(engine: sa.Engine, entry: LedgerEntry) -> int:
+    """1 for the import that starts next."""
+    ahead = IMPORTS.c.status == "queued", IMPORTS.c.preview == sa.false(), IMPORTS.c.queued_at < entry.queued_at
+    return _count(engine, *ahead) + 1
+
+
+def count_running(engine: sa.Engine) -> int:
+    return _count(engine, IMPORTS.c.status == "running")
+
+
+def _count(engine: sa.Engine, *conditions: sa.ColumnElement[bool]) -> int:
+    query = sa.select(sa.func.count()).select_from(IMPORTS).where(*conditions)
+    return with_retry(engine, lambda connection: connection.execute(query).scalar_one())

@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.dialects.postgresql.session_settings import session_zone
-from hery_pipelines.database.raw_rows import Lists, RawRow, from_json, to_json
-from hery_pipelines.database.select import Key
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.raw_values import from_json, to_json
+from hery_pipelines.database.raw_rows import Lists, RawRow
+from hery_pipelines.sql_types import Key
 
 _OPTIONAL = ("updated_keys", "columns", "key_digests", "parent_names", "written_at", "zone")
 """The parts of a journal that the first release did not write."""
@@ -62,7 +63,7 @@ class Journal:
     @classmethod
     def begin(cls, connection: sa.Connection, **parts: Any) -> "Journal":
         """A journal of this transaction, which an undo will read under the same time zone."""
-        return cls(written_at=time.time(), zone=session_zone(connection), **parts)
+        return cls(written_at=time.time(), zone=dialect_of(connection).session_zone(connection), **parts)
 
     def to_json(self) -> dict[str, Any]:
         parts: dict[str, Written | Deleted] = {

@@ -2,17 +2,18 @@
 
 import random
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock, Timeout
 
-from hery_pipelines.database.connection import connect, is_transient, qualified_name
-from hery_pipelines.database.dialects.postgresql.session_settings import pin_settings
+from hery_pipelines.database.connection import connect
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.postgresql.locks import lock_for_import, try_to_lock_slot, unlock_slots
+from hery_pipelines.database.errors import is_transient
 from hery_pipelines.errors import DatabaseUnavailableError
-from hery_pipelines.ledger.tables import BATCHES, LOCK_CLASS, VERSIONS
+from hery_pipelines.ledger.tables import BATCHES, VERSIONS
 from hery_pipelines.resource import Importable, Resource, mapping_of
 from hery_pipelines.settings import load_settings
 
@@ -34,7 +35,7 @@ class ConcurrencySlot:
         self._lent = False
 
     def take(self, while_waiting: Callable[[], None]) -> None:
-        try_one = self._try_advisory_lock if self._engine.dialect.name == "postgresql" else self._try_file
+        try_one = self._try_advisory_lock if dialect_of(self._engine).has_advisory_locks else self._try_file
         answered = began = time.monotonic()
         while True:
             try:
@@ -60,8 +61,7 @@ class ConcurrencySlot:
             raise DatabaseUnavailableError("The connection that held this import's slot was lost.")
         self._lent = True
         try:
-            with self._connection.begin():
-                pin_settings(self._connection)
+            with dialect_of(self._engine).begin(self._connection):
                 yield self._connection
         finally:
             self._lent = False
@@ -80,7 +80,7 @@ class ConcurrencySlot:
         if self._connection is not None:
             # Closing frees it too, but only once the server has noticed.
             with suppress(sa.exc.SQLAlchemyError, DatabaseUnavailableError), self.transaction() as connection:
-                connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+                unlock_slots(connection)
             self._connection.close()
         if self._file is not None:
             self._file.release()
@@ -104,7 +104,7 @@ class ConcurrencySlot:
             # The pool must never hand the lock on, nor keep a connection open for an import that only waits.
             connection.detach()
             for number in range(self._settings.import_concurrency):
-                if connection.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK_CLASS, number))):
+                if try_to_lock_slot(connection, number):
                     connection.commit()
                     self._connection = connection
                     return True
@@ -114,24 +114,13 @@ class ConcurrencySlot:
                 connection.close()
 
 
-def lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> None:
-    """Until the transaction ends, no other import writes to its tables. The application is not held up.
+def lock_tables(connection: sa.Connection, declaration: Resource | Importable, wait: bool = True) -> bool:
+    """Keeps other imports from its tables until the transaction ends. Returns False if it would have had to wait.
 
     It also waits out a commit that is still on its way, from a killed process or over a lost connection.
     """
-    if connection.dialect.name == "postgresql":
-        for key in _lock_keys(connection, declaration):
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS + 1, key)))
-    else:
-        connection.execute(VERSIONS.update().values(version=VERSIONS.c.version))
-
-
-def try_to_lock_tables(connection: sa.Connection, declaration: Resource | Importable) -> bool:
-    """As `lock_tables` does on PostgreSQL, but without waiting."""
-    attempts = (sa.func.pg_try_advisory_xact_lock(LOCK_CLASS + 1, key) for key in _lock_keys(connection, declaration))
-    return all(connection.execute(sa.select(*attempts)).one())
-
-
-def _lock_keys(connection: sa.Connection, declaration: Resource | Importable) -> list[int]:
-    tables = mapping_of(declaration).written_tables if isinstance(declaration, Resource) else [BATCHES]
-    return sorted({zlib.crc32(qualified_name(connection, table).encode()) >> 1 for table in tables})
+    if dialect_of(connection).has_advisory_locks:
+        tables = mapping_of(declaration).written_tables if isinstance(declaration, Resource) else [BATCHES]
+        return lock_for_import(connection, tables, wait)
+    connection.execute(VERSIONS.update().values(version=VERSIONS.c.version))
+    return True

@@ -1,20 +1,16 @@
 """The `hery_*` tables beside the application's own, and their version."""
 
-from contextlib import nullcontext
-
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import DATETIME
 
-from hery_pipelines.database.connection import first_line, is_out_of_connections, transaction, with_retry
-from hery_pipelines.database.dialects import mysql
-from hery_pipelines.database.dialects.postgresql.grants import needs_closing, revoke_default_grants
+from hery_pipelines.database.connection import transaction, with_retry
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import first_line, is_out_of_connections
 from hery_pipelines.errors import DatabaseUnavailableError
 
 VERSION = 1
-LOCK_CLASS = 0x68657279
-"""The first half of every advisory lock's key on PostgreSQL: "hery" in ASCII."""
 _Document = sa.LargeBinary(2**32 - 1)
-_Moment = sa.DateTime().with_variant(DATETIME(fsp=6), *mysql.NAMES)
+_Moment = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
 metadata = sa.MetaData()
 VERSIONS = sa.Table("hery_version", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
 IMPORTS = sa.Table(
@@ -87,7 +83,9 @@ def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
 def _state(connection: sa.Connection) -> tuple[int | None, bool]:
     """The ledger's version, and whether default privileges are still to be revoked from it."""
     version = _version(connection)
-    return version, version is not None and version <= VERSION and needs_closing(connection, VERSIONS)
+    return version, version is not None and version <= VERSION and dialect_of(connection).has_default_grants(
+        connection, VERSIONS
+    )
 
 
 def _version(connection: sa.Connection) -> int | None:
@@ -97,11 +95,12 @@ def _version(connection: sa.Connection) -> int | None:
 
 
 def _set_up(connection: sa.Connection) -> int:
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
-    with mysql.alone(connection, VERSIONS.name) if connection.dialect.name in mysql.NAMES else nullcontext():
+    dialect = dialect_of(connection)
+    with dialect.alone(connection, VERSIONS.name):
         if (version := _version(connection)) is None:
             metadata.create_all(connection)
             connection.execute(VERSIONS.insert().values(version=VERSION))
-        revoke_default_grants(connection, metadata.sorted_tables, just_created=version is None)
+        for table in metadata.sorted_tables:
+            if dialect.has_default_grants(connection, table):
+                dialect.revoke_default_grants(connection, table, just_created=version is None)
     return version or VERSION

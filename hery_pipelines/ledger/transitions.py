@@ -1,33 +1,66 @@
-"""An import's turn, as the ledger records it: its place in line, a request to cancel, and a return to the queue."""
+"""Every change to an import's entry in the ledger, each under its name."""
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from hery_pipelines.database.connection import with_retry
-from hery_pipelines.ledger.entries import LedgerEntry, update_entry, utc_now
-from hery_pipelines.ledger.tables import IMPORTS
-from hery_pipelines.outcome import UNFINISHED
+from hery_pipelines.ledger.entries import Findings, LedgerEntry, encode_document, utc_now
+from hery_pipelines.ledger.tables import BATCHES, IMPORTS
+from hery_pipelines.outcome import UNFINISHED, Outcome, Stage
+from hery_pipelines.settings import load_settings
 
-_NOT_BEGUN = {
-    "status": "queued",
-    "done": 0,
-    **dict.fromkeys(("stage", "outcome", "finished_at")),
-    **dict.fromkeys(("cancel_requested", "unannounced", "answer_due"), False),
-}
+_NO_RESULT = {"outcome": None, "finished_at": None, "unannounced": False, "answer_due": False}
+_NOT_BEGUN = {**_NO_RESULT, "status": "queued", "stage": None, "done": 0, "cancel_requested": False}
 
 
-def _count(engine: sa.Engine, *conditions: sa.ColumnElement[bool]) -> int:
-    query = sa.select(sa.func.count()).select_from(IMPORTS).where(*conditions)
-    return with_retry(engine, lambda connection: connection.execute(query).scalar_one())
+def mark_waiting(engine: sa.Engine, import_id: str, run_id: str | None) -> None:
+    """Records that a process has taken the import up, and waits for a slot."""
+    _commit(engine, import_id, **_NO_RESULT, status="queued", stage="waiting", run_id=run_id)
 
 
-def place_in_line(engine: sa.Engine, entry: LedgerEntry) -> int:
-    """1 for the import that starts next."""
-    ahead = IMPORTS.c.status == "queued", IMPORTS.c.preview == sa.false(), IMPORTS.c.queued_at < entry.queued_at
-    return _count(engine, *ahead) + 1
+def mark_running(engine: sa.Engine, import_id: str) -> None:
+    _commit(engine, import_id, status="running")
 
 
-def count_running(engine: sa.Engine) -> int:
-    return _count(engine, IMPORTS.c.status == "running")
+def record_progress(connection: sa.Connection, import_id: str, stage: Stage, done: int, total: int | None) -> None:
+    _set(connection, import_id, stage=stage, done=done, total=total)
+
+
+def record_findings(engine: sa.Engine, import_id: str, findings: Findings, total: int) -> None:
+    """Records what reading the file showed, so that an import which breaks off can report it."""
+    _commit(engine, import_id, findings=findings, total=total)
+
+
+def mark_finished(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome, findings: Findings) -> None:
+    """Records an outcome of any status, and which notifications of it are due."""
+    unannounced = load_settings().notify_url is not None and not entry.preview
+    due = {"unannounced": unannounced, "answer_due": entry.request.dropped_in is not None, "cancel_requested": False}
+    result = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "findings": findings}
+    _commit(engine, entry.id, **due, **result, finished_at=utc_now())
+
+
+def mark_announced(engine: sa.Engine, import_id: str) -> None:
+    """Records that `import.done` has been delivered."""
+    _commit(engine, import_id, unannounced=False)
+
+
+def mark_result_written(engine: sa.Engine, import_id: str) -> None:
+    """Records that the result of a dropped file is in the drop folder."""
+    _commit(engine, import_id, answer_due=False)
+
+
+def mark_undone(engine: sa.Engine, outcome: Outcome) -> None:
+    _commit(engine, outcome.id, status="undone", outcome=outcome.model_copy(update={"status": "undone"}))
+
+
+def mark_pruned(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
+    """Deletes the import's batches and findings, and keeps this outcome in place of its own."""
+
+    def prune(connection: sa.Connection) -> None:
+        connection.execute(BATCHES.delete().filter_by(import_id=import_id))
+        _set(connection, import_id, pruned=True, unannounced=False, outcome=outcome, findings=None)
+
+    with_retry(engine, prune, writing=True)
 
 
 def request_cancel(engine: sa.Engine, import_id: str) -> bool:
@@ -41,12 +74,22 @@ def is_cancel_requested(connection: sa.Connection, import_id: str) -> bool:
 
 
 def requeue(engine: sa.Engine, entry: LedgerEntry) -> None:
-    """Puts an import at the back of the line, under a new run key. Its committed batches stay."""
+    """Puts an import at the back of the queue, under a new run key. Its committed batches stay."""
     request = entry.request.model_copy(update={"for_queue": True})
-    turn = {"queued_at": utc_now(), "requeues": entry.requeues + 1, "run_id": None}
-    update_entry(engine, entry.id, request=request, **turn, **_NOT_BEGUN)
+    _commit(
+        engine, entry.id, **_NOT_BEGUN, request=request, queued_at=utc_now(), requeues=entry.requeues + 1, run_id=None
+    )
 
 
 def await_run_again(engine: sa.Engine, entry: LedgerEntry) -> None:
-    """Lets an import that was stopped while it waited for a slot keep its turn and its run."""
-    update_entry(engine, entry.id, **_NOT_BEGUN)
+    """Lets an import that was stopped while it waited for a slot keep its place in the queue, and its run."""
+    _commit(engine, entry.id, **_NOT_BEGUN)
+
+
+def _commit(engine: sa.Engine, import_id: str, **values: object) -> None:
+    with_retry(engine, lambda connection: _set(connection, import_id, **values), writing=True)
+
+
+def _set(connection: sa.Connection, import_id: str, **values: object) -> None:
+    encoded = {name: encode_document(each) if isinstance(each, BaseModel) else each for name, each in values.items()}
+    connection.execute(IMPORTS.update().filter_by(id=import_id).values(encoded))

@@ -8,25 +8,29 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
-from sqlalchemy.dialects.postgresql import CITEXT
 from sqlalchemy.orm import Mapper
 
-from hery_pipelines.codecs import select
-from hery_pipelines.codecs.annotations import allows_none, holds_secret, item_annotation
-from hery_pipelines.codecs.decorated import keeps_zones
+from hery_pipelines.codecs.annotations import allows_none, has_validators, holds_secret, item_annotation
+from hery_pipelines.codecs.select import query_codec, select_codec, why_unusable
+from hery_pipelines.codecs.traits import ignores_case
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.model import (
+from hery_pipelines.mapping.columns import has_insert_default, is_nullable
+from hery_pipelines.mapping.fields import (
     ERRORS_COLUMN,
-    Column,
+    ColumnField,
     Field,
     Link,
-    TableMapping,
-    has_insert_default,
+    ListField,
+    LookupField,
+    StoredField,
     header_key,
-    is_nullable,
 )
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.relationships import LinkFinder, Lookup, defaults_of
 from hery_pipelines.messages import suggestion
+from hery_pipelines.sql_types import Column
+
+_NO_KEY = 'The key "{}" must be a plain column, and no list, JSON value or secret.'
 
 
 def build_mapping(
@@ -51,13 +55,18 @@ def build_mapping(
         if name not in columns
     ]
     scope_columns = {name: columns[name] for name in scope if name in columns}
+    problems += [
+        f'The scope "{name}" must be a plain column, and no JSON value.'
+        for name, column in scope_columns.items()
+        if not query_codec(column).can_be_key
+    ]
     given = {column for name, column in columns.items() if name in schema.model_fields}
     finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()}, given)
     fields: dict[str, Field] = {}
-    for name, info in schema.model_fields.items():
+    for name in schema.model_fields:
         try:
             if name not in scope:
-                fields[name] = _bind_field(name, info, lookups.get(name), finder, prepared)
+                fields[name] = _map_field(schema, name, lookups.get(name), finder, prepared)
         except DeclarationError as problem:
             problems.append(str(problem))
 
@@ -67,7 +76,8 @@ def build_mapping(
             for name in names
             if name not in schema.model_fields and not (role == "key" and name in scope)
         ]
-    key_fields = tuple(fields[name] for name in key if name in fields)
+    problems += [_NO_KEY.format(name) for name in key if name in fields and not _can_be_key(fields[name])]
+    key_fields = tuple(field for name in key if isinstance(field := fields.get(name), StoredField))
     mapping = TableMapping(table, fields, key_fields, scope_columns, columns, defaults_of(mapper))
     problems += [*_problems_of(mapping), *_scope_under_another_name(mapping, mapper)]
     if not prepared:
@@ -95,7 +105,8 @@ def _columns_by_attribute(table: sa.Table, mapper: Mapper[Any] | None) -> dict[s
     return {attributes.get(column, column.key): column for column in table.columns}
 
 
-def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkFinder, prepared: bool) -> Field:
+def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder: LinkFinder, prepared: bool) -> Field:
+    info = schema.model_fields[name]
     annotation, heading = info.annotation, name
     column: Column | None = None
     link: Link | None = None
@@ -128,35 +139,24 @@ def _bind_field(name: str, info: FieldInfo, lookup: Lookup | None, finder: LinkF
         has_default = has_insert_default(column, defaults_of(finder.mapper)) or (
             has_default and info.default is not None
         )
-    return Field(
+    codec = select_codec(Any if sees_id else annotation, holder, link.separator if link and link.association else None)
+    if (reason := why_unusable(codec)) and not (prepared or has_validators(schema, name)):
+        raise DeclarationError(f'The field "{name}" {reason}. Give both one type, or convert in a TypeDecorator.')
+    if link and not codec.can_be_key:
+        raise DeclarationError(f'The lookup "{name}" must name a plain column, and no JSON value or hash.')
+    field_class = Field if input_only else ColumnField if link is None else ListField if column is None else LookupField
+    return field_class(
         name=name,
         heading=heading,
-        cell_type=_cell_type(Any if sees_id else annotation, holder),
+        codec=codec,
         aliases=() if sees_id else _aliases(info),  # A column headed team_id holds ids, which are not names.
         column=column,
         link=link,
         takes_null=takes_null,
         has_default=has_default,
-        input_only=input_only,
-        secret=input_only or holds_secret(annotation),
+        secret=input_only or codec.is_one_way or holds_secret(annotation),
         description=info.description,
     )
-
-
-def _cell_type(annotation: Any, holder: Column | None) -> select.ValueType:
-    declared = select.type_of_annotation(annotation)
-    stored = select.ANY if holder is None else select.type_of_column(holder.type)
-    if declared.kind == stored.kind == "any":
-        return select.ValueType("decimal") if select.takes_only_numbers(annotation) else select.TEXT
-    if declared.kind == "any":
-        return stored
-    if declared.kind == "datetime" and holder is not None and select.converts_values(holder.type):
-        return replace(declared, aware=declared.aware or keeps_zones(holder.type))
-    if declared.kind == "float" and stored.kind == "decimal":
-        return stored  # Read to a spreadsheet's 15 digits, or float noise would not fit the column's places.
-    if declared.kind == "text" and stored.kind == "choice" and isinstance(stored.choices[0], str):
-        return stored
-    return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
 
 
 def _aliases(info: FieldInfo) -> tuple[str, ...]:
@@ -165,14 +165,15 @@ def _aliases(info: FieldInfo) -> tuple[str, ...]:
     return tuple(dict.fromkeys(spelling for spelling in spellings if isinstance(spelling, str)))
 
 
+def _can_be_key(field: Field) -> bool:
+    return field.column is not None and not field.secret and field.codec.can_be_key
+
+
 def _problems_of(mapping: TableMapping) -> Iterator[str]:
     fields = mapping.fields.values()
-    for field in mapping.key:
-        if field.column is None or field.secret or field.cell_type.kind == "json":
-            yield f'The key "{field.name}" must be a plain column, and no list, JSON value or secret.'
     if not mapping.key and not mapping.table.primary_key:
         yield f"{mapping.table.name} has no primary key, so its rows cannot be told apart. Declare one, or give a key."
-    if not mapping.table.primary_key and any(map(_matches_loosely, mapping.key_columns)) and not _is_unique(mapping):
+    if not mapping.table.primary_key and any(map(ignores_case, mapping.key_columns)) and not _is_unique(mapping):
         yield (
             f"{mapping.table.name} has no primary key, and the database holds keys equal that are spelled otherwise, "
             "so changing one row could change another. Declare a primary key, or make the key unique."
@@ -187,11 +188,6 @@ def _problems_of(mapping: TableMapping) -> Iterator[str]:
     for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field.'
-
-
-def _matches_loosely(column: Column) -> bool:
-    plain = select.undecorated(column.type)
-    return isinstance(plain, CITEXT) or str(getattr(plain, "collation", "")).upper() in ("NOCASE", "RTRIM")
 
 
 def _is_unique(mapping: TableMapping) -> bool:

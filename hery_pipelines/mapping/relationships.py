@@ -10,17 +10,10 @@ from sqlalchemy.orm import Mapper, QueryableAttribute, RelationshipProperty
 from sqlalchemy.sql import visitors
 
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.model import (
-    Association,
-    Column,
-    Defaults,
-    Link,
-    has_insert_default,
-    is_nullable,
-    referred_by,
-    refers_to,
-)
+from hery_pipelines.mapping.columns import Defaults, has_insert_default, is_nullable, referred_by, refers_to
+from hery_pipelines.mapping.fields import Association, Link
 from hery_pipelines.messages import listed
+from hery_pipelines.sql_types import Column
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
-from dagster._core.errors import DagsterExecutionInterruptedError
 
 from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
 from hery_pipelines.exporting.api import Exporter
@@ -15,6 +14,7 @@ from hery_pipelines.formats.registry import choose_format, default_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import config_fields
+from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.resources import DATABASE, engine_for
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Export, Exportable, Resource

@@ -9,8 +9,6 @@ from typing import Any
 
 import dagster as dg
 from celery import Task
-from dagster._serdes import ConfigurableClassData
-from dagster._utils.interrupts import capture_interrupts
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tags import DAGSTER_CELERY_TASK_ID_TAG
 from dagster_celery.tasks import create_execute_job_task
@@ -20,9 +18,9 @@ from redis import RedisError
 
 from hery_pipelines.errors import HeryError
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.dagster_internals import run_id_in
+from hery_pipelines.orchestration.dagster_internals import ConfigurableClassData, capture_interrupts, run_id_in
 from hery_pipelines.orchestration.instance import dagster_home, open_instance
-from hery_pipelines.orchestration.launcher import BROKER_VARIABLE
+from hery_pipelines.settings import BROKER_VARIABLE
 from hery_pipelines.storage.atomic import write_atomically
 
 QUEUE = "dagster"

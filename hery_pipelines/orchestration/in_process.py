@@ -2,13 +2,12 @@
 
 import dagster as dg
 import sqlalchemy as sa
-from dagster._core.errors import DagsterExecutionInterruptedError
 
 from hery_pipelines.errors import HeryError
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
-from hery_pipelines.orchestration.dagster_internals import file_runs_under
+from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, file_runs_under
 from hery_pipelines.orchestration.instance import LOCATION, open_instance
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import HeryDatabase

@@ -8,15 +8,14 @@ from typing import Any, Self
 import dagster as dg
 import sqlalchemy as sa
 import yaml
-from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
-from dagster._serdes import ConfigurableClassData
 from filelock import FileLock
 
-from hery_pipelines.database.connection import connect, make_engine
+from hery_pipelines.database.connection import connect
+from hery_pipelines.database.engines import make_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import is_stored_file, parse_config
-from hery_pipelines.orchestration.dagster_internals import NO_CAPTURE
+from hery_pipelines.orchestration.dagster_internals import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
 from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import write_atomically
 

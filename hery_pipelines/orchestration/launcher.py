@@ -7,13 +7,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import dagster as dg
-from dagster._serdes import ConfigurableClassData
 
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.orchestration.dagster_internals import ConfigurableClassData
 from hery_pipelines.orchestration.instance import HISTORY_VARIABLE
-from hery_pipelines.settings import load_settings
-
-BROKER_VARIABLE = "HERY_BROKER_URL"
+from hery_pipelines.settings import BROKER_VARIABLE, load_settings
 
 
 class Launcher(dg.DefaultRunLauncher):

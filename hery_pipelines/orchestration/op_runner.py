@@ -5,13 +5,13 @@ from contextlib import ExitStack, suppress
 
 import dagster as dg
 import sqlalchemy as sa
-from dagster._core.errors import DagsterExecutionInterruptedError
 
 from hery_pipelines.errors import HeryError, ImportFailedError
 from hery_pipelines.ledger import transitions
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import run_identity, tags
+from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
 from hery_pipelines.orchestration.run_state import RunState
@@ -75,7 +75,7 @@ class OpRunner:
             import_id = run_identity.import_for(self._declaration, engine, instance, run)
             turn = run_identity.turn_of(engine, instance, run)
             self._attempt = self._stack.enter_context(
-                ImportRunner(self._declaration, import_id, engine, self._progress, run.run_id, turn)
+                ImportRunner(self._declaration, import_id, engine, self._progress, run.run_id, turn, owns_process=True)
             )
         except StaleLaunchError:
             self._context.log.warning(f"The import {import_id} has been cancelled, or another run has taken it.")

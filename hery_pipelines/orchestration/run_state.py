@@ -3,9 +3,8 @@
 import time
 
 import dagster as dg
-from dagster._core.errors import DagsterExecutionInterruptedError
 
-from hery_pipelines.orchestration.dagster_internals import was_launched
+from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, was_launched
 
 CANCEL_SECONDS = 1
 """How often to ask whether the run has been cancelled."""

@@ -18,7 +18,7 @@ from hery_pipelines.orchestration.recovery import recovery_lock
 from hery_pipelines.orchestration.run_state import INTERRUPTED
 from hery_pipelines.settings import load_settings
 
-TICK_PATIENCE_SECONDS = 5
+TICK_TURN_WAIT_SECONDS = 5
 _State = dg.DagsterRunStatus
 
 
@@ -27,7 +27,7 @@ def keeping_the_queue(instance: dg.DagsterInstance, since: float) -> Iterator[No
     """Surrounds the stopping of Dagster's processes, which may have been told to stop at `since`."""
     lock = recovery_lock()
     with suppress(Timeout):  # Or the recovery sensor would record these runs as failed imports.
-        lock.acquire(TICK_PATIENCE_SECONDS)
+        lock.acquire(TICK_TURN_WAIT_SECONDS)
     try:
         yield
         ended = dg.RunsFilter(

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.importing.report.result_files import ListReader
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry
+from hery_pipelines.ledger import transitions
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.outcome import BROKEN_OFF, Outcome, RowError, summary_lines
 from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import copy_atomically, write_atomically
@@ -34,7 +35,7 @@ def _announce(engine: sa.Engine, entry: LedgerEntry, attempts: int) -> bool:
     event = {"event": "import.done", "file_name": entry.request.file_name}
     event |= entry.outcome.model_dump(mode="json", exclude={"errors"})
     if delivered := post_event(event, _every_error(entry.outcome), attempts):
-        update_entry(engine, entry.id, unannounced=False)
+        transitions.mark_announced(engine, entry.id)
     return delivered
 
 
@@ -56,7 +57,7 @@ def _answer(engine: sa.Engine, entry: LedgerEntry) -> bool:
     except OSError as error:
         log.warning("The result of import %s could not be put in the drop folder: %s", entry.id, error)
         return False
-    update_entry(engine, entry.id, answer_due=False)
+    transitions.mark_result_written(engine, entry.id)
     return True
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.importing.workspace import ImportFolder, imports_folder
-from hery_pipelines.ledger import checkpoints
-from hery_pipelines.ledger.entries import entries_with_status, get_entry, ids_ended_before, prune_entry, utc_now
+from hery_pipelines.ledger import checkpoints, transitions
+from hery_pipelines.ledger.entries import entries_with_status, get_entry, ids_ended_before, utc_now
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import REPORTED, RESUMABLE, Outcome
 
@@ -39,7 +39,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
             if free:
                 imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
             if free and not dry_run:
-                prune_entry(engine, import_id, entry.outcome and _without_cells(entry.outcome))
+                transitions.mark_pruned(engine, import_id, entry.outcome and _without_cells(entry.outcome))
                 folder.remove()
     for work in imports_folder().glob("*/work"):
         folder = ImportFolder(work.parent.name)

@@ -1,32 +1,37 @@
 """Drives the five stages of one import, under its lock and a slot, and records how it ends."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import describe_database_error, first_line, with_retry
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.errors import describe_database_error, first_line
+from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
-from hery_pipelines.importing.context import CancelRequested, Run
+from hery_pipelines.importing.context import ImportContext, Refusal
 from hery_pipelines.importing.later_imports import check_not_overtaken
+from hery_pipelines.importing.options import resolve_options
 from hery_pipelines.importing.parse.stage import parse
-from hery_pipelines.importing.process_control import relaxed_collector
+from hery_pipelines.importing.progress import CancelRequested, ProgressReporter
 from hery_pipelines.importing.report.stage import blank_outcome, report, report_interruption
 from hery_pipelines.importing.resolve.baseline import save_baseline
 from hery_pipelines.importing.resolve.stage import resolve
 from hery_pipelines.importing.validate.stage import validate
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
 from hery_pipelines.importing.write.stage import write_batches
-from hery_pipelines.ledger import checkpoints
-from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry
+from hery_pipelines.ledger import checkpoints, transitions
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
-from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.resource import Importable, Resource, fields_of
 from hery_pipelines.runs.notify import send_notifications
+from hery_pipelines.runs.process_control import deferred_interrupts, relaxed_collector
 
-StageFunction = Callable[[Run], Outcome | None]
+StageFunction = Callable[..., Any]
+"""Takes the context and the result of the stage before it."""
 STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
 LOCK_WAIT_SECONDS = 2
 """Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
@@ -55,13 +60,17 @@ class ImportRunner:
         on_progress: OnProgress | None = None,
         run_id: str | None = None,
         run_key: str | None = None,
+        owns_process: bool = False,
     ) -> None:
-        self._run_key = run_key
-        self.id, self._declaration, self._engine, self._run_id = import_id, declaration, engine, run_id
+        """Only if it `owns_process` does it touch the garbage collector and the signal handlers."""
+        self.id, self._declaration, self._engine = import_id, declaration, engine
+        self._run_id, self._run_key, self._owns_process = run_id, run_key, owns_process
         self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
+        self._progress = ProgressReporter(engine, import_id, self._pass_on)
         self._claim, self._working = ExitStack(), ExitStack()
-        self._run: Run | None = None
+        self._context: ImportContext | None = None
         self._stages_done = 0
+        self._result: object = None
         self.outcome: Outcome | None = None
 
     def __enter__(self) -> Self:
@@ -81,8 +90,7 @@ class ImportRunner:
                 raise nothing_to_resume(self.id, state)
             if self._entry.was_attempted:
                 check_not_overtaken(self._engine, self._entry)
-            state_now = {"status": "queued", "stage": "waiting", "outcome": None, "finished_at": None}
-            update_entry(self._engine, self.id, run_id=self._run_id, unannounced=False, answer_due=False, **state_now)
+            transitions.mark_waiting(self._engine, self.id, self._run_id)
             self._claim = claim.pop_all()
         return self
 
@@ -94,10 +102,13 @@ class ImportRunner:
     def advance(self, last: StageFunction = report) -> None:
         """Runs the stages up to this one. Raises `ImportFailedError`, or lets an interruption through."""
         try:
-            run = self._run or self._start()
+            self._context = context = self._context or self._start()
             for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
-                with relaxed_collector():
-                    self.outcome = stage(run)
+                with relaxed_collector() if self._owns_process else nullcontext():
+                    if stage is parse:
+                        self._result = parse(context)
+                    elif stage is report or not isinstance(self._result, Refusal):
+                        self._result = stage(context, self._result)
                 self._stages_done += 1
         except CancelRequested:
             outcome = self._break_off("cancelled", CANCELLED)
@@ -108,24 +119,37 @@ class ImportRunner:
         except BaseException:
             self._break_off("cancelled", CANCELLED)
             raise
-        if self.outcome is not None:
+        if isinstance(self._result, Outcome):
+            self.outcome = self._result
             self._finish()
 
-    def _start(self) -> Run:
-        work = Workspace(self._folder, self._working)
-        self._run = run = Run(self._declaration, self._engine, self._entry, work, self._slot, self._progress)
+    def _start(self) -> ImportContext:
+        declaration, engine, entry = self._declaration, self._engine, self._entry
+        context = ImportContext(
+            declaration=declaration,
+            engine=engine,
+            entry=entry,
+            options=resolve_options(declaration, entry.request.options),
+            fields=fields_of(declaration),
+            scope=scope_values(declaration, entry.request.options.scope, engine),
+            committed=checkpoints.committed_counts(engine, entry.id),
+            folder=self._folder,
+            workspace=Workspace(self._folder, self._working),
+            slot=self._slot,
+            progress=self._progress,
+            uninterrupted=deferred_interrupts if self._owns_process else nullcontext,
+        )
         self._working.callback(self._slot.release)
         self._slot.take(self._wait)
-        if run.resource and run.options.mode == "sync":
-            save_baseline(run.resource, self._engine, self._entry)
-        update_entry(self._engine, self.id, status="running")
-        return run
+        if isinstance(declaration, Resource) and context.options.mode == "sync":
+            save_baseline(declaration, engine, entry)
+        transitions.mark_running(engine, self.id)
+        return context
 
     def _wait(self) -> None:
-        assert self._run is not None
-        self._run.progress("waiting", 0)
+        self._progress("waiting", 0)
 
-    def _progress(self, progress: Progress) -> None:
+    def _pass_on(self, progress: Progress) -> None:
         if self._on_progress is not None:
             self._on_progress(progress)
         if progress.stage == "write":

@@ -75,7 +75,7 @@ def complete_options(
         raise OptionsError(
             f'{declaration.name} has no key by which to find stored rows, so it takes no mode "{merged.mode}".'
         )
-    scope_values(declaration, merged.scope, engine.dialect)
+    scope_values(declaration, merged.scope, engine)
     header_rules(declaration, merged)
     return merged.model_copy(update=changes)
 
@@ -89,7 +89,7 @@ def _amending(
         state = "pruned, so which rows it wrote is no longer known" if amended.pruned else f"still {amended.status}"
         raise OptionsError(f'The import "{amended_id}" cannot be amended: it is {state}.')
     earlier = amended.request.options
-    scopes = [scope_values(declaration, each.scope, engine.dialect) for each in (options, earlier) if each.scope]
+    scopes = [scope_values(declaration, each.scope, engine) for each in (options, earlier) if each.scope]
     if scopes and scopes[0] != scopes[-1]:
         raise OptionsError(f'The import "{amended_id}" was of another scope, so this file cannot amend it.')
     return overlay(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))

@@ -11,7 +11,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.reader import sheet_names
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.mapping.model import header_key
+from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import BROKEN_OFF, Outcome

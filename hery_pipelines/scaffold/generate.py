@@ -1,40 +1,25 @@
 """Writes the source of a declaration for a table that is already in the database."""
 
-import json
 import keyword
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.select import Kind, type_of_column
-from hery_pipelines.database.dialects import mysql
-from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.codecs.select import query_codec
+from hery_pipelines.codecs.source import TypeSource, string_literal
+from hery_pipelines.codecs.traits import holds_integers, holds_text, holds_uuids
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.base import Dialect
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.mapping.model import ERRORS_COLUMN, Column, header_key
+from hery_pipelines.mapping.fields import ERRORS_COLUMN, header_key
 from hery_pipelines.messages import suggestion
 from hery_pipelines.scaffold.reflect import Reflection
+from hery_pipelines.sql_types import Column
 
-_ANNOTATIONS: dict[Kind, tuple[str, str | None]] = {
-    "text": ("str", None),
-    "integer": ("int", None),
-    "float": ("float", None),
-    "boolean": ("bool", None),
-    "binary": ("bytes", None),
-    "decimal": ("Decimal", "from decimal import Decimal"),
-    "date": ("dt.date", "import datetime as dt"),
-    "datetime": ("dt.datetime", "import datetime as dt"),
-    "time": ("dt.time", "import datetime as dt"),
-    "duration": ("dt.timedelta", "import datetime as dt"),
-    "uuid": ("UUID", "from uuid import UUID"),
-    "json": ("Any", "from typing import Any"),
-    "any": ("str", None),
-}
 _USED_BY_THE_SOURCE = ("str", "int", "float", "bool", "bytes", "dt", "sa", "metadata", "postgresql", "mysql")
 _TAKEN = {*_USED_BY_THE_SOURCE, ERRORS_COLUMN, *dir(BaseModel)}
 _NAMING_COLUMNS = ("name", "code", "title", "label", "slug", "email")
@@ -48,7 +33,7 @@ def generate_declaration(connection: sa.Connection, name: str, schema: str | Non
         raise OptionsError(
             f'The database has no table "{name}".{suggestion(name, tables)} It has: {", ".join(tables) or "none"}.'
         )
-    return _resource_name(name), _Draft(Reflection(connection, name, schema), connection.dialect).source()
+    return _resource_name(name), _Draft(Reflection(connection, name, schema), dialect_of(connection)).source()
 
 
 def _identifier(name: str, taken: Collection[str] = ()) -> str:
@@ -70,13 +55,9 @@ def _resource_name(table_name: str) -> str:
     return _identifier(unicodedata.normalize("NFKD", table_name).encode("ascii", "ignore").decode() or "table")
 
 
-def _text(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 class _Draft:
-    def __init__(self, reflection: Reflection, dialect: sa.Dialect) -> None:
-        self._table, self._dialect = reflection.table, dialect
+    def __init__(self, reflection: Reflection, dialect: Dialect) -> None:
+        self._table, self._types = reflection.table, TypeSource(dialect.source_module or dialect.sqlalchemy.name)
         self._referred, self._live = reflection.referred, reflection.live
         self._keys: dict[Column, str] = {}
         for table in self._live:
@@ -84,7 +65,6 @@ class _Draft:
             for column in table.columns:
                 taken.append(_identifier(column.name, taken))
             self._keys.update(zip(table.columns, taken, strict=True))
-        self._imports: set[str] = set()
 
     def source(self) -> str:
         name, key = _resource_name(self._table.name), self._key()
@@ -95,14 +75,14 @@ class _Draft:
         tables = [line for each in self._live for line in self._table_source(each)]
         schema_lines = [self._field(fields[column], column, lookups.get(column)) for column in columns]
 
-        key_names = ", ".join(_text(fields[column]) for column in key)
+        key_names = ", ".join(string_literal(fields[column]) for column in key)
         arguments = [self._variable(self._table), schema, f"key={key_names}" if len(key) == 1 else f"key=({key_names})"]
         resource = [f"{name} = Resource(", *(f"    {argument}," for argument in arguments)]
         if lookups:
             entries = [self._lookup(fields[column], column, target) for column, target in lookups.items()]
             resource += ["    lookups={", *entries, "    },"]
         if name != self._table.name:
-            resource.append(f"    name={_text(name)},")
+            resource.append(f"    name={string_literal(name)},")
 
         blocks = [
             [f'"""Imports and exports {name}. The application\'s own model and schema can take the place of these."""'],
@@ -115,9 +95,9 @@ class _Draft:
 
     def _import_blocks(self, own_names: str) -> list[list[str]]:
         """In the order that isort keeps."""
-        dialects = {line for line in self._imports if "sqlalchemy" in line}
+        dialects = {line for line in self._types.imports if "sqlalchemy" in line}
         return [
-            sorted(self._imports - dialects, key=lambda line: (line.startswith("from"), line)),
+            sorted(self._types.imports - dialects, key=lambda line: (line.startswith("from"), line)),
             ["import sqlalchemy as sa", "from pydantic import BaseModel", *sorted(dialects)],
             [f"from hery_pipelines import {own_names}"],
         ]
@@ -139,7 +119,7 @@ class _Draft:
         usable = [
             columns
             for columns in self._unique_sets(self._table)
-            if all(each.computed is None and type_of_column(each.type).kind != "json" for each in columns)
+            if all(each.computed is None and query_codec(each).can_be_key for each in columns)
         ]
         if not usable:
             raise OptionsError(
@@ -148,19 +128,17 @@ class _Draft:
 
         def unfitness(columns: list[Column]) -> tuple[bool, bool, bool, int]:
             gaps = any(each.nullable and not each.primary_key for each in columns)
-            generated = any(
-                each.server_default is not None or type_of_column(each.type).kind == "uuid" for each in columns
-            )
+            generated = any(each.server_default is not None or holds_uuids(each) for each in columns)
             return gaps, any(map(self._is_surrogate, columns)), generated, len(columns)
 
         return min(usable, key=unfitness)
 
     def _target(self, column: Column) -> Column | None:
         """The parent's column that names its rows for certain: text, unique and never null."""
-        if (referred := self._referred.get(column)) is None or type_of_column(referred.type).kind == "text":
+        if (referred := self._referred.get(column)) is None or holds_text(referred):
             return None
         naming = [each[0] for each in self._unique_sets(referred.table) if len(each) == 1 and not each[0].nullable]
-        naming = [each for each in naming if type_of_column(each.type).kind == "text"]
+        naming = [each for each in naming if holds_text(each)]
         return min(naming, key=lambda each: each.name.lower() not in _NAMING_COLUMNS, default=None)
 
     def _field_name(self, column: Column, is_lookup: bool) -> str:
@@ -172,26 +150,26 @@ class _Draft:
         return f"{_identifier(table.fullname)}_table"
 
     def _table_source(self, table: sa.Table) -> Iterator[str]:
-        yield from (f"{self._variable(table)} = sa.Table(", f"    {_text(table.name)},", "    metadata,")
+        yield from (f"{self._variable(table)} = sa.Table(", f"    {string_literal(table.name)},", "    metadata,")
         for column in table.columns:
             yield f"    sa.Column({', '.join(self._column_arguments(column, self._live[table]))}),"
         for columns in self._unique_sets(table):
             if len(columns) > 1 and set(columns) != set(table.primary_key):
-                yield f"    sa.UniqueConstraint({', '.join(_text(self._keys[each]) for each in columns)}),"
-        yield from [f"    schema={_text(table.schema)},"] if table.schema else []
+                yield f"    sa.UniqueConstraint({', '.join(string_literal(self._keys[each]) for each in columns)}),"
+        yield from [f"    schema={string_literal(table.schema)},"] if table.schema else []
         yield ")"
 
     def _column_arguments(self, column: Column, live: ReflectedTable) -> Iterator[str]:
-        yield from (_text(column.name), self._type_source(column.type))
+        yield from (string_literal(column.name), self._types.column_type(column))
         if (referred := self._referred.get(column)) is not None:
-            yield f"sa.ForeignKey({_text(f'{referred.table.fullname}.{self._keys[referred]}')})"
+            yield f"sa.ForeignKey({string_literal(f'{referred.table.fullname}.{self._keys[referred]}')})"
         if column.computed is not None:
-            yield f"sa.Computed({_text(str(column.computed.sqltext))})"
+            yield f"sa.Computed({string_literal(str(column.computed.sqltext))})"
         if self._keys[column] != column.name:
-            yield f"key={_text(self._keys[column])}"
+            yield f"key={string_literal(self._keys[column])}"
         if column.primary_key:
             yield "primary_key=True"
-            if len(column.table.primary_key) == 1 and isinstance(column.type, sa.Integer) and not column.autoincrement:
+            if len(column.table.primary_key) == 1 and holds_integers(column) and not column.autoincrement:
                 yield "autoincrement=False"
         elif not column.nullable:
             yield "nullable=False"
@@ -199,41 +177,10 @@ class _Draft:
             yield "unique=True"
         if column.server_default is not None and column.computed is None and not column.autoincrement:
             default = live.columns[column.name]["default"]
-            yield f"server_default=sa.{f'literal_column({_text(default)})' if default else 'FetchedValue()'}"
-
-    def _type_source(self, column_type: TypeEngine[Any]) -> str:
-        if isinstance(column_type, sa.Enum):
-            schema = f", schema={_text(column_type.schema)}" if column_type.schema else ""
-            choices = ", ".join(map(_text, column_type.enums))
-            return f"sa.Enum({choices}, name={_text(column_type.name or 'choice')}{schema})"
-        if isinstance(column_type, sa.ARRAY):
-            return f"sa.ARRAY({self._type_source(column_type.item_type)})"
-        if isinstance(column_type, sa.types.NullType):
-            return "sa.types.NullType()"
-        if isinstance(column_type, sa.Double):
-            return "sa.Double"  # MySQL's is reflected as a decimal of ten places, which would round an export.
-        name = type(column_type).__name__
-        if self._dialect.name in mysql.NAMES and any(getattr(column_type, each, None) for each in ("unsigned", "fsp")):
-            # The generic type would hold less, and values that the column takes would be rejected.
-            self._imports.add("from sqlalchemy.dialects import mysql")
-            return f"mysql.{column_type!r}"
-        if type(column_type) is not getattr(sa, name, None) and (
-            name in ("JSONB", "CITEXT") or type_of_column(column_type).kind == "any"
-        ):
-            dialect = "mysql" if self._dialect.name in mysql.NAMES else self._dialect.name
-            self._imports.add(f"from sqlalchemy.dialects import {dialect}")
-            sized = isinstance(column_type, postgresql.BIT)
-            return f"{dialect}.{column_type!r}" if sized else f"{dialect}.{name}()"
-        generic = column_type if isinstance(column_type, sa.REAL | sa.CHAR) else column_type.as_generic()
-        return "sa." + repr(generic).replace("'", '"').removesuffix("()")
+            yield f"server_default=sa.{f'literal_column({string_literal(default)})' if default else 'FetchedValue()'}"
 
     def _field(self, name: str, column: Column, target: Column | None) -> str:
-        value_type = type_of_column((column if target is None else target).type)
-        if value_type.kind == "choice":
-            annotation, needed = f"Literal[{', '.join(map(_text, value_type.choices))}]", "from typing import Literal"
-        else:
-            annotation, needed = _ANNOTATIONS[value_type.kind][0], _ANNOTATIONS[value_type.kind][1] or ""
-        self._imports.update([needed] if needed else [])
+        annotation = self._types.annotation(column if target is None else target)
         optional = (
             column.server_default is not None
             or self._is_surrogate(column)
@@ -245,7 +192,9 @@ class _Draft:
 
     def _lookup(self, name: str, column: Column, target: Column) -> str:
         siblings = [each for each, referred in self._referred.items() if referred.table is target.table]
-        via = f", via={_text(self._keys[column])}" if len(siblings) > 1 else ""
+        via = f", via={string_literal(self._keys[column])}" if len(siblings) > 1 else ""
         key = self._keys[target]
-        attribute = f"[{_text(key)}]" if hasattr(sa.ColumnCollection, key) else f".{key}"
-        return f"        {_text(name)}: Lookup({self._variable(target.table)}.c{attribute}, create=False{via}),"
+        attribute = f"[{string_literal(key)}]" if hasattr(sa.ColumnCollection, key) else f".{key}"
+        return (
+            f"        {string_literal(name)}: Lookup({self._variable(target.table)}.c{attribute}, create=False{via}),"
+        )

@@ -6,11 +6,12 @@ SQLAlchemy's own reflection gives up on references that SQLite allows: to a tabl
 from collections.abc import Iterable
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql
 from sqlalchemy.engine.interfaces import ReflectedColumn
 
-from hery_pipelines.database.reflection import ReflectedTable, reflect_table
-from hery_pipelines.mapping.model import Column
+from hery_pipelines.codecs.source import can_count_up, reflected_type
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.reflection import reflect_table
+from hery_pipelines.sql_types import Column
 
 
 class Reflection:
@@ -44,20 +45,15 @@ class Reflection:
 
 
 def _column(found: ReflectedColumn, primary: bool, may_count_up: bool) -> Column:
-    kind = found["type"]
-    while isinstance(kind, postgresql.DOMAIN):
-        kind = kind.data_type
-    # SQLite does not say so, but counts up only a primary key of this very type.
-    counts_up = may_count_up and found.get("autoincrement", type(kind) is sa.INTEGER)
     computed = [sa.Computed(found["computed"]["sqltext"])] if "computed" in found else []
     has_default = not computed and (found["default"] is not None or "identity" in found)
     return sa.Column(
         found["name"],
-        kind,
+        reflected_type(found),
         *computed,
         primary_key=primary,
         nullable=found["nullable"],
-        autoincrement=counts_up,
+        autoincrement=may_count_up and can_count_up(found),
         server_default=sa.FetchedValue() if has_default else None,
     )
 

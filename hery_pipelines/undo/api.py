@@ -5,17 +5,18 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import first_line, prefer_indexes, with_retry
-from hery_pipelines.database.constraint_errors import check_constraints_at_once, commit_isolating
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.constraint_errors import commit_isolating
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import first_line
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.report.stage import running_outcome
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import ErrorLine
-from hery_pipelines.ledger.entries import LedgerEntry, encode_document, get_entry, update_entry
-from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import UNFINISHED, UndoOutcome, first_in_row_order
@@ -76,12 +77,12 @@ def _undo_batch(context: UndoContext, number: int, attempt: str, connection: sa.
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):
-        prefer_indexes(connection)
-        check_constraints_at_once(connection)
-        journal = Journal.from_json(checkpoints.batch_document(connection, import_id, number, "journal"))
+        dialect_of(connection).prefer_indexes(connection)
+        dialect_of(connection).check_constraints_now(connection)
+        journal = checkpoints.read_journal(connection, import_id, number)
         record = BatchUndo(context, connection, number, journal).undo(record)
         record.attempt = attempt
-        checkpoints.change_batch(connection, import_id, number, undo=encode_document(record))
+        checkpoints.save_undo_record(connection, import_id, number, record)
     return bool(record.returned)
 
 
@@ -89,7 +90,7 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
     path, lines = ImportFolder(import_id).conflicts, SortedLines(ErrorLine, scratch)
     took_back = has_leftovers = False
     for record in checkpoints.undo_records(engine, import_id):
-        lines.add([ErrorLine(**each.model_dump(include=set(ErrorLine._fields))) for each in record.conflicts])
+        lines.add(list(map(ErrorLine.of, record.conflicts)))
         took_back, has_leftovers = took_back or record.took_back, has_leftovers or bool(record.left)
     if lines:
         write_list(path, ErrorLine._fields, lines)
@@ -97,8 +98,7 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
         path.unlink(missing_ok=True)
     if took_back or not has_leftovers:
         entry = get_entry(engine, import_id)
-        undone = (entry.outcome or running_outcome(engine, entry)).model_copy(update={"status": "undone"})
-        update_entry(engine, import_id, status="undone", outcome=undone)
+        transitions.mark_undone(engine, entry.outcome or running_outcome(engine, entry))
     return undo_outcome(engine, import_id) or UndoOutcome(id=import_id)
 
 

@@ -9,9 +9,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
 from hery_pipelines.database.delete import REFUSED, why_it_stays
-from hery_pipelines.database.dialects.postgresql.session_settings import use_server_text_formats, use_zone
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
-from hery_pipelines.database.select import Key
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import take
 from hery_pipelines.ledger import checkpoints
@@ -19,6 +18,7 @@ from hery_pipelines.ledger.checkpoints import Leftovers, UndoRecord
 from hery_pipelines.ledger.journal import Deleted, Journal, Written
 from hery_pipelines.messages import quoted
 from hery_pipelines.outcome import RowError
+from hery_pipelines.sql_types import Key
 from hery_pipelines.undo import row_names
 from hery_pipelines.undo.context import UndoContext
 from hery_pipelines.undo.id_history import GONE
@@ -60,10 +60,9 @@ class BatchUndo:
             raise DeclarationError(
                 f'The import created records for the lookup "{min(undeclared)}", which is no longer declared.'
             )
-        # The journal's values must be read and compared under the settings that they were written under.
-        use_zone(self._connection, journal.zone)
-        if journal.written_at is None:
-            use_server_text_formats(self._connection)
+        dialect_of(self._connection).read_journal_as_written(
+            self._connection, journal.zone, journal.written_at is not None
+        )
         record = (earlier or UndoRecord(left=_everything(journal))).model_copy(update={"conflicts": []})
         self._bring_back(record)
         self._restore_and_remove(record)
@@ -232,7 +231,7 @@ class BatchUndo:
                 if name and new_id is not GONE and (column, old_id) not in unchanged:
                     uses.append((place, column, new_id, name))
         now = parents.read(self._connection, [(column, new_id) for _, column, new_id, _ in uses])
-        return {place for place, column, new_id, name in uses if now[column].get(str(new_id)) != name}
+        return {place for place, column, new_id, name in uses if column in now and now[column].get(str(new_id)) != name}
 
     def _ids_for_reused(self, places: Sequence[int]) -> dict[int, int]:
         """A new id for each deleted row whose generated one has been given to another row since."""

@@ -5,13 +5,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.delete import Deleter
 from hery_pipelines.database.foreign_keys import referred_columns
 from hery_pipelines.database.raw_rows import RawTable
 from hery_pipelines.database.raw_tables import RawTables
-from hery_pipelines.database.reflection import ReflectedTable
 from hery_pipelines.database.scope import scope_values
-from hery_pipelines.importing.resolve.matching import key_is_guarded
+from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.entries import LedgerEntry, later_entries
 from hery_pipelines.ledger.journal import Journal
@@ -31,7 +31,7 @@ class UndoContext:
         connection: sa.Connection,
     ) -> None:
         self.resource, self.entry, self.mapping = resource, entry, mapping_of(resource)
-        self.scope: dict[str, Any] = scope_values(resource, entry.request.options.scope, connection.dialect)
+        self.scope: dict[str, Any] = scope_values(resource, entry.request.options.scope, connection)
         self.key_is_guarded = not self.mapping.key or key_is_guarded(self.mapping, live[self.mapping.table])
         self.raw = raw = RawTables(connection, self.mapping, live)
         self.deleters = {raw.own: Deleter(connection, raw.own, raw)}
@@ -68,7 +68,7 @@ class UndoContext:
         is_own_table = target is not None and target.table == self._target.table
         if not counts["rows"].get("deleted") or not (history is not None or is_own_table):
             return
-        journal = Journal.from_json(checkpoints.batch_document(connection, entry.id, number, "journal"))
+        journal = checkpoints.read_journal(connection, entry.id, number)
         undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
         staying = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
         deletions, back = [], []

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.export_queries import resource_query
+from hery_pipelines.codecs.cells import value_text
+from hery_pipelines.database.export_queries import readable, resource_query
 from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.select import Key, Select, fetch
-from hery_pipelines.importing.resolve.lookup_cache import value_text
+from hery_pipelines.database.select import fetch
+from hery_pipelines.sql_types import Key, Select
 from hery_pipelines.undo.context import UndoContext
 
 
@@ -28,5 +29,7 @@ def parent_names(context: UndoContext, connection: sa.Connection, field: str, id
 
 def _names(connection: sa.Connection, raw: RawTable, query: Select, ids: Sequence[Key]) -> dict[Key, str]:
     size, by = len(raw.identity), [sa.type_coerce(column, sa.types.NullType()) for column in raw.identity]
-    rows = fetch(connection, query.add_columns(*(raw.raw(column, column.name) for column in raw.identity)), by, ids)
+    rows = fetch(
+        connection, readable(query).add_columns(*(raw.raw(column, column.name) for column in raw.identity)), by, ids
+    )
     return {row[-size:]: ", ".join(map(value_text, row[:-size])) for row in rows}

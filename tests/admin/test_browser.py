@@ -172,7 +172,7 @@ def test_waiting_preview_can_be_skipped_but_not_by_a_double_click(page, admin, s
 
 
 def test_page_follows_an_import_through_waiting_progress_cancel_and_resume(page, admin, shop, monkeypatch):
-    monkeypatch.setattr("hery_pipelines.importing.context.RECORD_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr("hery_pipelines.importing.progress.RECORD_PROGRESS_SECONDS", -1)
     ahead, import_id = admin.queue(ONE_ROW), admin.queue(catalogue(10), batch_size=2)
     page.goto(f"{admin.url}/imports/{import_id}")
     expect(page.get_by_role("heading", name="Waiting: number 2 in line")).to_be_visible()

@@ -12,8 +12,8 @@ from shop import Product, ProductIn, products
 
 from hery_pipelines import Resource
 from hery_pipelines.dropfolder.local import DropFolder
-from hery_pipelines.ledger.entries import update_entry, utc_now
-from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.ledger.entries import utc_now
+from hery_pipelines.ledger.tables import IMPORTS, ensure_ledger
 from hery_pipelines.registry import Registry
 from hery_pipelines.runs.prune import prune
 
@@ -45,7 +45,7 @@ def test_advice_names_no_option(admin, content, advice):
 def test_file_past_the_limit_of_rejected_rows_names_the_dialogs_control(admin):
     shown = text_of(admin.get(f"/imports/{admin.load(ONE_ROW + 'b2,', max_rejected=0)}"))
 
-    assert ('"Most rejected rows" allows 0' in shown, "max_rejected" in shown) == (True, False)
+    assert ('or raise "Most rejected rows"' in shown, "max_rejected" in shown) == (True, False)
 
 
 def test_failed_import_shows_its_cause_and_can_be_resumed_or_undone(serve):
@@ -81,7 +81,7 @@ def test_import_that_nothing_launches_says_to_check_dagster(admin, shop):
     import_id = admin.queue(ONE_ROW)
     assert "Dagster is running" not in admin.get(f"/imports/{import_id}").text
 
-    update_entry(shop.engine, import_id, queued_at=utc_now() - timedelta(minutes=2))
+    shop.sql(IMPORTS.update().values(queued_at=utc_now() - timedelta(minutes=2)))
 
     assert "Dagster is running" in admin.get(f"/imports/{import_id}").text
 
@@ -107,7 +107,7 @@ def test_dropped_file_is_listed_for_its_scope_alone(serve, shop):
     ensure_ledger(shop.engine)
     drop_folder = DropFolder(Registry([notes]), shop.engine)
     seen = drop_folder.sweep({}, time.monotonic() + 60)
-    drop_folder.sweep({name: [*state[:2], 0] for name, state in seen.items()}, time.monotonic() + 60)
+    drop_folder.sweep({name: each._replace(since=0) for name, each in seen.items()}, time.monotonic() + 60)
 
     assert ["dropped.csv" in admin.as_user(tenant).get("/").text for tenant in "78"] == [True, False]
 

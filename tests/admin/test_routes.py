@@ -1,5 +1,6 @@
 """The JSON routes, as an application's own front end uses them."""
 
+import csv
 import io
 import os
 import re
@@ -265,7 +266,7 @@ def test_cancelled_import_leaves_the_line_and_rejoins_it_at_the_back(admin, shop
 
 @both_databases
 def test_running_import_stops_after_its_batch_and_is_resumed_from_there(admin, shop, monkeypatch):
-    monkeypatch.setattr("hery_pipelines.importing.context.RECORD_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr("hery_pipelines.importing.progress.RECORD_PROGRESS_SECONDS", -1)
     import_id = admin.queue(catalogue(10), batch_size=2)
 
     admin.work(lambda at: (at.stage, at.done) == ("write", 4) and admin.post(f"/api/imports/{import_id}/cancel"))
@@ -407,7 +408,7 @@ def test_undo_that_left_rows_lists_them_all_and_is_offered_again(admin, shop):
     shop.sql("update products set stock = 1")
     link = admin.post(f"/api/imports/{import_id}/undo").json()["conflicts_file"]
     assert link.endswith(path := f"/api/imports/{import_id}/files/conflicts")
-    assert [line[-1] for line in admin.get(path).text.splitlines()[1:]] == ["a", "b"]
+    assert [line["value"] for line in csv.DictReader(admin.get(path).text.splitlines())] == ["a", "b"]
     assert "Nothing could be undone" in admin.get(f"/imports/{import_id}").text
     for sku, is_offered in (("a", True), ("b", False)):
         shop.sql(f"update products set stock = null where sku = '{sku}'")

@@ -8,12 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hery_pipelines.codecs import numeric, temporal
-from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.codecs.parsing import ColumnReader
-from hery_pipelines.codecs.select import ValueType
+from hery_pipelines.codecs.base import FileLocale, Locale
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
+from hery_pipelines.codecs.parsing import ColumnParser
+from hery_pipelines.codecs.temporal import Date, DateTime
 from hery_pipelines.importing.batch import Columns
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
-from hery_pipelines.mapping.model import Field
+from hery_pipelines.mapping.fields import Field
 
 NUMBERS = st.builds(
     "{}{}{}{}".format,
@@ -35,21 +37,20 @@ SHEET_CELLS = st.lists(
 ) | st.lists(
     st.datetimes() | st.dates().map(lambda day: datetime(day.year, day.month, day.day)), min_size=1, max_size=3
 )
-MARKS = st.builds(numeric.DecimalMark, st.sampled_from(".,"), st.booleans()) | st.builds(
-    numeric.DecimalMark, point_is_usual=st.booleans()
-)
-CALENDARS = st.builds(temporal.Calendar, st.sampled_from(["dmy", "mdy"]), st.booleans()) | st.just(temporal.Calendar())
+LOCALES = st.builds(
+    Locale, st.sampled_from([None, "dmy", "mdy"]), st.sampled_from([None, ".", ","]), st.booleans(), st.booleans()
+).filter(lambda each: not each.is_stated or (each.date_order and each.decimal_mark))
 COLUMNS = st.tuples(
-    st.sampled_from(["integer", "decimal", "float"]), st.lists(NUMBERS, max_size=3) | SHEET_CELLS
-) | st.tuples(st.sampled_from(["date", "datetime"]), st.lists(DATES, max_size=3) | SHEET_CELLS)
+    st.sampled_from([Integer(), ExactDecimal(), Float()]), st.lists(NUMBERS, max_size=3) | SHEET_CELLS
+) | st.tuples(st.sampled_from([Date(), DateTime()]), st.lists(DATES, max_size=3) | SHEET_CELLS)
 
 
 @settings(max_examples=1500)
-@given(COLUMNS, MARKS, CALENDARS)
-def test_column_is_read_as_its_cells_would_be(column, mark, calendar):
+@given(COLUMNS, LOCALES)
+def test_column_is_read_as_its_cells_would_be(column, locale):
     kind, cells = column
-    reader = ColumnReader(ValueType(kind), calendar, mark)
-    (quick, quick_problems), (slow, slow_problems) = reader.read(cells), reader.read_each(cells)
+    reader = ColumnParser(kind, locale)
+    (quick, quick_problems), (slow, slow_problems) = reader.parse(cells), reader.parse_each(cells)
     assert repr(quick) == repr(slow)
     assert {n: each.args for n, each in quick_problems.items()} == {n: each.args for n, each in slow_problems.items()}
 
@@ -61,7 +62,7 @@ def test_column_is_read_as_its_cells_would_be(column, mark, calendar):
 )
 def test_evidence_misses_no_cell_that_proves_or_needs_a_reading(column):
     kind, cells = column
-    evidence = LocaleEvidence([Field("v", "v", ValueType(kind))], ())
+    evidence = LocaleEvidence([Field(name="v", heading="v", codec=Codec(Date() if kind == "date" else ExactDecimal()))])
     for cell in cells:
         evidence.gather({"v": [cell]})
     notation, warnings = evidence.settle(None, None, ",", FileLocale())

@@ -2,10 +2,11 @@ from decimal import Decimal
 
 import pytest
 
-from hery_pipelines.codecs.base import CellError
-from hery_pipelines.codecs.numeric import DecimalMark, read_decimal, read_float, read_integer
+from hery_pipelines.codecs.base import CellError, Locale
+from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
 
-UNKNOWN = DecimalMark()
+UNKNOWN = Locale()
+read_decimal, read_float, read_integer = ExactDecimal().parse, Float().parse, Integer().parse
 
 
 def problem(read, cell, known=UNKNOWN):
@@ -75,13 +76,13 @@ def test_unit_is_named_not_dropped(cell):
 
 def test_lone_comma_before_three_digits_needs_a_known_mark():
     assert problem(read_decimal, "1,234").reason == 'could be 1234 or about 1.2. Set decimal_mark to "." or ",".'
-    assert read_decimal("1,234", DecimalMark(".")) == 1234
-    assert read_decimal("1,234", DecimalMark(",")) == Decimal("1.234")
+    assert read_decimal("1,234", Locale(decimal_mark=".")) == 1234
+    assert read_decimal("1,234", Locale(decimal_mark=",")) == Decimal("1.234")
 
 
 def test_stated_mark_rejects_the_other_while_an_inferred_one_lets_spellings_mix():
-    assert read_decimal("7.5", DecimalMark(",")) == Decimal("7.5")
-    assert "decimal_mark" in problem(read_decimal, "7.5", DecimalMark(",", stated=True)).reason
+    assert read_decimal("7.5", Locale(decimal_mark=",")) == Decimal("7.5")
+    assert "decimal_mark" in problem(read_decimal, "7.5", Locale(decimal_mark=",", is_stated=True)).reason
 
 
 def test_integer_is_never_rounded_and_one_point_000_is_not_taken_for_one():

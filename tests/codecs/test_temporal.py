@@ -1,14 +1,16 @@
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from hery_pipelines.codecs.base import CellError
-from hery_pipelines.codecs.temporal import Calendar, read_date, read_datetime, read_duration, read_time
+from hery_pipelines.codecs.base import CellError, Locale
+from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
 
-UNKNOWN = Calendar()
-PARIS = Calendar(zone=ZoneInfo("Europe/Paris"))
-WORKBOOK = Calendar(epoch=datetime(1899, 12, 30))
+read_date, read_duration = Date().parse, partial(Duration().parse, locale=Locale())
+UNKNOWN = Locale()
+PARIS = Locale(zone=ZoneInfo("Europe/Paris"))
+WORKBOOK = Locale(epoch=datetime(1899, 12, 30))
 
 
 @pytest.mark.parametrize(
@@ -68,14 +70,14 @@ def test_doubtful_date_is_rejected_with_its_cause(cell, cause):
 def test_day_and_month_that_could_swap_need_an_order():
     with pytest.raises(CellError) as raised:
         read_date("03/04/2020", UNKNOWN)
-    assert raised.value.args == ("could be 3 April or 4 March. Set date_order to dmy or mdy.", "ambiguous_value")
-    assert read_date("03/04/2020", Calendar("mdy")) == date(2020, 3, 4)
+    assert raised.value.args == ("could be 3 April or 4 March.", "Set date_order to dmy or mdy.", "ambiguous_value")
+    assert read_date("03/04/2020", Locale("mdy")) == date(2020, 3, 4)
     assert read_date("04/04/2020", UNKNOWN) == date(2020, 4, 4)
 
 
 def test_date_against_the_stated_order_is_not_turned_round():
     with pytest.raises(CellError, match="order dmy"):
-        read_date("12/25/2020", Calendar("dmy", stated=True))
+        read_date("12/25/2020", Locale("dmy", is_stated=True))
 
 
 @pytest.mark.parametrize(
@@ -89,9 +91,9 @@ def test_date_against_the_stated_order_is_not_turned_round():
     ],
 )
 def test_moment_is_utc_for_an_aware_column_and_the_files_clock_time_for_a_naive_one(cell):
-    aware = read_datetime(cell, PARIS, aware=True)
+    aware = DateTime(aware=True).parse(cell, PARIS)
     assert (aware, aware.tzinfo) == (datetime(2020, 7, 1, 12, 30, tzinfo=UTC), UTC)
-    assert read_datetime(cell, PARIS, aware=False) == datetime(2020, 7, 1, 14, 30)
+    assert DateTime(aware=False).parse(cell, PARIS) == datetime(2020, 7, 1, 14, 30)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_moment_is_utc_for_an_aware_column_and_the_files_clock_time_for_a_naive_
 )
 def test_doubtful_moment_is_rejected_with_its_cause(cell, cause):
     with pytest.raises(CellError, match=cause):
-        read_datetime(cell, PARIS, aware=True)
+        DateTime(aware=True).parse(cell, PARIS)
 
 
 @pytest.mark.parametrize(
@@ -119,13 +121,13 @@ def test_doubtful_moment_is_rejected_with_its_cause(cell, cause):
     [("9:05", time(9, 5)), ("12 a.m.", time(0)), ("12:15:01,5 PM", time(12, 15, 1, 500000)), (0.75, time(18))],
 )
 def test_time_is_read_from_either_clock_or_a_fraction_of_a_day(cell, expected):
-    assert read_time(cell, UNKNOWN, aware=False) == expected
+    assert Time(aware=False).parse(cell, UNKNOWN) == expected
 
 
 def test_offset_of_a_time_is_kept_or_refused_but_never_dropped():
-    assert read_time("9:00+02", UNKNOWN, aware=True).tzinfo == timezone(timedelta(hours=2))
+    assert Time(aware=True).parse("9:00+02", UNKNOWN).tzinfo == timezone(timedelta(hours=2))
     with pytest.raises(CellError, match="holds none"):
-        read_time("9:00+02", UNKNOWN, aware=False)
+        Time(aware=False).parse("9:00+02", UNKNOWN)
 
 
 def test_duration_needs_all_three_parts():

@@ -134,7 +134,7 @@ def test_file_that_is_overwritten_during_a_sweep_has_to_settle_again(sweep, monk
         write("uploads/steps/2.csv", "st")
         return store(*arguments)
 
-    monkeypatch.setattr(submit, "store_upload", store_and_overwrite)
+    monkeypatch.setattr(local, "store_upload", store_and_overwrite)
     assert (sweep(), left()) == ([("1.csv", "step\n")], ["steps/2.csv"])
 
 
@@ -194,7 +194,7 @@ def test_file_that_cannot_be_answered_does_not_hold_up_the_rest(sweep):
 
 @pytest.mark.parametrize(
     "step",
-    [(Path, "mkdir"), (Path, "rename"), (submit, "store_upload"), (submit, "add_entry"), (Path, "unlink")],
+    [(Path, "mkdir"), (Path, "rename"), (local, "store_upload"), (submit, "add_entry"), (Path, "unlink")],
     ids=lambda s: s[1],
 )
 def test_crash_after_any_step_neither_loses_nor_repeats_the_file(sweep, step):
@@ -210,7 +210,7 @@ def test_crash_while_handing_back_leaves_one_answer_and_the_file(sweep):
     write("uploads/steps/s.pdf", "mine")
     sweep()
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        crash_after(patch, local, "write_answer")
+        crash_after(patch, local, "write_result")
         sweep()
     sweep()
     assert sorted(path.suffix for path in Path("uploads/steps/results").iterdir()) == [".json", ".pdf", ".txt"]

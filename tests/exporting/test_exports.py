@@ -169,7 +169,9 @@ def test_postgresqls_own_csv_is_the_portable_writers_byte_for_byte(postgres, row
         EVERYTHING.c.mood.in_(moods) | (EVERYTHING.c.mood == Mood.UP) | EVERYTHING.c.text.like("%'%") if moods else None
     )
     quick = shop.dump(resource, where, columns=columns, **options)
-    assert any("LIMIT" not in each for each in statements) == (options["delimiter"] == ";" and "money" in columns)
+    assert any("LIMIT" not in each and "set_config" not in each for each in statements) == (
+        options["delimiter"] == ";" and "money" in columns
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CopyOut, "plan", lambda *_, **__: None)
         assert quick == shop.dump(resource, where, columns=columns, **options)

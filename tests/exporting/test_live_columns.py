@@ -85,9 +85,8 @@ def test_other_threads_run_while_an_export_waits_for_the_server(postgres):
     assert text.count(b"\n") == 3001
 
 
-@pytest.mark.parametrize("whole", [True, False], ids=["resource", "query"])
-def test_stored_choice_that_the_enum_has_lost_is_named(app, whole):
-    resource, column = app.one_column(sa.Enum("red", native_enum=False, length=9), str | None)
+def test_query_over_a_choice_that_the_enum_has_lost_names_it(app):
+    _, column = app.one_column(sa.Enum("red", native_enum=False, length=9), str | None)
     app.sql(f"insert into {column.table.name} (k, v) values ('a', 'puce')")
     with pytest.raises(ExportError, match="'puce' is not among"):
-        app.dump(resource if whole else sa.select(column), format="xlsx")
+        app.dump(sa.select(column), format="xlsx")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from waiting import PATIENCE
 
-from hery_pipelines.database.connection import make_engine
+from hery_pipelines.database.engines import make_engine
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(

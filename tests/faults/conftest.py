@@ -4,6 +4,7 @@ import pytest
 from faults.size import SEED, sized
 
 from hery_pipelines.database import connection
+from hery_pipelines.database.dialects import sqlite
 from hery_pipelines.ledger import locks
 
 pytest.register_assert_rewrite("faults.cases")
@@ -13,7 +14,7 @@ pytest.register_assert_rewrite("faults.cases")
 def little_patience(monkeypatch):
     """So that an outage of a second outlasts the retries, as one of minutes would."""
     monkeypatch.setattr(connection, "ATTEMPTS", 2)
-    monkeypatch.setattr(connection, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
     monkeypatch.setattr(locks, "OUTAGE_SECONDS", 1)
 
 

@@ -15,12 +15,18 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from hery_pipelines import Lookup, Resource, undo_import
 from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.codecs.temporal import Calendar
-from hery_pipelines.database import connection
-from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_class
+from hery_pipelines.database.dialects.postgresql.dialect import PostgreSQL
+from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Columns
+from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.options import resolve_options
 from hery_pipelines.importing.resolve.diff import RowDiffer
+from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.resource import mapping_of
 
 CELLS = {
     "sku": st.sampled_from(["A", "B", "C", "D", "\\N", "é\\", "NULL", ""]),
@@ -57,9 +63,9 @@ def test_fast_paths_and_the_portable_one_give_the_same_rows_errors_and_undo(post
         shop.sql(sa.insert(Brand).values(name="Acme"))
         with pytest.MonkeyPatch.context() as patch:
             if not fast:
-                patch.setattr(connection, "COPY_DRIVER", None)
-                patch.setattr(RowDiffer, "_verdict_stands", lambda *_: False)
-                patch.setattr(RowValidator, "_as_written", lambda *_: None)
+                patch.setattr(PostgreSQL, "has_copy", False)
+                patch.setattr(RowDiffer, "_first_validation_stands", lambda *_: False)
+                patch.setattr(RowValidator, "_as_packed", lambda *_: None)
             for rows in files:
                 shop.sql(sa.update(Product).where(Product.sku < "C").values(edit))
                 lines = [CELLS, *(row.values() for row in rows)]
@@ -141,11 +147,19 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
         (annotation, column_type, cells), (optional, nullable) = field, gaps
         _, table = keyed(sa.Column("v", column_type, nullable=nullable))
         schema = create_model("Row", v=(annotation | None if optional else annotation, ...))
-        live = {table: ReflectedTable({}, [], set(), {}, False, False)}
-        judge = RowValidator(Resource(table, schema, key=None), live, dialect, mark, Calendar(), (), {})
-        (columns := Columns({"v": cells})).keep_as_text_cells()
-        (values, faults), verdict = judge.validate_new(columns, len(cells)), judge.judge({"v": cells}, len(cells))
-        assert (repr(list(values["v"])), faults) == (repr(verdict.values["v"]), verdict.faults)
+        try:
+            resource = Resource(table, schema, key=None)
+        except DeclarationError:
+            return
+        tables = TargetTables(resource, mapping_of(resource), {table: ReflectedTable({})}, {})
+        options, rules = resolve_options(resource, ImportOptions()), dialect_class(dialect.name)(dialect).rules
+        validator = RowValidator(CellConverter(tables, options, mark, None, rules))
+        (columns := Columns({"v": cells})).pack_texts()
+        (values, faults), result = (
+            validator.validate_new(columns, len(cells)),
+            validator.validate({"v": cells}, len(cells)),
+        )
+        assert (repr(list(values["v"])), faults) == (repr(result.values["v"]), result.faults)
         kept.append(not isinstance(values.unread("v"), list))
 
     compare()

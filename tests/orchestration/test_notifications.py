@@ -1,4 +1,3 @@
-import csv
 import logging
 import socket
 
@@ -8,6 +7,7 @@ from pydantic import BaseModel, Field
 from shop import Shop
 
 from hery_pipelines import Consumed, Resource, RowError
+from hery_pipelines.formats import csv_reader
 from hery_pipelines.orchestration import build_definitions
 from hery_pipelines.webhook import post_event
 
@@ -49,7 +49,7 @@ def test_error_longer_than_the_csv_modules_limit_is_delivered(embedded, listener
         name, columns = "wordy", ("n",)
 
         def consume(self, rows):
-            csv.field_size_limit(131_072)  # As in a process that has read no upload.
+            csv_reader._module.field_size_limit(131_072)  # As in a process that has read no upload.
             return Consumed(0, 1, [RowError(1, "n", "invalid", "x" * length) for length in [1] * 1000 + [200_000]])
 
     Shop(embedded).load("n\n1\n", Wordy())

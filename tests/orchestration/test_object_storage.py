@@ -181,7 +181,7 @@ def test_crash_after_any_step_neither_loses_nor_repeats_the_object(sweep, bucket
 @pytest.mark.parametrize(
     ("moment", "taken"),
     [
-        ("hery_pipelines.runs.submit:check_database", ["new"]),
+        ("hery_pipelines.dropfolder.common:check_database", ["new"]),
         ("hery_pipelines.runs.submit:add_entry", ["old", "new"]),
         ("hery_pipelines.storage.s3:is_current", ["old", "new"]),
     ],

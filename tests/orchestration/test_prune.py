@@ -12,7 +12,8 @@ from shop import Product, Shop, products
 from hery_pipelines import ImportFailedError, ImportOptions, OptionsError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger.entries import get_entry, update_entry, utc_now
+from hery_pipelines.ledger.entries import get_entry, utc_now
+from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.orchestration import queue_import
 from hery_pipelines.runs.prune import prune
 
@@ -23,7 +24,7 @@ FILE = "sku,title\na,Anvil\nb,x\n"
 
 def test_old_import_loses_its_files_and_journal_and_keeps_its_counts(embedded):
     old, recent = Shop(embedded).load(FILE), Shop(embedded).load(FILE)
-    update_entry(embedded, old.id, finished_at=utc_now() - timedelta(days=31))
+    Shop(embedded).sql(IMPORTS.update().filter_by(id=old.id).values(finished_at=utc_now() - timedelta(days=31)))
     assert CliRunner().invoke(main, ["prune"]).stdout.startswith("Pruned 1 import and 0 work folders")
     assert [path.name for path in Path(".hery/imports").iterdir()] == [recent.id]
     assert Shop(embedded).sql("select import_id from hery_batches") == [(recent.id,)]

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from benchmarks.server import find_binaries, running_server
 from hery_pipelines import ImportOptions, import_file
 from hery_pipelines.ledger import tables
-from hery_pipelines.ledger.entries import encode_document, find_entries, recent_entries, update_entry
+from hery_pipelines.ledger.entries import encode_document, find_entries, recent_entries
 from hery_pipelines.runs.submit import submit_import
 
 from .application import books, loans, metadata
@@ -67,7 +67,8 @@ def make_history(url, home):
 
     for entry in find_entries(engine, tables.IMPORTS.c.outcome.is_not(None)):
         document = json.loads(entry.outcome.model_dump_json().replace(str(home), HOME))
-        update_entry(engine, entry.id, outcome=encode_document(document))
+        with engine.begin() as connection:
+            connection.execute(tables.IMPORTS.update().filter_by(id=entry.id).values(outcome=encode_document(document)))
     return ids
 
 

@@ -138,7 +138,7 @@ def test_import_cannot_be_resumed_once_a_later_one_is_pruned(firm):
 
 def test_resume_does_not_create_what_a_later_sync_left_out(firm):
     monday = broken_off(firm, "code\nann\nbob\ngone\n", batches=0, batch_size=1)
-    firm.load("code\nann\nbob\n", staff, mode="sync")
+    firm.load("code\nann\nbob\n", staff, **SYNC)
     assert [(each.value, each.code) for each in resume_import(staff, monday, firm.engine).errors] == [
         ("gone", "conflict")
     ]

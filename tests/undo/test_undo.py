@@ -110,14 +110,14 @@ def test_broken_import_is_undone_and_then_cannot_be_resumed(firm, error, status)
 
 def test_undo_carries_on_after_a_crash(firm, monkeypatch):
     before, outcome = contents(firm), firm.load(CHANGING, staff, batch_size=1)
-    change_batch, calls = checkpoints.change_batch, itertools.count()
+    change_batch, calls = checkpoints.save_undo_record, itertools.count()
 
     def crash_in_the_third(*arguments, **values):
         if next(calls) == 2:
             raise SystemExit
         change_batch(*arguments, **values)
 
-    monkeypatch.setattr(checkpoints, "change_batch", crash_in_the_third)
+    monkeypatch.setattr(checkpoints, "save_undo_record", crash_in_the_third)
     with pytest.raises(SystemExit):
         undo(firm, outcome.id)
     assert firm.sql("select code from staff order by code") == [("ann",), ("bob",), ("di",), ("ed",)]

@@ -1,15 +1,107 @@
-"""Gives SQLite real transactions and foreign keys, whichever transaction mode the application's engine uses."""
+"""SQLite, with real transactions and foreign keys whichever transaction mode the application's engine uses."""
 
+import re
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.codecs.column_types import processed
+from hery_pipelines.codecs.decorated import undecorated
+from hery_pipelines.codecs.limits import Check, digits_check, float_cast_check
+from hery_pipelines.codecs.rules import NUMBERS, TypeRules
+from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects.base import Dialect
+from hery_pipelines.sql_types import Expression, Key
+
+BUSY_SECONDS = 30
+DEFAULT_PLACES = 10
+"""What SQLAlchemy reads back of a Numeric that has no scale."""
+
+
+class SQLiteRules(TypeRules):
+    """Every number is a 64-bit integer or a double, and times are texts."""
+
+    altering: ClassVar = {"text": NUMBERS}
+
+    def integer_bits(self, column_type: sa.Integer) -> int:
+        # SQLite calls every integer column INTEGER, whatever it holds.
+        return 64 if type(column_type) is sa.INTEGER else super().integer_bits(column_type)
+
+    def decimal_checks(self, precision: int | None, places: int | None) -> list[Check]:
+        if places is None:
+            return [float_cast_check, digits_check(None, DEFAULT_PLACES)]
+        return [digits_check(precision, places), float_cast_check]
+
+    def is_single_float(self, column_type: TypeEngine[Any] | None) -> bool:
+        return False
+
+
+class SQLite(Dialect):
+    rules_class, max_listed_keys = SQLiteRules, 5000
+    streams_beside_queries = defers_foreign_keys = may_reuse_ids = True
+
+    @classmethod
+    def connect_args(cls) -> dict[str, Any]:
+        return {"timeout": BUSY_SECONDS}
+
+    @contextmanager
+    def transaction(self, connection: sa.Connection, writing: bool) -> Iterator[None]:
+        if writing:
+            with _enforcing_foreign_keys(connection), _explicit_transaction(connection, "immediate"):
+                yield
+        else:
+            with connection.begin():
+                yield
+
+    def snapshot(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        return _explicit_transaction(connection, "deferred")
+
+    def count_broken_references(self, connection: sa.Connection) -> int:
+        return len(connection.exec_driver_sql("pragma foreign_key_check").all())
+
+    def describe(self, connection: sa.Connection, table: sa.Table, live: ReflectedTable) -> ReflectedTable:
+        views = sa.inspect(connection).get_view_names(connection.schema_for_object(table))
+        return replace(live, counts_writes=table.name not in views)
+
+    def reuses_ids(self, connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
+        catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=schema)
+        definition = connection.scalar(sa.select(catalog.c.sql).where(catalog.c.name.collate("nocase") == table))
+        if definition is None or "AUTOINCREMENT" in definition.upper():
+            return False
+        keys = [each for each in sa.inspect(connection).get_columns(table, schema) if each.get("primary_key")]
+        return [(each["name"], type(each["type"])) for each in keys] == [(column, sa.INTEGER)]
+
+    def as_stored(
+        self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
+    ) -> tuple[Sequence[Expression], list[Key]]:
+        # SQLite compares times as text, and its own functions write fewer places of a second than SQLAlchemy does.
+        columns = list(columns)
+        for place, column in enumerate(columns):
+            if isinstance(undecorated(column.type), sa.DateTime | sa.Time):
+                texts = processed(column, [key[place] for key in keys], self.sqlalchemy)
+                keys = [
+                    (*key[:place], spelling, *key[place + 1 :])
+                    for key, text in zip(keys, texts, strict=True)
+                    for spelling in _time_spellings(text)
+                ]
+                columns[place] = sa.type_coerce(column, sa.types.NullType())
+        return columns, keys
+
+
+def _time_spellings(text: Any) -> set[Any]:
+    if not isinstance(text, str):
+        return {text}
+    shorter = {text, text.removesuffix(".000000"), re.sub(r"(\.[0-9]{3})000$", r"\1", text)}
+    return shorter | {each.replace(" ", "T") for each in shorter}
 
 
 @contextmanager
-def enforcing_foreign_keys(connection: sa.Connection) -> Iterator[None]:
+def _enforcing_foreign_keys(connection: sa.Connection) -> Iterator[None]:
     """Surrounds a transaction that writes. The pool gets the connection back as it was."""
     driver: Any = connection.connection.driver_connection
     # With autocommit=False a transaction is always open, and inside one the pragma does nothing.
@@ -29,7 +121,7 @@ def enforcing_foreign_keys(connection: sa.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def explicit_transaction(connection: sa.Connection, mode: str) -> Iterator[None]:
+def _explicit_transaction(connection: sa.Connection, mode: str) -> Iterator[None]:
     """Left to itself, the driver begins no transaction before a savepoint or a read."""
     driver: Any = connection.connection.driver_connection
     # With autocommit=True, the driver's own commit and rollback do nothing.
@@ -49,15 +141,3 @@ def explicit_transaction(connection: sa.Connection, mode: str) -> Iterator[None]
 def _roll_back(driver: sqlite3.Connection) -> None:
     if driver.in_transaction:
         driver.execute("rollback")
-
-
-def reuses_ids(connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
-    """Whether a new row may get the id of a deleted one, as it does unless the table says AUTOINCREMENT."""
-    if connection.dialect.name != "sqlite":
-        return False
-    catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=schema)
-    definition = connection.scalar(sa.select(catalog.c.sql).where(catalog.c.name.collate("nocase") == table))
-    if definition is None or "AUTOINCREMENT" in definition.upper():
-        return False
-    keys = [each for each in sa.inspect(connection).get_columns(table, schema) if each.get("primary_key")]
-    return [(each["name"], type(each["type"])) for each in keys] == [(column, sa.INTEGER)]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import MEGABYTE, Settings
 
 BLOCK_SIZE = 128 * 1024
@@ -98,12 +99,12 @@ class Archive:
 def open_archive(file: BinaryIO, settings: Settings) -> Iterator[Archive]:
     start = file.read(1024)
     if not start.startswith(b"PK"):
-        raise FileRefusal(_describe_other_file(start, file))
+        raise _refuse_other_file(start, file)
     try:
         zipped = zipfile.ZipFile(file)
     except _ZIP_ERRORS:
         if start[2:4] != b"\x03\x04":
-            raise FileRefusal(_describe_other_file(start, file)) from None
+            raise _refuse_other_file(start, file) from None
         raise FileRefusal("The workbook is damaged or was cut short. Save it again and send the new copy.") from None
     with zipped:
         # The stated sizes can be trusted, since zipfile stops at them.
@@ -116,7 +117,13 @@ def _plain_name(name: str) -> str:
     return name.replace("\\", "/").lstrip("/").lower()
 
 
-def _describe_other_file(start: bytes, file: BinaryIO) -> str:
+def _refuse_other_file(start: bytes, file: BinaryIO) -> FileRefusal:
+    if description := _describe_other_file(start, file):
+        return FileRefusal(description)
+    return FileRefusal(f"The file is plain text, such as CSV, not a workbook. {Remedy.READ_AS_CSV}", option="format")
+
+
+def _describe_other_file(start: bytes, file: BinaryIO) -> str | None:
     if not start:
         return "The file is empty. Save the workbook again and send the new copy."
     if start.startswith(_COMPOUND_FILE):
@@ -130,4 +137,4 @@ def _describe_other_file(start: bytes, file: BinaryIO) -> str:
         return f"The file is a web page (HTML) or XML, not a workbook. {SAVE_AS_XLSX}"
     if "\0" in text or text.startswith("%PDF"):
         return "The file is not a workbook. Send the spreadsheet itself, saved as an Excel Workbook (.xlsx)."
-    return "The file is plain text, such as CSV, not a workbook. End its name in .csv, or set format to csv."
+    return None

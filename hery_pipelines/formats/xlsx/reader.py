@@ -12,6 +12,7 @@ from hery_pipelines.formats.xlsx.parsing import refuse_doctypes
 from hery_pipelines.formats.xlsx.rows import RowParser
 from hery_pipelines.formats.xlsx.shared_strings import SharedStrings
 from hery_pipelines.formats.xlsx.workbook import choose_sheet, load_workbook, quoted_names
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
 
@@ -30,7 +31,7 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
         unread = [other for other in workbook.sheets if other.visible and other is not sheet]
         if unread and not upload.other_sheets_are_read:
             upload.warnings.append(
-                f'Only the sheet "{sheet.name}" was read, not {quoted_names(unread)}. Set sheet to read another.'
+                f'Only the sheet "{sheet.name}" was read, not {quoted_names(unread)}. {Remedy.READ_OTHER_SHEET}'
             )
 
         strings = SharedStrings(spill)

@@ -73,7 +73,7 @@ def choose_sheet(sheets: list[Worksheet], wanted: str | None) -> Worksheet:
     if len(matches) > 1:
         problem = f'More than one sheet has a name like "{wanted}".'
     if len(matches) != 1:
-        raise FileRefusal(f"{problem} Set sheet to one of {quoted_names(sheets)}.")
+        raise FileRefusal(f"{problem} Set sheet to one of {quoted_names(sheets)}.", option="sheet")
     return matches[0]
 
 

@@ -9,10 +9,11 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import Cell, FileRefusal, column_letters
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.parse.row_checks import check_size, is_blank
-from hery_pipelines.mapping.model import ERRORS_COLUMN, Field, header_key
+from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.messages import listed, quoted, suggestion
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
+from hery_pipelines.remedies import Remedy, option_of
 from hery_pipelines.resource import Importable, Resource, fields_of, mapping_of
 from hery_pipelines.settings import Settings
 
@@ -125,22 +126,23 @@ class HeaderRules:
         return RowError(None, heading, "duplicate_column", message)
 
     def _unknown(self, title: str, absent: list[Field], any_known: bool) -> RowError:
+        headings = f"The columns are {listed([each.heading for each in self._fields.values()], most=20)}."
+        remedy: str
         if nearest := likely_heading(title, absent):
-            remedy = f'Did you mean "{nearest}"? Rename the column, or set column_map.'
+            hint, remedy = f'Did you mean "{nearest}"?', Remedy.MAP_COLUMN
         else:
-            headings = listed([each.heading for each in self._fields.values()], most=20)
-            remedy = (
-                "Remove it, or set ignore_columns." if any_known else "Is the header row missing, or on another sheet?"
+            hint, remedy = (
+                headings,
+                Remedy.IGNORE_COLUMN if any_known else "Is the header row missing, or on another sheet?",
             )
-            remedy += f" The columns are {headings}."
-        message = f"Column {quoted(title)} is not part of {self._name}. {remedy}"
-        return RowError(None, quoted(title)[1:-1], "unknown_column", message)
+        message = f"Column {quoted(title)} is not part of {self._name}. {hint} {remedy}"
+        return RowError(None, quoted(title)[1:-1], "unknown_column", message, option=option_of(remedy))
 
     def _missing(self, missing: Field, unknown: list[str]) -> RowError:
         nearest = _nearest(missing.heading, {_key(title): title for title in unknown})
-        remedy = f"If {quoted(nearest)} is that column, rename it or set column_map." if nearest else "Add it."
-        message = f'The file has no column "{missing.heading}", which {self._name} needs. {remedy}'
-        return RowError(None, missing.heading, "missing_column", message)
+        hint, remedy = (f" Is it {quoted(nearest)}?", Remedy.MAP_COLUMN) if nearest else ("", "Add it.")
+        message = f'The file has no column "{missing.heading}", which {self._name} needs.{hint} {remedy}'
+        return RowError(None, missing.heading, "missing_column", message, option=option_of(remedy))
 
 
 def _key(title: str) -> str:

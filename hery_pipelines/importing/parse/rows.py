@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date
 from typing import cast
 
 from hery_pipelines.formats.base import BadCell, Cell, Upload, column_letters
@@ -11,13 +10,14 @@ from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.parse.headers import Header
 from hery_pipelines.importing.parse.row_checks import check_size, is_blank
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
-from hery_pipelines.mapping.model import Field, header_key
+from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.messages import counted, printable, quoted
 
-_AS_TEXT = " If they are codes, format the column as text and type them again."
-_ERROR_TEXT = re.compile(r"(?<![^\0])#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL)!|NAME\?|##+)(?![^\0])")
+_REPEATED_HEADER = Fault(None, "invalid", "This row repeats the header. Remove it.")
+_SWALLOWED_ROWS = (
+    "has a cell of several lines that look like rows. If they are, remove the quotation marks before and after them."
+)
 _MULTILINE = re.compile(r"\0([^\0\n]*+\n[^\0]*+)")
-_SHORTENED = re.compile(r"(?<![^\0])[1-9](?:[.,][0-9]+)?E\+[1-9][0-9](?![^\0])")
 
 
 class BatchBuilder:
@@ -28,10 +28,10 @@ class BatchBuilder:
         self._width, self._next_sheet_row = len(header.titles), header_row + 1
         self._hides_values = any(field.secret for field in fields.values())
         self._short_rows, self._first_short_row = 0, 0
-        self._remarks: dict[tuple[str, str], str] = {}
+        self._remarks: dict[str, None] = {}
         self.rows = self.characters = 0
 
-    def shape(self, rows: list[Sequence[Cell]]) -> Batch:
+    def build(self, rows: list[Sequence[Cell]]) -> Batch:
         """The next rows of the file, without the blank ones."""
         start, width = self._next_sheet_row, self._width
         self._next_sheet_row += len(rows)
@@ -68,33 +68,17 @@ class BatchBuilder:
         return batch
 
     def _clean(self, name: str, cells: Sequence[Cell], rows: Sequence[Sequence[Cell]], start: int) -> list[Cell]:
-        is_text = self._fields[name].cell_type.kind == "text"
         try:
             joined, all_text = "\0".join(cast("Sequence[str]", cells)), True
         except TypeError:
             joined, all_text = "\0".join([cell for cell in cells if isinstance(cell, str)]), False
-            if is_text:
-                self._remark_on_typed_cells(name, cells)
         self.characters += len(joined)
         if len(joined) > self._upload.settings.max_cell_length:
             check_size(rows, start, self._upload.settings)
-        if is_text and "E+" in joined and _SHORTENED.search(joined):
-            self._remark(
-                name,
-                "shortened",
-                "has values such as 1.23E+15, which a spreadsheet may have made of long numbers." + _AS_TEXT,
-            )
-        if is_text and "#" in joined and _ERROR_TEXT.search(joined):
-            self._remark(
-                name, "errors", "has texts such as #N/A. They were read as text; if they mean empty, set null_values."
-            )
+        remarks = list(self._fields[name].codec.warnings(cells, joined, all_text))
         if "\n" in joined and any(map(self._holds_rows, _MULTILINE.findall("\0" + joined))):
-            self._remark(
-                name,
-                "swallowed",
-                "has a cell of several lines that look like rows. If they are, "
-                "remove the quotation marks before and after them.",
-            )
+            remarks.append(_SWALLOWED_ROWS)
+        self._remarks.update((f"{self._fields[name].heading} {remark}", None) for remark in remarks)
         if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
             return list(map(str.strip, cast("Sequence[str]", cells)))
         return [_clean_text(cell) if isinstance(cell, str) else "" if cell is None else cell for cell in cells]
@@ -107,22 +91,6 @@ class BatchBuilder:
             one if isinstance(other, str) and one is not None else other
             for one, other in zip(raw, cleaned, strict=True)
         ]
-
-    def _remark_on_typed_cells(self, name: str, cells: Sequence[Cell]) -> None:
-        """A text field gets the cell's value, which may not be what the spreadsheet shows."""
-        if any(isinstance(cell, date) for cell in cells):
-            self._remark(
-                name, "dates", "has cells that the spreadsheet holds as dates; they were read as 2020-03-25." + _AS_TEXT
-            )
-        if any(isinstance(cell, float) and not cell.is_integer() for cell in cells):
-            self._remark(
-                name,
-                "fractions",
-                "has cells that the spreadsheet holds as numbers, so 1.10 was read as 1.1." + _AS_TEXT,
-            )
-
-    def _remark(self, name: str, topic: str, remark: str) -> None:
-        self._remarks[name, topic] = f"{self._fields[name].heading} {remark}"
 
     def _holds_rows(self, cell: str) -> bool:
         """Two stray quotes in one column make a single cell of all that lies between them."""
@@ -157,10 +125,7 @@ class BatchBuilder:
             f"{counted(self._short_rows, 'row')} had fewer cells than the header, first row {self._first_short_row}. "
             "The missing cells were read as empty."
         )
-        return [short] * bool(self._short_rows) + list(self._remarks.values())
-
-
-_REPEATED_HEADER = Fault(None, "invalid", "This row repeats the header. Remove it.")
+        return [short] * bool(self._short_rows) + list(self._remarks)
 
 
 def _is_encodable(text: str) -> bool:

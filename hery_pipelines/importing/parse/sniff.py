@@ -20,7 +20,7 @@ from hery_pipelines.importing.parse.headers import (
     header_rules,
     likely_heading,
 )
-from hery_pipelines.mapping.model import ERRORS_COLUMN, Field, header_key
+from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.messages import quoted
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
@@ -57,7 +57,7 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
             first = list(first_rows(source))
         index, header = find_header(rules, first, settings)
     except FileRefusal as refusal:
-        inspection.errors = [RowError(None, None, refusal.code, str(refusal))]
+        inspection.errors = [refusal.as_error()]
         return inspection
 
     inspection.header_row, inspection.errors = first[index][0], header.errors

@@ -1,113 +1,143 @@
-"""The first stage: streams the file's rows, checks its header, and gathers evidence on dates and numbers."""
+"""Streams the file's rows into batches, checks its header, and infers its locale."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.formats.base import Cell, FileRefusal, file_too_large
+from hery_pipelines.formats.base import Cell, FileRefusal, Upload, file_too_large
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import Run
-from hery_pipelines.importing.parse.headers import NumberedRow, find_header, first_rows
+from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.parse.headers import Header, NumberedRow, find_header, first_rows, header_rules
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
 from hery_pipelines.importing.parse.row_checks import is_blank
 from hery_pipelines.importing.parse.rows import BatchBuilder
-from hery_pipelines.importing.report.rejected_file import unmended_numbers
 from hery_pipelines.ledger.checkpoints import ErrorLine
-from hery_pipelines.ledger.entries import get_entry
+from hery_pipelines.ledger.entries import Findings, get_entry
 from hery_pipelines.messages import counted
-from hery_pipelines.resource import mapping_of
-from hery_pipelines.settings import MEGABYTE
+from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.storage.spool import Spool
 
 PIECE_ROWS = 250
 BATCH_CHARACTERS = 8 * MEGABYTE
 
-
-def parse(run: Run) -> None:
-    run.batches, run.upload, run.header_row = run.work.spool("parsed"), run.open_upload(), 0
-    counter = _Counter()
-    run.progress("parse", 0)
-    try:
-        if run.request.too_large:
-            raise file_too_large(run.upload.settings)
-        with closing(run.format.read(run.upload)) as source:
-            rows = _past_header(run, source)
-            if run.refusal:
-                counter.rows = sum(not is_blank(row) for row in rows)
-            else:
-                _spool(run, rows, counter)
-    except FileRefusal as refusal:
-        run.refuse(refusal.code, str(refusal))
-    run.total = counter.rows
-    run.warn(*run.upload.warnings)
-    run.progress("parse", run.total)
+_PARTIAL_FILE = ErrorLine.of_file(
+    "partial_file",
+    "This is a file of rejected rows, and a sync would delete every row that it lacks.",
+    "Import it without sync, or sync the whole file.",
+)
 
 
-class _Counter:
-    """The data rows that were read, even if the file then proves unreadable."""
+@dataclass(frozen=True)
+class ParsedFile:
+    upload: Upload
+    header: Header
+    total: int
+    findings: Findings
+    batches: Spool[Batch]
 
-    rows = 0
+
+def parse(context: ImportContext) -> ParsedFile | Refusal:
+    context.progress("parse", 0)
+    result = _FileParser(context).parse()
+    context.progress("parse", result.total, result.total)
+    return result
 
 
-def _past_header(run: Run, source: Iterator[Sequence[Cell]]) -> Iterator[Sequence[Cell]]:
-    """Finds and checks the header, and returns the rows after it."""
-    first: list[NumberedRow] = []
-    refusal = None
-    try:
-        first.extend(first_rows(source))
-    except FileRefusal as error:
-        if not first:
-            raise
-        refusal = error
-    index, run.header = find_header(run.rules, first, run.upload.settings)
-    run.header_row = first[index][0]
-    if refusal is None:  # Otherwise the header itself may be what could not be read.
-        run.refusal += [ErrorLine.of_file(each.code, each.message, each.column) for each in run.header.errors]
-    if index:
-        run.warn(
-            f"The header was found in row {run.header_row}. The {counted(index, 'row')} of text above it went unread."
+class _FileParser:
+    """Keeps what it has counted and noticed, which a refusal reports even if the file then proves unreadable."""
+
+    def __init__(self, context: ImportContext) -> None:
+        self._context, self._options, request = context, context.options, context.entry.request
+        self._rules = header_rules(context.declaration, self._options.given)
+        self._upload = Upload(
+            context.folder.upload,
+            self._options.given,
+            load_settings(),
+            self._rules.count_known,
+            other_sheets_are_read=request.earlier_sheets is not None,
+            work_folder=context.folder.work,
         )
-    if not run.refusal:
-        run.warn(*run.header.warnings)
-    if run.options.mode == "sync" and run.header.errors_position is not None:
-        run.refuse(
-            "partial_file",
-            "This is a file of rejected rows, and a sync would delete every row that it lacks. "
-            "Import it without sync, or sync the whole file.",
-        )
-    if refusal is not None:
-        raise refusal
-    read = dict(first)
-    return chain((read.get(number, ()) for number in range(run.header_row + 1, first[-1][0] + 1)), source)
+        self._total, self._warnings, self._causes = 0, list(request.warnings), list[ErrorLine]()
 
+    def parse(self) -> ParsedFile | Refusal:
+        try:
+            if self._context.entry.request.too_large:
+                raise file_too_large(self._upload.settings)
+            with closing(self._options.format.read(self._upload)) as source:
+                header, header_row, rows = self._read_header(source)
+                if not self._causes:
+                    return self._read_rows(header, header_row, rows)
+                self._total = sum(not is_blank(row) for row in rows)
+        except FileRefusal as refusal:
+            self._causes.append(ErrorLine.of(refusal.as_error()))
+        return Refusal(self._total, Findings().with_warnings(*self._warnings, *self._upload.warnings), self._causes)
 
-def _spool(run: Run, rows: Iterator[Sequence[Cell]], counter: _Counter) -> None:
-    key = [field.name for field in mapping_of(run.resource).key] if run.resource else []
-    shaper = BatchBuilder(run.header, run.header_row, run.fields, key, run.upload)
-    evidence = LocaleEvidence([run.fields[name] for name in run.header.positions], run.null_values)
-    amended = get_entry(run.engine, run.options.amends).findings.notation if run.options.amends else FileLocale()
-    more = True
-    while more:
-        pieces: list[Batch] = []
-        size, start = 0, shaper.characters
-        while size < run.batch_size and shaper.characters - start < BATCH_CHARACTERS:
-            if not (more := bool(piece := list(islice(rows, min(PIECE_ROWS, run.batch_size - size))))):
-                break
-            amended.doubtful.update(unmended_numbers(run.header, run.fields, piece))
-            pieces.append(shaped := shaper.shape(piece))
-            shaped.cells.keep_as_text_cells()
-            shaped.untrimmed.keep_as_text_cells()
-            size, counter.rows = size + len(shaped), shaper.rows
-        if size:
-            batch = Batch.join(pieces)
+    def _read_header(self, source: Iterator[Sequence[Cell]]) -> tuple[Header, int, Iterator[Sequence[Cell]]]:
+        """Finds and checks the header. Returns it with its row's number and the rows after it."""
+        first: list[NumberedRow] = []
+        refusal = None
+        try:
+            first.extend(first_rows(source))
+        except FileRefusal as error:
+            if not first:
+                raise
+            refusal = error
+        index, header = find_header(self._rules, first, self._upload.settings)
+        header_row = first[index][0]
+        if refusal is None:  # Otherwise the header itself may be what could not be read.
+            self._causes += map(ErrorLine.of, header.errors)
+        if index:
+            self._warnings.append(
+                f"The header was found in row {header_row}. The {counted(index, 'row')} of text above it went unread."
+            )
+        if not self._causes:
+            self._warnings += header.warnings
+        if self._options.mode == "sync" and header.errors_position is not None:
+            self._causes.append(_PARTIAL_FILE)
+        if refusal is not None:
+            raise refusal
+        read = dict(first)
+        return header, header_row, chain((read.get(n, ()) for n in range(header_row + 1, first[-1][0] + 1)), source)
+
+    def _read_rows(self, header: Header, header_row: int, rows: Iterator[Sequence[Cell]]) -> ParsedFile:
+        context, options, declaration = self._context, self._options, self._context.declaration
+        key = [each.name for each in mapping_of(declaration).key] if isinstance(declaration, Resource) else []
+        builder = BatchBuilder(header, header_row, context.fields, key, self._upload)
+        evidence = LocaleEvidence([context.fields[name] for name in header.positions])
+        batches: Spool[Batch] = context.workspace.spool("parsed")
+        while batch := self._next_batch(builder, rows, partial(evidence.note_unmended, header)):
             # A row whose cells have slipped out of their columns proves nothing.
-            sound = [position for position in range(size) if position not in batch.broken] if batch.broken else None
-            cells = batch.cells if sound is None else batch.cells.take(sound)
-            evidence.gather({name: cells.unread(name) for name in cells})
-            run.batches.append(batch)
-            run.progress("parse", counter.rows)
+            cells = (
+                batch.cells.take([n for n in range(len(batch)) if n not in batch.broken])
+                if batch.broken
+                else batch.cells
+            )
+            evidence.gather({name: options.without_nulls(cells.unread(name)) for name in cells})
+            batches.append(batch)
+            context.progress("parse", self._total)
+        amended = get_entry(context.engine, options.amends).findings.notation if options.amends else FileLocale()
+        locale, inferences = evidence.settle(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
+        warnings = [*self._warnings, *builder.warnings(), *inferences, *self._upload.warnings]
+        return ParsedFile(
+            self._upload, header, self._total, Findings(notation=locale).with_warnings(*warnings), batches
+        )
 
-    run.findings.notation, inferences = evidence.settle(
-        run.options.date_order, run.options.decimal_mark, run.upload.delimiter, amended
-    )
-    run.warn(*shaper.warnings(), *inferences)
+    def _next_batch(
+        self, builder: BatchBuilder, rows: Iterator[Sequence[Cell]], inspect: Callable[[list[Sequence[Cell]]], None]
+    ) -> Batch | None:
+        pieces: list[Batch] = []
+        room, start = self._options.batch_size, builder.characters
+        while room and builder.characters - start < BATCH_CHARACTERS:
+            if not (raw := list(islice(rows, min(PIECE_ROWS, room)))):
+                break
+            inspect(raw)
+            pieces.append(piece := builder.build(raw))
+            piece.cells.pack_texts()
+            piece.untrimmed.pack_texts()
+            room, self._total = room - len(piece), builder.rows
+            start = start if room < self._options.batch_size else builder.characters  # Blank rows end no batch.
+        return Batch.join(pieces) if any(pieces) else None

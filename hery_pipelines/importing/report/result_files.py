@@ -1,6 +1,5 @@
 """An import's errors or changes, on disk and in the order of their rows."""
 
-import csv
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -10,7 +9,8 @@ from typing import Any, BinaryIO, Generic, TypeVar
 
 from hery_pipelines.formats.base import Heading, Sheet
 from hery_pipelines.formats.cell_text import unescape_formula
-from hery_pipelines.formats.csv import CSV, allow_cells_of
+from hery_pipelines.formats.csv import CSV
+from hery_pipelines.formats.csv_reader import allow_cells_of, csv_reader
 from hery_pipelines.ledger.checkpoints import ChangeLine, ErrorLine
 from hery_pipelines.outcome import Change, RowError
 from hery_pipelines.storage.atomic import write_atomically
@@ -67,7 +67,7 @@ class ListReader(Generic[Item]):
         allow_cells_of(os.fstat(file.fileno()).st_size)
         self._model: type[Item] = model
         self.titles = file.readline().decode("utf-8-sig").strip().split(",")
-        self.records = csv.reader(map(bytes.decode, file))
+        self.records = csv_reader(map(bytes.decode, file))
 
     def __iter__(self) -> Iterator[Item]:
         for cells in self.records:

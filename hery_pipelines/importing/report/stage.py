@@ -7,39 +7,47 @@ from itertools import chain, islice
 import sqlalchemy as sa
 
 from hery_pipelines.errors import ExportError
-from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger import checkpoints
+from hery_pipelines.importing.write.stage import WrittenFile
+from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.ledger.entries import LedgerEntry, get_entry, update_entry, utc_now
+from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
-from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.disk_dict import Scratch
 
 log = logging.getLogger("hery_pipelines")
 
 
-def report(run: Run) -> Outcome:
-    run.progress("report", 0)
-    entry = get_entry(run.engine, run.id)
-    status: Status = "refused" if run.refusal else "completed"
-    outcome = blank_outcome(entry, status, run.total or 0, run.findings.warnings)
-    halted = [ErrorLine.of_file(*run.sync.halted)] if run.sync and run.sync.halted else []
-    records = run.forecast if run.refusal or run.options.dry_run else checkpoints.batch_records(run.engine, run.id)
-    errors = _summarise(outcome, records, run.refusal + halted, run.work.scratch)
-    if outcome.rejected and not run.refusal:
-        path = run.folder.rejected(run.format.name)
-        try:
-            write_atomically(path, run.format.write(rejected_rows(run, errors.by_row())))
-            outcome.rejected_file = str(path)
-        except ExportError as error:
-            outcome.warnings.append(f"There is no file of the rejected rows. {error}")
-    run.progress("report", outcome.total)
-    _record(run.engine, entry, outcome, findings=run.findings)
+def report(context: ImportContext, result: WrittenFile | Refusal) -> Outcome:
+    context.progress("report", 0)
+    entry, scratch = get_entry(context.engine, context.id), context.workspace.scratch
+    if isinstance(result, Refusal):
+        outcome = blank_outcome(entry, "refused", result.total, result.findings.warnings)
+        _summarise(outcome, result.forecast, result.causes, scratch)
+    else:
+        outcome = blank_outcome(entry, "completed", result.parsed.total, result.findings.warnings)
+        errors = _summarise(outcome, result.records, [result.halted] if result.halted else [], scratch)
+        if outcome.rejected:
+            _write_rejected_file(context, result.parsed, errors, outcome)
+    context.progress("report", outcome.total)
+    transitions.mark_finished(context.engine, entry, outcome, result.findings)
     return outcome
+
+
+def _write_rejected_file(
+    context: ImportContext, parsed: ParsedFile, errors: SortedLines[ErrorLine], outcome: Outcome
+) -> None:
+    path = context.folder.rejected(context.options.format.name)
+    try:
+        write_atomically(path, context.options.format.write(rejected_rows(context, parsed, errors.by_row())))
+        outcome.rejected_file = str(path)
+    except ExportError as error:
+        outcome.warnings.append(f"There is no file of the rejected rows. {error}")
 
 
 def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str) -> Outcome:
@@ -53,7 +61,7 @@ def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, c
         log.warning("The report of import %s could not be written: %s", entry.id, error)
         outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
         outcome.error_count, outcome.errors = 1, [RowError(**reason._asdict())]
-    _record(engine, entry, outcome)
+    transitions.mark_finished(engine, entry, outcome, entry.findings)
     return outcome
 
 
@@ -107,10 +115,3 @@ def _summarise(
     if changes:
         outcome.changes_file = write_list(folder.changes, ChangeLine._fields, changes)
     return errors
-
-
-def _record(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome, **further: object) -> None:
-    is_news = load_settings().notify_url is not None and not entry.preview
-    due = {"unannounced": is_news, "answer_due": entry.request.dropped_in is not None, "cancel_requested": False}
-    values = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "finished_at": utc_now()}
-    update_entry(engine, outcome.id, **due, **values, **further)

@@ -11,11 +11,11 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.scope import scope_values
-from hery_pipelines.database.select import Key
-from hery_pipelines.importing.resolve.matching import key_text
+from hery_pipelines.importing.keys import key_text
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
@@ -30,7 +30,7 @@ def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> 
     write_atomically(path, [])  # If this attempt fails now, the next one must not take the later rows for the first.
     if entry.total or entry.stage not in (None, "waiting"):  # The release that began it kept no list.
         return
-    mapping, scope = mapping_of(resource), scope_values(resource, entry.request.options.scope, engine.dialect)
+    mapping, scope = mapping_of(resource), scope_values(resource, entry.request.options.scope, engine)
     stored = ExistingRows(mapping, reflect_or_raise(engine, resource)[mapping.table], scope)
     with_retry(engine, lambda connection: write_rows(path, stored.all_keys(connection)))
 

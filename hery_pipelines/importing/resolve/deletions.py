@@ -1,32 +1,31 @@
-"""Finds, and later deletes, the stored rows that a synced file lacks."""
+"""Finds the stored rows that a synced file lacks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from hery_pipelines.codecs.cells import value_text
+from hery_pipelines.database.catalog import Reference
 from hery_pipelines.database.delete import REFUSED, Deleter, why_it_stays
-from hery_pipelines.database.foreign_keys import Reference
-from hery_pipelines.database.select import Key
-from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.resolve.baseline import RowSet
-from hery_pipelines.importing.resolve.lookup_cache import value_text
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
-from hery_pipelines.importing.workspace import ImportFolder, Workspace
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.ledger.journal import Deleted, Journal
-from hery_pipelines.mapping.model import Column, Field
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.messages import counted, quoted
+from hery_pipelines.sql_types import Column, Key
 from hery_pipelines.storage.disk_dict import DiskDict, chunks
 from hery_pipelines.storage.spool import Spool
 from hery_pipelines.storage.toposort import depths
-
-Reader = Callable[[Callable[[sa.Connection], Any]], Any]
 
 IN_LATER_IMPORT, NOT_PREVIEWED = "\0later", "\0preview"
 """In place of the name of a table that holds a row."""
@@ -43,33 +42,41 @@ class MissingRow(NamedTuple):
     """The table whose reference to it keeps it."""
 
 
-class Sync:
+@dataclass(frozen=True)
+class DeletionPlan:
+    """The rows that a synced file lacks, children first."""
+
+    batches: Spool[list[MissingRow]]
+    count: int
+    """Of those that are to be deleted."""
+    baseline_count: int
+    warnings: list[str]
+    deleter: Deleter
+
+
+class DeletionFinder:
+    """Notes which stored rows each batch has, and then plans the deletion of the others."""
+
     def __init__(
-        self, planner: Planner, work: Workspace, folder: ImportFolder, batch_size: int, connection: sa.Connection
+        self, context: ImportContext, planner: Planner, settled: DiskDict[str, None], connection: sa.Connection
     ) -> None:
-        """Lists the stored rows before the file's are matched, so that none is missed for arriving in between."""
-        self._planner, self._work, self._batch_size = planner, work, batch_size
-        self._mapping, self._raw = planner.judge.mapping, planner.raw.own
+        """`settled` has the raw ids of the rows that an earlier attempt created or spared."""
+        self._context, self._planner, self._settled, scratch = context, planner, settled, context.workspace.scratch
+        self._mapping, self._raw = planner.tables.mapping, planner.raw.own
         self._deleter = Deleter(connection, self._raw, planner.raw)
         self._referrers = self._deleter.referrers
-        self.stock = RowSet(folder.stock, work.scratch)
-        previewed = folder.confirmed_deletions
-        self._previewed = RowSet(previewed, work.scratch) if previewed.exists() else None
+        self._baseline, previewed = RowSet(context.folder.stock, scratch), context.folder.confirmed_deletions
+        self._previewed = RowSet(previewed, scratch) if previewed.exists() else None
         self._newer_count = 0
-        self._stored: Spool[list[tuple[Key, Key]]] = work.spool("stored-keys")
-        self._seen: DiskDict[str, None] = work.scratch.dictionary()
+        self._seen: DiskDict[str, None] = scratch.dictionary()
         """The identities of the stored rows that the file has."""
         self._inner = list(self._inner_references())
-        self._moved: DiskDict[str, None] = work.scratch.dictionary()
+        self._moved: DiskDict[str, None] = scratch.dictionary()
         """The stored references within the table that the file replaces."""
-        self._needed: DiskDict[str, None] = work.scratch.dictionary()
+        self._needed: DiskDict[str, None] = scratch.dictionary()
         """The values that the file's new references within the table hold."""
-        self.settled: DiskDict[str, None] = work.scratch.dictionary()
-        """The raw ids of rows that an earlier attempt created or spared."""
-        self.batches: Spool[list[MissingRow]] = work.spool("lacking")
-        self.halted: tuple[str, str] | None = None
-        """The code and the message of what keeps it from deleting, though rows have been written."""
-        self.delete_count = 0
+        # Listed before the file's rows are matched, so that none is missed for arriving in between.
+        self._stored: Spool[list[tuple[Key, Key]]] = context.workspace.spool("stored-keys")
         for rows in planner.stored.all_keys(connection):
             self._stored.append(rows)
 
@@ -77,7 +84,7 @@ class Sync:
         """Each field by which a row refers to another of the same table, and the column whose value it holds."""
         columns = {column.name: column for column in self._mapping.table.columns}
         for field in self._mapping.stored_fields:
-            source = field.association.item if field.association else field.column
+            source = field.association.item if isinstance(field, ListField) else field.column
             for reference in self._referrers.inner:
                 if source is not None and reference.is_from(source):
                     referred = reference.referred[reference.columns.index(source.name)]
@@ -90,66 +97,69 @@ class Sync:
             moved = [update.identity for update in plan.updates.values() if field.name in update.values]
             self._moved.update((repr((each, reference)), None) for each in self._raw.to_raw(connection, moved))
             values = list(plan.written_values(batch, field.name).values())
-            if field.link:
+            if isinstance(field, LinkedField):
                 named = self._planner.lookups.match(field, values).values()
                 values = [match.id for match in named if match.state == "found"]
             self._needed.update((_cell(referred, value), None) for value in values if value is not None)
 
-    def plan(self, read: Reader) -> None:
+    def plan(self) -> DeletionPlan:
         """Orders the lacking rows children first, and finds those that must stay."""
-        scratch = self._work.scratch
-        lacking: DiskDict[str, MissingRow] = scratch.dictionary()
+        scratch, size = self._context.workspace.scratch, self._context.options.batch_size
+        missing: DiskDict[str, MissingRow] = scratch.dictionary()
         children: DiskDict[str, list[str]] = scratch.dictionary()
         for stored in self._stored:
             seen = self._seen.pick(repr(identity) for identity, _ in stored)
             if rows := [row for row in stored if repr(row[0]) not in seen]:
-                found, edges = read(partial(self._examine, rows))
+                found, edges = self._context.read(partial(self._examine, rows))
                 found = self._deletable(found)
-                lacking.update((repr(row.raw_id), row) for row in found)
+                missing.update((repr(row.raw_id), row) for row in found)
                 children.update(edges.items())
         depth, cyclic = depths(children, scratch)
         # Rows that refer to one another stay: none could be deleted first, or brought back first.
         table = self._mapping.table.name
-        for names in chunks((name for name, _ in cyclic.items()), self._batch_size):
-            lacking.update((name, row._replace(held_by=table)) for name, row in lacking.pick(names).items())
+        for names in chunks((name for name, _ in cyclic.items()), size):
+            missing.update((name, row._replace(held_by=table)) for name, row in missing.pick(names).items())
         ordered: DiskDict[str, MissingRow] = scratch.dictionary()
-        for chunk in chunks(lacking.items(), self._batch_size):
+        for chunk in chunks(missing.items(), size):
             levels = depth.pick(name for name, _ in chunk)
             ordered.update((f"{levels.get(name, 0):012} {len(name):04} {name}", row) for name, row in chunk)
-        for batch in chunks(self._passing_holds_upward(ordered, children, lacking), self._batch_size):
-            self.batches.append(batch)
-            self.delete_count += sum(row.held_by is None for row in batch)
+        batches, holders = self._context.workspace.spool("missing"), Counter[str | None]()
+        for batch in chunks(self._passing_holds_upward(ordered, children, missing), size):
+            batches.append(batch)
+            holders.update(row.held_by for row in batch)
+        warnings = list(self._warnings(holders[NOT_PREVIEWED]))
+        return DeletionPlan(batches, holders[None], self._baseline.count, warnings, self._deleter)
 
     def _deletable(self, rows: list[MissingRow]) -> list[MissingRow]:
         """Leaves out the rows that came after the sync began, and holds those that its preview did not list."""
-        older = list(compress(rows, self.stock.has(row[:2] for row in rows)))
+        older = list(compress(rows, self._baseline.has(row[:2] for row in rows)))
         self._newer_count += len(rows) - len(older)
         if self._previewed is None:
             return older
         pairs = zip(older, self._previewed.has(row[:2] for row in older), strict=True)
         return [row if is_listed or row.held_by else row._replace(held_by=NOT_PREVIEWED) for row, is_listed in pairs]
 
-    def warnings(self) -> Iterator[str]:
+    def _warnings(self, unlisted: int) -> Iterator[str]:
         if self._newer_count:
             yield f"Not deleted: {counted(self._newer_count, 'row')} that this sync did not find when it first began."
-        if unlisted := sum(row.held_by == NOT_PREVIEWED for rows in self.batches for row in rows):
+        if unlisted:
             yield f"Not deleted: {counted(unlisted, 'row')} that the file lacks, and that the preview did not list."
 
     def _examine(
         self, rows: list[tuple[Key, Key]], connection: sa.Connection
     ) -> tuple[list[MissingRow], dict[str, list[str]]]:
         raw_ids = self._raw.to_raw(connection, [identity for identity, _ in rows])
-        settled = self.settled.pick(map(repr, raw_ids))
+        settled = self._settled.pick(map(repr, raw_ids))
         open_rows = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in settled}
         identities = {each: identity for each, (identity, _) in open_rows.items()}
         held = self._referrers.from_other_tables(connection, list(open_rows))
         held |= dict.fromkeys(self._needed_by_the_file(connection, identities), self._mapping.table.name)
         shown = self._key_texts(connection, [key for _, key in open_rows.values()])
-        lacking = [
+        missing = [
             MissingRow(identity, key, raw_id, text, held.get(raw_id))
             for (raw_id, (identity, key)), text in zip(open_rows.items(), shown, strict=True)
         ]
-        return lacking, self._children(connection, open_rows)
+        return missing, self._children(connection, open_rows)
 
     def _needed_by_the_file(self, connection: sa.Connection, identities: dict[Key, Key]) -> Iterator[Key]:
         """The raw ids of those that the file's rows are about to refer to."""
@@ -177,48 +187,23 @@ class Sync:
         return list(map(", ".join, zip(*columns, strict=True)))
 
     def _passing_holds_upward(
-        self, ordered: DiskDict[str, MissingRow], children: DiskDict[str, list[str]], lacking: DiskDict[str, MissingRow]
+        self, ordered: DiskDict[str, MissingRow], children: DiskDict[str, list[str]], missing: DiskDict[str, MissingRow]
     ) -> Iterator[MissingRow]:
         for row in ordered.values():
             if row.held_by in (None, NOT_PREVIEWED) and (below := children.get(repr(row.raw_id))):
-                going = [child for child in lacking.pick(below).values() if child.held_by is None]
+                going = [child for child in missing.pick(below).values() if child.held_by is None]
                 if len(going) < len(set(below)):
                     row = row._replace(held_by=self._mapping.table.name)
-                    lacking.update([(repr(row.raw_id), row)])
+                    missing.update([(repr(row.raw_id), row)])
             yield row
 
-    def record(self, rows: Sequence[MissingRow]) -> BatchRecord:
-        heading = ", ".join(field.heading for field in self._mapping.key)
-        changes = [ChangeLine(None, None, "delete", heading, row.shown, None) for row in rows if row.held_by is None]
-        errors = [_spared(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)]
-        return BatchRecord([], Counts(Counter(deleted=len(changes))), errors, changes)
 
-    def delete(
-        self, connection: sa.Connection, planned: Sequence[MissingRow]
-    ) -> tuple[BatchRecord, Journal, list[Key]]:
-        """Checks the rows afresh, since others may have come to refer to them, or given them another key.
-
-        Also returns the keys of the rows that went.
-        """
-        raw, names = self._planner.raw, self._raw.writable_columns
-        old = raw.own.read(connection, [row.raw_id for row in planned], names, lock=True)
-        stored = self._planner.stored.by_identity(connection, [row.identity for row in planned])
-        keys = dict(zip(stored.identities, stored.keys, strict=True))
-        rows = {row.raw_id: row for row in planned if keys.get(row.identity) == row.key}
-        # What was to stay does, even if it is free by now: the guard and the preview did not count it.
-        held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
-        held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
-        going = [each for each in rows if each not in held]
-        lists = dict(zip(going, raw.read_lists(connection, going), strict=False))
-        old_rows = {each: dict(zip(names, old[each], strict=True)) for each in going}
-        parents = (pair for each in going for pair in raw.parent_names.ids_in(old_rows[each], lists.get(each, {})))
-        parent_names = raw.parent_names.read(connection, parents)
-        held |= self._deleter.delete(connection, going)
-        gone = [each for each in going if each not in held]
-        deleted = Deleted(gone, take(old_rows, gone), take(lists, gone) if lists else [])
-        journal = Journal.begin(connection, deleted=deleted, kept=list(held), parent_names=parent_names)
-        record = self.record([row._replace(held_by=held.get(each)) for each, row in rows.items()])
-        return record, journal, [rows[each].key for each in gone]
+def deletion_record(mapping: TableMapping, rows: Sequence[MissingRow]) -> BatchRecord:
+    """Lists each row as a deletion, or as an error if something holds it."""
+    heading = ", ".join(field.heading for field in mapping.key)
+    changes = [ChangeLine(None, None, "delete", heading, row.shown, None) for row in rows if row.held_by is None]
+    errors = [_spared(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)]
+    return BatchRecord([], Counts(Counter(deleted=len(changes))), errors, changes)
 
 
 def _spared(heading: str, key: str, held_by: str | None) -> ErrorLine:

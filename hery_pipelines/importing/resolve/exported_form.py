@@ -7,34 +7,35 @@ The resource's own options held for that first reading too, so they correct noth
 import re
 from typing import Literal
 
-from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.codecs.cells import as_imported, field_cell
+from hery_pipelines.codecs.base import CellError, FileLocale
+from hery_pipelines.codecs.cells import as_imported
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text
 from hery_pipelines.importing.batch import Fault
+from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.row_errors import cell_fault
-from hery_pipelines.mapping.model import Field
-from hery_pipelines.options import ImportOptions, empty_texts
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.remedies import Remedy
 
 Likeness = Literal["same", "other", "unclear"]
 
 
 class ExportedForm:
-    def __init__(self, options: ImportOptions, own: ImportOptions, notation: FileLocale) -> None:
-        self._null_values = empty_texts(options) - empty_texts(own)
-        self._with_comma = {name for name, mark in notation.marks.items() if mark == ","}
+    def __init__(self, options: ResolvedOptions, locale: FileLocale) -> None:
+        self._null_values = options.null_values - options.own_null_values
+        self._with_comma = {name for name, mark in locale.marks.items() if mark == ","}
         self._mark_was_given = options.decimal_mark is not None
         # Under a decimal comma, an export's 1.250 reads as 1250. A file whose numbers contradict the option is unclear.
         self._thousands: Likeness = "unclear"
-        if options.decimal_mark == own.decimal_mark == ",":
-            self._thousands = "unclear" if "," in notation.proved else "same"
-        elif options.decimal_mark == "," and "." not in notation.proved:
+        if options.decimal_mark == options.own_decimal_mark == ",":
+            self._thousands = "unclear" if "," in locale.proved else "same"
+        elif options.decimal_mark == "," and "." not in locale.proved:
             self._thousands = "other"
 
     def compare(self, field: Field, cell: Cell, stored: object) -> Likeness:
         """For a cell that does not read as the stored value."""
         text = cell_text(cell)
-        if text != as_imported(field_cell(field, stored)) or text in self._null_values:
+        if text != as_imported(field.codec.to_cell(stored)) or text in self._null_values:
             return "other"
         if field.name in self._with_comma and isinstance(cell, str) and re.fullmatch(LIKE_THOUSANDS, text):
             return self._thousands
@@ -44,6 +45,6 @@ class ExportedForm:
         """Of a cell that is unclear."""
         text = cell_text(cell)
         rewritten = f"Write it as {text.replace('.', ',').rstrip('0').rstrip(',')} or {text.replace('.', '')}."
-        remedy = rewritten if self._mark_was_given else 'Set decimal_mark to "." or ",".'
-        reason = f"could be the stored number, as an export writes it, or a thousand times that. {remedy}"
-        return cell_fault(field, cell, "ambiguous_value", reason)
+        remedy = rewritten if self._mark_was_given else Remedy.SET_DECIMAL_MARK
+        cause = "could be the stored number, as an export writes it, or a thousand times that."
+        return cell_fault(field, cell, CellError(cause, remedy, "ambiguous_value"))

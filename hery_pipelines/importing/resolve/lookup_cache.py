@@ -2,24 +2,18 @@
 
 import hashlib
 import logging
-import unicodedata
-import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import to_cell
-from hery_pipelines.codecs.packed import PackedColumn, pack_column
-from hery_pipelines.codecs.select import type_of_column, undecorated
-from hery_pipelines.database.connection import first_line, is_transient
+from hery_pipelines.codecs.cells import fold, value_text
+from hery_pipelines.codecs.traits import holds_names, placeholder_id
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.errors import first_line, is_transient
 from hery_pipelines.database.lookup_queries import LookupQueries
-from hery_pipelines.database.reflection import ReflectedTable
-from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.validate.validation_pass import KnownId
-from hery_pipelines.mapping.model import Column, Field, Link
+from hery_pipelines.mapping.fields import Link
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch, chunks
 
 T = TypeVar("T")
@@ -39,28 +33,12 @@ class Match(NamedTuple):
     row: int | None = None
 
 
-def value_text(value: Any) -> str:
-    """Equal for equal values."""
-    text = cell_text(to_cell(value))
-    return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
-
-
-def fold(name: Any) -> str:
-    """Equal for names that differ only in case, runs of spaces or Unicode form."""
-    if not isinstance(name, str):
-        return value_text(name)
-    if not name.isascii():
-        name = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
-    return " ".join(name.lower().split())
-
-
 class LookupCache:
     """What is known of one column's names. Inside `begin` and `commit`, what is learnt counts only if committed."""
 
-    def __init__(self, link: Link, parents: LookupQueries, scratch: Scratch) -> None:
-        self.link, self._parents, self._scratch = link, parents, scratch
-        is_text = isinstance(undecorated(link.target.type), sa.String) and not isinstance(link.target.type, sa.Enum)
-        self._loose = is_text and not link.exact
+    def __init__(self, link: Link, queries: LookupQueries, scratch: Scratch) -> None:
+        self.link, self._queries, self._scratch = link, queries, scratch
+        self._loose = holds_names(link.target) and not link.exact
         self._asked: DiskDict[str, int] = scratch.dictionary()
         """1 where the lookup failed."""
         self._records: DiskDict[str, list[Match]] = scratch.dictionary()
@@ -71,13 +49,13 @@ class LookupCache:
         self._tentative: dict[str, list[Match]] | None = None
         self._tentative_mark: Any = None
 
-    def learn(self, connection: sa.Connection, names: Iterable[Any]) -> None:
+    def load(self, connection: sa.Connection, names: Iterable[Any]) -> None:
         """Looks up those that are new: exactly, and then the rest loosely, in one reading of the table."""
         unmatched: DiskDict[str, list[str]] | None = None
         for chunk in chunks(names, NAMES_A_QUERY):
             fresh = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
             fresh = {text: fresh[text] for text in fresh.keys() - self._asked.pick(fresh).keys()}
-            rows = self._try(connection, self._parents.named, fresh.values()) if fresh else []
+            rows = self._try(connection, self._queries.named, fresh.values()) if fresh else []
             worked, rows = rows is not None, rows or []
             if fresh:
                 self._recent = {}
@@ -95,8 +73,8 @@ class LookupCache:
             self._asked.update((text, int(not worked)) for texts in unmatched.values() for text in texts)
 
     def _scan(self, connection: sa.Connection, wanted: DiskDict[str, Any]) -> bool:
-        self._mark = self._parents.mark(connection)
-        for rows in self._parents.everything(connection):
+        self._mark = self._queries.mark(connection)
+        for rows in self._queries.everything(connection):
             folded = [fold(name) for _, name in rows]
             hits = wanted.pick(folded)
             self._add(row for row, each in zip(rows, folded, strict=True) if each in hits)
@@ -105,8 +83,7 @@ class LookupCache:
     def _try(self, connection: sa.Connection, read: Callable[[sa.Connection, Any], T], argument: object) -> T | None:
         """None if the table cannot be read."""
         try:
-            # On PostgreSQL, an error would spoil the rest of the transaction.
-            with connection.begin_nested() if connection.dialect.name == "postgresql" else nullcontext():
+            with dialect_of(connection).recoverable(connection):
                 return read(connection, argument)
         except (sa.exc.StatementError, LookupError, ValueError) as error:
             if is_transient(error):
@@ -126,7 +103,7 @@ class LookupCache:
             self._recent = {}
         for key, record in folded:
             others = known.setdefault(key, [])
-            # Two that answer to one name are as good as a million.
+            # Keep at most two records per name: two already make it ambiguous.
             if record in others or sum(other.name == record.name for other in others) >= 2:
                 continue
             if record.state == "found":  # The row that was to bring this name has landed.
@@ -160,7 +137,7 @@ class LookupCache:
         texts = {value_text(each): each for each in ids if each is not None}
         known = self._names.pick(texts)
         if unknown := [each for text, each in texts.items() if text not in known]:
-            if (rows := self._try(connection, self._parents.with_ids, unknown)) is None:
+            if (rows := self._try(connection, self._queries.with_ids, unknown)) is None:
                 return None
             learnt = dict.fromkeys(map(value_text, unknown)) | {value_text(each): name for each, name in rows}
             self._names.update(learnt.items())
@@ -170,24 +147,24 @@ class LookupCache:
     def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
         """Of the records that have exactly these names. They are not learnt."""
         ids: dict[str, list[Any]] = {}
-        for each, name in self._try(connection, self._parents.named, names) or ():
+        for each, name in self._try(connection, self._queries.named, names) or ():
             ids.setdefault(name, []).append(each)
         return ids
 
     def reload(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
         """For names that were missing or pending."""
-        self._add(self._parents.named(connection, names))
+        self._add(self._queries.named(connection, names))
         if loosely and self._loose:
-            for rows in self._parents.added_since(connection, self._mark):
+            for rows in self._queries.added_since(connection, self._mark):
                 self._add(rows)
             self.note_all_known(connection)
 
     def note_all_known(self, connection: sa.Connection) -> None:
-        self._tentative_mark = self._parents.mark(connection)
+        self._tentative_mark = self._queries.mark(connection)
 
     def ids_of_new(self, connection: sa.Connection, names: Sequence[Any]) -> dict[str, Match]:
         """Records that were just created, by folded name. They are not learnt, since they may be rolled back."""
-        return {fold(name): Match("found", name, each) for each, name in self._parents.named(connection, names)}
+        return {fold(name): Match("found", name, each) for each, name in self._queries.named(connection, names)}
 
     def begin(self) -> None:
         if self._tentative:  # It was rolled back.
@@ -202,71 +179,4 @@ class LookupCache:
         """The id that a schema sees: the real one, or for a record yet to be made, one that is its own."""
         if match.state == "found":
             return match.id
-        digest = hashlib.blake2b(fold(match.name).encode(), digest_size=16).digest()
-        kind = type_of_column(self.link.referred.type).kind
-        if kind == "uuid":
-            return uuid.UUID(bytes=digest, version=4)
-        number = 2**30 | int.from_bytes(digest[:4]) >> 2
-        return number if kind == "integer" else str(number)
-
-
-def is_own_id(field: Field, match: Match, row: int) -> bool:
-    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
-    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
-
-
-class Lookups:
-    """A resource's name books. Two fields that name the same column share one."""
-
-    def __init__(
-        self,
-        links: Sequence[tuple[Field, Link]],
-        live: Mapping[sa.Table, ReflectedTable],
-        scope: dict[str, Any],
-        scratch: Scratch,
-    ) -> None:
-        caches: dict[tuple[Column, Column, bool], LookupCache] = {}
-        self.cache: dict[str, LookupCache] = {}
-        for field, link in links:
-            question = link.target, link.referred, link.exact
-            if question not in caches:
-                caches[question] = LookupCache(link, LookupQueries(link, live[link.target.table], scope), scratch)
-            self.cache[field.name] = caches[question]
-        self.caches, self.fields = list(caches.values()), [field for field, _ in links]
-
-    def match(self, field: Field, values: Iterable[Any], connection: sa.Connection | None = None) -> dict[Any, Match]:
-        """For every name in a field's values. With a connection, names that are new are looked up."""
-        names = names_in(field, values)
-        if connection is not None:
-            self.cache[field.name].learn(connection, names)
-        return self.cache[field.name].match(names)
-
-    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[int, Field, Any]]:
-        """Each use of a name that has no record, as a position, a field and the name, in the order of the rows."""
-        uses = []
-        for field in self.fields:
-            values = values_of(field.name)
-            missing = {name for name, match in self.match(field, values.values()).items() if match.state == "missing"}
-            if missing and field.association:
-                uses += [(n, field, name) for n, names in values.items() for name in names if name in missing]
-            elif missing:
-                uses += [(n, field, name) for n, name in values.items() if name in missing]
-        return sorted(uses, key=lambda use: use[0])
-
-
-def ids_for(names: Sequence[Any], matches: Mapping[Any, Match]) -> Sequence[Any]:
-    """Each name's id, or None if it has none. Plain names give plain ids, still as text."""
-    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
-    if isinstance(names, PackedColumn) and names.kind is str and (spelled := pack_column(list(ids.values()))):
-        text_of = dict.fromkeys([*matches, ""], "") | dict(zip(ids, spelled.texts, strict=True))
-        return PackedColumn(spelled.kind, "\0".join(map(text_of.__getitem__, names.texts)), len(names))
-    return list(map(ids.get, names))
-
-
-def names_in(field: Field, values: Iterable[Any]) -> list[Any]:
-    """The distinct names, in order."""
-    if isinstance(values, PackedColumn):
-        return values.distinct
-    names = dict.fromkeys((name for each in values for name in each or ()) if field.association else values)
-    names.pop(None, None)
-    return list(names)
+        return placeholder_id(self.link.referred, hashlib.blake2b(fold(match.name).encode(), digest_size=16).digest())

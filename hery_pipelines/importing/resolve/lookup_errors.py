@@ -3,22 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.importing.batch import Fault, Faults
-from hery_pipelines.importing.resolve.lookup_cache import Match, names_in, value_text
-from hery_pipelines.mapping.model import Field
+from hery_pipelines.importing.resolve.lookup_cache import Match
+from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.messages import quoted
 
 
-def lookup_fault(field: Field, match: Match) -> Fault | None:
+def lookup_fault(field: LinkedField, match: Match) -> Fault | None:
     """None if the row can be written with this match."""
-    assert field.link is not None
     if match.state in ("found", "pending") or (match.state == "missing" and field.link.create):
         return None
     return not_written(field, match) if match.state == "missing" else _unusable(field, match)
 
 
-def _unusable(field: Field, match: Match) -> Fault:
-    assert field.link is not None
+def _unusable(field: LinkedField, match: Match) -> Fault:
     table, name = field.link.target.table.name, value_text(match.name)
     if match.state == "ambiguous":
         message = f"{quoted(name)} fits more than one record in {table}. Spell it exactly, or have one of them renamed."
@@ -27,8 +26,7 @@ def _unusable(field: Field, match: Match) -> Fault:
     return Fault(field.name, "lookup_failed", message, name)
 
 
-def not_written(field: Field, match: Match) -> Fault:
-    assert field.link is not None
+def not_written(field: LinkedField, match: Match) -> Fault:
     name = value_text(match.name)
     if match.state == "pending":
         reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
@@ -37,10 +35,12 @@ def not_written(field: Field, match: Match) -> Fault:
     return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name)
 
 
-def add_lookup_faults(field: Field, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults) -> None:
+def add_lookup_faults(
+    field: LinkedField, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults
+) -> None:
     wrong = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
     if not wrong:
         return
     for n, value in values.items():
-        if found := [wrong[name] for name in names_in(field, [value]) if name in wrong]:
+        if found := [wrong[name] for name in field.names_in([value]) if name in wrong]:
             faults[n] = [*faults.get(n, ()), *found]

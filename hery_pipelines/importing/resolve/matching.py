@@ -4,70 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.packed import same_text
-from hery_pipelines.codecs.select import type_of_column
+from hery_pipelines.codecs.traits import holds_text
 from hery_pipelines.database.existing_rows import ExistingColumns, ExistingRows
-from hery_pipelines.database.reflection import ReflectedTable
-from hery_pipelines.database.select import Key
 from hery_pipelines.importing.batch import Batch, positions_of
-from hery_pipelines.importing.resolve.lookup_cache import Lookups, fold, value_text
-from hery_pipelines.mapping.model import Column, Field, TableMapping, has_insert_default, is_nullable
-
-
-class Unwritten(NamedTuple):
-    """In a key, in place of the id of a record that is not there yet."""
-
-    name: str
-
-
-def key_text(key: Key) -> str:
-    """A text that is equal for equal keys."""
-    return repr([part if isinstance(part, Unwritten | None) else value_text(part if part != 0 else 0) for part in key])
-
-
-def keys_of(mapping: TableMapping, batch: Batch, lookups: Lookups | None) -> list[Key | None]:
-    """None for a row whose key is unusable, or is left for the database to fill."""
-    if not mapping.key:
-        return [None] * len(batch)
-    parts: list[Sequence[Any]] = []
-    for field in mapping.key:
-        values = batch.values[field.name]
-        if field.link and lookups:
-            matches = lookups.match(field, values)
-            ids = {
-                name: each.id if each.state == "found" else Unwritten(fold(each.name)) for name, each in matches.items()
-            }
-            values = list(map(ids.get, values))
-        parts.append(values)
-    keys: list[Key | None] = list(zip(*parts, strict=True))
-    names = {field.name for field in mapping.key}
-    for position, faults in batch.faults.items():
-        if any(fault.field in names for fault in faults):
-            keys[position] = None
-    for column, values in zip(mapping.key_columns, parts, strict=True):
-        for position in positions_of(None, values):
-            if not is_nullable(column) or all(part[position] is None for part in parts):
-                keys[position] = None
-    for position in batch.broken:
-        keys[position] = None
-    return keys
-
-
-def may_be_blank(mapping: TableMapping) -> bool:
-    """Whether a row with an empty key is a new one, whose key the database makes."""
-    return any(
-        has_insert_default(column, mapping.defaults) and not is_nullable(column) for column in mapping.key_columns
-    )
-
-
-def key_is_guarded(mapping: TableMapping, live: ReflectedTable) -> bool:
-    """Whether the database itself refuses a second row with one key. No unique index holds two nulls alike."""
-    has_null_part = len(mapping.key) > 1 and any(is_nullable(column) for column in mapping.key_columns)
-    return live.is_unique(mapping.scoped_key) and not has_null_part
+from hery_pipelines.importing.keys import Unwritten
+from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Column, Key
 
 
 @dataclass
@@ -130,11 +79,7 @@ def literal_keys(
     A stored key may have outer spaces, capitals or an empty text that no import would give it. Its export must still
     find it.
     """
-    texts = [
-        (place, field)
-        for place, field in enumerate(mapping.key)
-        if field.holder is not None and type_of_column(field.holder.type).kind == "text"
-    ]
+    texts = [(place, field) for place, field in enumerate(mapping.key) if holds_text(field.holder)]
     spellings: dict[int, dict[int, list[Any]]] = {}
     for place, field in texts:
         spelled = _padded_parents(connection, field, batch, lookups) if field.link else _respelled(field, batch)

@@ -1,15 +1,15 @@
 """What is to become of a batch's rows, and the record of what did."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from hery_pipelines.database.existing_rows import ExistingColumns
-from hery_pipelines.database.select import Key
 from hery_pipelines.importing.batch import Batch, Columns, Faults, take
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.mapping.model import Field
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.sql_types import Key
 
 
 @dataclass
@@ -53,8 +53,22 @@ class Plan:
 
     def written_values(self, batch: Batch, name: str) -> dict[int, Any]:
         """What one field is set to, by position, in the rows that are created or that it changes in."""
-        values = dict(zip(self.creates, take(self.new_values(batch)[name], self.creates), strict=True))
+        values = dict(
+            zip(self.creates, take(self.new_values(batch)[name] if self.creates else (), self.creates), strict=True)
+        )
         return values | {n: update.values[name] for n, update in self.updates.items() if name in update.values}
+
+    @property
+    def written(self) -> list[int]:
+        """The rows that are created or changed, in order."""
+        return sorted([*self.creates, *self.updates])
+
+    def part(self, positions: Sequence[int]) -> Self:
+        """Returns the plan of some of the written rows."""
+        if len(positions) == len(self.creates) + len(self.updates):
+            return self
+        updates = {n: self.updates[n] for n in positions if n in self.updates}
+        return replace(self, creates=[n for n in positions if n not in updates], updates=updates)
 
     def reject(self, faults: Faults) -> None:
         if faults:

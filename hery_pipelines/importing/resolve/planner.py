@@ -1,4 +1,4 @@
-"""Decides for each row of a batch whether it is created, changed, left or rejected. Reads, and never writes."""
+"""Plans a batch against the stored rows. It reads, and never writes."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -7,30 +7,26 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, TextDiffer, Values
+from hery_pipelines.codecs.packed import translate
+from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, TextDiffer
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.raw_tables import RawTables
-from hery_pipelines.database.select import Key
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
+from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.keys import keys_of, may_be_blank
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.lookup_cache import Lookups, ids_for
 from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults
-from hery_pipelines.importing.resolve.matching import (
-    Matches,
-    find_stored,
-    keys_of,
-    literal_keys,
-    may_be_blank,
-    read_stored,
-)
+from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.matching import Matches, find_stored, literal_keys, read_stored
 from hery_pipelines.importing.resolve.plan import Plan
-from hery_pipelines.importing.resolve.revalidate import prepare_row, validate_with_ids
+from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
 from hery_pipelines.importing.validate.validator import RowValidator
-from hery_pipelines.mapping.model import Column, Field
+from hery_pipelines.mapping.fields import Field, LinkedField
 from hery_pipelines.messages import listed, quoted
+from hery_pipelines.sql_types import Column, Key, Values
 from hery_pipelines.storage.disk_dict import DiskDict
 
 # Each continues a sentence that begins with the row's key.
@@ -41,9 +37,12 @@ _STORED = "is already stored, and this import only creates. Remove this row."
 _NOT_STORED = "is not stored, and this import only updates. Check it, or remove this row."
 
 
-@dataclass
+@dataclass(frozen=True)
 class Planner:
-    judge: RowValidator
+    """Decides for each row of a batch whether it is created, changed, left or rejected."""
+
+    tables: TargetTables
+    validator: RowValidator
     lookups: Lookups
     exported: ExportedForm
     stored: ExistingRows
@@ -52,17 +51,20 @@ class Planner:
     kept_row: DiskDict[int, int]
     amended: DiskDict[str, None]
     """The raw ids of the rows that the amended imports settled."""
-    texts: TextDiffer | None
+    text_differ: TextDiffer | None
     """Where the key is unique, and nothing needs the ids of the unchanged rows."""
 
+    def keys(self, batch: Batch) -> list[Key | None]:
+        return keys_of(self.tables.mapping, batch, self.lookups.key_parts)
+
     def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
-        keys = keys_of(self.judge.mapping, batch, self.lookups)
-        return keys, find_stored(connection, self.judge.mapping, self.stored, batch, keys, self.lookups)
+        keys = self.keys(batch)
+        return keys, find_stored(connection, self.tables.mapping, self.stored, batch, keys, self.lookups)
 
     def plan(
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
     ) -> tuple[Plan, Matches]:
-        plan, keys = Plan(positions), keys_of(self.judge.mapping, batch, self.lookups)
+        plan, keys = Plan(positions), self.keys(batch)
         kept_row = self.kept_row.pick(batch.rows)
         matches = self._match_the_changed(connection, batch, keys, kept_row, stored)
         ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
@@ -74,7 +76,7 @@ class Planner:
             open_rows = list(filterfalse(matches.same.__contains__, open_rows))
         if matches.places:
             matched = [position for position in open_rows if position in matches.places]
-            RowDiffer(self.judge, self.lookups, self.exported).compare(connection, batch, matches, matched, plan)
+            RowDiffer(self.validator, self.lookups, self.exported).compare(connection, batch, matches, matched, plan)
             if kept_row:
                 unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
                 plan.kept = [
@@ -94,10 +96,10 @@ class Planner:
         stored: StoredTexts | None,
     ) -> Matches:
         """Reads only the stored rows that a comparison as text does not show to be the same."""
-        mapping = self.judge.mapping
-        if self.texts and stored is None:
-            stored = self.texts.ask(connection, self._columns_with_ids(batch, mapping.key, set()))()
-        if self.texts is None or stored is None:
+        mapping = self.tables.mapping
+        if self.text_differ and stored is None:
+            stored = self.text_differ.ask(connection, self._columns_with_ids(batch, mapping.key, set()))()
+        if self.text_differ is None or stored is None:
             return find_stored(connection, mapping, self.stored, batch, keys, self.lookups)
         literal = literal_keys(connection, mapping, batch, keys, self.lookups)
         doubtful = {*batch.faults, *batch.broken, *literal}
@@ -106,7 +108,7 @@ class Planner:
         same, alike = set[int](), set[Column]()
         if found:
             columns = self._columns_with_ids(batch, mapping.stored_fields, doubtful)
-            if (unequal := self.texts.unequal(found, stored.columns, columns, connection.dialect)) is not None:
+            if (unequal := self.text_differ.unequal(found, stored.columns, columns, connection.dialect)) is not None:
                 same = set(found).difference(doubtful, *unequal.values())
                 alike = {column for column, rows in unequal.items() if not (rows or doubtful)}
         wanted = {position: keys[position] for position in sorted({*filterfalse(same.__contains__, found), *literal})}
@@ -118,16 +120,18 @@ class Planner:
         for field in fields:
             if field.name in batch.cells and field.column is not None:
                 columns[field.column] = names = batch.values.unread(field.name)
-                if field.link:
+                if isinstance(field, LinkedField):
                     matches = self.lookups.match(field, names)
-                    columns[field.column] = ids_for(names, matches)
+                    columns[field.column] = translate(
+                        names, {name: each.id for name, each in matches.items() if each.state == "found"}
+                    )
                     if wrong := {name for name, match in matches.items() if match.state != "found"}:
                         unknown.update(n for n, name in enumerate(names) if name in wrong)
         return columns
 
     def _lacks_column(self, batch: Batch) -> bool:
         """Whether the schema cannot judge a row of this file by itself."""
-        return any(not (field.has_default or name in batch.cells) for name, field in self.judge.mapping.fields.items())
+        return any(not (field.has_default or name in batch.cells) for name, field in self.tables.mapping.fields.items())
 
     def _ruled_out(
         self,
@@ -138,7 +142,7 @@ class Planner:
         kept_row: dict[int, int],
     ) -> Faults:
         """The rows that cannot be written, whatever their other cells hold."""
-        mapping, faults = self.judge.mapping, Faults()
+        mapping, faults = self.tables.mapping, Faults()
 
         def rule_out(position: int, code: str, reason: str) -> None:
             faults.setdefault(position, [self.key_fault(batch, position, code, reason)])
@@ -172,7 +176,7 @@ class Planner:
         return faults | batch.broken
 
     def key_fault(self, batch: Batch, position: int, code: str, reason: str) -> Fault:
-        key = self.judge.mapping.key
+        key = self.tables.mapping.key
         texts = [cell_text(batch.cells[field.name][position]) for field in key]
         value = ", ".join(texts)[:LONGEST_VALUE]
         subject = quoted(texts[0]) if len(key) == 1 else f"The key {listed(list(map(quoted, texts)))}"
@@ -180,17 +184,19 @@ class Planner:
 
     def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
         faults = Faults()
-        if self.judge.mapping.schema_sees_ids or self._lacks_column(batch) or self.judge.resource.prepare:
+        if self.tables.mapping.schema_sees_ids or self._lacks_column(batch) or self.validator.resource.prepare:
             cells = batch.cells.take(positions)
-            verdict = validate_with_ids(connection, self.judge, self.lookups, cells, len(positions), {}, faults, {})
+            result = validate_with_ids(connection, self.validator, self.lookups, cells, len(positions), {}, faults, {})
             for n, position in enumerate(positions):
-                if n not in faults and (prepared := prepare_row(self.judge, verdict, cells, n, faults)):
+                if isinstance(prepared := {} if n in faults else self.validator.prepare(result, cells, n), Fault):
+                    faults[n] = [prepared]
+                elif prepared:
                     plan.prepared[position] = prepared
             faults = {positions[n]: found for n, found in faults.items()}
             # Back at the rows' positions in the batch. The others get the first row's values, which nothing reads.
             place = dict(zip(positions, range(len(positions)), strict=True))
             spread = [place.get(position, 0) for position in range(len(batch))]
-            plan.values = Columns(verdict.values).take(spread)
+            plan.values = Columns(result.values).take(spread)
         else:
             faults = {position: batch.faults[position] for position in positions if position in batch.faults}
             for field in self.lookups.fields:

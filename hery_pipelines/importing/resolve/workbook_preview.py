@@ -8,22 +8,27 @@ from typing import Any
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.resolve.lookup_cache import Match
 from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.mapping.model import Column, Field, TableMapping
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Column
 
 
 def _place(column: Column) -> str:
     return f"{column.table.fullname}.{column.name}"
 
 
-def note(run: Run, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]) -> None:
-    if run.request.earlier_sheets is None:
+def note_new_names(
+    context: ImportContext, mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
+) -> None:
+    if context.entry.request.earlier_sheets is None:
         return
-    with run.folder.foreseen.open("a", encoding="utf-8") as file:
-        for column, names in _new_names(run.judge.mapping, batch, plan, new_parents):
+    with context.folder.foreseen.open("a", encoding="utf-8") as file:
+        for column, names in _new_names(mapping, batch, plan, new_parents):
             texts = [cell_text(to_cell(name)) for name in names if name is not None]
             print(json.dumps([_place(column), texts]), file=file)
 
@@ -38,17 +43,17 @@ def _new_names(
         if field is None or not field.secret:
             values = plan.written_values(batch, field.name) if field else {}
             yield column, (values | {n: row[name] for n, row in prepared.items() if name in row}).values()
-    for field, link in mapping.links:
-        yield link.target, [name for owner, name in new_parents if owner is field]
+    for lookup, link in mapping.links:
+        yield link.target, [name for owner, name in new_parents if owner is lookup]
 
 
-def recall(run: Run) -> None:
-    run.folder.foreseen.unlink(missing_ok=True)
+def load_earlier_names(context: ImportContext, planner: Planner) -> None:
+    context.folder.foreseen.unlink(missing_ok=True)
     serials = count()  # Two rows with one name are two records, and so an ambiguous match.
-    for place, texts in _foreseen(run.request.earlier_sheets or ()):
-        for cache in run.planner.lookups.caches:
+    for place, texts in _foreseen(context.entry.request.earlier_sheets or ()):
+        for cache in planner.lookups.caches:
             if place == _place(cache.link.target):
-                names, _ = run.judge.fit(cache.link.target, texts)
+                names, _ = planner.validator.converter.coerce(cache.link.target, texts)
                 cache.add(Match("pending", name, id=next(serials)) for name in names if name is not None)
 
 

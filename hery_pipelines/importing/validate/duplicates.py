@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from hery_pipelines.database.select import Key
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.resolve.matching import key_text
+from hery_pipelines.importing.keys import key_text
 from hery_pipelines.importing.workspace import Workspace
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 

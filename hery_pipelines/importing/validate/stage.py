@@ -1,93 +1,120 @@
-"""The second stage: turns cells into the schema's types, runs the schema and the limits, and finds repeated keys."""
+"""Turns cells into the schema's types, runs the schema and the columns' limits, and finds repeated keys."""
 
-from datetime import UTC
-from zoneinfo import ZoneInfo
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from hery_pipelines.codecs.temporal import Calendar
-from hery_pipelines.database.connection import has_copy
+from hery_pipelines.codecs.base import CellError
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
 from hery_pipelines.database.preflight import reflect_or_raise
+from hery_pipelines.database.scope import in_scope
 from hery_pipelines.formats.base import BadCell
-from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.importing.batch import Batch, Columns
-from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.keys import key_is_guarded, keys_of
+from hery_pipelines.importing.options import ResolvedOptions
+from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.prefetch import Prefetcher
-from hery_pipelines.importing.resolve.matching import key_is_guarded, keys_of
 from hery_pipelines.importing.row_errors import cell_fault
+from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.duplicates import DuplicateFinder
 from hery_pipelines.importing.validate.validator import RowValidator
-from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.resource import Resource
+from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.storage.spool import Spool
 
 
-def validate(run: Run) -> None:
-    if run.refusal:
-        return
-    run.progress("validate", 0)
-    run.repeats = DuplicateFinder(run.work, run.total or 0, keep_last=run.options.on_duplicate == "keep_last")
-    mapping = _set_up(run, run.resource).mapping if run.resource else None
+@dataclass(frozen=True)
+class ValidatedTable:
+    """What validating a resource's rows has set up, and `resolve` goes on with."""
+
+    validator: RowValidator
+    duplicates: DuplicateFinder
+    text_differ: TextDiffer | None
+    prefetcher: Prefetcher
+
+
+@dataclass(frozen=True)
+class ValidatedFile:
+    parsed: ParsedFile
+    batches: Spool[Batch]
+    table: ValidatedTable | None
+    """None for an `Importable`."""
+
+
+def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
+    context.progress("validate", 0)
+    batches: Spool[Batch] = context.workspace.spool("validated")
+    if not isinstance(context.declaration, Resource):
+        for batch in _with_progress(context, parsed):
+            batches.append(_uncoerced(context, batch))
+        return ValidatedFile(parsed, batches, None)
+    table = _set_up(context, context.declaration, parsed)
+    mapping = table.validator.mapping
     # A key that holds a lookup is known only once `resolve` has the ids.
-    keyed = mapping if mapping and mapping.key and not mapping.key_has_lookup else None
-
-    validated, done = run.work.spool("validated"), 0
-    run.ahead = Prefetcher(run.work, run.slot, run.texts if mapping and _reads_ahead(run, mapping) else None)
-    with run.ahead:
-        for batch in run.batches:
-            validated.append(_judged(run, batch, keyed))
-            run.ahead.keep_busy(validated)
-            run.progress("validate", done := done + len(batch))
-    run.batches.discard()
-    run.batches = validated
-    if keyed:
-        run.repeats.settle(run.batches, lambda batch: keys_of(keyed, batch, None))
+    has_keys = bool(mapping.key) and not mapping.key_has_lookup
+    with table.prefetcher:
+        for batch in _with_progress(context, parsed):
+            batch.values, batch.faults = table.validator.validate_new(batch.cells, len(batch))
+            if has_keys:
+                table.duplicates.note(keys_of(mapping, batch))
+            batches.append(batch)
+            table.prefetcher.keep_busy(batches)
+    if has_keys:
+        table.duplicates.settle(batches, partial(keys_of, mapping))
+    return ValidatedFile(parsed, batches, table)
 
 
-def _judged(run: Run, batch: Batch, keyed: TableMapping | None) -> Batch:
-    if run.resource:
-        batch.values, batch.faults = run.judge.validate_new(batch.cells, len(batch))
-    else:
-        _pass_uncoerced(run, batch)
-    if keyed:
-        run.repeats.note(keys_of(keyed, batch, None))
-    return batch
+def _with_progress(context: ImportContext, parsed: ParsedFile) -> Iterator[Batch]:
+    done = 0
+    for batch in parsed.batches:
+        yield batch
+        context.progress("validate", done := done + len(batch))
+    parsed.batches.discard()
 
 
-def _set_up(run: Run, resource: Resource) -> RowValidator:
-    run.live = reflect_or_raise(run.engine, resource)
-    calendar = Calendar(zone=ZoneInfo(run.options.timezone) if run.options.timezone else UTC, epoch=run.upload.epoch)
-    run.judge = RowValidator(
-        resource, run.live, run.engine.dialect, run.findings.notation, calendar, run.null_values, run.scope
+def _set_up(context: ImportContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
+    mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
+    tables = TargetTables(resource, mapping, reflect_or_raise(context.engine, resource), context.scope)
+    validator = RowValidator(
+        CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
     )
-    run.texts = _text_comparer(run)
-    return run.judge
+    differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None
+    # Not where `resolve` has yet to find out the keys, or the order of the rows.
+    prefetches = (
+        len(parsed.batches) > 1 and tables.suits_second_thread and not (mapping.inner_links or mapping.key_has_lookup)
+    )
+    prefetcher = Prefetcher(
+        context.workspace, context.slot, differ if prefetches and context.slot.has_connection else None
+    )
+    return ValidatedTable(
+        validator, DuplicateFinder(context.workspace, parsed.total, options.keep_last), differ, prefetcher
+    )
 
 
-def _text_comparer(run: Run) -> TextDiffer | None:
-    mapping, in_file = run.judge.mapping, run.header.positions
+def _text_differ(
+    tables: TargetTables, validator: RowValidator, options: ResolvedOptions, in_file: Container[str]
+) -> TextDiffer | None:
+    mapping = tables.mapping
     columns = [each.column for each in mapping.stored_fields if each.name in in_file and each.column is not None]
-    is_unique = bool(mapping.key) and key_is_guarded(mapping, run.live[mapping.table])
-    needs_every_id = run.options.mode in ("create", "sync") or run.options.amends or mapping.lists
+    is_unique = bool(mapping.key) and key_is_guarded(mapping, tables.live)
+    needs_every_id = options.mode in ("create", "sync") or options.amends or mapping.lists
     # Of a row that lacks a value, such as a password that is left blank, the schema has yet to say anything.
-    judged_whole = all(
-        each.has_default or (name in in_file and (run.judge.schema.by_column or not each.input_only))
+    is_validated_whole = all(
+        each.has_default or (name in in_file and (validator.schema.by_column or not each.input_only))
         for name, each in mapping.fields.items()
     )
-    if has_copy(run.engine) and is_unique and judged_whole and not needs_every_id:
-        return TextDiffer(mapping, run.scope, columns) if TextDiffer.suits(mapping, columns) else None
+    if is_unique and is_validated_whole and not needs_every_id and TextDiffer.suits(mapping, columns):
+        return TextDiffer(mapping, in_scope(mapping.table, tables.scope), columns)
     return None
 
 
-def _reads_ahead(run: Run, mapping: TableMapping) -> bool:
-    """Not where `resolve` has yet to find out the keys, or the order of the rows."""
-    return run.works_ahead and not (mapping.inner_links or mapping.key_has_lookup)
-
-
-def _pass_uncoerced(run: Run, batch: Batch) -> None:
-    empty = {"", *run.null_values}
-    batch.values = Columns(
-        {name: [None if cell_text(cell) in empty else cell for cell in cells] for name, cells in batch.cells.items()}
-    )
-    for name, cells in batch.values.items():
-        for position, cell in enumerate(cells):
+def _uncoerced(context: ImportContext, batch: Batch) -> Batch:
+    """Gives an `Importable` each cell as it is, with None for an empty one."""
+    for name, cells in batch.cells.items():
+        batch.values.add(name, [None if cell == "" else cell for cell in context.options.without_nulls(cells)])
+        for position, cell in enumerate(batch.values[name]):
             if isinstance(cell, BadCell):
-                batch.faults.setdefault(position, []).append(cell_fault(run.fields[name], cell, "invalid", cell.reason))
+                fault = cell_fault(context.fields[name], cell, CellError(cell.reason))
+                batch.faults.setdefault(position, []).append(fault)
+    return batch

@@ -1,115 +1,58 @@
-"""Judges rows: reads their cells, runs the schema, and fits the results to their columns."""
+"""Validates a resource's rows."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-import sqlalchemy as sa
-from pydantic import BaseModel
-
-from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.codecs.column import ColumnFit
-from hery_pipelines.codecs.numeric import DecimalMark
-from hery_pipelines.codecs.packed import PackedCells, PackedColumn
-from hery_pipelines.codecs.parsing import CellErrors, ColumnReader
-from hery_pipelines.codecs.select import ValueType
-from hery_pipelines.codecs.temporal import Calendar
-from hery_pipelines.database.reflection import ReflectedTable
+from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.formats.base import Cell
-from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Columns, Fault, Faults
-from hery_pipelines.importing.row_errors import redacted_sentence
+from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts
+from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.pydantic_adapter import SchemaAdapter
-from hery_pipelines.importing.validate.validation_pass import Cells, Given, Trial, ValidationResult
-from hery_pipelines.mapping.model import Column, Field, is_nullable
+from hery_pipelines.importing.validate.validation_pass import Cells, Given, ValidationPass, ValidationResult
+from hery_pipelines.mapping.columns import is_nullable
+from hery_pipelines.mapping.fields import StoredField
 from hery_pipelines.messages import suggestion
-from hery_pipelines.resource import Resource, mapping_of
 
 
 class RowValidator:
-    def __init__(
-        self,
-        resource: Resource,
-        live: Mapping[sa.Table, ReflectedTable],
-        dialect: sa.Dialect,
-        notation: FileLocale,
-        calendar: Calendar,
-        null_values: Collection[str],
-        scope: Mapping[str, Any],
-    ) -> None:
-        self.resource, self.mapping, self.schema = resource, mapping_of(resource), SchemaAdapter(resource.schema)
-        self._live, self._dialect, self._calendar = live, dialect, calendar
-        self._null_values = null_values
-        self._fits: dict[Column, ColumnFit] = {}
-        self.scope_inputs = {
-            name: scope[column.name]
-            for name, column in self.mapping.scope.items()
-            if name in resource.schema.model_fields
-        }
+    """Parses rows' cells, runs the schema, and fits the results to their columns."""
 
-        def reader(each: Field, value_type: ValueType) -> ColumnReader:
-            stated = each.name in notation.stated
-            return ColumnReader(
-                value_type,
-                replace(calendar, order=notation.date_order, stated=stated),
-                DecimalMark(notation.marks.get(each.name), stated, each.name not in notation.doubtful),
-                each.link.separator if each.link and each.association else None,
-            )
+    def __init__(self, converter: CellConverter) -> None:
+        self.converter, self.resource, self.mapping = converter, converter.tables.resource, converter.tables.mapping
+        self.schema = SchemaAdapter(self.resource.schema)
 
-        fields = self.mapping.fields.values()
-        self._readers = {each.name: reader(each, each.cell_type) for each in fields}
-        self.second_readers = {
-            each.name: reader(each, each.meant_type) for each in fields if each.meant_type != each.cell_type
-        }
-        self._plain = [
-            each
-            for each in self.mapping.stored_fields
-            if each.column is not None and self.schema.is_plain(each.name)
-            if not (null_values or each.schema_sees_id)
-        ]
-
-    def read(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
-        if self._null_values:
-            cells = ["" if cell_text(cell) in self._null_values else cell for cell in cells]
-        return self._readers[name].read(cells)
-
-    def fit(self, column: Column, values: Sequence[Any]) -> tuple[list[Any], CellErrors]:
-        return self._fit(column).fit(values)
-
-    def _fit(self, column: Column) -> ColumnFit:
-        if column not in self._fits:
-            live, is_key = self._live[column.table], column in set(self.mapping.key_columns)
-            self._fits[column] = ColumnFit(
-                column.type, live.type_of(column), self._dialect, self._calendar, is_key, live.encoding
-            )
-        return self._fits[column]
-
-    def judge(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> ValidationResult:
-        """Unless `final`, a column that the file lacks is no fault, since a stored row may make up for it."""
-        return Trial(self, cells, size, given or {}, final).verdict()
+    def validate(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> ValidationResult:
+        """Validates some rows. Unless `final`, a column that the file lacks is no fault: a stored row may have it."""
+        return ValidationPass(self.converter, self.schema, cells, size, given or {}, final).run()
 
     def validate_new(self, cells: Columns, size: int) -> tuple[Columns, Faults]:
-        """As `judge` does. A column that passes just as it is written stays the text that it was."""
-        written = {each.name: column for each in self._plain if (column := self._as_written(each, cells))}
-        verdict = Trial(self, cells, size, {}, False, written.keys()).verdict()
-        return Columns(verdict.values, written), verdict.faults
+        """Validates a batch as new rows. A column that passes just as it is written stays packed."""
+        fields = self.mapping.stored_fields
+        packed = {
+            each.name: column for each in fields if each.name in cells and (column := self._as_packed(each, cells))
+        }
+        result = ValidationPass(self.converter, self.schema, cells, size, {}, False, packed.keys()).run()
+        return Columns(result.values, packed), result.faults
 
-    def _as_written(self, each: Field, cells: Columns) -> PackedColumn | None:
-        texts = cells.unread(each.name) if each.name in cells else None
-        column = self._readers[each.name].read_as_written(texts) if isinstance(texts, PackedCells) else None
-        assert each.column is not None and each.holder is not None
+    def _as_packed(self, each: StoredField, cells: Columns) -> PackedColumn | None:
+        if each.column is None or each.schema_sees_id or not self.schema.is_plain(each.name):
+            return None
+        column = self.converter.parse_packed(each.name, cells.unread(each.name))
         if column is None or (column.has_gaps and not (each.takes_null and is_nullable(each.column))):
             return None
         values = column.distinct if each.link else column.filled  # A lookup's few names are wanted again later.
-        accepted = self.schema.leaves_alone(each.name, values) and self._fit(each.holder).takes(column.kind, values)
+        accepted = self.schema.leaves_alone(each.name, values) and self.converter.codec(each.holder).accepts(
+            column, values
+        )
         return column if accepted and (not column.has_gaps or self.schema.leaves_alone(each.name, [None])) else None
 
-    def prepare(self, instance: BaseModel, secrets: Sequence[str]) -> dict[str, Any] | Fault:
-        """The further column values for a new or changed row."""
-        assert self.resource.prepare is not None
+    def prepare(self, result: ValidationResult, cells: Cells, position: int) -> dict[str, Any] | Fault:
+        """Returns the further column values that the resource's `prepare` gives for a new or changed row."""
+        if self.resource.prepare is None:
+            return {}
+        secrets = secret_texts(self.mapping.fields, cells, position)
         try:
-            extra = dict(self.resource.prepare(instance) or {})
+            extra = dict(self.resource.prepare(result.instances[position]) or {})
         except ValueError as error:
             return Fault(None, "invalid", "This row is not accepted: " + redacted_sentence(str(error), secrets))
         except Exception as error:
@@ -123,14 +66,8 @@ class RowValidator:
                     f"{self.mapping.table.name}, other than the key and the scope."
                     f"{suggestion(name, self.mapping.columns.keys() - {name})}"
                 )
-            (extra[name],), problems = self.fit(column, [value])
-            if problems:
-                return Fault(
-                    None, "invalid", f"The {name} made for this row {redacted_sentence(problems[0].reason, secrets)}"
-                )
+            (extra[name],), errors = self.converter.coerce(column, [value])
+            if errors:
+                reason = redacted_sentence(errors[0].reason, secrets)
+                return Fault(None, "invalid", f"The {name} made for this row {reason}")
         return extra
-
-    def secrets(self, cells: Cells, position: int) -> list[str]:
-        """What no message may quote: the row's secret cells, also as a validator is likely to have changed them."""
-        texts = (cell_text(cells[name][position]) for name in cells if self.mapping.fields[name].secret)
-        return [spelling for text in texts if text for spelling in {text, text.lower(), text.upper()}]

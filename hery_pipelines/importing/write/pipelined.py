@@ -1,7 +1,7 @@
 """Writes two batches at once on PostgreSQL, and commits them in order.
 
-The younger batch never commits before the older one. So wherever the two conflict, the younger is rolled back, and
-both end just as they would have one after the other.
+Batch n+1 commits only after batch n. Wherever the two conflict, the later one is rolled back, so both end just as
+they would have one after the other.
 """
 
 import threading
@@ -11,46 +11,52 @@ from typing import Self
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import transaction
-from hery_pipelines.database.constraint_errors import check_constraints_at_once
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.background import BackgroundTransaction
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.keys import key_is_guarded
+from hery_pipelines.importing.resolve.lookups import Lookups
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.write.batch_writer import BatchWriter
-from hery_pipelines.importing.write.transaction import Committer, deferred_interrupts
+from hery_pipelines.importing.write.parents import are_all_found
+from hery_pipelines.importing.write.transaction import Committer
 from hery_pipelines.ledger import checkpoints
-from hery_pipelines.ledger.locks import try_to_lock_tables
+from hery_pipelines.ledger.locks import lock_tables
 
-PATIENCE_SECONDS = 1.0
+TURN_WAIT_SECONDS = 1.0
 """How long a written batch waits for its turn. What it waits for may be waiting for its rows, unseen by PostgreSQL."""
 
+NewWriter = Callable[[Batch, Plan, sa.Connection], BatchWriter]
 
-class _OutOfTurn(Exception):
+
+class _OutOfTurnError(Exception):
     pass
 
 
 class _PendingBatch:
     """A batch that is being written, on the slot's connection or on one from the pool."""
 
-    def __init__(self, run: Run, batch: Batch, plan: Plan, number: int, on_slot: bool) -> None:
-        self._run, self.batch, self.plan, self._number, self.on_slot = run, batch, plan, number, on_slot
+    def __init__(
+        self, context: ImportContext, new_writer: NewWriter, batch: Batch, plan: Plan, number: int, on_slot: bool
+    ) -> None:
+        self._context, self._new_writer, self._number = context, new_writer, number
+        self.batch, self.plan, self.on_slot = batch, plan, on_slot
         self._decided, self._may_commit = threading.Event(), False
-        self.errand = BackgroundTransaction(
-            run.slot.transaction() if on_slot else transaction(run.engine), self._prepare
-        )
+        opened = context.slot.transaction() if on_slot else transaction(context.engine)
+        self.transaction = BackgroundTransaction(opened, self._prepare)
 
     def _prepare(self, connection: sa.Connection) -> Callable[[], bool]:
-        send = BatchWriter(self._run, connection, self.batch, self.plan).make_ready()
+        context, send = self._context, self._new_writer(self.batch, self.plan, connection).prepare()
 
         def write() -> bool:
-            check_constraints_at_once(connection)
-            record, journal = send()
-            checkpoints.add_batch(connection, self._run.id, self._number, record, journal.to_json())
-            has_turn = self._decided.wait(PATIENCE_SECONDS) and self._may_commit
+            dialect_of(connection).check_constraints_now(connection)
+            checkpoints.add_batch(connection, context.id, self._number, *send())
+            has_turn = self._decided.wait(TURN_WAIT_SECONDS) and self._may_commit
             # Another import that holds the lock may be waiting for these very rows.
-            if not (has_turn and try_to_lock_tables(connection, self._run.declaration)):
-                raise _OutOfTurn
-            checkpoints.check_batches_kept(connection, self._run.id, self._number - 1)
+            if not (has_turn and lock_tables(connection, context.declaration, wait=False)):
+                raise _OutOfTurnError
+            checkpoints.check_batches_kept(connection, context.id, self._number - 1)
             return True
 
         return write
@@ -61,56 +67,76 @@ class _PendingBatch:
 
     def cancel(self) -> None:
         self._decided.set()
-        self.errand.cancel()
+        self.transaction.cancel()
 
 
 class PipelinedWriter:
-    def __init__(self, run: Run, committer: Committer) -> None:
-        self._run, self._committer = run, committer
-        self._flights: list[_PendingBatch] = []
+    """Writes a resource's batches, two at once if `overlaps` and the batches allow it."""
+
+    def __init__(
+        self, context: ImportContext, committer: Committer, lookups: Lookups, new_writer: NewWriter, overlaps: bool
+    ) -> None:
+        self._context, self._committer, self._lookups = context, committer, lookups
+        self._new_writer, self._overlaps = new_writer, overlaps
+        self._pending: list[_PendingBatch] = []
         self._pause, self._next_pause = 0, 1
         """In batches. A file whose batches keep failing is not written twice over."""
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        for flight in reversed(self._flights):
-            flight.cancel()
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None and self._pending:
+                self._pending[0].give_turn()
+                self._await_commit()
+        finally:
+            for each in reversed(self._pending):
+                each.cancel()
 
     def write(self, batch: Batch, plan: Plan) -> None:
-        """The batch is committed by the time that the next call, or `finish`, returns."""
-        older = self._flights[0] if self._flights else None
-        if older:
+        """Starts a batch. It is committed by the time that the next call returns, or the `with` block ends."""
+        if older := next(iter(self._pending), None):
             older.give_turn()
         self._pause -= 1
-        if self._pause < 0 and self._run.works_ahead and BatchWriter.can_make_ready(self._run, batch, plan):
-            number = self._committer.next_number + len(self._flights)
-            with deferred_interrupts():
-                self._flights.append(
-                    _PendingBatch(self._run, batch, plan, number, on_slot=not (older and older.on_slot))
-                )
+        if self._pause < 0 and self._can_overlap(batch, plan):
+            number, on_slot = self._committer.next_number + len(self._pending), not (older and older.on_slot)
+            with self._context.uninterrupted():
+                self._pending.append(_PendingBatch(self._context, self._new_writer, batch, plan, number, on_slot))
         if older:
-            self._land()
-        if not self._flights:
-            self._committer.write(batch, plan)
+            self._await_commit()
+        if not self._pending:
+            self._write_alone(batch, plan)
 
-    def finish(self) -> None:
-        if self._flights:
-            self._flights[0].give_turn()
-            self._land()
+    def _can_overlap(self, batch: Batch, plan: Plan) -> bool:
+        is_ready = self._overlaps and self._context.slot.has_connection and batch.levels is None
+        return is_ready and are_all_found(self._lookups, batch, plan)
 
-    def _land(self) -> None:
-        older = self._flights[0]
-        with deferred_interrupts():
-            committed = older.errand.result()
+    def _await_commit(self) -> None:
+        older = self._pending[0]
+        with self._context.uninterrupted():
+            committed = older.transaction.result()
         if committed:
-            self._flights.remove(older)
+            self._pending.remove(older)
             self._next_pause = 1
+            self._committer.next_number += 1
             # The ledger's line on progress needs a connection, and there is never a third.
-            self._committer.count(older.plan, in_ledger=all(flight.on_slot for flight in self._flights))
+            self._committer.advance(len(older.plan.positions), in_ledger=all(each.on_slot for each in self._pending))
             return
-        while self._flights:
-            self._flights.pop().cancel()
+        while self._pending:
+            self._pending.pop().cancel()
         self._pause, self._next_pause = self._next_pause, self._next_pause * 2
-        self._committer.write(older.batch, older.plan)
+        self._write_alone(older.batch, older.plan)
+
+    def _write_alone(self, batch: Batch, plan: Plan) -> None:
+        with self._context.uninterrupted():
+            self._committer.commit(lambda connection: self._new_writer(batch, plan, connection).write())
+        self._committer.advance(len(plan.positions))
+
+
+def batches_are_independent(tables: TargetTables) -> bool:
+    """Whether a batch depends on the one before it only in ways that the database's own locks guard."""
+    mapping = tables.mapping
+    if not tables.suits_second_thread or tables.live.depends_on_order or mapping.lists or tables.resource.after_commit:
+        return False
+    return not mapping.key or key_is_guarded(mapping, tables.live)

@@ -1,59 +1,92 @@
-"""The fourth stage: one transaction a batch, which holds its rows, its undo journal and its checkpoint."""
+"""Commits the batches. Each transaction holds a batch's rows, its undo journal and its checkpoint."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
-import sqlalchemy as sa
-
-from hery_pipelines.importing.context import Run
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.cut_files import CONTINUED, was_continued
-from hery_pipelines.importing.later_imports import key_digests
-from hery_pipelines.importing.resolve.deletions import IN_LATER_IMPORT, MissingRow, Sync
-from hery_pipelines.importing.write.pipelined import PipelinedWriter
-from hery_pipelines.importing.write.transaction import Committer, deferred_interrupts
-from hery_pipelines.ledger import checkpoints
-from hery_pipelines.ledger.checkpoints import BatchRecord
-from hery_pipelines.ledger.entries import update_entry
-from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.importing.later_imports import LaterImports
+from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.resolve.stage import ResolvedFile
+from hery_pipelines.importing.write.batch_writer import BatchWriter
+from hery_pipelines.importing.write.deletions import delete_batch
+from hery_pipelines.importing.write.importable import write_importable
+from hery_pipelines.importing.write.pipelined import PipelinedWriter, batches_are_independent
+from hery_pipelines.importing.write.rows import BulkRowWriter
+from hery_pipelines.importing.write.transaction import Committer
+from hery_pipelines.ledger import checkpoints, transitions
+from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
+from hery_pipelines.ledger.entries import Findings
+from hery_pipelines.resource import Resource
 
 
-def write_batches(run: Run) -> None:
-    if run.refusal:
-        return
-    update_entry(run.engine, run.id, findings=run.findings, total=run.total)
-    if run.options.dry_run:
-        return
-    committer = Committer(run)
-    run.progress("write", committer.rows_done)
-    with PipelinedWriter(run, committer) as lanes:
-        for batch, plan in zip(run.batches, run.plans, strict=True):
-            if plan.positions:
-                lanes.write(batch, plan)
-        lanes.finish()
-    if run.sync:
-        _delete(run, run.sync, committer)
-    run.read(committer.check_kept)
+@dataclass(frozen=True)
+class WrittenFile:
+    parsed: ParsedFile
+    findings: Findings
+    records: Iterable[BatchRecord]
+    """Of the committed batches, or for a dry run the forecast."""
+    halted: ErrorLine | None = None
+    """Why a sync deleted nothing, though it wrote its rows."""
 
 
-def _delete(run: Run, sync: Sync, committer: Committer) -> None:
-    if checkpoints.committed_counts(run.engine, run.id).rows["rejected"]:
-        message = "Nothing was deleted, because rows were rejected. Mend them, and sync the whole file again."
-        sync.halted = "too_many_rejected", message
-    elif was_continued(run.engine, run.entry, run.upload):
-        sync.halted = "partial_file", f"{CONTINUED}, and no rows were deleted. Drop the whole file again."
-    if sync.halted is None:
-        for rows in sync.batches:
-            with deferred_interrupts():
-                committer.commit(partial(_delete_batch, run, sync, rows))
-            run.progress("write", run.total or 0)
+def write_batches(context: ImportContext, resolved: ResolvedFile) -> WrittenFile:
+    transitions.record_findings(context.engine, context.id, resolved.findings, resolved.parsed.total)
+    if context.options.dry_run:
+        return WrittenFile(resolved.parsed, resolved.findings, resolved.forecast)
+    committer, halted = Committer(context, resolved.planner), None
+    committer.advance(0)
+    if resolved.planner:
+        halted = _write_table(context, resolved, resolved.planner, committer)
+    elif not isinstance(context.declaration, Resource):
+        for batch, plan in _open_batches(resolved):
+            write_importable(context, context.declaration, committer, batch, plan)
+    context.read(committer.check_kept)
+    return WrittenFile(
+        resolved.parsed, resolved.findings, checkpoints.batch_records(context.engine, context.id), halted
+    )
 
 
-def _delete_batch(
-    run: Run, sync: Sync, rows: list[MissingRow], connection: sa.Connection
-) -> tuple[BatchRecord, Journal]:
-    if run.later is not None:
-        run.later.refresh(connection)
-        later = run.later.columns_of([row.raw_id for row in rows], [row.key for row in rows])
-        rows = [row._replace(held_by=IN_LATER_IMPORT) if each else row for row, each in zip(rows, later, strict=True)]
-    record, journal, keys = sync.delete(connection, rows)
-    journal.key_digests = key_digests(run.judge.mapping, run.scope, keys) if run.records_keys else []
-    return record, journal
+def _open_batches(resolved: ResolvedFile) -> Iterator[tuple[Batch, Plan]]:
+    return ((batch, plan) for batch, plan in zip(resolved.batches, resolved.plans, strict=True) if plan.positions)
+
+
+def _write_table(
+    context: ImportContext, resolved: ResolvedFile, planner: Planner, committer: Committer
+) -> ErrorLine | None:
+    """Writes the rows and then deletes. Returns why a sync did not delete."""
+    tables, later = planner.tables, None
+    if tables.mapping.key and context.entry.was_attempted:
+        later = LaterImports(context.entry, tables.mapping, tables.scope, context.workspace.scratch)
+    # What later imports wrote is read under the table's lock.
+    overlaps = later is None and len(resolved.batches) > 1 and batches_are_independent(tables)
+    new_writer = partial(BatchWriter, planner, BulkRowWriter(tables), later)
+    with PipelinedWriter(context, committer, planner.lookups, new_writer, overlaps) as writer:
+        for batch, plan in _open_batches(resolved):
+            writer.write(batch, plan)
+    if resolved.deletions is None:
+        return None
+    if halted := _why_not_delete(context, resolved):
+        return halted
+    for rows in resolved.deletions.batches:
+        with context.uninterrupted():
+            committer.commit(
+                partial(delete_batch, planner, resolved.deletions.deleter, later, resolved.records_keys, rows)
+            )
+        committer.advance(0)
+    return None
+
+
+def _why_not_delete(context: ImportContext, resolved: ResolvedFile) -> ErrorLine | None:
+    if checkpoints.committed_counts(context.engine, context.id).rows["rejected"]:
+        cause = "Nothing was deleted, because rows were rejected."
+        return ErrorLine.of_file("too_many_rejected", cause, "Mend them, and sync the whole file again.")
+    if was_continued(context.engine, context.entry, resolved.parsed.upload):
+        return ErrorLine.of_file(
+            "partial_file", f"{CONTINUED}, and no rows were deleted.", "Drop the whole file again."
+        )
+    return resolved.halted

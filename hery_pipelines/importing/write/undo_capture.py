@@ -1,18 +1,19 @@
 """Makes a batch's undo journal: what its rows held before they were written, and their digests afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
 from hery_pipelines.database.raw_tables import RawTables
-from hery_pipelines.database.select import Key
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.write.rows import changed_columns
 from hery_pipelines.ledger.journal import Journal, Written
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Key
 
 
 class UndoCapture:
@@ -22,10 +23,12 @@ class UndoCapture:
         self._before: dict[int, tuple[RawRow, list[Lists]]] = {}
         self._parent_names: dict[str, dict[str, str]] = {}
 
-    def read_before(self, plan: Plan, changing: Mapping[int, Sequence[str]]) -> None:
-        """`changing` has, for each row to be updated, the names of the columns that it sets."""
+    def read_before(self, plan: Plan) -> None:
+        """Reads the values that the plan's updates are about to replace."""
         own, stamps = self._raw.own, self._raw.own.stamps
-        names = {n: [*changing[n], *stamps] for n in plan.updates}
+        names = {
+            n: [*(each.name for each in changed_columns(self._mapping, plan, n, {})), *stamps] for n in plan.updates
+        }
         places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
         old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)

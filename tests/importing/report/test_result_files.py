@@ -1,11 +1,10 @@
 """The files that list every error, as another process reads them back."""
 
-import csv
-
 import pytest
 
 from hery_pipelines import Consumed, RowError
 from hery_pipelines.admin.pagination import errors_of
+from hery_pipelines.formats import csv_reader
 from hery_pipelines.outcome import LISTED
 
 USUAL_FIELD_LIMIT = 128 * 1024
@@ -22,9 +21,9 @@ class Wordy:
 @pytest.fixture
 def fresh_limit():
     """Sets the csv module's limit back to what it is in a process that has read no upload."""
-    before = csv.field_size_limit()
-    yield lambda: csv.field_size_limit(USUAL_FIELD_LIMIT)
-    csv.field_size_limit(before)
+    before = csv_reader._module.field_size_limit()
+    yield lambda: csv_reader._module.field_size_limit(USUAL_FIELD_LIMIT)
+    csv_reader._module.field_size_limit(before)
 
 
 def test_page_holds_an_empty_message_and_one_longer_than_csv_usually_takes(shop, fresh_limit):

@@ -126,8 +126,9 @@ def test_resumed_sync_ends_as_an_unbroken_one_would(firm, batches):
 
 
 def test_resumed_sync_deletes_nothing_if_it_would_now_pass_the_limit(firm):
-    firm.load(codes(2), staff)
+    firm.load(codes(3), staff)
+    firm.sql("insert into payslips (person_id) select id from staff where code = 'p02'")
     import_id = broken_off(firm, "code\nnew\np00\n", batches=1, mode="sync", max_deleted=1, batch_size=1)
-    firm.load("code\nlate\n", staff)
+    firm.sql("delete from payslips")
     outcome = resume_import(staff, import_id, firm.engine)
     assert (outcome.deleted, faults(outcome)) == (0, [(None, None, "too_many_deleted")])

@@ -39,7 +39,7 @@ def writers(shop):
 def traced(shop):
     """Notes which connection wrote each row, by a default that lanes are told to allow."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hery_pipelines.database.reflection._ORDERLESS_CALLS", {"pg_backend_pid"})
+        patch.setattr("hery_pipelines.database.dialects.postgresql.catalog._ORDERLESS_CALLS", {"pg_backend_pid"})
         shop.sql("alter table products add pid integer default pg_backend_pid()")
         yield shop
 
@@ -64,7 +64,7 @@ def test_batches_alternate_between_two_connections_and_keep_the_order_of_the_fil
 
 
 def test_no_third_connection_is_opened(shop, monkeypatch):
-    monkeypatch.setattr("hery_pipelines.importing.context.RECORD_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("hery_pipelines.importing.progress.RECORD_PROGRESS_SECONDS", 0)
     engine, opened = sa.create_engine(shop.engine.url), []
     sa.event.listen(engine, "connect", lambda *_: opened.append(1))
     assert Shop(engine).load(catalogue(40), batch_size=2).created == 40
@@ -74,7 +74,7 @@ def test_no_third_connection_is_opened(shop, monkeypatch):
 
 @pytest.mark.parametrize("held_up", [False, True], ids=["either first", "younger first"])
 def test_of_two_rows_that_share_a_second_unique_value_the_earlier_lands(shop, monkeypatch, held_up):
-    monkeypatch.setattr(pipelined, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 0.2)
     if held_up:
         shop.sql("alter table products add check (sku <> 'A' or pg_sleep(0.5) is not null)")
     outcome = shop.load("sku,title,barcode\nA,Lamp,\nB,Desk,1\nC,Sofa,1\nD,Bench,\nE,Stool,\n", batch_size=2)
@@ -88,7 +88,7 @@ def test_batches_that_deadlock_end_as_one_after_the_other(shop):
 
 
 def test_value_that_an_earlier_batch_gives_up_is_free_and_one_that_a_later_gives_up_is_not(shop, monkeypatch):
-    monkeypatch.setattr(pipelined, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 0.2)
     shop.load("sku,title,barcode\nA,Lamp,1\nB,Desk,2\nC,Sofa,3\nD,Bench,4\n")
     outcome = shop.load("sku,title,barcode\nA,Lamp,9\nB,Desk,1\nC,Sofa,4\nD,Bench,8\n", batch_size=1)
     assert (faults(outcome), shop.column(Product.barcode)) == ([(4, "barcode", "constraint")], ["9", "1", "3", "8"])
@@ -105,7 +105,7 @@ def test_callback_that_needs_a_row_of_the_waiting_batch_is_not_held_up_for_ever(
 
 @pytest.mark.parametrize("done", [2, 4], ids=["pool", "slot"])
 def test_batch_that_waits_is_rolled_back_when_the_import_fails(shop, observer, monkeypatch, done):
-    monkeypatch.setattr(pipelined, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
 
     def fail(progress):
         if (progress.stage, progress.done) == ("write", done):
@@ -134,7 +134,7 @@ def test_failing_import_does_not_wait_for_a_batch_that_the_application_holds_up(
 
 @pytest.mark.parametrize("done", [2, 4], ids=["pool", "slot"])
 def test_lost_connection_of_a_waiting_batch_costs_no_row_and_not_the_slot(shop, observer, monkeypatch, done):
-    monkeypatch.setattr(pipelined, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
     slots, ended = [], []
 
     def cut(progress):
@@ -189,25 +189,24 @@ def test_table_that_numbers_its_own_rows_gets_one_batch_at_a_time(shop, change):
 
 
 @pytest.mark.parametrize(
-    "stage, lock, presses",
+    "stage, lock",
     [
-        ("validate", "lock table products", 1),
-        ("write", "select from products where sku = 'p00000' for update", 2),
-        ("write", "select from products where sku = 'p00002' for update", 2),
+        ("validate", "lock table products"),
+        ("write", "select from products where sku = 'p00000' for update"),
+        ("write", "select from products where sku = 'p00002' for update"),
     ],
     ids=["reading ahead", "first connection", "second connection"],
 )
 def test_ctrl_c_ends_an_import_whose_statement_is_held_up_and_nothing_lands_afterwards(
-    shop, observer, stage, lock, presses, interruptible
+    shop, observer, stage, lock, interruptible
 ):
     shop.load(catalogue(4))
     ended, in_time = threading.Event(), []
 
     def press():
         soon(lambda: observer.sql(f"select count(*) {OTHERS} and wait_event_type = 'Lock'")[0][0])
-        for _ in range(presses):
-            time.sleep(0.3)
-            os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGINT)
         in_time.append(ended.wait(30))
         application.rollback()
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import prefer_indexes
+from hery_pipelines.database.dialects.postgresql.dialect import PostgreSQL
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class BackgroundTransaction(Generic[T]):
         try:
             with ExitStack() as opened:
                 connection = opened.enter_context(transaction)
-                prefer_indexes(connection)
+                PostgreSQL(connection.dialect).prefer_indexes(connection)
                 work = prepare(connection)
                 self._busy_driver: Any = connection.connection.dbapi_connection
                 arguments = self._run, opened.pop_all(), work

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import qualified_name
-from hery_pipelines.database.constraint_errors import SkippedRowError
+from hery_pipelines.database.errors import CascadeError
+from hery_pipelines.database.names import qualified_name
 
 # `family` holds the tables in which the rows really lie: also partitions, and the tables beneath a view.
 _CASCADING = """
@@ -31,14 +31,6 @@ where contype = 'f' and confdeltype in ('c', 'n', 'd') and confrelid in (select 
 _COUNT = "(select sum(pg_stat_get_xact_tuples_{}(id)) from unnest('{}'::oid[]) id)"
 
 
-class CascadeError(SkippedRowError):
-    """A deletion reached rows of this table."""
-
-    def __init__(self, table: str) -> None:
-        super().__init__(table)
-        self.table = table
-
-
 class _Cascade(NamedTuple):
     table: str
     updates: bool
@@ -51,11 +43,7 @@ class CascadeGuard:
     """Watches the tables that a deletion from one table can cascade to."""
 
     def __init__(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> None:
-        """`searched` names the tables in which every reference can be found by a query."""
-        self._cascades: list[_Cascade] = []
         self._unwatched: str | None = None
-        if connection.dialect.name != "postgresql":
-            return
         found = map(
             _Cascade._make, connection.execute(sa.text(_CASCADING), {"name": qualified_name(connection, table)})
         )

@@ -1,8 +1,9 @@
-"""The types beneath PostgreSQL's domains, whose lengths, places and zones SQLAlchemy's reflection leaves out."""
+"""Reads from PostgreSQL's catalog what SQLAlchemy's reflection leaves out."""
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +11,10 @@ from sqlalchemy.dialects.postgresql import DOMAIN, INTERVAL, TIME, TIMESTAMP
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.catalog import Reference, ReflectedTable
+from hery_pipelines.database.dialects.postgresql.sequences import find_sequence
+from hery_pipelines.database.dialects.postgresql.session_settings import narrow_encoding
+from hery_pipelines.database.names import qualified_name
 
 _BASES = """
 with recursive layers (name, type, modifier) as (
@@ -20,12 +24,70 @@ with recursive layers (name, type, modifier) as (
 )
 select name, format_type(type, modifier) from layers join pg_type on oid = type where typtype <> 'd'
 """
+_TABLE = """
+select relkind in ('r', 'p') and not relhasrules and not relrowsecurity, row_security_active(oid),
+    relkind = 'p' or exists (select from pg_trigger where tgrelid = pg_class.oid and not tgisinternal),
+    array(select attname::text from pg_attribute join pg_index on indrelid = attrelid
+          where attrelid = pg_class.oid and (indisunique or indisexclusion) and (attnum = any(indkey) or exists (
+              select from pg_depend where objid = indexrelid and refobjid = attrelid and refobjsubid = attnum)))
+from pg_class where oid = cast(:name as regclass)
+"""
+_REFERENCES = """
+select nspname, relname, pg_table_is_visible(conrelid), row_security_active(conrelid),
+    array(select attname::text from unnest(conkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = conrelid and attnum = n order by place),
+    array(select attname::text from unnest(confkey) with ordinality k(n, place)
+          join pg_attribute on attrelid = confrelid and attnum = n order by place)
+from pg_constraint join pg_class on pg_class.oid = conrelid join pg_namespace on pg_namespace.oid = relnamespace
+where contype = 'f' and conparentid = 0 and confrelid = cast(:name as regclass)
+"""
+_MAY_READ = """
+select bool_and(has_schema_privilege(relnamespace, 'usage') and has_column_privilege(attrelid, attnum, 'select'))
+from pg_attribute join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace
+where relname = :table and attname = any(:columns) and coalesce(nspname = :schema, pg_table_is_visible(attrelid))
+"""
+_CALLS = re.compile(r'([\w"]+)\(')
+_ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
 
 
-def base_types(
+def describe_table(connection: sa.Connection, table: sa.Table, live: ReflectedTable, has_copy: bool) -> ReflectedTable:
+    # COPY passes by rules, and refuses views and tables with row security. A partition may have triggers of its own.
+    facts = connection.execute(sa.text(_TABLE), {"name": qualified_name(connection, table)})
+    is_plain, row_security, may_have_triggers, exclusive = facts.one()
+    return replace(
+        live,
+        takes_copy=has_copy and is_plain,
+        depends_on_order=not (has_copy and is_plain) or may_have_triggers or _has_ordered_default(table, live),
+        exclusive=frozenset(exclusive),
+        bases=_base_types(connection, table, live.columns),
+        sequence=find_sequence(connection, table.autoincrement_column),
+        encoding=narrow_encoding(connection),
+        row_security=row_security,
+    )
+
+
+def _has_ordered_default(table: sa.Table, live: ReflectedTable) -> bool:
+    serial = table.autoincrement_column  # Its numbers are drawn beforehand, in order.
+    others = [column for name, column in live.columns.items() if serial is None or name != serial.name]
+    return any("identity" in each or set(_CALLS.findall(each["default"] or "")) - _ORDERLESS_CALLS for each in others)
+
+
+def references_to(connection: sa.Connection, table: sa.Table) -> Iterator[tuple[Reference, bool]]:
+    rows = connection.execute(sa.text(_REFERENCES), {"name": qualified_name(connection, table)})
+    for schema, name, visible, has_policies, columns, referred in rows:
+        schema = None if visible and connection.schema_for_object(table) is None else schema
+        yield Reference(schema, name, tuple(columns), tuple(referred)), has_policies
+
+
+def may_read(connection: sa.Connection, reference: Reference) -> bool:
+    place = {"schema": reference.schema, "table": reference.table, "columns": list(reference.columns)}
+    return bool(connection.scalar(sa.text(_MAY_READ), place))
+
+
+def _base_types(
     connection: sa.Connection, table: sa.Table, columns: Mapping[str, ReflectedColumn]
 ) -> dict[str, TypeEngine[Any]]:
-    """For each column that is of a domain."""
+    """Returns the type beneath each column that is of a domain, with its length, places and zone."""
     if not (domains := {name: each["type"] for name, each in columns.items() if isinstance(each["type"], DOMAIN)}):
         return {}
     spelled = connection.execute(sa.text(_BASES), {"name": qualified_name(connection, table)})

@@ -3,21 +3,20 @@
 import selectors
 import uuid
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import psycopg
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import to_cell
-from hery_pipelines.codecs.mismatches import is_spelled_as_declared
-from hery_pipelines.codecs.select import converts_results, type_of_column, undecorated
-from hery_pipelines.database.connection import has_copy, unescape_percent
-from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor
-from hery_pipelines.database.export_queries import snapshot
-from hery_pipelines.database.select import Expression, Select
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import converts_results, undecorated
+from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor, is_spelled_as_declared
+from hery_pipelines.database.names import unescape_percent
 from hery_pipelines.formats.cell_text import RUNNABLE, cell_text, escape_formula
 from hery_pipelines.formats.csv import DELIMITERS
-from hery_pipelines.mapping.model import Field
+from hery_pipelines.sql_types import Expression, Select
 
 CHUNK_ROWS = 2000
 POLL_SECONDS = 0.1
@@ -30,27 +29,28 @@ class Chunk(NamedTuple):
 
 
 class CopyOut:
-    def __init__(self, engine: sa.Engine, query: Select, delimiter: str, marker: str) -> None:
-        self._engine, self._query, self._delimiter, self._marker = engine, query, delimiter, marker.encode()
+    """A query that is rewritten to give each cell's text."""
+
+    def __init__(self, query: Select, delimiter: str, marker: str) -> None:
+        self._query, self._delimiter, self._marker = query, delimiter, marker.encode()
 
     @classmethod
     def plan(
-        cls, engine: sa.Engine, query: Select, fields: Sequence[Field], delimiter: str, escape: bool
-    ) -> "CopyOut | None":
-        """None unless every column is of a kind that PostgreSQL spells as the writer does."""
-        # COPY and the writer quote a row's only cell differently.
-        if not has_copy(engine) or len(fields) < 2 or delimiter not in DELIMITERS:
+        cls, connection: sa.Connection, query: Select, codecs: Sequence[Codec], delimiter: str, escape: bool
+    ) -> Self | None:
+        """Returns None unless every column is of a kind that PostgreSQL spells as the writer does."""
+        if len(codecs) < 2 or delimiter not in DELIMITERS:  # COPY and the writer quote a row's only cell differently.
             return None
         # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
         marker = f"{uuid.uuid4().hex}\n"
-        pairs = zip(fields, query.selected_columns, strict=True)
-        columns = [_spelled(field, column, delimiter, escape, marker) for field, column in pairs]
-        if any(column is None for column in columns) or not _is_as_declared(engine, query):
+        pairs = zip(codecs, query.selected_columns, strict=True)
+        columns = [_spelled(codec, column, delimiter, escape, marker) for codec, column in pairs]
+        if any(column is None for column in columns) or not _is_as_declared(connection, query):
             return None
-        return cls(engine, query.with_only_columns(*(each for each in columns if each is not None)), delimiter, marker)
+        return cls(query.with_only_columns(*(each for each in columns if each is not None)), delimiter, marker)
 
-    def chunks(self) -> Generator[Chunk, None, None]:
-        with snapshot(self._engine) as connection, driver_cursor(connection) as cursor:
+    def chunks(self, connection: sa.Connection) -> Generator[Chunk, None, None]:
+        with driver_cursor(connection) as cursor:
             cursor.execute("set local jit = off")
             translation = connection.get_execution_options().get("schema_translate_map")
             compiled = self._query.compile(
@@ -71,8 +71,8 @@ class CopyOut:
                     yield Chunk(len(lines), (b"\r\n".join(lines) + b"\r\n").replace(self._marker, b""))
 
 
-def _is_as_declared(engine: sa.Engine, query: Select) -> bool:
-    with snapshot(engine) as connection, connection.execute(query.limit(0)) as result:
+def _is_as_declared(connection: sa.Connection, query: Select) -> bool:
+    with connection.execute(query.limit(0)) as result:
         codes: list[Any] = [each[1] for each in result.cursor.description]
     return all(map(is_spelled_as_declared, query.selected_columns, codes))
 
@@ -100,9 +100,13 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
         yield lines
 
 
-def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
+def _spelled(codec: Codec, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
     stored, plain = type_of_column(column.type), undecorated(column.type)
-    if field.association or field.cell_type.kind == "json" or converts_results(column.type):
+    if (
+        codec.separator
+        or converts_results(column.type)
+        or (stored.kind == "boolean" and codec.value_type.kind != "boolean")
+    ):
         return None
     if stored.kind == "text":
         return _as_text(column, escape, marker)
@@ -110,7 +114,7 @@ def _spelled(field: Field, column: Expression, delimiter: str, escape: bool, mar
         return sa.cast(column, sa.Text)
     if stored.kind == "decimal" and getattr(plain, "asdecimal", False) and delimiter != ";":
         return column
-    if stored.kind == "datetime" and (stored.aware or not field.cell_type.aware):
+    if stored.kind == "datetime" and (stored.aware or not codec.value_type.aware):
         moment = sa.func.timezone("UTC", column) if stored.aware else column
         text = sa.func.replace(sa.func.to_char(moment, "YYYY-MM-DD HH24:MI:SS.US"), ".000000", "", type_=sa.Text)
         return sa.func.coalesce(text + "+00:00" * stored.aware, sa.cast(column, sa.Text))  # Infinity has no digits.

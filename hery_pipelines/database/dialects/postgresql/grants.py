@@ -1,10 +1,8 @@
 """Keeps the ledger, which holds old and new values, from roles that PostgreSQL's default privileges would let in."""
 
-from collections.abc import Iterable
-
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import qualified_name
+from hery_pipelines.database.names import qualified_name
 
 NEEDED = ["DELETE", "INSERT", "SELECT", "UPDATE"]
 """What the manual says to grant to a role that imports."""
@@ -25,27 +23,23 @@ group by granted.grantee, relowner, relnamespace
 """
 
 
-def needs_closing(connection: sa.Connection, table: sa.Table) -> bool:
-    """Whether the table may still have its default privileges, and this role may revoke them."""
-    if connection.dialect.name != "postgresql":
-        return False
+def has_default_grants(connection: sa.Connection, table: sa.Table) -> bool:
     return bool(connection.scalar(sa.text(_UNMARKED), {"name": qualified_name(connection, table)}))
 
 
-def revoke_default_grants(connection: sa.Connection, tables: Iterable[sa.Table], just_created: bool) -> None:
-    """Does so once for each table, so that whatever is granted later stays.
+def revoke_default_grants(connection: sa.Connection, table: sa.Table, just_created: bool) -> None:
+    """Revokes them and marks the table, so that whatever is granted later stays.
 
     On a table that was there before, a grant stays if it differs from the default, or is the one in the manual.
     """
-    for table in (each for each in tables if needs_closing(connection, each)):
-        name = qualified_name(connection, table)
-        for role, granted, by_default in connection.execute(sa.text(_GRANTS), {"name": name}).all():
-            if just_created or (granted == by_default and (granted != NEEDED or role == "public")):
-                _execute(connection, f"revoke all on {name} from {role} cascade")
-        mark = connection.scalar(
-            sa.text(f"select {_MARK} from pg_class where oid = cast(:name as regclass)"), {"name": name}
-        )
-        _execute(connection, f"comment on table {name} is '{mark}'")
+    name = qualified_name(connection, table)
+    for role, granted, by_default in connection.execute(sa.text(_GRANTS), {"name": name}).all():
+        if just_created or (granted == by_default and (granted != NEEDED or role == "public")):
+            _execute(connection, f"revoke all on {name} from {role} cascade")
+    mark = connection.scalar(
+        sa.text(f"select {_MARK} from pg_class where oid = cast(:name as regclass)"), {"name": name}
+    )
+    _execute(connection, f"comment on table {name} is '{mark}'")
 
 
 def _execute(connection: sa.Connection, statement: str) -> None:

@@ -7,58 +7,35 @@ from typing import Any
 
 import sqlalchemy as sa
 
-TEXT_FORMATS = {
-    "extra_float_digits": "3",
-    "datestyle": "ISO",
-    "intervalstyle": "postgres",
-    "bytea_output": "hex",
-}
+TEXT_FORMATS = {"extra_float_digits": "3", "datestyle": "ISO", "intervalstyle": "postgres", "bytea_output": "hex"}
 """The settings that change how a value is written as text."""
 _SYNTAX = {"standard_conforming_strings": "on", "array_nulls": "on", "quote_all_identifiers": "off"}
 
 
 def pin_settings(connection: sa.Connection) -> None:
     """Sets them until the transaction ends. The time zone stays, since the application's defaults go by it."""
-    if connection.dialect.name == "postgresql":
-        # psycopg2 does not notice that its connection's encoding has changed.
-        encoding = {"client_encoding": "UTF8"} if connection.dialect.driver == "psycopg" else {}
-        calls = (
-            f"set_config('{name}', '{value}', true)" for name, value in (TEXT_FORMATS | _SYNTAX | encoding).items()
-        )
-        connection.exec_driver_sql("select " + ", ".join(calls))
+    # psycopg2 does not notice that its connection's encoding has changed.
+    encoding = {"client_encoding": "UTF8"} if connection.dialect.driver == "psycopg" else {}
+    calls = (f"set_config('{name}', '{value}', true)" for name, value in (TEXT_FORMATS | _SYNTAX | encoding).items())
+    connection.exec_driver_sql("select " + ", ".join(calls))
 
 
 def use_server_text_formats(connection: sa.Connection) -> None:
     """Goes back to the server's own text formats until the transaction ends."""
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("select " + ", ".join(f"set_config('{name}', null, true)" for name in TEXT_FORMATS))
-
-
-def session_zone(connection: sa.Connection) -> str | None:
-    """The zone in which PostgreSQL writes times as text. None on another database."""
-    return _reported(connection, "TimeZone")
-
-
-def use_zone(connection: sa.Connection, zone: str | None) -> None:
-    """Sets the session's time zone until the transaction ends."""
-    if zone is not None and session_zone(connection) not in (None, zone):
-        connection.execute(sa.select(sa.func.set_config("timezone", zone, True)))
+    connection.exec_driver_sql("select " + ", ".join(f"set_config('{name}', null, true)" for name in TEXT_FORMATS))
 
 
 def narrow_encoding(connection: sa.Connection) -> str | None:
-    """Python's name for the database's encoding, if that cannot hold every character."""
-    name = _reported(connection, "server_encoding")
-    if name not in (None, "UTF8", "SQL_ASCII"):
+    """Returns Python's name for the database's encoding, if that cannot hold every character."""
+    if (name := reported_setting(connection, "server_encoding")) not in ("UTF8", "SQL_ASCII"):
         with suppress(LookupError):
-            return codecs.lookup(re.sub("^WIN", "cp", str(name)).replace("KOI8", "koi8-")).name
+            return codecs.lookup(re.sub("^WIN", "cp", name).replace("KOI8", "koi8-")).name
     return None
 
 
-def _reported(connection: sa.Connection, name: str) -> str | None:
-    """A setting that PostgreSQL tells the driver unasked."""
-    if connection.dialect.name != "postgresql":
-        return None
+def reported_setting(connection: sa.Connection, name: str) -> str:
+    """Returns one of the settings that PostgreSQL tells the driver unasked."""
     driver: Any = connection.connection.dbapi_connection
     if connection.dialect.driver.startswith("psycopg"):
         return str(driver.info.parameter_status(name))
-    return connection.scalar(sa.select(sa.func.current_setting(name, type_=sa.Text)))
+    return str(connection.scalar(sa.select(sa.func.current_setting(name))))

@@ -4,22 +4,20 @@ Most rows of a repeated import are such, and PostgreSQL hands over a batch's tex
 Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothing, and those rows are compared in full.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import ne
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from hery_pipelines.codecs.column_types import processed, type_of_column
+from hery_pipelines.codecs.decorated import converts_values
 from hery_pipelines.codecs.packed import pack_column
-from hery_pipelines.codecs.select import converts_values, type_of_column
-from hery_pipelines.database.dialects.postgresql.text_format import array_text, as_array_of, processed
-from hery_pipelines.database.scope import in_scope
-from hery_pipelines.database.select import Expression
-from hery_pipelines.mapping.model import Column, TableMapping
-
-Values = Mapping[Column, Sequence[Any]]
+from hery_pipelines.database.dialects.postgresql.text_format import array_text, as_array_of
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Column, Expression, Values
 
 _BETWEEN = "\x1f"
 _EMPTY_STRING = "\x1e"
@@ -46,7 +44,7 @@ def _all_numbers(size: int) -> str:
 class TextDiffer:
     """For a key that is unique. `columns` are those that the file has, with the key's among them."""
 
-    def __init__(self, mapping: TableMapping, scope: Mapping[str, Any], columns: Sequence[Column]) -> None:
+    def __init__(self, mapping: TableMapping, in_scope: Sequence[Expression], columns: Sequence[Column]) -> None:
         self._key, self._columns = mapping.key_columns, columns
         self.key_fields = {column: each.name for column, each in zip(self._key, mapping.key, strict=True)}
         names = [f"key_{n}" for n in range(len(self._key))]
@@ -54,7 +52,7 @@ class TextDiffer:
         keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
         this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
         # The limit keeps the planner to one look into the index for each key, whatever it believes of the table.
-        row = sa.select(*map(_as_text, columns)).where(*this_key, *in_scope(mapping.table, scope)).limit(1).lateral()
+        row = sa.select(*map(_as_text, columns)).where(*this_key, *in_scope).limit(1).lateral()
         joined = (sa.func.string_agg(cell, _BETWEEN) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
         self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
 

@@ -8,14 +8,20 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
+import psycopg
 import sqlalchemy as sa
-from sqlalchemy.types import TypeEngine
+from sqlalchemy.sql import functions
+from sqlalchemy.sql.schema import ColumnElementColumnDefault
 
+from hery_pipelines.codecs.base import ANY
+from hery_pipelines.codecs.column_types import processed, type_of_column
+from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.codecs.packed import PackedColumn, pack_column
-from hery_pipelines.codecs.select import ANY, DATES, Kind, converts_values, type_of_column, undecorated
+from hery_pipelines.codecs.rules import DATES, NUMBERS
+from hery_pipelines.sql_types import Column, Expression
 
 _COPY_ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\r", "\\r"), ("\t", "\\t"))
-_CLASSES: dict[Kind, tuple[type, ...]] = {
+_CLASSES: dict[str, tuple[type, ...]] = {
     "text": (str, UUID),
     "integer": (int,),
     "decimal": (Decimal, int, float),
@@ -23,16 +29,6 @@ _CLASSES: dict[Kind, tuple[type, ...]] = {
     "date": (date,),
     "datetime": (date,),
 }
-
-
-def processed(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
-    """As the column's type hands them to the driver. None stays SQL's NULL."""
-    process = column.type.dialect_impl(dialect).bind_processor(dialect)
-    return values if process is None else [None if value is None else process(value) for value in values]
-
-
-def is_json(column: sa.ColumnElement[Any]) -> bool:
-    return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
 
 
 def copy_text(columns: Sequence[PackedColumn]) -> str:
@@ -56,7 +52,7 @@ def array_text(values: Sequence[Any]) -> str | None:
     return '{"' + escaped.replace("\0", '","') + '"}'
 
 
-def as_array_of(column: sa.ColumnElement[Any], parameter: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+def as_array_of(column: Expression, parameter: Expression) -> Expression:
     """Joined to an empty array of the column, a parameter takes the type that the database has, whatever is declared.
 
     That type has no length, by which a cast would cut a value; and `coalesce` leaves out a domain's checks.
@@ -65,25 +61,25 @@ def as_array_of(column: sa.ColumnElement[Any], parameter: sa.ColumnElement[Any])
     return sa.func.array(nothing.scalar_subquery(), type_=sa.types.NullType()).op("||")(parameter)
 
 
-def array_parameter(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> str | list[Any]:
+def array_parameter(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> str | list[Any]:
     sent = processed(column, values, dialect)
     return array_text(sent) or list(sent)
 
 
-def bound_array(column: sa.ColumnElement[Any], values: Sequence[Any], dialect: sa.Dialect) -> sa.ColumnElement[Any]:
+def bound_array(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Expression:
     return as_array_of(column, sa.bindparam(None, array_parameter(column, values, dialect), sa.types.NullType()))
 
 
-def needs_cast(column: sa.ColumnElement[Any], values: Sequence[Any]) -> bool:
+def needs_cast(column: Expression, values: Sequence[Any]) -> bool:
     """Whether a default has made what only the server's cast would fit to the column, as `time.time` to an integer."""
     expected = _CLASSES.get(type_of_column(column.type).kind)
     classes = set(map(type, values)) - {NoneType}
     return expected is not None and any(each is bool or not issubclass(each, expected) for each in classes)
 
 
-def in_session_zone(connection: sa.Connection, live: TypeEngine[Any] | None, values: Sequence[Any]) -> Sequence[Any]:
+def in_session_zone(connection: sa.Connection, live: LiveColumn, values: Sequence[Any]) -> Sequence[Any]:
     """For a column with no zone, the server converts an aware time, such as a default. Text would lose its offset."""
-    stored = ANY if live is None else type_of_column(live)
+    stored = ANY if live.type is None else type_of_column(live.type)
     if stored.kind not in DATES or stored.aware or isinstance(values, PackedColumn):
         return values
     driver: Any = connection.connection.dbapi_connection
@@ -103,3 +99,44 @@ def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
         if lost := bool(driver.broken or driver.closed):
             connection.invalidate()
         raise sa.exc.DBAPIError.instance(None, None, error, root, connection_invalidated=lost) from error
+
+
+_SPELLED_ALIKE = {
+    ("text", False): ("text", "varchar"),
+    ("choice", False): ("text", "varchar"),
+    ("boolean", False): ("bool",),
+    ("integer", False): ("int2", "int4", "int8"),
+    ("decimal", False): ("numeric",),
+    ("date", False): ("date",),
+    ("datetime", False): ("timestamp",),
+    ("datetime", True): ("timestamptz",),
+    ("uuid", False): ("uuid",),
+}
+"""PostgreSQL's types, by the declared kind and whether it has a zone."""
+
+
+def travels_as_text(column: Column, live: LiveColumn) -> bool:
+    """Whether it is known that the text of this column's values means to PostgreSQL what a bound parameter does."""
+    declared = type_of_column(column.type).kind
+    if declared in ("any", "text", "choice") or live.type is None:
+        return declared != "any"
+    stored = type_of_column(live.type).kind
+    widened = (declared in NUMBERS and stored in ("decimal", "float")) or (declared, stored) == ("uuid", "text")
+    return declared == stored or widened
+
+
+def is_spelled_as_declared(column: Expression, type_code: int) -> bool:
+    """Whether PostgreSQL writes a result's column of this type as it would one of the declared type."""
+    declared, built_in = type_of_column(column.type), psycopg.postgres.types.get(type_code)
+    if built_in is None:  # An enum, or an extension's, such as citext.
+        return declared.kind in ("text", "choice")
+    return built_in.name in _SPELLED_ALIKE.get((declared.kind, declared.aware), ())
+
+
+def is_clock(column: Column, default: sa.schema.DefaultGenerator | None) -> bool:
+    """Whether the column's default or `onupdate` is the transaction's own time, and so the same for every row."""
+    return (
+        isinstance(default, ColumnElementColumnDefault)
+        and isinstance(default.arg, functions.now | functions.current_timestamp)
+        and type_of_column(column.type).kind in ("date", "datetime")
+    )

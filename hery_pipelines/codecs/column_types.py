@@ -1,0 +1,50 @@
+"""Finds the value type of a SQLAlchemy column type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.codecs.base import ANY, ValueType
+from hery_pipelines.codecs.choice import Choice
+from hery_pipelines.codecs.decorated import converts_values, undecorated
+from hery_pipelines.codecs.json import Json
+from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
+from hery_pipelines.codecs.scalar import Binary, Boolean, Uuid
+from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
+from hery_pipelines.codecs.text import Text
+from hery_pipelines.sql_types import Expression
+
+# A subclass stands before its base.
+_COLUMN_TYPES: list[tuple[Any, type[ValueType]]] = [
+    (sa.Boolean, Boolean),
+    (sa.Integer, Integer),
+    (sa.Float, Float),
+    (sa.Numeric, ExactDecimal),
+    (sa.DateTime, DateTime),
+    (sa.Date, Date),
+    (sa.Time, Time),
+    ((sa.Interval, postgresql.INTERVAL), Duration),
+    (sa.Uuid, Uuid),
+    (sa.LargeBinary, Binary),
+    (sa.String, Text),
+    ((sa.JSON, sa.ARRAY, postgresql.HSTORE), Json),
+]
+
+
+def type_of_column(column_type: TypeEngine[Any]) -> ValueType:
+    """Returns the type of the values that SQLAlchemy takes for a column. `ANY` where only a type decorator knows."""
+    if converts_values(column_type):
+        return ANY
+    if isinstance(plain := undecorated(column_type), sa.Enum):
+        return Choice(choices=tuple(plain.enum_class or plain.enums))
+    found = next((each for classes, each in _COLUMN_TYPES if isinstance(plain, classes)), ValueType)
+    return found(aware=bool(getattr(plain, "timezone", False)))
+
+
+def processed(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
+    """Converts values as the column's type does on their way to the driver. None stays SQL's NULL."""
+    process = column.type.dialect_impl(dialect).bind_processor(dialect)
+    return values if process is None else [None if value is None else process(value) for value in values]

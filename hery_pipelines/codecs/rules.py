@@ -1,0 +1,116 @@
+"""What a database's column types hold, and what follows when a live type is not the declared one."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedColumn
+from sqlalchemy.types import TypeEngine
+
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import undecorated
+from hery_pipelines.codecs.limits import (
+    Check,
+    digits_check,
+    double_float_check,
+    length_check,
+    only,
+    range_check,
+    seconds_check,
+    single_float_check,
+    utc_check,
+)
+from hery_pipelines.codecs.loading import LiveColumn
+from hery_pipelines.messages import listed
+from hery_pipelines.sql_types import Column
+
+NUMBERS = ("integer", "decimal", "float")
+DATES = ("date", "datetime")
+_COMPARED_KINDS = {"text", *NUMBERS, *DATES, "time"}
+
+
+class TypeRules:
+    """What a database's column types hold. These are the portable rules, which a dialect may override."""
+
+    keeps_zones: ClassVar[bool] = False
+    altering: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "text": (*NUMBERS, *DATES, "time", "duration"),
+        "datetime": ("date", "time"),
+        "duration": ("time",),
+    }
+    """By a column's declared kind, the live kinds that would alter its values, as by reading 007 as 7."""
+
+    def __init__(self, dialect: sa.Dialect) -> None:
+        self.dialect = dialect
+
+    def checks(self, column_type: TypeEngine[Any]) -> list[Check]:
+        """Returns the checks that a value must pass to be stored unaltered."""
+        if isinstance(column_type, sa.String) and column_type.length:
+            return [only(str, length_check(column_type.length))]
+        if isinstance(column_type, sa.Integer):
+            bits = self.integer_bits(column_type)
+            lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
+            return [only((int, float, Decimal), range_check(lowest, lowest + 2**bits - 1))]
+        if isinstance(column_type, sa.Float):
+            own = (only((int, float, Decimal), each) for each in self.float_checks(column_type))
+            return [only((int, Decimal), double_float_check), *own]
+        if isinstance(column_type, sa.Numeric):
+            places = column_type.scale if column_type.scale is not None else 0 if column_type.precision else None
+            return [only((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
+        if isinstance(column_type, sa.DateTime | sa.Time):
+            places = self.second_places(column_type)
+            checks = [only((datetime, time), seconds_check(places))] if places is not None and places < 6 else []
+            return checks + ([] if self.keeps_zones else [only(time, utc_check)])
+        return []
+
+    def integer_bits(self, column_type: sa.Integer) -> int:
+        return 64 if isinstance(column_type, sa.BigInteger) else 16 if isinstance(column_type, sa.SmallInteger) else 32
+
+    def float_checks(self, column_type: sa.Float[Any]) -> list[Check]:
+        return [single_float_check] if self.is_single_float(column_type) else []
+
+    def decimal_checks(self, precision: int | None, places: int | None) -> list[Check]:
+        return [] if places is None else [digits_check(precision, places)]
+
+    def second_places(self, column_type: TypeEngine[Any]) -> int | None:
+        return getattr(column_type, "precision", None)
+
+    def is_single_float(self, column_type: TypeEngine[Any] | None) -> bool:
+        is_float = isinstance(column_type, sa.Float)
+        return isinstance(column_type, sa.REAL) or (is_float and (getattr(column_type, "precision", 0) or 53) <= 24)
+
+    def errors(self, column: Column, live: LiveColumn, is_sought: bool, is_written: bool) -> Iterator[str]:
+        """Yields each way in which the live column would alter values, or fail to find them again."""
+        if is_sought and self.is_single_float(live.type):
+            yield (
+                f'Rows are found by "{column.name}", which is a float of single precision: a stored 0.1 would not be '
+                "found again. Make it NUMERIC or DOUBLE PRECISION."
+            )
+        elif is_written and live.type is not None:
+            yield from self.alterations(column, live.type)
+
+    def alterations(self, column: Column, live: TypeEngine[Any]) -> Iterator[str]:
+        if self.alters(column.type.dialect_impl(self.dialect), live):
+            yield f"The column {self._contrast(column, live)}, which would alter its values. Declare it as it is."
+
+    def alters(self, declared: TypeEngine[Any], live: TypeEngine[Any]) -> bool:
+        return type_of_column(live).kind in self.altering.get(type_of_column(declared).kind, ())
+
+    def warnings(self, column: Column, actual: ReflectedColumn) -> Iterator[str]:
+        """Yields the differences that a developer should know of, though they stop no import."""
+        types = declared, live = undecorated(column.type.dialect_impl(self.dialect)), actual["type"]
+        kinds = {type_of_column(each).kind for each in types}
+        sizes = {tuple(getattr(each, name, None) for name in ("length", "precision", "scale")) for each in types}
+        zones = {type_of_column(each).aware for each in types if self.keeps_zones}
+        differs = len(kinds) > 1 or len(zones) > 1 or (len(sizes) > 1 and kinds <= {"text", "decimal"})
+        if kinds <= _COMPARED_KINDS and differs and column.type.compile(self.dialect) != live.compile(self.dialect):
+            yield f"{self._contrast(column, live)}."
+        choices = getattr(live, "enums", None)
+        if choices and (lacking := [each for each in getattr(declared, "enums", ()) if each not in choices]):
+            yield f'"{column.name}" takes {listed(lacking)} in the model but not in the database.'
+
+    def _contrast(self, column: Column, live: TypeEngine[Any]) -> str:
+        declared, actual = column.type.compile(self.dialect), live.compile(self.dialect)
+        return f'"{column.name}" is {declared} in the model and {actual} in the database'

@@ -1,0 +1,57 @@
+"""Answers the few questions about a column's type on which a query or a plan depends."""
+
+import uuid
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import CITEXT
+
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.decorated import converts_values, undecorated
+from hery_pipelines.codecs.numeric import Integer
+from hery_pipelines.codecs.scalar import Uuid
+from hery_pipelines.codecs.text import Text
+from hery_pipelines.sql_types import Expression
+
+
+def holds_integers(column: Expression) -> bool:
+    """Whether its values are the same in Python and in the database, and have one order in both."""
+    return isinstance(type_of_column(column.type), Integer)
+
+
+def holds_text(column: Expression) -> bool:
+    """Whether its values are stored as they are spelled, so that two spellings may mean one value."""
+    return isinstance(type_of_column(column.type), Text)
+
+
+def holds_uuids(column: Expression) -> bool:
+    return isinstance(type_of_column(column.type), Uuid)
+
+
+def holds_names(column: Expression) -> bool:
+    """Whether a lookup may match its values without regard to case and spaces."""
+    return isinstance(type_of_column(undecorated(column.type)), Text)
+
+
+def ignores_case(column: Expression) -> bool:
+    """Whether the model says that the database holds differently spelled values equal."""
+    plain = undecorated(column.type)
+    return isinstance(plain, CITEXT) or str(getattr(plain, "collation", "")).upper() in ("NOCASE", "RTRIM")
+
+
+def runs_application_code(column: Expression) -> bool:
+    """Whether writing a value calls a type decorator."""
+    return converts_values(column.type)
+
+
+def is_json(column: Expression) -> bool:
+    """Whether SQLAlchemy would store None in it as JSON's null, and not as SQL's."""
+    return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
+
+
+def placeholder_id(column: Expression, digest: bytes) -> Any:
+    """Makes an id of the column's type from 16 bytes, for a record that is yet to be created."""
+    if holds_uuids(column):
+        return uuid.UUID(bytes=digest, version=4)
+    number = 2**30 | int.from_bytes(digest[:4]) >> 2
+    return number if holds_integers(column) else str(number)

@@ -1,0 +1,194 @@
+"""The interface of a dialect."""
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedColumn
+
+from hery_pipelines.codecs.rules import TypeRules
+from hery_pipelines.codecs.traits import holds_integers
+from hery_pipelines.database.catalog import Reference, ReflectedTable
+from hery_pipelines.sql_types import Expression, Key
+from hery_pipelines.storage.disk_dict import chunks
+
+ALTERNATIVES = 100
+
+Condition = tuple[sa.ColumnElement[bool], dict[str, Any]]
+"""A condition, and the values of its parameters."""
+GuardedDelete = Callable[[sa.Connection, Callable[[], int]], object]
+"""Calls a function that deletes rows and returns their count. Raises `CascadeError` if that reached other rows."""
+
+
+class Dialect:
+    """Everything that differs from one database to another. This class is the portable way, for any other database."""
+
+    rules_class: ClassVar[type[TypeRules]] = TypeRules
+    source_module: ClassVar[str] = ""
+    """The module of `sqlalchemy.dialects` that has its own types, if that is not named as the dialect is."""
+    max_listed_keys: ClassVar[int] = 1000
+    """Oracle takes no longer list, and SQL Server about twice as long a one."""
+    has_advisory_locks: ClassVar[bool] = False
+    has_sequences: ClassVar[bool] = False
+    """Whether a column that counts up shows it by its default, and the catalog tells how it counts."""
+    streams_beside_queries: ClassVar[bool] = False
+    """Whether a streamed result survives another query on its connection."""
+    defers_foreign_keys: ClassVar[bool] = False
+    """Whether a deferred foreign key can fail a commit in spite of `check_constraints_now`."""
+    may_reuse_ids: ClassVar[bool] = False
+    counts_all_deletions: ClassVar[bool] = False
+    """Whether a DELETE counts the rows that went through a view, or by the cascade from another of its rows."""
+    overriding_identity: ClassVar[str] = ""
+    """The clause by which an INSERT gives a value to a column that is GENERATED ALWAYS."""
+
+    def __init__(self, dialect: sa.Dialect) -> None:
+        self.sqlalchemy, self.rules = dialect, self.rules_class(dialect)
+
+    @property
+    def has_copy(self) -> bool:
+        """Whether the fast paths of `dialects.postgresql` can be used."""
+        return False
+
+    # Connections and transactions
+
+    @classmethod
+    def connect_args(cls) -> dict[str, Any]:
+        """Returns the defaults of an engine that this package makes."""
+        return {}
+
+    def transaction(self, connection: sa.Connection, writing: bool) -> AbstractContextManager[object]:
+        return self.begin(connection.execution_options(isolation_level="READ COMMITTED"))
+
+    def snapshot(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        return self.begin(connection)
+
+    def begin(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        return connection.begin()
+
+    def recoverable(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        """Surrounds a query whose failure must not spoil the rest of the transaction."""
+        return nullcontext()
+
+    def prefer_indexes(self, connection: sa.Connection) -> None:
+        """Keeps this transaction from scanning a table that looks small because it is being filled."""
+
+    def check_constraints_now(self, connection: sa.Connection) -> None:
+        """Makes deferred constraints fail at their statement, where they can be traced to a row."""
+
+    def count_broken_references(self, connection: sa.Connection) -> int:
+        """Searches for what a deferred foreign key would refuse at the commit."""
+        return 0
+
+    def session_zone(self, connection: sa.Connection) -> str | None:
+        """Returns the time zone in which raw values give their times, if they depend on one."""
+        return None
+
+    def read_journal_as_written(self, connection: sa.Connection, zone: str | None, was_pinned: bool) -> None:
+        """Gives this transaction the settings under which a journal's raw values were read."""
+
+    # The ledger
+
+    def alone(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
+        """Surrounds the creation of tables, so that no other process does the same meanwhile."""
+        return nullcontext()
+
+    def has_default_grants(self, connection: sa.Connection, table: sa.Table) -> bool:
+        """Whether the table may still have its default privileges, and this role may revoke them."""
+        return False
+
+    def revoke_default_grants(self, connection: sa.Connection, table: sa.Table, just_created: bool) -> None:
+        """Closes a table to the roles that were not given it on purpose."""
+
+    # The catalog
+
+    def describe(self, connection: sa.Connection, table: sa.Table, live: ReflectedTable) -> ReflectedTable:
+        """Adds the facts that SQLAlchemy's reflection leaves out."""
+        return live
+
+    def hazards(self, connection: sa.Connection, tables: Iterable[sa.Table], rows_are_distinct: bool) -> Iterator[str]:
+        """Yields each reason why an import could not safely write to these tables."""
+        yield from ()
+
+    def references_to(self, connection: sa.Connection, table: sa.Table) -> Iterator[tuple[Reference, bool]]:
+        """Yields the database's own foreign keys to the table, each with whether row security may hide its rows."""
+        schema = connection.schema_for_object(table)
+        for (_, name), keys in sa.inspect(connection).get_multi_foreign_keys(schema).items():
+            for key in keys:
+                if key["referred_table"].lower() == table.name.lower():
+                    referred = key["referred_columns"] or [column.name for column in table.primary_key]
+                    yield Reference(schema, name, tuple(key["constrained_columns"]), tuple(referred)), False
+
+    def may_read(self, connection: sa.Connection, reference: Reference) -> bool:
+        return True
+
+    def cascade_guard(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> GuardedDelete:
+        """Watches deletions from a table. `searched` names the tables in which a query finds every reference."""
+        return lambda _, delete: delete()
+
+    def reuses_ids(self, connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
+        """Whether a new row may get, in this column, the id of a deleted one."""
+        return False
+
+    # Finding rows by key
+
+    def as_stored(
+        self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
+    ) -> tuple[Sequence[Expression], list[Key]]:
+        """Returns the keys in each form in which the database may hold them, and the columns to compare them with."""
+        return columns, keys
+
+    def key_conditions(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+        """Yields conditions that together match the keys, none of which holds a None."""
+        if not columns:
+            yield sa.true(), {}
+        elif len(columns) == 1 and _is_a_run(columns[0], values := [key[0] for key in keys]):
+            condition = columns[0].between(sa.bindparam("first"), sa.bindparam("last"))
+            yield condition, {"first": values[0], "last": values[-1]}
+        else:
+            yield from self.listed_keys(columns, keys)
+
+    def listed_keys(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+        if len(columns) == 1:
+            condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))
+            yield from (
+                (condition, {"keys": [key[0] for key in chunk]}) for chunk in chunks(keys, self.max_listed_keys)
+            )
+            return
+        # SQLite uses no index for a list of tuples. Each chunk is filled up, so that one statement serves all.
+        size = min(ALTERNATIVES, len(keys))
+        binds = [[sa.bindparam(f"key_{row}_{n}", type_=c.type) for n, c in enumerate(columns)] for row in range(size)]
+        alternatives = sa.or_(*(sa.and_(*map(operator.eq, columns, row)) for row in binds))
+        names = [bind.key for row in binds for bind in row]
+        for chunk in chunks(keys, size):
+            parts = [part for key in chunk + chunk[-1:] * (size - len(chunk)) for part in key]
+            yield alternatives, dict(zip(names, parts, strict=True))
+
+    # Raw values, of which an undo journal is made
+
+    def raw_value(self, column: Expression, live: ReflectedColumn) -> Expression:
+        """Selects a column's value in a form that JSON can carry and the database takes back unchanged."""
+        return sa.type_coerce(column, sa.types.NullType())
+
+    def row_digest(self, columns: Sequence[tuple[Expression, ReflectedColumn]]) -> Expression | None:
+        """Selects a number that changes when one of the columns does. None if the database cannot make one."""
+        return None
+
+    def unused_ids(
+        self, connection: sa.Connection, live: ReflectedTable, column: Expression, count: int, above: int
+    ) -> list[int]:
+        """Returns new numbers for the column that counts up. Empty if only the database can make them."""
+        highest = max(above, connection.scalar(sa.select(sa.func.max(column))) or 0)
+        return list(range(highest + 1, highest + 1 + count))
+
+
+def _is_a_run(column: Expression, values: list[Any]) -> bool:
+    """Whether the values are consecutive whole numbers, as the ids of a batch of new rows are."""
+    if not values or type(values[0]) is not int or not (is_untyped(column) or holds_integers(column)):
+        return False
+    return values == list(range(values[0], values[0] + len(values)))
+
+
+def is_untyped(column: Expression) -> bool:
+    return isinstance(column.type, sa.types.NullType)

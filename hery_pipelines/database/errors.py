@@ -1,0 +1,64 @@
+"""Classifies and describes the errors of the database drivers."""
+
+import re
+import sqlite3
+
+import sqlalchemy as sa
+
+from hery_pipelines.errors import DatabaseUnavailableError
+
+_TRANSIENT_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P0")
+_TRANSIENT_MYSQL_CODES = (1205, 1213, 2002, 2003, 2006, 2013)
+
+
+class SkippedRowError(Exception):
+    """A trigger, a policy or a conflict clause left a row out without an error."""
+
+
+def first_line(error: BaseException) -> str:
+    """A driver's message without the statement, its parameters or the row that PostgreSQL adds as detail."""
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
+
+
+def describe_database_error(error: sa.exc.DBAPIError) -> str:
+    return f"The database said: {first_line(error)}."
+
+
+def sql_state(error: sa.exc.DBAPIError) -> str:
+    return str(getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None) or "")
+
+
+def error_number(error: sa.exc.DBAPIError) -> object:
+    return next(iter(getattr(error.orig, "args", ())), None)
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same work may well succeed in a moment: a lost connection, a deadlock, a busy file."""
+    if isinstance(error, DatabaseUnavailableError):
+        return isinstance(error.__cause__, sa.exc.DBAPIError)
+    if not isinstance(error, sa.exc.DBAPIError):
+        return False
+    return (
+        error.connection_invalidated
+        or sql_state(error).startswith(_TRANSIENT_STATES)
+        or error_number(error) in _TRANSIENT_MYSQL_CODES
+        or getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    )
+
+
+def is_out_of_connections(error: DatabaseUnavailableError) -> bool:
+    """Whether the server is there, but has no connection to spare. At that point it gives no code, only words."""
+    return bool(re.search("too many (clients|connections)|connection slots", str(error.__cause__), re.IGNORECASE))
+
+
+def is_out_of_space(error: sa.exc.DBAPIError) -> bool:
+    sqlite_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    return sql_state(error) == "53100" or sqlite_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class CascadeError(SkippedRowError):
+    """A deletion reached rows of this table."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(table)
+        self.table = table

@@ -1,0 +1,22 @@
+"""Names tables in SQL that does not go through the model."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+
+def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
+    """The table's name for hand-written SQL, after the engine's `schema_translate_map`."""
+    preparer, schema = connection.dialect.identifier_preparer, connection.schema_for_object(table)
+    return unescape_percent(
+        (preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name), connection
+    )
+
+
+def unescape_percent(quoted: str, connection: sa.Connection) -> str:
+    """Undoes the doubling of percent signs, which SQLAlchemy does for drivers that mark parameters with them."""
+    return quoted.replace("%%", "%") if "format" in connection.dialect.paramstyle else quoted
+
+
+def untyped(name: str, schema: str | None, columns: Iterable[str]) -> sa.TableClause:
+    return sa.table(name, *map(sa.column, dict.fromkeys(columns)), schema=schema)

@@ -1,0 +1,94 @@
+"""Finds what the names in a batch's values stand for."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.cells import fold
+from hery_pipelines.database.lookup_queries import LookupQueries
+from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.keys import Unwritten
+from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.sql_types import Column
+from hery_pipelines.storage.disk_dict import Scratch
+
+
+def is_own_id(field: Field, match: Match, row: int) -> bool:
+    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
+    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
+
+
+UNKNOWN = object()
+"""The id of a name that has none."""
+
+
+class Lookups:
+    """A resource's lookup caches. Two fields that name the same column share one."""
+
+    def __init__(self, tables: TargetTables, scratch: Scratch) -> None:
+        self.fields = [field for field, _ in tables.mapping.links]
+        caches: dict[tuple[Column, Column, bool], LookupCache] = {}
+        self.cache: dict[str, LookupCache] = {}
+        for field, link in tables.mapping.links:
+            if (question := (link.target, link.referred, link.exact)) not in caches:
+                queries = LookupQueries(field, tables.reflected[link.target.table], tables.scope)
+                caches[question] = LookupCache(link, queries, scratch)
+            self.cache[field.name] = caches[question]
+        self.caches = list(caches.values())
+
+    def match(
+        self, field: LinkedField, values: Iterable[Any], connection: sa.Connection | None = None
+    ) -> dict[Any, Match]:
+        """Returns the match of every name in a field's values. With a connection, new names are looked up."""
+        names = field.names_in(values)
+        if connection is not None:
+            self.cache[field.name].load(connection, names)
+        return self.cache[field.name].match(names)
+
+    def key_parts(self, field: LinkedField, values: Sequence[Any]) -> list[Any]:
+        """Returns each name's id, or what stands for it in a key until its record is written."""
+        matches = self.match(field, values).items()
+        return field.translate(
+            values, {name: each.id if each.state == "found" else Unwritten(fold(each.name)) for name, each in matches}
+        )
+
+    def identity(self, field: Field, values: Sequence[Any]) -> list[Any]:
+        """Returns validated values in the form in which they are compared with `stored_identity`."""
+        if not isinstance(field, LinkedField):
+            return field.codec.identity(values)
+        matches = self.match(field, values).items()
+        ids = field.translate(values, {name: each.id if each.state == "found" else UNKNOWN for name, each in matches})
+        return list(map(frozenset, ids)) if isinstance(field, ListField) else ids
+
+    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[LinkedField, Any]]:
+        """Returns the first use of each name that has no record, as a field and the name, in the order of the rows."""
+        uses = []
+        for field in self.fields:
+            values = values_of(field.name)
+            if missing := {
+                name for name, match in self.match(field, values.values()).items() if match.state == "missing"
+            }:
+                uses += [
+                    (n, field, name)
+                    for n, value in values.items()
+                    for name in field.names_in([value])
+                    if name in missing
+                ]
+        first: dict[tuple[LookupCache, str], tuple[LinkedField, Any]] = {}
+        for _, field, name in sorted(uses, key=itemgetter(0)):
+            first.setdefault((self.cache[field.name], fold(name)), (field, name))
+        return list(first.values())
+
+
+def stored_identity(field: Field, values: Sequence[Any]) -> list[Any]:
+    return list(values) if field.link else field.codec.identity(values)
+
+
+def schema_input(field: Field, stored: Any, shown: Any) -> Any:
+    """Returns a stored value as the schema takes it. `shown` has names in place of ids."""
+    if field.schema_sees_id:
+        return list(stored) if isinstance(field, ListField) else stored
+    return field.codec.to_schema(shown)

@@ -1,0 +1,100 @@
+"""Gathers what must be known of the whole file, and of earlier imports, before its first batch is planned."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from hery_pipelines.codecs.cells import value_text
+from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.existing_rows import ExistingRows
+from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.resolve.exported_form import ExportedForm
+from hery_pipelines.importing.resolve.lookup_cache import LookupCache
+from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.ordering import offer_own_rows
+from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.resolve.workbook_preview import load_earlier_names
+from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
+from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.entries import get_entry
+from hery_pipelines.ledger.journal import Journal, Written
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.messages import listed
+from hery_pipelines.storage.disk_dict import DiskDict
+from hery_pipelines.storage.spool import Spool
+
+
+def make_planner(context: ImportContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
+    """Sets up what planning needs: every name is looked up, and every repeated key is known."""
+    tables, scratch = table.validator.converter.tables, context.workspace.scratch
+    planner = Planner(
+        tables,
+        table.validator,
+        Lookups(tables, scratch),
+        ExportedForm(context.options, validated.parsed.findings.notation),
+        ExistingRows(tables.mapping, tables.live, tables.scope),
+        context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected)),
+        context.options.mode,
+        table.duplicates.kept_row,
+        settled_rows(context, _amended_imports(context)),
+        table.text_differ,
+    )
+    for cache in planner.lookups.caches:
+        _load_names(context, planner.lookups, cache, validated.batches)
+    load_earlier_names(context, planner)
+    if tables.mapping.key_has_lookup:
+        for batch in validated.batches:
+            table.duplicates.note(planner.keys(batch))
+        table.duplicates.settle(validated.batches, planner.keys)
+    offer_own_rows(context, planner, validated.batches)
+    return planner
+
+
+def key_warnings(tables: TargetTables) -> Iterator[str]:
+    name, key = tables.resource.name, tables.mapping.scoped_key
+    if not tables.mapping.key or tables.live.is_unique(key):
+        return
+    if tables.live.is_partly_unique(key):
+        yield (
+            f"The key of {name} is unique only among some rows, and an import matches them all: "
+            "a soft-deleted row is updated, and stays deleted."
+        )
+    else:
+        yield (
+            f"The key of {name} has no unique index in the database, so nothing keeps two stored rows "
+            f"from sharing one. Add one on {listed([column.name for column in key])}."
+        )
+
+
+def settled_rows(
+    context: ImportContext, import_ids: Iterable[str], lookups: Sequence[Field] = ()
+) -> DiskDict[str, None]:
+    """Returns the raw ids of the rows that these imports wrote or kept, and of those that `lookups` created."""
+    settled = context.workspace.scratch.dictionary()
+    for import_id in import_ids:
+        for (document,) in checkpoints.batch_documents(context.engine, import_id, "journal"):
+            journal = Journal.from_json(document) if document else Journal()
+            parents = [each for field in lookups for each in journal.parents.get(field.name, Written()).ids]
+            settled.update(
+                (repr(each), None) for each in (*journal.created.ids, *journal.updated.ids, *journal.kept, *parents)
+            )
+    return settled
+
+
+def _amended_imports(context: ImportContext) -> Iterator[str]:
+    amended = context.options.amends
+    while amended:
+        if (entry := get_entry(context.engine, amended)).status != "undone":
+            yield amended
+        amended = entry.request.options.amends
+
+
+def _load_names(context: ImportContext, lookups: Lookups, cache: LookupCache, batches: Spool[Batch]) -> None:
+    fields = [field for field in lookups.fields if lookups.cache[field.name] is cache]
+    names: DiskDict[str, object] = context.workspace.scratch.dictionary()
+    before: dict[object, None] = {}
+    for batch in batches:
+        found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.unread(field.name)))
+        names.update((value_text(name), name) for name in found if name not in before)
+        before = found
+    with_retry(context.engine, lambda connection: cache.load(connection, names.values()))

@@ -1,0 +1,49 @@
+"""Hands a batch to an `Importable`, which owns its transactions."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.row_errors import LONGEST_VALUE
+from hery_pipelines.importing.write.transaction import Committer
+from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
+from hery_pipelines.mapping.fields import Field
+from hery_pipelines.resource import Consumed, Importable, Row
+
+
+def write_importable(
+    context: ImportContext, importable: Importable, committer: Committer, batch: Batch, plan: Plan
+) -> None:
+    with context.uninterrupted():
+        record = _consume(importable, context.fields, batch, plan)
+        committer.commit(lambda _: (record, None))
+    committer.advance(len(plan.positions))
+
+
+def _consume(importable: Importable, fields: Mapping[str, Field], batch: Batch, plan: Plan) -> BatchRecord:
+    record, rows = plan.record(batch, fields, counts_writes=False), []
+    for position in plan.creates:
+        rows.append(row := Row((name, batch.values[name][position]) for name in fields))
+        row.row, row.sheet_row = batch.rows[position], batch.sheet_rows[position]
+    if not rows:
+        return record
+    sheet_rows = {row.row: row.sheet_row for row in rows}
+    result = importable.consume(rows)
+    if (
+        not isinstance(result, Consumed)
+        or min(result.accepted, result.rejected) < 0
+        or result.accepted + result.rejected != len(sheet_rows)
+        or any(error.row is not None and error.row not in sheet_rows for error in result.errors)
+    ):
+        raise DeclarationError(
+            f"{importable.name}.consume must return a Consumed whose counts add up to the {len(sheet_rows)} rows "
+            "that it was given, and whose errors name those rows by their .row."
+        )
+    record.counts = Counts(Counter(accepted=result.accepted, rejected=result.rejected + len(plan.faults)))
+    for each in map(ErrorLine.of, result.errors):
+        value = each.value and each.value[:LONGEST_VALUE]
+        record.errors.append(each._replace(sheet_row=sheet_rows.get(each.row or 0), value=value))
+    return record

@@ -1,0 +1,123 @@
+"""Writes the related records that a batch's lookups name."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.cells import fold
+from hery_pipelines.database.insert import Inserter
+from hery_pipelines.database.scope import scope_columns
+from hery_pipelines.importing.batch import Batch, Faults, take
+from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
+from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults, not_written
+from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.write.rows import LookupIds
+from hery_pipelines.mapping.fields import LinkedField
+from hery_pipelines.sql_types import Key
+
+
+@dataclass
+class NewParents:
+    """The related records that were created for some rows."""
+
+    identities: dict[str, list[Key]] = field(default_factory=dict)
+    """By the field that they were created for."""
+    matches: dict[LookupCache, dict[str, Match]] = field(default_factory=dict)
+    """By folded name."""
+
+
+class ParentWriter:
+    """Gives a batch's names their ids, and creates the records that are missing."""
+
+    def __init__(self, planner: Planner, connection: sa.Connection, batch: Batch) -> None:
+        self._planner, self._lookups, self._connection, self._batch = planner, planner.lookups, connection, batch
+        self._all_found = True
+        self._grown: set[LookupCache] = set()
+        self.created: dict[str, list[Key]] = {}
+
+    def reload_missing(self, plan: Plan) -> None:
+        """Looks again for the names that had no record, since another writer may have made one."""
+        self._all_found = are_all_found(self._lookups, self._batch, plan)
+        missing: dict[LookupCache, list[Any]] = {}
+        for each, name in self._missing(plan):
+            missing.setdefault(self._lookups.cache[each.name], []).append(name)
+        for cache, names in missing.items():
+            cache.reload(self._connection, names, loosely=True)
+
+    def unusable_names(self, plan: Plan) -> Faults:
+        """Finds the rows whose parent in the same file was not written, or whose name has become ambiguous."""
+        faults = Faults()
+        for each in () if self._all_found else self._lookups.fields:
+            values = plan.written_values(self._batch, each.name)
+            matches = self._lookups.match(each, values.values())
+            if pending := [match.name for match in matches.values() if match.state == "pending"]:
+                self._lookups.cache[each.name].reload(self._connection, pending)
+                matches = self._lookups.match(each, values.values())
+                for position, value in values.items():
+                    for match in take(matches, each.names_in([value])):
+                        if match.state == "pending" and not is_own_id(each, match, self._batch.rows[position]):
+                            faults.setdefault(position, []).append(not_written(each, match))
+            add_lookup_faults(each, values, matches, faults)
+        return faults
+
+    def create(self, plan: Plan) -> NewParents:
+        """Inserts the missing records. Pass the result to `keep` once it can no longer be rolled back alone."""
+        tables, new, missing = self._planner.tables, NewParents(), self._missing(plan)
+        for each, link in tables.mapping.links:
+            if names := [name for owner, name in missing if owner is each]:
+                table, cache = link.target.table, self._lookups.cache[each.name]
+                values = {column: [value] * len(names) for column, value in scope_columns(table, tables.scope).items()}
+                inserter = Inserter(
+                    table, self._planner.raw.parents[each.name].identity, tables.reflected[table], link.defaults
+                )
+                new.identities[each.name] = inserter.insert(self._connection, values | {link.target: names}, len(names))
+                new.matches.setdefault(cache, {}).update(cache.ids_of_new(self._connection, names))
+        return new
+
+    def ids(self, plan: Plan, new: NewParents) -> LookupIds:
+        found = {}
+        for each in self._lookups.fields:
+            values, created = (
+                plan.written_values(self._batch, each.name),
+                new.matches.get(self._lookups.cache[each.name], {}),
+            )
+            ids = {
+                # Only a row's own id is still pending.
+                name: name
+                if match.state == "pending"
+                else match.id
+                if match.state == "found"
+                else created[fold(name)].id
+                for name, match in self._lookups.match(each, values.values()).items()
+            }
+            found[each.name] = dict(zip(values, each.translate(values.values(), ids), strict=True))
+        return found
+
+    def keep(self, new: NewParents) -> None:
+        for name, identities in new.identities.items():
+            self.created.setdefault(name, []).extend(identities)
+        for cache, matches in new.matches.items():
+            cache.add(matches.values())
+            self._grown.add(cache)
+
+    def finish(self) -> None:
+        for cache in self._grown:
+            cache.note_all_known(self._connection)
+
+    def _missing(self, plan: Plan) -> list[tuple[LinkedField, Any]]:
+        return [] if self._all_found else self._lookups.missing(partial(plan.written_values, self._batch))
+
+
+def are_all_found(lookups: Lookups, batch: Batch, plan: Plan) -> bool:
+    """Whether every name that the plan writes has its record."""
+    new = plan.new_values(batch)
+    return all(
+        match.state == "found"
+        for each in lookups.fields
+        for values in (new.part(each.name, plan.creates), [one.values.get(each.name) for one in plan.updates.values()])
+        for match in lookups.match(each, values).values()
+    )

@@ -1,0 +1,98 @@
+"""Writes a plan's rows to the resource's own table."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.errors import SkippedRowError
+from hery_pipelines.database.insert import OMITTED, Inserter
+from hery_pipelines.database.update import Changes, Updater
+from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.mapping.columns import has_insert_default
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.sql_types import Column, Key, Values
+
+LookupIds = Mapping[str, Mapping[int, Any]]
+"""By field and position, the id or ids that a written row's names stand for."""
+SendRows = Callable[[], list[Key]]
+"""Writes prepared rows, and returns the identities of the new ones. It runs none of the application's code."""
+
+
+class RowWriter(Protocol):
+    """Writes the rows of a resource's own table. The caller writes parents, lists and the undo journal."""
+
+    def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
+        """Applies the plan's updates and creates, and returns the identities of the new rows."""
+
+    def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
+        """Does the part of `write` that must run on this thread. Returns None if it cannot be split so."""
+
+
+class BulkRowWriter:
+    """Writes many rows a statement, without the ORM."""
+
+    def __init__(self, tables: TargetTables) -> None:
+        self._mapping = mapping = tables.mapping
+        self._scope = tables.scope
+        self._inserter = Inserter(mapping.table, mapping.identity, tables.live, mapping.defaults)
+        self._updater = Updater(mapping.table, mapping.identity, tables.live)
+
+    def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
+        self._updater.update(connection, self._changes(plan, ids))
+        return (
+            self._inserter.insert(connection, self._new_columns(batch, plan, ids), len(plan.creates))
+            if plan.creates
+            else []
+        )
+
+    def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
+        statements, copy = self._updater.as_whole_statements(connection, self._changes(plan, ids)), None
+        if statements is not None and plan.creates:
+            copy = self._inserter.as_one_copy(connection, self._new_columns(batch, plan, ids), len(plan.creates))
+        if statements is None or (plan.creates and copy is None):
+            return None
+
+        def send() -> list[Key]:
+            if any(connection.execute(statement).rowcount < count for statement, count in statements):
+                raise SkippedRowError
+            return copy.send(connection) if copy else []
+
+        return send
+
+    def _changes(self, plan: Plan, ids: LookupIds) -> Changes:
+        return [(each.identity, changed_columns(self._mapping, plan, n, ids)) for n, each in plan.updates.items()]
+
+    def _new_columns(self, batch: Batch, plan: Plan, ids: LookupIds) -> Values:
+        mapping, new, positions = self._mapping, plan.new_values(batch), plan.creates
+        columns: dict[Column, Any] = {
+            each: [self._scope[each.name]] * len(positions) for each in mapping.scope.values()
+        }
+        for each in mapping.stored_fields:
+            if each.column is not None:
+                values = take(ids[each.name], positions) if each.link else new.part(each.name, positions)
+                # Only an empty cell of a field that takes null means null; any other gap is the column's to fill.
+                means_null = each.takes_null and each.name in batch.cells
+                if has_insert_default(each.column, mapping.defaults) and not means_null:
+                    values = [OMITTED if value is None else value for value in values]
+                columns[each.column] = values
+        if plan.prepared:
+            columns = {column: list(values) for column, values in columns.items()}
+            for place, position in enumerate(positions):
+                for name, value in plan.prepared.get(position, {}).items():
+                    if (column := mapping.columns[name]) not in columns:
+                        columns[column] = [OMITTED] * len(positions)
+                    columns[column][place] = value
+        return columns
+
+
+def changed_columns(mapping: TableMapping, plan: Plan, position: int, ids: LookupIds) -> dict[Column, Any]:
+    """Returns what one update sets. A lookup that is not in `ids` keeps its name."""
+    changed = {
+        column: ids[name][position] if name in ids else value
+        for name, value in plan.updates[position].values.items()
+        if (column := mapping.fields[name].column) is not None
+    }
+    return changed | {mapping.columns[name]: value for name, value in plan.prepared.get(position, {}).items()}

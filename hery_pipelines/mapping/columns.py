@@ -1,0 +1,59 @@
+"""Facts about a declared column's keys and defaults."""
+
+import inspect
+from collections.abc import Callable, Container, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.sql.schema import CallableColumnDefault, ScalarElementColumnDefault
+
+from hery_pipelines.sql_types import Column
+
+Defaults = Mapping[Column, Callable[[], Any]]
+
+
+def referred_by(key: sa.ForeignKey) -> Column | None:
+    """None where the key names a table that the metadata does not hold."""
+    try:
+        return key.column
+    except sa.exc.NoReferenceError:
+        return None
+
+
+def refers_to(key: sa.ForeignKey, table: sa.Table) -> bool:
+    referred = referred_by(key)
+    return referred is not None and referred.table is table
+
+
+def is_nullable(column: Column) -> bool:
+    """Whether a row may leave the column null. SQLite reflects a primary key as nullable unless it says NOT NULL."""
+    is_only_key = column.primary_key and len(column.table.primary_key) == 1
+    return bool(column.nullable) and not is_only_key
+
+
+def has_insert_default(column: Column, defaults: Container[Column] = ()) -> bool:
+    """Whether an insert that leaves the column out gives it a value."""
+    generated = column.table.autoincrement_column is column
+    return generated or column in defaults or column.default is not None or column.server_default is not None
+
+
+def constant_default(column: Column) -> Any:
+    """What every insert that leaves the column out gives it, if that is plain to see; else None."""
+    default = column.default or column.server_default
+    value = getattr(default, "arg", None)
+    return None if callable(value) or isinstance(value, sa.ClauseElement) else value
+
+
+def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], Any] | None:
+    """What makes a column's default or `onupdate`, if that needs neither SQL nor the rest of the row."""
+    if isinstance(default, ScalarElementColumnDefault):
+        return lambda: default.arg
+    if not isinstance(default, CallableColumnDefault):
+        return None
+    try:
+        inspect.signature(default.arg).bind()  # The signature is that of the application's own function.
+    except TypeError:
+        return None
+    except ValueError:
+        pass  # A built-in, such as dict.
+    return lambda: default.arg(None)  # type: ignore[arg-type]

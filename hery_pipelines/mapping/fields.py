@@ -1,0 +1,165 @@
+"""The kinds of field: each is one column of a file, with the place where it is stored."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.packed import PackedColumn
+from hery_pipelines.mapping.columns import Defaults, referred_by
+from hery_pipelines.sql_types import Column
+
+ERRORS_COLUMN = "hery_errors"
+
+
+@dataclass(frozen=True, eq=False)
+class Association:
+    """The table between the two sides of a many-to-many list."""
+
+    table: sa.Table
+    owner: Column
+    """Its column that refers to the resource's row."""
+    owner_referred: Column
+    item: Column
+    """Its column that refers to the named record."""
+
+    @property
+    def owner_key(self) -> dict[Column, Column]:
+        """The whole foreign key that `owner` is part of, with the scope where ids repeat from tenant to tenant."""
+        keys = [
+            constraint.elements
+            for constraint in self.table.foreign_key_constraints
+            if any(key.parent is self.owner and referred_by(key) is self.owner_referred for key in constraint.elements)
+        ]
+        return {key.parent: key.column for key in max(keys, key=len)}
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A lookup, with its foreign key found."""
+
+    target: Column
+    referred: Column
+    """The column of the target's table that the foreign key holds: what the engine calls the id."""
+    create: bool
+    schema_sees_id: bool = False
+    association: Association | None = None
+    separator: str = ","
+    exact: bool = False
+    """For a plain foreign key, whose cell is stored as it is written."""
+    defaults: Defaults = field(default_factory=dict)
+    """What the target's model gives a new record, besides its columns' own defaults."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field:
+    """One column of a file. This class is for a column that is not stored; the subclasses say where one is."""
+
+    name: str
+    heading: str
+    codec: Codec = field(default_factory=Codec)
+    aliases: tuple[str, ...] = ()
+    takes_null: bool = True
+    has_default: bool = False
+    """An empty cell, or a file without the column, can be made up for by the schema or by the table."""
+    secret: bool = False
+    description: str | None = None
+    column: Column | None = None
+    """The column of the resource's own table that it fills."""
+    link: Link | None = None
+
+    @property
+    def input_only(self) -> bool:
+        return not isinstance(self, StoredField)
+
+    @property
+    def schema_sees_id(self) -> bool:
+        return self.link is not None and self.link.schema_sees_id
+
+
+class StoredField(Field, ABC):
+    """A field that is written to the database."""
+
+    @property
+    @abstractmethod
+    def holder(self) -> Column:
+        """The column whose type must hold the cell's value."""
+
+    @property
+    def place(self) -> str:
+        """The database's name for where it is stored: its column, or its list's table."""
+        return "" if self.column is None else self.column.name
+
+
+class ColumnField(StoredField):
+    """A field whose cell is its column's own value."""
+
+    column: Column
+
+    @property
+    def holder(self) -> Column:
+        return self.column
+
+
+class LinkedField(StoredField):
+    """A field whose cell names related records."""
+
+    link: Link
+
+    @property
+    def holder(self) -> Column:
+        return self.link.target
+
+    @abstractmethod
+    def names_in(self, values: Iterable[Any]) -> list[Any]:
+        """Returns the distinct names in the field's values, in order."""
+
+    @abstractmethod
+    def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
+        """Replaces each name or id in the field's values by its entry in the table."""
+
+
+class LookupField(LinkedField):
+    """A field that names one record, whose id its column holds."""
+
+    column: Column
+
+    def names_in(self, values: Iterable[Any]) -> list[Any]:
+        if isinstance(values, PackedColumn):
+            return values.distinct
+        return [name for name in dict.fromkeys(values) if name is not None]
+
+    def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
+        return list(map(table.get, values))
+
+
+class ListField(LinkedField):
+    """A field that names any number of records, through an association table."""
+
+    @property
+    def association(self) -> Association:
+        assert self.link.association is not None
+        return self.link.association
+
+    @property
+    def place(self) -> str:
+        return self.association.table.name
+
+    def names_in(self, values: Iterable[Any]) -> list[Any]:
+        return [name for name in dict.fromkeys(chain.from_iterable(filter(None, values))) if name is not None]
+
+    def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
+        return [[each for each in map(table.get, names or ()) if each is not None] for names in values]
+
+
+def header_key(header: str) -> str:
+    """A header without what does not matter in it: case, outer spaces, and space against underscore or hyphen."""
+    if not header.isascii():
+        header = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
+    return re.sub(r"[\s_-]+", "_", header.strip().casefold())
