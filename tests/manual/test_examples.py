@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 import yaml
 from admin.harness import Client, note_table, notes
-from firm import schema, table
+from firm import BOSSES, Person, PersonIn, Skill, Team, schema, table
 from manual.pages import block, run_python, run_shell
 from places import ROOT
 from sheets import as_workbook
@@ -69,19 +69,18 @@ def test_readme_declaration_imports_and_exports(sample):
     assert Path("contacts.csv").read_text("utf-8").splitlines()[-1] == "al@example.com,Al,New,"
 
 
-def test_declarations_page_previews_and_exports(sample, capsys):
-    page = "docs/declarations.md"
-    names = run_python(page, "Resource(", **sample)
+def test_declared_resource_reports_an_error_and_exports(sample, capsys):
+    names = run_python("docs/declarations.md", "or a Table", **sample)
     save_workbook(
         "contacts.xlsx", contacts=[["email", "name", "birthday"], *[[]] * 16, ["a@b.org", "Al", "03/04/2020"]]
     )
-    run_python(page, "dry_run=True", **names)
-    assert f"# {capsys.readouterr().out}" in block(page, "dry_run=True")
-    chunks = run_python(page, "stream_export(", **names)["chunks"]
+    run_python("docs/importing.md", "print(error)", **names)
+    assert f"# {capsys.readouterr().out}" in block("docs/importing.md", "print(error)")
+    chunks = run_python("docs/exporting.md", "stream_export(", **names)["chunks"]
     assert (openpyxl.load_workbook("leads.xlsx").active.max_row, b"".join(chunks).count(b"@example.")) == (4, 10)
 
 
-def test_changes_page_fills_a_tenant(sqlite):
+def test_scope_fills_the_tenant_of_the_row_and_its_group(sqlite):
     tenant = lambda: sa.Column("tenant_id", sa.Integer)  # noqa: E731
     groups = table(metadata := sa.MetaData(), "groups", tenant(), sa.Column("name", sa.Text))
     columns = sa.Column("email", sa.Text), sa.Column("group_id", sa.ForeignKey("groups.id"))
@@ -89,32 +88,82 @@ def test_changes_page_fills_a_tenant(sqlite):
     metadata.create_all(sqlite)
     save_workbook("contacts.xlsx", contacts=[["email", "group"], ["al@example.com", "New"]])
     names = {"Contact": people, "ContactIn": schema(email=str, group=str), "Group": groups.c, "engine": sqlite}
-    run_python("docs/changes.md", 'scope="tenant_id"', **PUBLIC, **names)
+    run_python("docs/declarations.md", 'scope="tenant_id"', **PUBLIC, **names)
     assert Shop(sqlite).column(people.c.tenant_id) == Shop(sqlite).column(groups.c.tenant_id) == [7]
 
 
-def test_changes_page_hashes_a_password(sqlite):
+def test_prepare_hashes_a_password(sqlite):
     user = table(sa.MetaData(), "users", sa.Column("email", sa.Text), sa.Column("password_hash", sa.Text))
     user.create(sqlite)
     indexed, names = [], {"User": user, "UserIn": schema(email=str, password=str | None), "hash_password": str.upper}
-    users = run_python("docs/changes.md", "prepare=", **PUBLIC, **names, reindex=indexed.extend)["users"]
+    users = run_python("docs/custom-code.md", "prepare=", **PUBLIC, **names, reindex=indexed.extend)["users"]
     (app := Shop(sqlite)).load("email,password\na,secret\nb,\n", users)
     assert (app.column(user.c.password_hash), sorted(indexed)) == (["SECRET", None], [1, 2])
 
 
-def test_changes_page_imports_a_workbook_and_undoes_a_sheet(sample):
+def test_workbook_is_imported_and_one_sheet_is_undone(sample):
     lookups = {"company": Lookup(Company.name, create=False)}
     people = Resource(Contact, schema(email=str, name=str, company=str), key="email", lookups=lookups, name="people")
     teams = Resource(Company, schema(name=str), key="name", name="teams")
     save_workbook(
         "firm.xlsx", people=[["email", "name", "company"], ["a@b.org", "Al", "Red"]], teams=[["name"], ["Red"]]
     )
-    outcomes = run_python("docs/changes.md", "import_workbook", **PUBLIC, **sample, people=people, teams=teams)[
+    outcomes = run_python("docs/relations.md", "import_workbook", **PUBLIC, **sample, people=people, teams=teams)[
         "outcomes"
     ]
     assert [(name, each.created) for name, each in outcomes.items()] == [("teams", 1), ("people", 1)]
     names = {"contacts": people, "outcome": outcomes["people"]}
-    assert run_python("docs/changes.md", "undo_import", **PUBLIC, **sample, **names)["result"].removed == 1
+    assert run_python("docs/corrections.md", "undo_import", **PUBLIC, **sample, **names)["result"].removed == 1
+
+
+def test_preview_prints_a_change_and_writes_nothing(sample, capsys):
+    save_workbook("contacts.xlsx", contacts=[["email", "name"], ["chen.wei@example.org", "Wei Chen"]])
+    run_python("docs/importing.md", "dry_run=True", **PUBLIC, **sample, contacts=contacts)
+    assert capsys.readouterr().out == "2 name Chen Wei Wei Chen\n"
+    assert "Chen Wei" in Shop(sample["engine"]).column(Contact.name)
+
+
+def test_outcome_has_the_counts_that_the_page_shows(sample, clone, capsys):
+    run_python("docs/outcomes.md", "import_file(", **PUBLIC, **sample, contacts=contacts)
+    assert f"# {capsys.readouterr().out}" in block("docs/outcomes.md", "import_file(")
+
+
+def test_lookups_import_a_team_a_list_and_a_boss(sqlite):
+    page = "docs/relations.md"
+    Person.metadata.create_all(sqlite)
+    names = run_python(page, "staff =", **PUBLIC, Person=Person, PersonIn=PersonIn, Team=Team, Skill=Skill)
+    outcome = (app := Shop(sqlite)).load(block(page, "code,team"), names["staff"])
+    assert (outcome.created, outcome.related_created) == (2, {"team": 1, "skills": 2})
+    assert app.sql(BOSSES) == [("ann", None), ("bob", "ann")]
+
+
+def test_missing_file_raises_the_error_that_the_page_shows(sample, capsys):
+    run_python("docs/importing.md", "except HeryError", **PUBLIC, **sample, contacts=contacts)
+    assert f"# {capsys.readouterr().out}" in block("docs/importing.md", "except HeryError")
+
+
+def test_validator_updates_the_total_when_only_the_quantity_changes(sqlite):
+    numbers = (sa.Column(name, sa.Integer) for name in ("quantity", "price", "total"))
+    (stored := table(sa.MetaData(), "orders", sa.Column("number", sa.Text), *numbers)).create(sqlite)
+    orders = Resource(stored, run_python("docs/custom-code.md", "class OrderIn")["OrderIn"], key="number")
+    (app := Shop(sqlite)).load("number,quantity,price\nA,2,10\n", orders)
+    app.load("number,quantity\nA,3\n", orders, mode="update")
+    assert app.column(stored.c.total) == [30]
+
+
+def test_flag_as_a_scope_hides_soft_deleted_rows(sqlite):
+    stored = table(sa.MetaData(), "things", sa.Column("code", sa.Text), sa.Column("is_deleted", sa.Boolean))
+    stored.create(sqlite)
+    (app := Shop(sqlite)).sql("insert into things (code, is_deleted) values ('A', true)")
+    things = Resource(stored, schema(code=str), key="code", scope="is_deleted")
+    assert app.load("code\nA\n", things, scope={"is_deleted": False}).created == 1
+
+
+def test_importable_receives_every_row(sqlite):
+    sent = []
+    invitations = run_python("docs/custom-code.md", "class Invitations", send_invitation=sent.append)["invitations"]
+    assert Shop(sqlite).load("email\na@b.org\nc@d.org\n", invitations).accepted == 2
+    assert sent == ["a@b.org", "c@d.org"]
 
 
 def test_admin_page_mounts_it_for_a_tenant(sqlite, monkeypatch):
@@ -166,13 +215,13 @@ def test_dagster_page_queues_an_upload(sample):
     assert (outcome.status, outcome.requested_by) == ("queued", "ann")
 
 
-def test_dagster_page_exports_an_earlier_period_from_another_project(sample, monkeypatch):
-    page = "docs/dagster.md"
+def test_missed_period_is_exported_from_another_dagster_project(sample, monkeypatch):
+    page = "docs/exporting.md"
     monkeypatch.setenv("DATABASE_URL", str(sample["engine"].url))
     Shop(sample["engine"]).sql("update contacts set created_at = '2025-03-01 10:00:00.000000' where id = 1")
     report = run_python(page, "def added_between", **sample)["new_contacts"]
     names = {"your_definitions": dg.Definitions(), "contacts": contacts, "new_contacts": report}
-    definitions = run_python(page, "Definitions.merge", **names)["defs"]
+    definitions = run_python("docs/dagster.md", "Definitions.merge", **names)["defs"]
     asset = definitions.resolve_assets_def(["exports", "new_contacts", "xlsx"])
     assert dg.materialize([asset], run_config=yaml.safe_load(block(page, "due:"))).success
     (path,) = Path("exports/new_contacts").glob("*.xlsx")
