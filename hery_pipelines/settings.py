@@ -10,7 +10,6 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.options import describe_problems
 from hery_pipelines.storage.s3 import AnyPath, ObjectPath
 
-BROKER_VARIABLE = "HERY_BROKER_URL"
 MEGABYTE = 1024 * 1024
 
 
@@ -36,7 +35,7 @@ class Settings(BaseModel):
     upload_dir: FolderOrUrl = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
     export_dir: FolderOrUrl = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
     dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
-    broker_url: SecretStr | None = Field(default=None, alias=BROKER_VARIABLE)
+    broker_url: SecretStr | None = Field(default=None, alias="HERY_BROKER_URL")
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
     admin_token: SecretStr | None = Field(default=None, alias="HERY_ADMIN_TOKEN")
@@ -62,3 +61,6 @@ def load_settings() -> Settings:
         return Settings.model_validate({name: os.environ[name] for name in VARIABLES if os.environ.get(name)})
     except ValidationError as error:
         raise OptionsError(describe_problems(error, VARIABLES)) from None
+
+
+BROKER_VARIABLE = Settings.model_fields["broker_url"].alias
