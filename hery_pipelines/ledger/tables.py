@@ -8,7 +8,8 @@ from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_out_of_connections
 from hery_pipelines.errors import DatabaseUnavailableError
 
-VERSION = 1
+VERSION = 2
+"""Version 2 has the tables of version 1. Its documents have further keys, which version 1 would misread."""
 _Document = sa.LargeBinary(2**32 - 1)
 _Moment = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
 metadata = sa.MetaData()
@@ -55,7 +56,7 @@ def ensure_ledger(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
     try:
         version, is_open = _stored_state(engine)
-        if version is None or is_open:
+        if version is None or version < VERSION or is_open:
             version = with_retry(engine, _set_up, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
@@ -100,7 +101,8 @@ def _set_up(connection: sa.Connection) -> int:
         if (version := _version(connection)) is None:
             metadata.create_all(connection)
             connection.execute(VERSIONS.insert().values(version=VERSION))
+        connection.execute(VERSIONS.update().where(VERSIONS.c.version < VERSION).values(version=VERSION))
         for table in metadata.sorted_tables:
             if dialect.has_default_grants(connection, table):
                 dialect.revoke_default_grants(connection, table, just_created=version is None)
-    return version or VERSION
+    return max(version or 0, VERSION)

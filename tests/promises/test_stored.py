@@ -105,5 +105,10 @@ def test_ledger_of_a_newer_release_is_refused_by_every_way_in(app, ids, monkeypa
     assert branch(app, 1) == SYNCED
 
 
+def test_first_use_marks_the_ledger_with_todays_version(app, ids):
+    get_import(ids["first"], app.engine)
+    assert app.sql("select version from hery_version") == [(VERSION,)]
+
+
 def test_todays_ledger_version_has_been_kept():
     assert (STORED / f"ledger-{VERSION}").is_dir()
