@@ -10,7 +10,7 @@ from typing import Any
 from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.codecs.numeric import FULL_WIDTH
-from hery_pipelines.formats.base import Cell, serial_span
+from hery_pipelines.formats.base import Cell, serial_to_timedelta
 from hery_pipelines.remedies import Remedy
 
 # Not from the calendar module, whose names follow the process's locale.
@@ -161,7 +161,7 @@ def _moment(cell: Cell, locale: Locale) -> datetime:
     if isinstance(cell, date):
         return datetime.combine(cell, time())
     if isinstance(cell, float) and locale.epoch and PLAUSIBLE_SERIALS.start <= cell < PLAUSIBLE_SERIALS.stop:
-        return locale.epoch + serial_span(cell)
+        return locale.epoch + serial_to_timedelta(cell)
     if not isinstance(cell, str):
         raise CellError("is not a date. Type a date, such as 2020-03-25.")
     parts = _split(cell)
@@ -270,7 +270,7 @@ class Time(ValueType):
 
     def parse(self, cell: Cell, locale: Locale) -> time:
         if isinstance(cell, float) and 0 <= cell < 1:
-            cell = serial_span(cell)
+            cell = serial_to_timedelta(cell)
         if isinstance(cell, timedelta) and cell.days == 0:
             cell = (datetime.min + cell).time()
         if isinstance(cell, str) and (match := _TIME.fullmatch(" ".join(cell.split()))):

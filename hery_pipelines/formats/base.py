@@ -1,4 +1,4 @@
-"""What a format is, and the values that pass between it and the engine."""
+"""The interface of a file format, and the values that pass between a format and the engine."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from hery_pipelines.outcome import RowError
 from hery_pipelines.settings import Settings
 
 SHEET_DIGITS = 15
-"""What a spreadsheet keeps of a number."""
+"""The number of significant digits that a spreadsheet keeps."""
 MILLISECONDS_A_DAY = 86_400_000
 
 
@@ -41,13 +41,13 @@ Cell = str | bool | int | float | Decimal | datetime | date | time | timedelta |
 
 @dataclass(frozen=True)
 class Faulty:
-    """A cell of a rejected row that the reader should look at."""
+    """Marks a cell of a rejected row that has an error, so that the format can highlight it."""
 
     cell: Cell
 
 
 class FileRefusal(Exception):
-    """A reader raises this to refuse the whole file. The message says what to do, in its owner's words."""
+    """A reader raises this to refuse the whole file. The message tells the file's owner what to do."""
 
     def __init__(
         self, message: str, code: Literal["unreadable", "too_large"] = "unreadable", *, option: str | None = None
@@ -62,7 +62,7 @@ class FileRefusal(Exception):
 
 @dataclass
 class Upload:
-    """A stored file to read. The reader fills in the last three attributes as it learns them."""
+    """A stored file to read. The reader sets the last three attributes while it reads."""
 
     path: Path
     options: ImportOptions
@@ -70,7 +70,7 @@ class Upload:
     count_known_headers: Callable[[Sequence[Cell]], int]
     other_sheets_are_read: bool = False
     work_folder: Path | None = field(default=None, kw_only=True)
-    """For temporary files. None stands for the system's own."""
+    """The folder for temporary files. None means the system's default."""
     warnings: list[str] = field(default_factory=list)
     delimiter: str | None = None
     epoch: datetime | None = None
@@ -79,7 +79,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Heading:
-    """A column to write. All but the title is advice, for formats that can show it."""
+    """Describes a column to write. Only the title is needed; the rest are hints that a format may show."""
 
     title: str
     kind: str = "any"
@@ -93,8 +93,8 @@ class Heading:
 class Sheet:
     """A table to write. A row may be longer than the headings.
 
-    Only for the purpose "rejected" do rows hold `Faulty`, `BadCell` and `PaddedNumber` cells, and only to a format
-    that `highlights` are `Faulty` ones given.
+    Rows hold `Faulty`, `BadCell` and `PaddedNumber` cells only if the purpose is "rejected". A format gets `Faulty`
+    cells only if it sets `highlights`.
     """
 
     name: str
@@ -123,13 +123,13 @@ class Format:
     highlights: bool = False
 
 
-def serial_span(days: float) -> timedelta:
-    """A spreadsheet counts time in days, and shows it to the millisecond."""
+def serial_to_timedelta(days: float) -> timedelta:
+    """Converts a spreadsheet's count of days to a duration, rounded to the millisecond as it is shown."""
     return timedelta(milliseconds=round(days * MILLISECONDS_A_DAY))
 
 
 def column_letters(index: int) -> str:
-    """A spreadsheet's name for the column at `index`: A for 0, AA for 26."""
+    """Returns a spreadsheet's name for the column at `index`: A for 0, AA for 26."""
     before, last = divmod(index, 26)
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
 

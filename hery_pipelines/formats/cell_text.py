@@ -1,4 +1,4 @@
-"""Cells as text: how a value is spelled, and how text is kept from running as a formula."""
+"""Converts cells to text, and escapes text that a spreadsheet would run as a formula."""
 
 import re
 from collections.abc import Callable
@@ -9,18 +9,18 @@ from typing import Any
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 
 RUNNABLE = re.compile(r"'*[=+\-@\t\r]")
-"""The start of text that a spreadsheet would run, or that looks like such text already escaped."""
+"""Matches the start of text that a spreadsheet would run as a formula, or of such text already escaped."""
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
-"""A decimal that is also a whole number with a point between its thousands."""
+"""Matches a decimal, such as 1.234, that could also be a whole number with a thousands separator."""
 
 
-_BY_TYPE: dict[type, Callable[[Any], str]] = {str: str, int: str, date: date.isoformat, Decimal: "{:f}".format}
+_FAST_CONVERTERS: dict[type, Callable[[Any], str]] = {str: str, int: str, date: date.isoformat, Decimal: "{:f}".format}
 
 
 def cell_text(cell: Cell) -> str:
-    if write := _BY_TYPE.get(type(cell)):
-        return write(cell)
+    if to_text := _FAST_CONVERTERS.get(type(cell)):
+        return to_text(cell)
     match cell:
         case str():
             return cell

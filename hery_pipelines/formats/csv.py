@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Reads and writes CSV and TSV."""
 
 import codecs
 import io
@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from hery_pipelines.formats.base import (
     Cell,
@@ -27,14 +27,14 @@ from hery_pipelines.settings import Settings
 DELIMITERS = ",;\t|"
 USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
 SAMPLE_LINES = 100
-LINE_IN_CELLS = 8
-"""A line may be this many times as long as a cell."""
+LINE_LENGTH_FACTOR = 8
+"""A line may be this many times as long as the longest allowed cell."""
 BLOCK_CHARACTERS = 128 * 1024
 CHUNK_ROWS = 1000
 
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
 _END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
-"""The Ctrl-Z on a line of its own with which DOS programs end a file."""
+"""Matches the Ctrl-Z, on a line of its own, with which DOS programs end a file."""
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _ESCAPE = re.compile(r"'[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
@@ -50,7 +50,11 @@ _SIGNATURES = {
 
 
 def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None, None]:
-    _refuse_other_formats(upload)
+    with upload.path.open("rb") as binary:
+        start = binary.read(4)
+    for signature, description in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise FileRefusal(f"This file is not text but {description}.")
     allow_cells_of(upload.settings.max_cell_length)
     with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
         try:
@@ -59,28 +63,20 @@ def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None
             raise _wrong_encoding(upload) from None
 
 
-def _refuse_other_formats(upload: Upload) -> None:
-    with upload.path.open("rb") as file:
-        start = file.read(4)
-    for signature, description in _SIGNATURES.items():
-        if start.startswith(signature):
-            raise FileRefusal(f"This file is not text but {description}.")
-
-
 def _wrong_encoding(upload: Upload) -> FileRefusal:
     cause = f"This file is not text in {upload.options.encoding or 'UTF-8'}."
     return FileRefusal(f"{cause} {Remedy.SET_ENCODING}", option=Remedy.SET_ENCODING.option)
 
 
 class _LineTooLong(Exception):
-    pass
+    """A line or a record is longer than the limit."""
 
 
 def _blocks(file: TextIO, settings: Settings) -> Iterator[str]:
-    """The text in pieces that end with a line."""
-    longest = settings.max_cell_length * LINE_IN_CELLS
-    while block := file.read(min(BLOCK_CHARACTERS, longest)):
-        if len(rest := file.readline(longest)) == longest:
+    """Yields the text in blocks of whole lines."""
+    max_length = settings.max_cell_length * LINE_LENGTH_FACTOR
+    while block := file.read(min(BLOCK_CHARACTERS, max_length)):
+        if len(rest := file.readline(max_length)) == max_length:
             yield block[: max(block.rfind("\n"), block.rfind("\r")) + 1]
             raise _LineTooLong
         yield _END_OF_FILE.sub("", block + rest) if (rest or block).endswith("\x1a") else block + rest
@@ -90,6 +86,10 @@ def _lines(block: str) -> Iterator[str]:
     return io.StringIO(block, newline="")
 
 
+def _parse_lines(lines: Iterable[str], delimiter: str, *, strict: bool) -> Any:
+    return csv_reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
 def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterator[Sequence[Cell]]:
     first = next(blocks, "").removeprefix("\ufeff")
     sample = list(islice(_lines(first), SAMPLE_LINES))
@@ -97,47 +97,48 @@ def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterat
         raise _wrong_encoding(upload)
     if stated := sample and _SEP_LINE.fullmatch(sample[0]):
         first = first.removeprefix(sample.pop(0))  # Excel does not show this line, so it has no row number.
-    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _find(sample, upload, usual_delimiter))
+    upload.delimiter = upload.options.delimiter or (stated[1] if stated else _sniff(sample, upload, usual_delimiter))
     blocks = chain([first], blocks)
     if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
         blocks = (_LONE_RETURN.sub("\n", block) for block in blocks)  # Also inside cells.
-    return iter(_Records(blocks, upload.delimiter, upload.settings))
+    return iter(_RecordReader(blocks, upload.delimiter, upload.settings))
 
 
-class _Records:
-    """The standard library's strict reader, but for spaces after a closing quote, which it would refuse."""
+class _RecordReader:
+    """Parses rows with the standard library's strict reader, but allows spaces after a closing quote."""
 
     def __init__(self, blocks: Iterator[str], delimiter: str, settings: Settings) -> None:
-        ends = re.escape(delimiter)
-        self._settings, self._spaced = settings, re.compile(rf'" +(?:[{ends}\r\n]|\Z)')
-        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{ends}\r\n]|\Z))?|([^{ends}]+)')
-        lines = chain.from_iterable(map(self._open, blocks))
-        self._reader = csv_reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        self._lines_done = self._lines_before_block = self._in_one_record = 0
+        escaped = re.escape(delimiter)
+        self._settings = settings
+        self._space_after_quote = re.compile(rf'" +(?:[{escaped}\r\n]|\Z)')
+        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{escaped}\r\n]|\Z))?|([^{escaped}]+)')
+        lines = chain.from_iterable(map(self._block_lines, blocks))
+        self._reader = _parse_lines(lines, delimiter, strict=True)
+        self._lines_done = self._lines_before_block = self._record_length = 0
         self._has_escapes = False
 
-    def _open(self, block: str) -> Iterator[str]:
+    def _block_lines(self, block: str) -> Iterator[str]:
         # Line breaks inside quotes let a record go on for longer than any line may.
-        self._in_one_record = self._in_one_record if self._lines_done <= self._lines_before_block else 0
-        if self._in_one_record > self._settings.max_cell_length * LINE_IN_CELLS + BLOCK_CHARACTERS:
+        self._record_length = self._record_length if self._lines_done <= self._lines_before_block else 0
+        if self._record_length > self._settings.max_cell_length * LINE_LENGTH_FACTOR + BLOCK_CHARACTERS:
             raise _LineTooLong
-        self._in_one_record, self._lines_before_block = self._in_one_record + len(block), self._reader.line_num
+        self._record_length, self._lines_before_block = self._record_length + len(block), self._reader.line_num
         self._has_escapes = self._has_escapes or bool(_ESCAPE.search(block))
-        return map(self._close_up, _lines(block)) if self._spaced.search(block) else _lines(block)
+        return map(self._strip_after_quotes, _lines(block)) if self._space_after_quote.search(block) else _lines(block)
 
-    def _close_up(self, line: str) -> str:
+    def _strip_after_quotes(self, line: str) -> str:
         opening = '"' if self._reader.line_num > self._lines_done else ""  # A record's later lines begin in quotes.
         return self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
 
     def __iter__(self) -> Iterator[list[str]]:
-        reader, number, widest = self._reader, 0, self._settings.max_columns
+        reader, number, max_columns = self._reader, 0, self._settings.max_columns
         try:
             for number, row in enumerate(reader, 1):
                 self._lines_done = reader.line_num
-                if len(row) > widest:  # Even empty cells take memory, and an import holds many rows.
-                    if "".join(row[widest:]).strip():
+                if len(row) > max_columns:  # Even empty cells take memory, and an import holds many rows.
+                    if "".join(row[max_columns:]).strip():
                         raise too_many_columns(number, self._settings)
-                    del row[widest:]
+                    del row[max_columns:]
                 yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
         except _LineTooLong:
             raise cell_too_long(number + 1, self._settings) from None
@@ -150,37 +151,35 @@ class _Records:
             ) from None
 
 
-def _find(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
-    """The delimiter under which some line holds most of the known headers."""
+def _sniff(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
+    """Returns the delimiter with which some line of the sample has the most known headers."""
 
-    def fit(delimiter: str) -> tuple[int, int]:
-        header = _likely_header(sample, delimiter, upload)
+    def score(delimiter: str) -> tuple[int, int]:
+        header = _guess_header(sample, delimiter, upload)
         return upload.count_known_headers(header), len(header)
 
-    return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=fit)
+    return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=score)
 
 
-def _likely_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
+def _guess_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
     rows: list[list[str]] = []
     with suppress(CsvError):  # The real reading reports it, with its row.
-        rows.extend(
-            csv_reader((line[:BLOCK_CHARACTERS] for line in sample), delimiter=delimiter, skipinitialspace=True)
-        )
+        rows.extend(_parse_lines((line[:BLOCK_CHARACTERS] for line in sample), delimiter, strict=False))
     return max([row for row in rows if any(row)] or [[""]], key=upload.count_known_headers)
 
 
 def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
-    """The delimiter and the header that the start of a file seems to have."""
+    """Guesses the delimiter and the header from the start of a file."""
     sample = list(islice(_lines(text.removeprefix("\ufeff")), SAMPLE_LINES))
-    delimiter = upload.options.delimiter or _find(sample, upload, USUAL_DELIMITERS[upload.options.format or "csv"])
-    return delimiter, _likely_header(sample, delimiter, upload)
+    delimiter = upload.options.delimiter or _sniff(sample, upload, USUAL_DELIMITERS[upload.options.format or "csv"])
+    return delimiter, _guess_header(sample, delimiter, upload)
 
 
 def sample_last_row(text: str, delimiter: str) -> list[str] | None:
-    """The cells of a file's last line. None if that ends inside quotation marks."""
+    """Returns the cells of a file's last line, or None if that line ends inside quotation marks."""
     line = re.split("[\r\n]", text)[-1].rstrip(" ")
     try:
-        return list(next(csv_reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)))
+        return list(next(_parse_lines([line], delimiter, strict=True)))
     except CsvError:
         return None
 
@@ -192,12 +191,12 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
     # A reader skips the spaces before a cell unless they stand inside quotes.
     needs_quotes = re.compile(f'^ |["\r\n{re.escape(delimiter)}]').search
 
-    def spell(cell: Cell | Faulty) -> str:
+    def to_text(cell: Cell | Faulty) -> str:
         if isinstance(cell, str):
             original_number = sheet.purpose == "rejected" and _NEGATIVE_NUMBER.fullmatch(cell)
             text = escape_formula(cell) if sheet.escape_formulas and not original_number else cell
         elif isinstance(cell, Faulty):
-            return spell(cell.cell)
+            return to_text(cell.cell)
         else:
             text = cell_text(cell)
             if delimiter == ";" and _LIKE_THOUSANDS.fullmatch(text):
@@ -205,7 +204,7 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
         return '"' + text.replace('"', '""') + '"' if needs_quotes(text) else text
 
     def encode(rows: Iterable[Sequence[Cell | Faulty]]) -> bytes:
-        return encoder.encode("".join((delimiter.join(map(spell, row)) or '""') + "\r\n" for row in rows))
+        return encoder.encode("".join((delimiter.join(map(to_text, row)) or '""') + "\r\n" for row in rows))
 
     yield encode([[heading.title for heading in sheet.headings]])
     rows = iter(sheet.rows)

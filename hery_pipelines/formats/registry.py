@@ -1,4 +1,4 @@
-"""The formats that can be chosen: the built-in ones, and those of other packages."""
+"""Finds a format by name, among the built-in ones and those of other packages."""
 
 from collections.abc import Iterable
 from importlib.metadata import entry_points
@@ -14,7 +14,7 @@ from hery_pipelines.settings import load_settings
 ENTRY_POINT_GROUP = "hery_pipelines.formats"
 BUILT_IN = {each.name: each for each in (CSV, TSV, XLSX)}
 
-_SPREADSHEETS = ("xls", "xlsb", "xlsm", "ods", "numbers")
+_OTHER_SPREADSHEET_SUFFIXES = ("xls", "xlsb", "xlsm", "ods", "numbers")
 
 
 def format_names() -> list[str]:
@@ -33,7 +33,7 @@ def get_format(name: str) -> Format:
         if not isinstance(loaded, Format) or loaded.name != name:
             raise UnknownFormatError(f'The entry point {entry_point.value} must be a Format named "{name}".')
         return loaded
-    remedy = "Open the file and save it as .xlsx." if name in _SPREADSHEETS else Remedy.SET_FORMAT
+    remedy = "Open the file and save it as .xlsx." if name in _OTHER_SPREADSHEET_SUFFIXES else Remedy.SET_FORMAT
     raise UnknownFormatError(f'There is no format "{name}". The formats are {", ".join(format_names())}. {remedy}')
 
 
@@ -45,13 +45,13 @@ def default_format() -> Format:
 
 
 def check_formats(stated: Iterable[str]) -> None:
-    """So that one which is not installed fails at the start, not at the first upload."""
+    """Loads the default and the named formats, so that a missing one fails at startup and not at the first upload."""
     default_format()
     for name in stated:
         get_format(name)
 
 
 def choose_format(stated: str | None, file_name: str | None) -> Format:
-    """The stated format, or else the one that the file's suffix names, or else the configured default."""
+    """Returns the named format, or else the format of the file's suffix, or else the configured default."""
     name = stated or PurePath(file_name or "").suffix
     return get_format(name) if name else default_format()

@@ -84,13 +84,13 @@ def result(books, path):
 def taken(monkeypatch):
     """Whether the fast path took each piece of a sheet that it was offered."""
     answers = []
-    shortcut = RowParser.shortcut
+    parse_fast = RowParser.parse_fast
 
     def noting(self, piece):
-        answers.append(shortcut(self, piece))
+        answers.append(parse_fast(self, piece))
         return answers[-1]
 
-    monkeypatch.setattr(RowParser, "shortcut", noting)
+    monkeypatch.setattr(RowParser, "parse_fast", noting)
     return answers
 
 
@@ -100,7 +100,7 @@ def test_fast_path_gives_what_expat_gives(books, monkeypatch, taken):
         path = books.save(random_parts(books, chance))
         with monkeypatch.context() as patch:
             for parser in RecordParser.__subclasses__():
-                patch.setattr(parser, "shortcut", lambda *_: False)
+                patch.setattr(parser, "parse_fast", lambda *_: False)
             expected = result(books, path)
         with monkeypatch.context() as patch:
             patch.setattr(Archive, "blocks", partialmethod(cut_every, Archive.blocks, chance.choice([90, 300, 5000])))

@@ -1,4 +1,4 @@
-"""Excel workbooks, read and written as streams, so that memory does not grow with the rows."""
+"""Reads and writes Excel workbooks as streams, so that memory does not grow with the rows."""
 
 from hery_pipelines.formats.base import Format
 from hery_pipelines.formats.xlsx.reader import read

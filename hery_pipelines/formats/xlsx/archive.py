@@ -1,11 +1,11 @@
-"""The zip file that a workbook is, and what to say of a file that is something else."""
+"""Opens a workbook's zip archive, and explains the refusal of a file that is not a workbook."""
 
 import struct
-import zipfile
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.remedies import Remedy
@@ -15,19 +15,11 @@ BLOCK_SIZE = 128 * 1024
 SAVE_AS_XLSX = "Open it in Excel or LibreOffice and save it as an Excel Workbook (.xlsx)."
 
 _PASSWORD = "The workbook is protected with a password. Open it, remove the password and save it again."
+_SEND_THE_SPREADSHEET = "Send the spreadsheet itself, saved as an Excel Workbook (.xlsx)."
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _ENCRYPTED_STREAM = "EncryptedPackage".encode("utf-16-le")
 # zipfile has no one exception for a broken archive. A wrong offset, for one, is an OSError from seek.
-_ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
+_ZIP_ERRORS = (BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
 
 
 def damaged(detail: str = "part of it is missing or garbled") -> FileRefusal:
@@ -44,34 +36,32 @@ def unpacks_too_large(settings: Settings) -> FileRefusal:
     )
 
 
-def overgrown() -> FileRefusal:
-    return FileRefusal(
-        "The workbook has too many sheets, names or cell formats. Copy the rows into a new workbook.",
-        "too_large",
-    )
+def too_complex() -> FileRefusal:
+    message = "The workbook has too many sheets, names or cell formats. Copy the rows into a new workbook."
+    return FileRefusal(message, "too_large")
 
 
 class Archive:
-    """The parts of a workbook, by names in which case does not matter."""
+    """Gives access to a workbook's parts by name, ignoring case."""
 
-    def __init__(self, zipped: zipfile.ZipFile) -> None:
+    def __init__(self, zipped: ZipFile) -> None:
         self._zipped = zipped
         files = [member for member in zipped.infolist() if not member.filename.endswith("/")]
-        self._members = {_plain_name(member.filename): member for member in files}
+        self._members = {_normalize_name(member.filename): member for member in files}
         if len(self._members) != len(files):
             raise damaged("it holds two versions of one part")
 
     def __contains__(self, name: str) -> bool:
-        return _plain_name(name) in self._members
+        return _normalize_name(name) in self._members
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
 
     def blocks(self, name: str, size: int = BLOCK_SIZE) -> Generator[bytes, None, None]:
-        """A part's bytes. Its checksum is tested with the last of them."""
-        member = self._members.get(_plain_name(name))
+        """Yields a part's bytes. The checksum is verified when the last block is read."""
+        member = self._members.get(_normalize_name(name))
         # Workbooks use no other method, and zipfile unpacks the others without a bound.
-        if member is None or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if member is None or member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise damaged()
         if member.flag_bits & 1:
             raise FileRefusal(_PASSWORD)
@@ -89,10 +79,8 @@ class Archive:
             return FileRefusal(f"The file is an Excel Binary Workbook (.xlsb). {SAVE_AS_XLSX}")
         if any(name.startswith("xl/") for name in self):
             return damaged()
-        return FileRefusal(
-            "The file is a zip archive or another kind of document, not a workbook. "
-            "Send the spreadsheet itself, saved as an Excel Workbook (.xlsx)."
-        )
+        cause = "The file is a zip archive or another kind of document, not a workbook."
+        return FileRefusal(f"{cause} {_SEND_THE_SPREADSHEET}")
 
 
 @contextmanager
@@ -101,7 +89,7 @@ def open_archive(file: BinaryIO, settings: Settings) -> Iterator[Archive]:
     if not start.startswith(b"PK"):
         raise _refuse_other_file(start, file)
     try:
-        zipped = zipfile.ZipFile(file)
+        zipped = ZipFile(file)
     except _ZIP_ERRORS:
         if start[2:4] != b"\x03\x04":
             raise _refuse_other_file(start, file) from None
@@ -113,28 +101,23 @@ def open_archive(file: BinaryIO, settings: Settings) -> Iterator[Archive]:
         yield Archive(zipped)
 
 
-def _plain_name(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return name.replace("\\", "/").lstrip("/").lower()
 
 
 def _refuse_other_file(start: bytes, file: BinaryIO) -> FileRefusal:
-    if description := _describe_other_file(start, file):
-        return FileRefusal(description)
-    return FileRefusal(f"The file is plain text, such as CSV, not a workbook. {Remedy.READ_AS_CSV}", option="format")
-
-
-def _describe_other_file(start: bytes, file: BinaryIO) -> str | None:
+    """Returns the refusal of a file that is not a zip archive, which says what the file seems to be."""
     if not start:
-        return "The file is empty. Save the workbook again and send the new copy."
+        return FileRefusal("The file is empty. Save the workbook again and send the new copy.")
     if start.startswith(_COMPOUND_FILE):
-        # Both kinds are compound files, whose stream names are aligned and so never straddle two blocks.
+        # Encrypted and .xls workbooks are both compound files. Stream names are aligned, so none spans two blocks.
         file.seek(0)
         if any(_ENCRYPTED_STREAM in block for block in iter(lambda: file.read(BLOCK_SIZE), b"")):
-            return _PASSWORD
-        return f"The file is in the old Excel 97-2003 format (.xls). {SAVE_AS_XLSX}"
+            return FileRefusal(_PASSWORD)
+        return FileRefusal(f"The file is in the old Excel 97-2003 format (.xls). {SAVE_AS_XLSX}")
     text = start.decode("utf-16" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
     if text.lstrip().startswith(("<", "MIME-Version")):
-        return f"The file is a web page (HTML) or XML, not a workbook. {SAVE_AS_XLSX}"
+        return FileRefusal(f"The file is a web page (HTML) or XML, not a workbook. {SAVE_AS_XLSX}")
     if "\0" in text or text.startswith("%PDF"):
-        return "The file is not a workbook. Send the spreadsheet itself, saved as an Excel Workbook (.xlsx)."
-    return None
+        return FileRefusal(f"The file is not a workbook. {_SEND_THE_SPREADSHEET}")
+    return FileRefusal(f"The file is plain text, such as CSV, not a workbook. {Remedy.READ_AS_CSV}", option="format")

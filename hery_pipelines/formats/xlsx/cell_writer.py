@@ -1,4 +1,4 @@
-"""A value as a cell. What a spreadsheet's number cannot hold exactly is written as text."""
+"""Converts a value to a cell's XML. A value that a spreadsheet's number cannot hold exactly is written as text."""
 
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
@@ -16,7 +16,7 @@ from hery_pipelines.formats.xlsx.styles import BOOLEAN, DATE, DATETIME, DURATION
 from hery_pipelines.formats.xlsx.text import element_text, excel_length
 
 Encoded = tuple[str | None, str]
-"""The number format, or None for the column's, and what follows the attribute s in the cell's XML."""
+"""A cell's number format (None for the column's format), and the XML that follows its attribute s."""
 
 _MAX_PLACES = 30
 _MAX_PADDINGS = 150  # Excel takes about 200 number formats.
@@ -25,12 +25,12 @@ _ERRORS = ("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A")
 _DAY = timedelta(days=1)
 
 
-class Unwritable(Exception):
-    """The message continues a sentence that begins with the cell's place."""
+class UnwritableCell(Exception):
+    """A value cannot be written to a workbook. The message continues a sentence that begins with its row and column."""
 
 
 class Encoders(dict[type, Callable[[Any], Encoded]]):
-    """The encoder for each type. With `verbatim`, what the reader gave keeps its type, however a program shows it."""
+    """Maps a class to its encoder. With `verbatim`, a cell that was read keeps its type, even if it displays badly."""
 
     def __init__(self, epoch: datetime, *, verbatim: bool) -> None:
         self._epoch = epoch
@@ -38,27 +38,25 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
         # Excel and LibreOffice disagree by a day on the dates before March 1900.
         self._first_day = max(epoch, datetime(1900, 1, 1) if verbatim else datetime(1900, 3, 1))
         self._paddings: set[str] = set()
-        self.update(
-            {
-                str: _text,
-                bool: _boolean,
-                int: _integer,
-                float: _float,
-                Decimal: _decimal,
-                datetime: self._datetime,
-                date: self._date,
-                time: _time,
-                timedelta: self._duration,
-                BadCell: _error,
-                PaddedNumber: self._padded,
-            }
-        )
+        self |= {
+            str: _text,
+            bool: _boolean,
+            int: _integer,
+            float: _float,
+            Decimal: _decimal,
+            datetime: self._datetime,
+            date: self._date,
+            time: _time,
+            timedelta: self._duration,
+            BadCell: _error,
+            PaddedNumber: self._padded,
+        }
 
-    def __missing__(self, kind: type) -> Callable[[Any], Encoded]:
-        for base in kind.__mro__:
+    def __missing__(self, cls: type) -> Callable[[Any], Encoded]:
+        for base in cls.__mro__:
             if base in self:
                 return self[base]
-        raise Unwritable(f"holds a value of the type {kind.__name__}, which a spreadsheet has no cell for.")
+        raise UnwritableCell(f"holds a value of the type {cls.__name__}, which a spreadsheet has no cell for.")
 
     def _serial(self, moment: datetime) -> float | None:
         if moment < self._first_day or moment.microsecond % 1000:
@@ -105,13 +103,13 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
 
 def _text(value: str) -> Encoded:
     if len(value) > MAX_TEXT_LENGTH // 2 and (length := excel_length(value)) > MAX_TEXT_LENGTH:
-        raise Unwritable(f"has {length:,} characters, and a cell of a workbook holds {MAX_TEXT_LENGTH:,}.")
+        raise UnwritableCell(f"has {length:,} characters, and a cell of a workbook holds {MAX_TEXT_LENGTH:,}.")
     # Joined with +, since formatting would give the name of an enum's member and not its text.
     return None, ' t="inlineStr"><is><t xml:space="preserve">' + element_text(value) + "</t></is></c>"
 
 
 def _exact_text(value: str) -> Encoded:
-    """Text that a spreadsheet must not turn into a number when the cell is edited."""
+    """Encodes text that a spreadsheet must not turn into a number when the cell is edited."""
     return TEXT, _text(value)[1]
 
 

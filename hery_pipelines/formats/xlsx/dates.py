@@ -1,10 +1,10 @@
-"""Dates, times and durations from the serial numbers and the ISO texts that a workbook holds."""
+"""Converts a workbook's serial numbers and ISO texts to dates, times and durations."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
-from hery_pipelines.formats.base import serial_span
+from hery_pipelines.formats.base import serial_to_timedelta
 
 EPOCH_1900 = datetime(1899, 12, 30)
 EPOCH_1904 = datetime(1904, 1, 1)
@@ -17,9 +17,9 @@ _ISO_DURATION = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(
 
 
 def from_serial(serial: float, kind: TemporalKind, epoch: datetime) -> Temporal | None:
-    """None if the number is no real date."""
+    """Converts a serial number to a date, time or duration. Returns None if there is no such date."""
     try:
-        span = serial_span(serial)
+        span = serial_to_timedelta(serial)
         if kind == "elapsed":
             return span
         if kind == "time" and 0 <= serial < 1:
@@ -37,16 +37,16 @@ def from_serial(serial: float, kind: TemporalKind, epoch: datetime) -> Temporal 
 
 
 def from_iso(text: str, kind: TemporalKind | None) -> Temporal | None:
-    """None if the text is no real date. `kind` is that of the cell's number format."""
+    """Parses ISO 8601 text, given the `kind` of the cell's number format. Returns None if there is no such date."""
     try:
         if match := _ISO_DURATION.fullmatch(text):
             days, hours, minutes, seconds = (float(part or 0) for part in match.groups()[1:])
             span = timedelta(days=days, hours=hours, minutes=minutes, milliseconds=round(seconds * 1000))
             return -span if match[1] else span
         if ":" in text[:4]:
-            moment = _rounded(datetime.combine(EPOCH_1900, time.fromisoformat(text)))
+            moment = _round_to_millisecond(datetime.combine(EPOCH_1900, time.fromisoformat(text)))
             return moment.replace(tzinfo=None) - EPOCH_1900 if kind == "elapsed" else moment.timetz()
-        moment = _rounded(datetime.fromisoformat(text))
+        moment = _round_to_millisecond(datetime.fromisoformat(text))
         if kind == "time" and moment.date() in (date(1899, 12, 30), date(1899, 12, 31)):
             return moment.time()
         if moment.tzinfo:
@@ -56,5 +56,5 @@ def from_iso(text: str, kind: TemporalKind | None) -> Temporal | None:
         return None
 
 
-def _rounded(moment: datetime) -> datetime:
+def _round_to_millisecond(moment: datetime) -> datetime:
     return moment.replace(microsecond=0) + _MILLISECOND * round(moment.microsecond / 1000)

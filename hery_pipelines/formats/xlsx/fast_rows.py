@@ -1,6 +1,6 @@
-"""A fast reading of rows in the few shapes that spreadsheet programs write. All others are left to expat.
+"""Reads rows quickly if they have one of the few shapes that spreadsheet programs write. expat reads all others.
 
-One pattern matches a whole row, with a place for each column, so a match also shows that the cells are in order
+One pattern matches a whole row, with a group for each column. So a match also proves that the cells are in order
 and in their own row.
 """
 
@@ -28,7 +28,7 @@ PlainRow = tuple[int, bool, list[Cell]]
 
 @lru_cache(maxsize=8)
 def _row_pattern(width: int, formulas: bool) -> re.Pattern[str]:
-    """Its groups are the row's number and attributes, then each cell's attributes, value and inline text."""
+    """Compiles a row's pattern. It captures its number and attributes, then each cell's attributes, value and text."""
     value = f"(?:|{_CALCULATED})<v>([^<]*)</v>" if formulas else "<v>([^<]*)</v>"
     cells = "".join(
         rf'(?:<c r="{column_letters(index)}\1"([^<>/]*)(?:>(?:{value}|{_INLINE})</c>|/>)|)' for index in range(width)
@@ -38,7 +38,7 @@ def _row_pattern(width: int, formulas: bool) -> re.Pattern[str]:
 
 
 def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas: bool) -> Iterator[PlainRow] | None:
-    """The rows of `piece`, or None unless all of it is sound, plain rows with values in the first `width` columns."""
+    """Returns the rows of `piece`, or None unless all are valid and plain, with values in the first `width` columns."""
     pattern = _row_pattern(width, formulas)
     if not pattern.match(piece):
         return None
@@ -46,12 +46,14 @@ def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas:
     step = pattern.groups + 1
     if any(parts[::step]):
         return None
-    references = "&" in piece
+    has_references = "&" in piece
     try:
         hidden = {attributes: _is_hidden(attributes) for attributes in set(parts[2::step])}
         columns = [
-            _column(parts[at::step], parts[at + 1 :: step], parts[at + 2 :: step], converters, references)
-            for at in range(3, step, 3)
+            _convert_column(
+                parts[start::step], parts[start + 1 :: step], parts[start + 2 :: step], converters, has_references
+            )
+            for start in range(3, step, 3)
         ]
     except ValueError:
         return None
@@ -74,13 +76,13 @@ def _converter(attributes: str, converters: Converters) -> Converter:
     return converters[match[2] or "", match[1] or ""]
 
 
-def _column(
-    heads: list[str], texts: list[str], inline: list[str], converters: Converters, references: bool
+def _convert_column(
+    attributes: list[str], texts: list[str], inline: list[str], converters: Converters, has_references: bool
 ) -> list[Cell]:
-    """In each list, None stands for what the row does not have."""
-    convert = {head: _converter(head, converters) for head in set(heads) if head is not None}
+    """Converts one column's cells. In each list, None means that the row does not have that part."""
+    convert = {key: _converter(key, converters) for key in set(attributes) if key is not None}
     if any(inline):
         texts = [text or other for text, other in zip(texts, inline, strict=True)]
-    if references:
+    if has_references:
         texts = [expand_references(text) if text and "&" in text else text for text in texts]
-    return [convert[head](text) if text else "" for head, text in zip(heads, texts, strict=True)]
+    return [convert[key](text) if text else "" for key, text in zip(attributes, texts, strict=True)]

@@ -1,4 +1,4 @@
-"""What a sheet can hold."""
+"""The limits of a worksheet, and a guard against workbooks that expand to too much text."""
 
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.archive import unpacks_too_large
@@ -11,29 +11,31 @@ MAX_TEXT_LENGTH = 32_767
 MAX_SHEET_BYTES = 2_000_000_000
 
 
-STRETCH_ROWS = 250
-"""About as many as an import holds before it weighs them."""
-STRETCH_IN_CELLS = 32
+WINDOW_ROWS = 250
+"""An import holds about this many rows before it measures their size."""
+WINDOW_LENGTH_FACTOR = 32
 
 
 class TextBudget:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._most = settings, STRETCH_IN_CELLS * max(settings.max_cell_length, 1_000_000)
-        self._rows = self._in_stretch = self._in_all = 0
+    """Limits the text in each window of rows and in the whole sheet, since many cells can share one long string."""
 
-    def spend(self, characters: int, sheet_row: int) -> None:
-        self._in_stretch += characters
-        if self._in_stretch > self._most:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._limit = settings, WINDOW_LENGTH_FACTOR * max(settings.max_cell_length, 1_000_000)
+        self._rows = self._in_window = self._total = 0
+
+    def add(self, characters: int, sheet_row: int) -> None:
+        self._in_window += characters
+        if self._in_window > self._limit:
             raise FileRefusal(
-                f"Row {sheet_row} and those just above it hold more than {self._most:,} characters. "
+                f"Row {sheet_row} and those just above it hold more than {self._limit:,} characters. "
                 "Shorten their cells, or have HERY_MAX_CELL_LENGTH raised.",
                 "too_large",
             )
 
     def end_row(self) -> None:
         self._rows += 1
-        if self._rows == STRETCH_ROWS:
-            self._in_all += self._in_stretch
-            self._rows = self._in_stretch = 0
-            if self._in_all > self._settings.max_unpacked_mb * MEGABYTE:
+        if self._rows == WINDOW_ROWS:
+            self._total += self._in_window
+            self._rows = self._in_window = 0
+            if self._total > self._settings.max_unpacked_mb * MEGABYTE:
                 raise unpacks_too_large(self._settings)

@@ -1,9 +1,9 @@
-"""What a number format says of a number: that it is a date or a time, or a code with leading zeros."""
+"""Finds out whether a number format shows a date, a time, or a code with leading zeros."""
 
-import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
+from operator import eq, ge, gt, le, lt, ne
 
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.formats.xlsx.dates import TemporalKind
@@ -20,14 +20,7 @@ _MAX_CODE_LENGTH = 1024  # Excel allows 255.
 _TOKEN = re.compile(r'"[^"]*"?|[\\_*].|\[[^\]]*\]?|general|am/pm|a/p|e[+-]|s+[.,]0+|m+|.', re.IGNORECASE | re.DOTALL)
 _ELAPSED = re.compile(r"\[(h+|m+|s+)\]")
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?[0-9]+(?:\.[0-9]+)?)\]")
-_COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "=": operator.eq,
-    "<>": operator.ne,
-}
+_COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "=": eq, "<>": ne}
 _DIGITS = ("0", "#", "?")
 
 
@@ -42,7 +35,7 @@ def _sections(code: str) -> list[list[str]]:
 
 
 def _literal(token: str) -> str:
-    """What a token shows, if it is no placeholder."""
+    """Returns the text that a token shows. The token must not be a digit placeholder."""
     if token[0] in "[_*":
         return ""
     return token[1:] if token[0] == "\\" else token.strip('"')
@@ -64,57 +57,47 @@ def temporal_kind(code: str) -> TemporalKind | None:
     return "time" if has_time else None
 
 
-@dataclass(frozen=True)
-class _Section:
-    applies: Callable[[float], bool]
-    tokens: list[str] | None
-    """None if it is not a pattern of whole digits."""
+def _pad(sections: list[tuple[Callable[[float], bool], list[str] | None]], number: float) -> str | None:
+    """Formats a number by the first section whose test it passes. A section of None is not for whole digits.
+
+    Returns None if the format does not pad the number, or if it has more digits than a spreadsheet keeps.
+    """
+    tokens = next((tokens for applies, tokens in sections if applies(number)), None)
+    if tokens is None or not number.is_integer() or abs(number) >= 10**SHEET_DIGITS:
+        return None
+    digits = list(str(abs(int(number))).lstrip("0"))
+    placeholders = sum(token in _DIGITS for token in tokens)
+    shown = []
+    for token in reversed(tokens):
+        if token not in _DIGITS:
+            shown.append(_literal(token))
+            continue
+        placeholders -= 1
+        if not digits:
+            shown.append("0" if token == "0" else "")
+        else:
+            shown.append(digits.pop() if placeholders else "".join(digits))
+    return ("-" if number < 0 else "") + "".join(reversed(shown))
 
 
-class Padding:
-    """A format such as 00000 or 000-00-0000."""
-
-    def __init__(self, sections: list[_Section]) -> None:
-        self._sections = sections
-
-    def show(self, number: float) -> str | None:
-        """None for a number that the format does not pad, or that has more digits than a spreadsheet keeps."""
-        tokens = next((section.tokens for section in self._sections if section.applies(number)), None)
-        if tokens is None or not number.is_integer() or abs(number) >= 10**SHEET_DIGITS:
-            return None
-        digits = list(str(abs(int(number))).lstrip("0"))
-        places = sum(token in _DIGITS for token in tokens)
-        shown = []
-        for token in reversed(tokens):
-            if token not in _DIGITS:
-                shown.append(_literal(token))
-                continue
-            places -= 1
-            if not digits:
-                shown.append("0" if token == "0" else "")
-            else:
-                shown.append(digits.pop() if places else "".join(digits))
-        return ("-" if number < 0 else "") + "".join(reversed(shown))
-
-
-def padding(code: str) -> Padding | None:
-    """None unless the format shows leading zeros."""
+def zero_padder(code: str) -> Callable[[float], str | None] | None:
+    """Returns a function that applies a format such as 00000 or 000-00-0000, or None if it shows no leading zeros."""
     sections = [section for section in _sections(code) if "@" not in section]
-    if not any(_is_whole(section) and _pads(section) for section in sections):
+    if not any(_is_whole(section) and _has_leading_zeros(section) for section in sections):
         return None
     conditions = [next(filter(None, map(_CONDITION.fullmatch, section)), None) for section in sections]
     if any(conditions):
-        tests = [_test(match[1], float(match[2])) if match else _test(">=", 0) for match in conditions]
+        tests = [_condition(match[1], float(match[2])) if match else _condition(">=", 0) for match in conditions]
     elif len(sections) == 1:
         tests = [lambda _: True]
     else:
         # The other sections are for negative numbers and for zero, which are no codes.
-        tests = [_test(">=" if len(sections) == 2 else ">", 0)]
+        tests = [_condition(">=" if len(sections) == 2 else ">", 0)]
     pairs = zip(tests, sections, strict=False)
-    return Padding([_Section(test, section if _is_whole(section) else None) for test, section in pairs])
+    return partial(_pad, [(test, section if _is_whole(section) else None) for test, section in pairs])
 
 
-def _test(comparison: str, bound: float) -> Callable[[float], bool]:
+def _condition(comparison: str, bound: float) -> Callable[[float], bool]:
     return lambda number: bool(_COMPARISONS[comparison](number, bound))
 
 
@@ -123,14 +106,14 @@ def _is_whole(section: list[str]) -> bool:
     return any(token in _DIGITS for token in section) and not any(token.lower() in arithmetic for token in section)
 
 
-def _pads(section: list[str]) -> bool:
-    places = [token for token in section if token in _DIGITS]
-    prefix = "".join(map(_literal, section[: section.index(places[0])]))
-    return "0" in places[:-1] or prefix.startswith("0")
+def _has_leading_zeros(section: list[str]) -> bool:
+    placeholders = [token for token in section if token in _DIGITS]
+    prefix = "".join(map(_literal, section[: section.index(placeholders[0])]))
+    return "0" in placeholders[:-1] or prefix.startswith("0")
 
 
 def padding_code(number: float, shown: str) -> str | None:
-    """A format that shows `number` as `shown`, if there is one."""
+    """Returns a number format that shows `number` as `shown`, or None if there is none."""
     digits = list(f"{abs(number):.0f}".lstrip("0"))
     tokens = []
     for character in reversed(shown.removeprefix("-") if number < 0 else shown):
@@ -140,5 +123,5 @@ def padding_code(number: float, shown: str) -> str | None:
         else:
             tokens.append(f"\\{character}")
     code = "".join(reversed(tokens))
-    pattern = padding(code) if len(code) <= 255 and shown.isprintable() else None
-    return code if pattern and pattern.show(number) == shown else None
+    pad = zero_padder(code) if len(code) <= 255 and shown.isprintable() else None
+    return code if pad and pad(number) == shown else None

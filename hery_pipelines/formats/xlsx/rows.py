@@ -1,4 +1,4 @@
-"""A worksheet's rows. The handlers here define what is read; `plain_rows` only gets there faster."""
+"""Parses a worksheet's rows. The handlers here define the result; `fast_rows` only gives it sooner."""
 
 import re
 from functools import cache
@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from hery_pipelines.formats.base import Cell, FileRefusal, cell_too_long, column_letters, too_many_columns
 from hery_pipelines.formats.xlsx.archive import damaged
-from hery_pipelines.formats.xlsx.cell_reader import Converters, TooLong, text_cell, uncalculated
+from hery_pipelines.formats.xlsx.cell_reader import CellTooLong, Converters, text_cell, uncalculated_cell
 from hery_pipelines.formats.xlsx.fast_rows import MAX_WIDTH, read_plain_rows
 from hery_pipelines.formats.xlsx.limits import MAX_ROWS, TextBudget
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, RecordParser
@@ -46,8 +46,8 @@ class RowParser(RecordParser):
         self._settings = settings
         self._uncalculated = uncalculated
         self._long_strings, self._budget = long_strings, TextBudget(settings)
-        self._width = self._last_kept = self._number = 0
-        self._numbered = self._hidden = False
+        self._width = self._last_added = self._row_number = 0
+        self._has_number = self._hidden = False
         self._cells: list[Cell] = []
         self._column = -1
         self._attributes: Attributes = {}
@@ -56,18 +56,18 @@ class RowParser(RecordParser):
             "sheetData": self._start_table,
             "row": self._start_row,
             "c": self._start_cell,
-            "mergeCell": self._note_merge,
+            "mergeCell": self._count_merge,
         }
         self.on_end |= {
-            "row": lambda: self._keep(self._number, self._hidden, self._cells),
+            "row": lambda: self._add_row(self._row_number, self._hidden, self._cells),
             "c": self._end_cell,
-            "v": lambda: self._note_content("v", self.take_characters()),
-            "f": lambda: self._note_content("f", self.take_characters()),
-            "is": lambda: self._note_content("is", self.take_runs()),
+            "v": lambda: self._set_content("v", self.take_characters()),
+            "f": lambda: self._set_content("f", self.take_characters()),
+            "is": lambda: self._set_content("is", self.take_runs()),
         }
 
-    def shortcut(self, piece: str) -> bool:
-        # The width is that of the rows so far, and so within the limit. A wider row is expat's, and widens it.
+    def parse_fast(self, piece: str) -> bool:
+        # The width is that of the rows so far, and so within the limit. expat reads a wider row, which raises it.
         width = min(self._width, MAX_WIDTH)
         rows = read_plain_rows(piece, width, self._converters, formulas=not self._uncalculated) if width else None
         if rows is None:
@@ -76,20 +76,20 @@ class RowParser(RecordParser):
             while cells and cells[-1] == "":
                 cells.pop()
             if self._long_strings:  # Otherwise these rows hold little more than the piece does.
-                self._budget.spend(sum(len(cell) for cell in cells if isinstance(cell, str)), number)
-            self._keep(number, hidden, cells)
+                self._budget.add(sum(len(cell) for cell in cells if isinstance(cell, str)), number)
+            self._add_row(number, hidden, cells)
         return True
 
     def overflow(self) -> None:
-        raise cell_too_long(self._number, self._settings)
+        raise cell_too_long(self._row_number, self._settings)
 
-    def _keep(self, number: int, hidden: bool, cells: list[Cell]) -> None:
-        self._number = number
+    def _add_row(self, number: int, hidden: bool, cells: list[Cell]) -> None:
+        self._row_number = number
         if not cells:
             return
-        if number != self._last_kept + 1 and not self._last_kept < number <= MAX_ROWS:
+        if number != self._last_added + 1 and not self._last_added < number <= MAX_ROWS:
             raise damaged(f"row {number} is repeated or out of order")
-        self._last_kept = number
+        self._last_added = number
         self.rows.append((number, cells))
         self._budget.end_row()
         if hidden:
@@ -99,16 +99,16 @@ class RowParser(RecordParser):
     def _start_table(self, _: Attributes) -> None:
         self.has_table = True
 
-    def _note_merge(self, attributes: Attributes) -> None:
+    def _count_merge(self, attributes: Attributes) -> None:
         self.merged_count += 1
         self.first_merged = self.first_merged or attributes.get("ref", "")[:30]
 
     def _start_row(self, attributes: Attributes) -> None:
         number = attributes.get("r", "")
         if number and not (number.isdecimal() and len(number) < 10):
-            raise damaged(f"the row after row {self._number} has no proper number")
-        self._numbered = bool(number)
-        self._number = int(number) if number else self._number + 1
+            raise damaged(f"the row after row {self._row_number} has no proper number")
+        self._has_number = bool(number)
+        self._row_number = int(number) if number else self._row_number + 1
         self._hidden = attributes.get("hidden") in TRUE
         self._cells = []
         self._column = -1
@@ -116,20 +116,20 @@ class RowParser(RecordParser):
     def _start_cell(self, attributes: Attributes) -> None:
         self._attributes = attributes
         self._content = {}
-        self.held = 0
+        self.text_length = 0
         if not (reference := attributes.get("r")):
             self._column += 1
             return
         if not (match := _REFERENCE.fullmatch(reference)):
-            raise damaged(f"a cell of row {self._number} has no proper place")
+            raise damaged(f"a cell of row {self._row_number} has no proper place")
         self._column = _column_index(match[1].upper())
         if match[2]:
-            if not self._numbered:
-                self._number, self._numbered = int(match[2]), True
-            elif int(match[2]) != self._number:
-                raise damaged(f"cell {reference} is stored in row {self._number}")
+            if not self._has_number:
+                self._row_number, self._has_number = int(match[2]), True
+            elif int(match[2]) != self._row_number:
+                raise damaged(f"cell {reference} is stored in row {self._row_number}")
 
-    def _note_content(self, element: str, text: str) -> None:
+    def _set_content(self, element: str, text: str) -> None:
         if element in self._content:
             raise self._damaged_cell("has two values")
         self._content[element] = text
@@ -139,16 +139,16 @@ class RowParser(RecordParser):
             return
         try:
             value = self._value()
-        except TooLong:
-            raise cell_too_long(self._number, self._settings) from None
+        except CellTooLong:
+            raise cell_too_long(self._row_number, self._settings) from None
         except ValueError:
             raise self._damaged_cell("refers to a text, a type or a format that the workbook lacks") from None
         if value == "":
             return
         if isinstance(value, str):
-            self._budget.spend(len(value), self._number)
+            self._budget.add(len(value), self._row_number)
         if self._column >= self._settings.max_columns:
-            raise too_many_columns(self._number, self._settings)
+            raise too_many_columns(self._row_number, self._settings)
         gap = self._column - len(self._cells)
         if gap < 0:
             raise self._damaged_cell("is repeated or out of order")
@@ -165,14 +165,14 @@ class RowParser(RecordParser):
             return text_cell(content["is"], self._settings.max_cell_length)
         if "f" in content:
             if text is None or (cell_type != "str" and not text.strip()):
-                return uncalculated(content["f"], "Excel or LibreOffice")
+                return uncalculated_cell(content["f"], "Excel or LibreOffice")
             # Programs that cannot calculate store 0 for every formula, and ask for a calculation on opening.
             # LibreOffice may ignore that, and save the 0 as the result.
             if self._uncalculated and text == "0":
-                return uncalculated(content["f"], "Excel")
+                return uncalculated_cell(content["f"], "Excel")
         if not text:
             return ""
         return self._converters[cell_type, self._attributes.get("s", "")](text)
 
-    def _damaged_cell(self, problem: str) -> FileRefusal:
-        return damaged(f"cell {column_letters(self._column)}{self._number} {problem}")
+    def _damaged_cell(self, detail: str) -> FileRefusal:
+        return damaged(f"cell {column_letters(self._column)}{self._row_number} {detail}")

@@ -1,4 +1,4 @@
-"""The table of strings that a workbook's cells refer to by number. All but its start is paged to disk."""
+"""Holds the table of strings that a workbook's cells refer to by number. All but its start is paged to disk."""
 
 import pickle
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import IO, ClassVar
 
 from hery_pipelines.formats.base import BadCell
-from hery_pipelines.formats.xlsx.cell_reader import TooLong, text_cell
+from hery_pipelines.formats.xlsx.cell_reader import CellTooLong, text_cell
 from hery_pipelines.formats.xlsx.parsing import RecordParser, expand_references
 from hery_pipelines.formats.xlsx.text import decode_escapes
 
@@ -22,11 +22,11 @@ _LONG_PAGE = 128 * PAGE_LENGTH
 _PLAIN_STRING = re.compile(r'<si><t(?: xml:space="preserve"|)>([^<]*)</t></si>')
 
 _Entry = str | BadCell | None
-"""None stands for a string that is too long, which matters only if the chosen sheet uses it."""
+"""A shared string. None means that it is too long, which matters only if the chosen sheet uses it."""
 
 
 class SharedStrings:
-    """`spill` is an empty temporary file of this process's own."""
+    """Looks up strings by index. `spill` must be an empty temporary file that only this process uses."""
 
     def __init__(self, spill: IO[bytes]) -> None:
         self._spill = spill
@@ -44,9 +44,9 @@ class SharedStrings:
         for _ in parser.parse(blocks):
             whole = len(entries) - len(entries) % PAGE_LENGTH
             for start in range(0, whole, PAGE_LENGTH):
-                self._store(entries[start : start + PAGE_LENGTH])
+                self._store_page(entries[start : start + PAGE_LENGTH])
             del entries[:whole]
-        self._store(entries)
+        self._store_page(entries)
 
     def look_up(self, text: str) -> str | BadCell:
         index = int(text)
@@ -55,30 +55,30 @@ class SharedStrings:
         if index < len(self._resident):
             entry = self._resident[index]
         else:
-            number, place = divmod(index - len(self._resident), PAGE_LENGTH)
-            entry = (self._cache.get(number) or self._fetch(number))[place]
+            number, index_in_page = divmod(index - len(self._resident), PAGE_LENGTH)
+            entry = (self._cache.get(number) or self._load_page(number))[index_in_page]
         if entry is None:
-            raise TooLong
+            raise CellTooLong
         return entry
 
-    def _store(self, page: list[_Entry]) -> None:
-        packed = pickle.dumps(page)
+    def _store_page(self, page: list[_Entry]) -> None:
+        pickled = pickle.dumps(page)
         self._count += len(page)
-        self.any_long = self.any_long or len(packed) > _LONG_PAGE
+        self.any_long = self.any_long or len(pickled) > _LONG_PAGE
         if self._resident_bytes < RESIDENT_BYTES:
             self._resident += page
-            self._resident_bytes += len(packed) + _PAGE_OVERHEAD
+            self._resident_bytes += len(pickled) + _PAGE_OVERHEAD
         else:
-            self._offsets.append(self._offsets[-1] + self._spill.write(packed))
+            self._offsets.append(self._offsets[-1] + self._spill.write(pickled))
 
-    def _fetch(self, number: int) -> list[_Entry]:
+    def _load_page(self, number: int) -> list[_Entry]:
         if self._cache_bytes > CACHE_BYTES:
             self._cache.clear()
             self._cache_bytes = 0
         self._spill.seek(self._offsets[number])
-        packed = self._spill.read(self._offsets[number + 1] - self._offsets[number])
-        self._cache_bytes += len(packed) + _PAGE_OVERHEAD
-        self._cache[number] = pickle.loads(packed)
+        pickled = self._spill.read(self._offsets[number + 1] - self._offsets[number])
+        self._cache_bytes += len(pickled) + _PAGE_OVERHEAD
+        self._cache[number] = pickle.loads(pickled)
         return self._cache[number]
 
 
@@ -93,7 +93,7 @@ class _StringParser(RecordParser):
         self._overflowed = False
         self.on_end["si"] = self._end_string
 
-    def shortcut(self, piece: str) -> bool:
+    def parse_fast(self, piece: str) -> bool:
         parts = _PLAIN_STRING.split(piece)
         if any(parts[::2]):
             return False
@@ -112,7 +112,7 @@ class _StringParser(RecordParser):
         text = self.take_runs()
         self.entries.append(None if self._overflowed else self._entry(text))
         self._overflowed = False
-        self.held = 0
+        self.text_length = 0
 
     def _entry(self, text: str) -> _Entry:
         return None if len(text) > self._max_length else text_cell(text, self._max_length)

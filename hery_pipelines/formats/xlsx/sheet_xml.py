@@ -1,17 +1,21 @@
-"""The XML of one worksheet, piece by piece."""
+"""Writes one worksheet's XML piece by piece, with the prompts and drop-down lists of a template."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import BadCell, Cell, Faulty, Heading, PaddedNumber, Sheet, column_letters
-from hery_pipelines.formats.xlsx.cell_writer import Encoders, Unwritable
+from hery_pipelines.formats.xlsx.cell_writer import Encoders, UnwritableCell
 from hery_pipelines.formats.xlsx.dates import EPOCH_1900
 from hery_pipelines.formats.xlsx.limits import MAX_COLUMNS, MAX_ROWS
-from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE, Look, Styles
-from hery_pipelines.formats.xlsx.template import validations
+from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE, Fill, Styles
+from hery_pipelines.formats.xlsx.text import attribute_text, excel_length, shorten
 
 USE_CSV = "Use CSV, which has no such limit."
+CHOICES_SHEET = "hery.choices"
+"""The name of the hidden sheet of choices. No resource has this name, since it contains a full stop."""
+_MAX_TITLE = 32
+_MAX_PROMPT = 255
 
 _Row = Sequence[Cell | Faulty]
 
@@ -28,12 +32,12 @@ _FROZEN_HEADER = (
 
 
 def sheet_xml(sheet: Sheet, styles: Styles) -> Iterator[str]:
-    """What the worksheet element holds, in the order that ECMA-376 demands."""
+    """Yields the content of the worksheet element, in the order that ECMA-376 demands."""
     writer = _RowWriter(sheet, styles)
     header = writer.header()
     rows = iter(sheet.rows)
     sample = list(islice(rows, _SAMPLE_ROWS))
-    yield f"{_FROZEN_HEADER}{_columns(sheet, sample, styles)}<sheetData>{header}"
+    yield f"{_FROZEN_HEADER}{_columns_xml(sheet, sample, styles)}<sheetData>{header}"
     pending: list[str] = []
     length = 0
     for number, row in enumerate(chain(sample, rows), 2):
@@ -46,7 +50,7 @@ def sheet_xml(sheet: Sheet, styles: Styles) -> Iterator[str]:
             pending, length = [], 0
     yield "".join(pending) + "</sheetData>"
     if sheet.purpose == "template":
-        yield validations(sheet.headings)
+        yield _validations(sheet.headings)
     # Or Excel would mark every code such as 007, and offer to make a number of it.
     yield f'<ignoredErrors><ignoredError sqref="A1:XFD{MAX_ROWS}" numberStoredAsText="1"/></ignoredErrors>'
 
@@ -64,33 +68,33 @@ class _RowWriter:
         self._widen(1, len(headings))
         cells = []
         for index, heading in enumerate(headings):
-            look = Look.REQUIRED if heading.required and self._sheet.purpose == "template" else Look.HEADER
+            fill = Fill.REQUIRED if heading.required and self._sheet.purpose == "template" else Fill.HEADER
             try:
                 rest = self._encoders[str](heading.title)[1] if heading.title else "/>"
-            except Unwritable as problem:
-                raise ExportError(f"Row 1, column {self._letters[index]} {problem} {USE_CSV}") from None
-            cells.append(f'<c r="{self._letters[index]}1" s="{self._styles[TEXT, look]}"{rest}')
+            except UnwritableCell as error:
+                raise ExportError(f"Row 1, column {self._letters[index]} {error} {USE_CSV}") from None
+            cells.append(f'<c r="{self._letters[index]}1" s="{self._styles[TEXT, fill]}"{rest}')
         return f'<row r="1">{"".join(cells)}</row>'
 
     def row(self, number: int, row: _Row) -> str:
         if len(row) > len(self._letters):
             self._widen(number, len(row))
-        encoders, styles, plain, digits = self._encoders, self._styles, Look.PLAIN, str(number)
+        encoders, styles, plain, digits = self._encoders, self._styles, Fill.PLAIN, str(number)
         cells = []
         for letters, column_format, cell in zip(self._letters, self._formats, row, strict=False):
-            look = plain
+            fill = plain
             if isinstance(cell, Faulty):
-                cell, look = cell.cell, Look.FAULTY
+                cell, fill = cell.cell, Fill.FAULTY
             if cell is None or (isinstance(cell, str) and not cell):
-                if look is plain:
+                if fill is plain:
                     continue
                 code, rest = None, "/>"
             else:
                 try:
                     code, rest = encoders[type(cell)](cell)
-                except Unwritable as problem:
-                    raise ExportError(f"Row {number}, {self._name(letters)} {problem} {USE_CSV}") from None
-            cells.append(f'<c r="{letters}{digits}" s="{styles[code or column_format, look]}"{rest}')
+                except UnwritableCell as error:
+                    raise ExportError(f"Row {number}, {self._column_label(letters)} {error} {USE_CSV}") from None
+            cells.append(f'<c r="{letters}{digits}" s="{styles[code or column_format, fill]}"{rest}')
         return f'<row r="{digits}">{"".join(cells)}</row>'
 
     def _widen(self, number: int, width: int) -> None:
@@ -99,36 +103,75 @@ class _RowWriter:
         self._letters += map(column_letters, range(len(self._letters), width))
         self._formats += [GENERAL] * (width - len(self._formats))
 
-    def _name(self, letters: str) -> str:
+    def _column_label(self, letters: str) -> str:
         index = self._letters.index(letters)
         headings = self._sheet.headings
         return f'column "{headings[index].title}"' if index < len(headings) else f"column {letters}"
 
 
-def _columns(sheet: Sheet, sample: list[_Row], styles: Styles) -> str:
+def _columns_xml(sheet: Sheet, sample: list[_Row], styles: Styles) -> str:
     columns = []
     for index, heading in enumerate(sheet.headings):
-        widths = [_width(row[index]) for row in sample if index < len(row)]
+        widths = [_cell_width(row[index]) for row in sample if index < len(row)]
         # A number or a date that does not fit shows as #####, and later rows may be longer than the sample.
-        least = _KIND_WIDTHS.get(heading.kind, _MIN_WIDTH) if not sample or heading.kind != "text" else _MIN_WIDTH
-        width = min(max(least, len(heading.title) + 1, *widths, *map(len, heading.choices)), _MAX_WIDTH) + 2
-        style = styles[_column_format(heading, sheet.purpose == "template"), Look.PLAIN]
+        min_width = _KIND_WIDTHS.get(heading.kind, _MIN_WIDTH) if not sample or heading.kind != "text" else _MIN_WIDTH
+        width = min(max(min_width, len(heading.title) + 1, *widths, *map(len, heading.choices)), _MAX_WIDTH) + 2
+        style = styles[_column_format(heading, sheet.purpose == "template"), Fill.PLAIN]
         columns.append(f'<col min="{index + 1}" max="{index + 1}" width="{width}" style="{style}" customWidth="1"/>')
     return f"<cols>{''.join(columns)}</cols>" if columns else ""
 
 
 def _column_format(heading: Heading, is_template: bool) -> str:
-    """The format of what is typed into the column's empty cells."""
+    """Returns the number format for values that a person types into the column's empty cells."""
     if heading.kind == "text" or (is_template and heading.choices):
         return TEXT
     return _KIND_FORMATS.get(heading.kind, GENERAL) if is_template else GENERAL
 
 
-def _width(cell: Cell | Faulty) -> int:
+def _cell_width(cell: Cell | Faulty) -> int:
     if isinstance(cell, Faulty):
-        return _width(cell.cell)
+        return _cell_width(cell.cell)
     if isinstance(cell, BadCell | PaddedNumber):
         return len(cell.text)
     if isinstance(cell, int) and cell.bit_length() > 256:  # str() refuses very long ones.
         return _MAX_WIDTH
     return len(str(cell))
+
+
+def choices_sheet(headings: Sequence[Heading]) -> Sheet | None:
+    """Returns a sheet with every column's choices, one list below another. Inline lists cannot hold a comma or 01."""
+    rows = [[choice] for heading in headings for choice in heading.choices]
+    return Sheet(CHOICES_SHEET, [Heading("choices", "text")], rows) if rows else None
+
+
+def _validations(headings: Sequence[Heading]) -> str:
+    rules = []
+    next_choice = 2
+    for index, heading in enumerate(headings):
+        column = column_letters(index)
+        prompt = _prompt(heading)
+        if heading.choices:
+            first, next_choice = next_choice, next_choice + len(heading.choices)
+            source, enforced = f"'{CHOICES_SHEET}'!$A${first}:$A${next_choice - 1}", 1
+        elif heading.kind == "boolean":
+            # Not enforced, since an import takes yes and no too, and each language has its own TRUE.
+            source, enforced = '"TRUE,FALSE"', 0
+        else:
+            rules.append(f'<dataValidation {prompt} sqref="{column}1:{column}{MAX_ROWS}"/>')
+            continue
+        rules.append(
+            f'<dataValidation type="list" showErrorMessage="{enforced}" {prompt} sqref="{column}2:{column}{MAX_ROWS}">'
+            f"<formula1>{source}</formula1></dataValidation>"
+        )
+        rules.append(f'<dataValidation {prompt} sqref="{column}1"/>')
+    return f'<dataValidations count="{len(rules)}">{"".join(rules)}</dataValidations>' if rules else ""
+
+
+def _prompt(heading: Heading) -> str:
+    text = f"{'Required' if heading.required else 'Optional'}. {heading.description or ''}".strip()
+    title, text = _truncate(heading.title, _MAX_TITLE), _truncate(text, _MAX_PROMPT)
+    return f'allowBlank="1" showInputMessage="1" promptTitle="{title}" prompt="{text}"'
+
+
+def _truncate(text: str, limit: int) -> str:
+    return attribute_text(text if excel_length(text) <= limit else shorten(text, limit - 1) + "…")

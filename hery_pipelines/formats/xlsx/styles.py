@@ -1,4 +1,4 @@
-"""The styles of a workbook that is being written. Each is made when a cell first needs it."""
+"""Collects the styles of a workbook that is being written. Each is made when a cell first needs it."""
 
 from enum import IntEnum
 
@@ -17,8 +17,8 @@ _BUILT_IN = {GENERAL: 0, WHOLE: 1, "0.00": 2, TEXT: 49}
 _FIRST_CUSTOM = 164
 
 
-class Look(IntEnum):
-    """The value is the number of the fill. Excel reserves the second."""
+class Fill(IntEnum):
+    """A cell's background. The value is the fill's index in the workbook; Excel reserves index 1."""
 
     PLAIN = 0
     HEADER = 2
@@ -26,16 +26,16 @@ class Look(IntEnum):
     FAULTY = 4
 
 
-_COLOURS = {Look.HEADER: "FFEDEDED", Look.REQUIRED: "FFFFD966", Look.FAULTY: "FFFFC7CE"}
+_COLOURS = {Fill.HEADER: "FFEDEDED", Fill.REQUIRED: "FFFFD966", Fill.FAULTY: "FFFFC7CE"}
 
 
-class Styles(dict[tuple[str, Look], int]):
-    """The number of the style for a number format and a look."""
+class Styles(dict[tuple[str, Fill], int]):
+    """Maps a number format and a fill to the index of their style."""
 
     def __init__(self) -> None:
-        self[GENERAL, Look.PLAIN] = 0
+        self[GENERAL, Fill.PLAIN] = 0
 
-    def __missing__(self, key: tuple[str, Look]) -> int:
+    def __missing__(self, key: tuple[str, Fill]) -> int:
         number = self[key] = len(self)
         return number
 
@@ -49,9 +49,9 @@ class Styles(dict[tuple[str, Look], int]):
             for colour in _COLOURS.values()
         )
         styles = "".join(
-            f'<xf numFmtId="{ids[code]}" fontId="{int(look in (Look.HEADER, Look.REQUIRED))}" fillId="{look.value}" '
+            f'<xf numFmtId="{ids[code]}" fontId="{int(fill in (Fill.HEADER, Fill.REQUIRED))}" fillId="{fill.value}" '
             'borderId="0" xfId="0" applyNumberFormat="1" applyFont="1" applyFill="1"/>'
-            for code, look in self
+            for code, fill in self
         )
         return (
             (f'<numFmts count="{len(custom)}">{formats}</numFmts>' if custom else "")

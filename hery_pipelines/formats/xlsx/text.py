@@ -1,4 +1,4 @@
-"""Text as a workbook stores it: XML, with _xHHHH_ for the characters that XML cannot hold."""
+"""Encodes and decodes a workbook's text: XML, with _xHHHH_ for the characters that XML cannot hold."""
 
 import re
 
@@ -12,7 +12,7 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
 
 def decode_escapes(text: str) -> str:
-    """`text` with its escapes decoded. Half of a surrogate pair stays as it is."""
+    """Replaces each _xHHHH_ by its character. Half of a surrogate pair stays as it is."""
     if "_x" not in text:
         return text
     text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
@@ -30,7 +30,7 @@ def attribute_text(text: str) -> str:
 
 
 def excel_length(text: str) -> int:
-    """Excel's limits count UTF-16 units, so an emoji counts twice."""
+    """Returns the length in UTF-16 units, which Excel's limits count. An emoji counts twice."""
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 

@@ -11,9 +11,8 @@ from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import Sheet
 from hery_pipelines.formats.xlsx.dates import EPOCH_1904
 from hery_pipelines.formats.xlsx.limits import MAX_SHEET_BYTES
-from hery_pipelines.formats.xlsx.sheet_xml import USE_CSV, sheet_xml
+from hery_pipelines.formats.xlsx.sheet_xml import CHOICES_SHEET, USE_CSV, choices_sheet, sheet_xml
 from hery_pipelines.formats.xlsx.styles import Styles
-from hery_pipelines.formats.xlsx.template import CHOICES_SHEET, choices_sheet
 from hery_pipelines.formats.xlsx.text import attribute_text, shorten
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
@@ -27,18 +26,18 @@ _MAX_NAME = 31
 
 
 class _Sink(io.RawIOBase):
-    """Holds what zipfile writes until it is passed on. As it cannot seek, sizes follow each part's data."""
+    """Buffers what zipfile writes until it is taken. It cannot seek, so zipfile writes sizes after each part's data."""
 
     def __init__(self) -> None:
-        self._held = bytearray()
+        self._buffer = bytearray()
 
     def write(self, data: Any) -> int:
-        self._held += data
+        self._buffer += data
         return len(data)
 
     def take(self) -> bytes:
-        data = bytes(self._held)
-        self._held.clear()
+        data = bytes(self._buffer)
+        self._buffer.clear()
         return data
 
 
@@ -54,8 +53,8 @@ def write(sheet: Sheet) -> Iterator[bytes]:
                     if size > MAX_SHEET_BYTES:
                         raise ExportError(f"The sheet would unpack to more than 2 GB, which is too large. {USE_CSV}")
                     part.write(data)
-                    if packed := sink.take():
-                        yield packed
+                    if compressed := sink.take():
+                        yield compressed
     yield sink.take()
 
 
