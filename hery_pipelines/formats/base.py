@@ -134,23 +134,20 @@ def column_letters(index: int) -> str:
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
 
 
+def over_limit(cause: str, remedy: str, variable: str) -> FileRefusal:
+    """Returns the refusal of a file that exceeds the limit in this environment variable."""
+    return FileRefusal(f"{cause}. {remedy}, or have {variable} raised.", "too_large")
+
+
 def file_too_large(settings: Settings) -> FileRefusal:
-    return FileRefusal(
-        f"This file is larger than {settings.max_file_mb:,} MB. Split it, or have HERY_MAX_FILE_MB raised.", "too_large"
-    )
+    return over_limit(f"This file is larger than {settings.max_file_mb:,} MB", "Split it", "HERY_MAX_FILE_MB")
 
 
 def too_many_columns(sheet_row: int, settings: Settings) -> FileRefusal:
-    return FileRefusal(
-        f"Row {sheet_row} has more than {settings.max_columns:,} columns. "
-        "Delete the columns that are not needed, or have HERY_MAX_COLUMNS raised.",
-        "too_large",
-    )
+    cause = f"Row {sheet_row} has more than {settings.max_columns:,} columns"
+    return over_limit(cause, "Delete the columns that are not needed", "HERY_MAX_COLUMNS")
 
 
 def cell_too_long(sheet_row: int, settings: Settings) -> FileRefusal:
-    return FileRefusal(
-        f"Row {sheet_row} has a cell of more than {settings.max_cell_length:,} characters. "
-        "Shorten it, or have HERY_MAX_CELL_LENGTH raised.",
-        "too_large",
-    )
+    cause = f"Row {sheet_row} has a cell of more than {settings.max_cell_length:,} characters"
+    return over_limit(cause, "Shorten it", "HERY_MAX_CELL_LENGTH")

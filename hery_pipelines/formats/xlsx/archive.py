@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.formats.base import FileRefusal, over_limit
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import MEGABYTE, Settings
 
@@ -29,11 +29,8 @@ def damaged(detail: str = "part of it is missing or garbled") -> FileRefusal:
 
 
 def unpacks_too_large(settings: Settings) -> FileRefusal:
-    return FileRefusal(
-        f"The workbook unpacks to more than {settings.max_unpacked_mb:,} MB. "
-        "Split it into smaller files, or have HERY_MAX_UNPACKED_MB raised.",
-        "too_large",
-    )
+    cause = f"The workbook unpacks to more than {settings.max_unpacked_mb:,} MB"
+    return over_limit(cause, "Split it into smaller files", "HERY_MAX_UNPACKED_MB")
 
 
 def too_complex() -> FileRefusal:

@@ -15,6 +15,7 @@ Converter = Callable[[str], Cell]
 """Converts a cell's text, which must not be empty. Raises ValueError for a damaged cell, or `CellTooLong`."""
 
 _NO_DATE = "is formatted as a date, but there is no such date. Type the date again."
+_NO_BOOLEAN = "is stored as TRUE or FALSE, but is neither. Type the value again."
 _MAX_STYLE_LENGTH = 20
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
@@ -114,9 +115,7 @@ def _number(text: str) -> Cell:
 
 def _boolean(text: str) -> Cell:
     value = _BOOLEANS.get(text.strip().lower())
-    return (
-        _bad_cell(text, "is stored as TRUE or FALSE, but is neither. Type the value again.") if value is None else value
-    )
+    return _bad_cell(text, _NO_BOOLEAN) if value is None else value
 
 
 def _error(text: str) -> Cell:

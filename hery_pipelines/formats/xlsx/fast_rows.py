@@ -46,14 +46,12 @@ def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas:
     step = pattern.groups + 1
     if any(parts[::step]):
         return None
-    has_references = "&" in piece
+    expand = "&" in piece
     try:
         hidden = {attributes: _is_hidden(attributes) for attributes in set(parts[2::step])}
         columns = [
-            _convert_column(
-                parts[start::step], parts[start + 1 :: step], parts[start + 2 :: step], converters, has_references
-            )
-            for start in range(3, step, 3)
+            _convert_column(parts[n::step], parts[n + 1 :: step], parts[n + 2 :: step], converters, expand)
+            for n in range(3, step, 3)
         ]
     except ValueError:
         return None
@@ -77,12 +75,12 @@ def _converter(attributes: str, converters: Converters) -> Converter:
 
 
 def _convert_column(
-    attributes: list[str], texts: list[str], inline: list[str], converters: Converters, has_references: bool
+    attributes: list[str], texts: list[str], inline: list[str], converters: Converters, expand: bool
 ) -> list[Cell]:
-    """Converts one column's cells. In each list, None means that the row does not have that part."""
+    """Converts one column's cells. `expand` replaces XML references. None in a list means that the part is absent."""
     convert = {key: _converter(key, converters) for key in set(attributes) if key is not None}
     if any(inline):
         texts = [text or other for text, other in zip(texts, inline, strict=True)]
-    if has_references:
+    if expand:
         texts = [expand_references(text) if text and "&" in text else text for text in texts]
     return [convert[key](text) if text else "" for key, text in zip(attributes, texts, strict=True)]

@@ -1,6 +1,6 @@
 """The limits of a worksheet, and a guard against workbooks that expand to too much text."""
 
-from hery_pipelines.formats.base import FileRefusal
+from hery_pipelines.formats.base import over_limit
 from hery_pipelines.formats.xlsx.archive import unpacks_too_large
 from hery_pipelines.settings import MEGABYTE, Settings
 
@@ -26,11 +26,8 @@ class TextBudget:
     def add(self, characters: int, sheet_row: int) -> None:
         self._in_window += characters
         if self._in_window > self._limit:
-            raise FileRefusal(
-                f"Row {sheet_row} and those just above it hold more than {self._limit:,} characters. "
-                "Shorten their cells, or have HERY_MAX_CELL_LENGTH raised.",
-                "too_large",
-            )
+            cause = f"Row {sheet_row} and those just above it hold more than {self._limit:,} characters"
+            raise over_limit(cause, "Shorten their cells", "HERY_MAX_CELL_LENGTH")
 
     def end_row(self) -> None:
         self._rows += 1

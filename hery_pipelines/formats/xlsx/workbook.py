@@ -78,9 +78,8 @@ def choose_sheet(sheets: list[Worksheet], wanted: str | None) -> Worksheet:
         matches = [sheet for sheet in sheets if sheet.visible][:1]
         cause = "Every sheet of the workbook is hidden."
     else:
-        matches = [sheet for sheet in sheets if sheet.name == wanted] or [
-            sheet for sheet in sheets if sheet.name.strip().casefold() == wanted.strip().casefold()
-        ]
+        similar = [sheet for sheet in sheets if sheet.name.strip().casefold() == wanted.strip().casefold()]
+        matches = [sheet for sheet in similar if sheet.name == wanted] or similar
         cause = f'The workbook has no sheet "{wanted}".{suggestion(wanted, (sheet.name for sheet in sheets))}'
     if len(matches) > 1:
         cause = f'More than one sheet has a name like "{wanted}".'
