@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from places import ROOT
 
 PACKAGE = ROOT / "hery_pipelines"
-TYPE_ATTRIBUTES = {"value_type", "stored_type", "meant_type", "value_class", "python_type", "impl", "impl_instance"}
+TYPE_ATTRIBUTES = {"value_type", "stored_type", "effective_type", "value_class", "python_type", "impl", "impl_instance"}
 VALUE_CLASSES = {"Decimal", "float", "date", "datetime", "time", "timedelta", "UUID", "Enum"}
 COLUMN_TYPES = {
     name for name, each in vars(sa).items() if isinstance(each, type) and issubclass(each, sa.types.TypeEngine)

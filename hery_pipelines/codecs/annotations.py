@@ -1,4 +1,4 @@
-"""What a pydantic schema's annotations and aliases say of its fields."""
+"""Inspects the annotations and aliases of a pydantic schema's fields."""
 
 import collections.abc
 import types
@@ -11,7 +11,7 @@ SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The plain types that an annotation allows, without its unions, aliases and constraints."""
+    """Returns the plain types that an annotation allows, without its unions, aliases and constraints."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return alternatives(get_args(annotation)[0])
@@ -31,7 +31,7 @@ def allows_none(annotation: Any) -> bool:
 
 
 def item_annotation(annotation: Any) -> Any:
-    """What a list or set annotation holds, or None for any other annotation."""
+    """Returns the item type of a list or set annotation, or None for any other annotation."""
     for plain in alternatives(annotation):
         if (get_origin(plain) or plain) in (list, set, frozenset, tuple, collections.abc.Sequence):
             return next(iter(get_args(plain)), Any)
@@ -39,13 +39,13 @@ def item_annotation(annotation: Any) -> Any:
 
 
 def holds_secret(annotation: Any, seen: frozenset[Any] = frozenset()) -> bool:
-    """Also within a list or a nested model."""
+    """Whether an annotation contains a secret type, also within a list or a nested model."""
     for plain in alternatives(annotation):
         cls = get_origin(plain) or plain
         if not isinstance(cls, type) or cls in seen:
             continue
-        own = _field_annotations(cls)
-        inner = (holds_secret(each, seen | {cls} if own else seen) for each in (*get_args(plain), *own))
+        members = _field_annotations(cls)
+        inner = (holds_secret(each, seen | {cls} if members else seen) for each in (*get_args(plain), *members))
         if issubclass(cls, SECRETS) or any(inner):
             return True
     return False
@@ -61,7 +61,7 @@ def _field_annotations(cls: type) -> list[Any]:
 
 
 def input_key(name: str, info: FieldInfo) -> str:
-    """The name under which a model takes this field."""
+    """Returns the key under which a model accepts this field."""
     alias = info.validation_alias
     choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)
@@ -70,7 +70,7 @@ def input_key(name: str, info: FieldInfo) -> str:
 def has_validators(schema: type[pydantic.BaseModel], name: str) -> bool:
     """Whether the application's code may give a field a value of another type than its annotation."""
     decorators, info = schema.__pydantic_decorators__, schema.model_fields[name]
-    own = [each.info.fields for each in decorators.field_validators.values()]
-    own += [each.info.fields for each in decorators.validators.values()]
+    validators: list[Any] = [*decorators.field_validators.values(), *decorators.validators.values()]
+    of_field = any({name, "*"} & set(each.info.fields) for each in validators)
     of_model = decorators.model_validators or decorators.root_validators or schema.__pydantic_post_init__
-    return bool(of_model) or any({name, "*"} & set(each) for each in own) or "Validator(" in repr(info)
+    return bool(of_model) or of_field or "Validator(" in repr(info)

@@ -28,10 +28,10 @@ class CellError(Exception):
 
 
 CellErrors = dict[int, CellError]
-"""By position in a column."""
+"""The errors of a column, by position."""
 
 FastParser = tuple[str, Callable[[str], Any]]
-"""A pattern of texts that need no judgement, and what converts them. It may raise ValueError, as for 30 February."""
+"""A pattern of unambiguous texts, and the function that converts them. It may raise ValueError, as for 30 February."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Locale:
     date_order: str | None = None
     decimal_mark: str | None = None
     is_stated: bool = False
-    """The order or the mark was given as an option, so a cell that contradicts it is wrong."""
-    point_is_usual: bool = True
-    """With no mark known, 1.234 may be taken for a decimal."""
+    """Whether the order or the mark was given as an option. If so, a cell that contradicts it is an error."""
+    assumes_point: bool = True
+    """Whether 1.234 is read as a decimal when the decimal mark is unknown."""
     zone: tzinfo = UTC
     epoch: datetime | None = None
     """The day from which a workbook's serial dates count."""
@@ -59,12 +59,11 @@ class FileLocale(BaseModel):
     doubtful: set[str] = set()
     """The number fields in which even 1.234 is ambiguous."""
     proved: set[str] = set()
-    """Each mark that some number of the file can only have, whatever mark was given."""
+    """The decimal marks that some number of the file requires, whichever mark was given."""
 
     def of_field(self, name: str, zone: tzinfo, epoch: datetime | None) -> Locale:
-        return Locale(
-            self.date_order, self.marks.get(name), name in self.stated, name not in self.doubtful, zone, epoch
-        )
+        is_stated, assumes_point = name in self.stated, name not in self.doubtful
+        return Locale(self.date_order, self.marks.get(name), is_stated, assumes_point, zone, epoch)
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,11 @@ class ValueType:
     kind: ClassVar[str] = "any"
     native: ClassVar[type | None] = None
     """The class in which SQLAlchemy takes and returns it, if any value of that class can be stored as it is."""
-    takes: ClassVar[tuple[str, ...] | None] = None
-    """The other kinds whose values a column of this type can hold and give back. None stands for all."""
+    compatible_kinds: ClassVar[tuple[str, ...] | None] = None
+    """The other kinds whose values a column of this type can store and return. None means all kinds."""
     exports_as_text: ClassVar[bool] = False
     locale_option: ClassVar[str | None] = None
-    """The option that settles a cell which can be read in two ways."""
+    """The import option that decides how an ambiguous cell is read."""
 
     aware: bool = False
     choices: tuple[Any, ...] = ()
@@ -88,27 +87,27 @@ class ValueType:
         return cell
 
     def fast_parsers(self, locale: Locale) -> list[FastParser]:
-        """Returns short cuts that give what `parse` would."""
+        """Returns faster parsers for common texts. They give the same values as `parse`."""
         return []
 
     def packed_pattern(self, locale: Locale) -> str | None:
-        """Returns the pattern of the cells that are spelled just as `PackedColumn` spells their values."""
+        """Returns the pattern of the cells whose text is exactly what `PackedColumn` stores for their values."""
         return None
 
     def parse_sheet_column(self, cells: Sequence[Any]) -> list[Any]:
         """Parses a workbook's cells of one class at once. Raises ValueError where that cannot be done."""
         raise ValueError
 
-    def readings(self, text: str) -> Mapping[str, object]:
+    def interpretations(self, text: str) -> Mapping[str, object]:
         """Returns the text's value under each setting of `locale_option` that fits it."""
         return {}
 
-    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+    def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         """Returns the pattern of the cells that can show nothing new about a column's locale."""
         return ".*"
 
     def warnings(self, cells: Sequence[Cell], joined: str, all_text: bool) -> Iterator[str]:
-        """Yields what looks like a spreadsheet's damage. Each continues a sentence that begins with the heading."""
+        """Yields signs that a spreadsheet changed values. Each continues a sentence that begins with the heading."""
         yield from ()
 
     def coerce(self, value: Any, locale: Locale) -> Any:
@@ -131,7 +130,7 @@ class ValueType:
         return to_cell(value)
 
     def are_cells(self, classes: set[type]) -> bool:
-        """Whether `to_cell` gives back values of these classes as they are."""
+        """Whether `to_cell` returns values of these classes unchanged."""
         return classes <= ALREADY_CELLS
 
 

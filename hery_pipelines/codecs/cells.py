@@ -43,34 +43,36 @@ def json_text(value: Any, sort_keys: bool = False) -> str:
 
 
 def in_utc(value: datetime | time) -> datetime | time:
-    """What was read from a zone-aware column."""
-    if value.tzinfo is None:  # SQLite gives back without its zone the UTC that it was given.
+    """Normalises a value read from a zone-aware column. A naive one is taken as UTC, and a datetime is moved to UTC."""
+    if value.tzinfo is None:  # SQLite returns a stored UTC time without its zone.
         return value.replace(tzinfo=UTC)
-    # Python holds a time in a zone's repeated hour unequal to every time in another zone.
+    # In Python, a time in a zone's repeated hour never equals a time in another zone.
     return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
 def list_text(names: Iterable[Any], separator: str) -> str:
-    def item(text: str) -> str:
+    """Joins the sorted names into one cell, and quotes those that need it."""
+
+    def quote(text: str) -> str:
         return '"' + text.replace('"', '""') + '"' if {separator, '"', "\r", "\n"} & set(text) else text
 
     gap = separator if separator.isspace() else separator + " "
-    return gap.join(map(item, sorted(cell_text(to_cell(name)) for name in names)))
+    return gap.join(map(quote, sorted(cell_text(to_cell(name)) for name in names)))
 
 
 def as_imported(cell: Cell) -> str:
-    """A cell's text as an import would see it."""
+    """Returns a cell's text as an import would see it."""
     return cell_text(cell).replace("\r\n", "\n").strip()
 
 
 def value_text(value: Any) -> str:
-    """Equal for equal values."""
+    """Returns a text that is the same for equal values, such as 1.5 and 1.50."""
     text = cell_text(to_cell(value))
     return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
 
 
 def fold(name: Any) -> str:
-    """Equal for names that differ only in case, runs of spaces or Unicode form."""
+    """Returns a key that is the same for names that differ only in case, runs of spaces or Unicode form."""
     if not isinstance(name, str):
         return value_text(name)
     if not name.isascii():

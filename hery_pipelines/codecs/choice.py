@@ -14,30 +14,30 @@ from hery_pipelines.messages import listed
 
 
 class Choice(ValueType):
-    """Takes a choice's value; or else, if only one fits, its value or its name in any case."""
+    """Parses one of a fixed set of values. Without an exact match, a value or name in any case will do if unique."""
 
-    kind, takes, exports_as_text = "choice", ("text", "integer", "boolean", "decimal", "float"), True
+    kind, compatible_kinds, exports_as_text = "choice", ("text", "integer", "boolean", "decimal", "float"), True
 
     @cached_property
     def by_text(self) -> dict[str, Any]:
         return {cell_text(to_cell(choice)): choice for choice in self.choices}
 
     @cached_property
-    def _by_loose_text(self) -> dict[str, list[Any]]:
+    def _by_normalized_text(self) -> dict[str, list[Any]]:
         by_value: dict[str, list[Any]] = {}
         by_name: dict[str, list[Any]] = {}
         for text, choice in self.by_text.items():
-            by_value.setdefault(_loose(text), []).append(choice)
+            by_value.setdefault(_normalize(text), []).append(choice)
             if isinstance(choice, enum.Enum):
-                by_name.setdefault(_loose(choice.name), []).append(choice)
+                by_name.setdefault(_normalize(choice.name), []).append(choice)
         return by_name | by_value
 
     def parse(self, cell: Cell, locale: Locale) -> Any:
         if (text := read_text(cell)) in self.by_text:
             return self.by_text[text]
-        if len(fitting := self._by_loose_text.get(_loose(text), [])) != 1:
+        if len(matches := self._by_normalized_text.get(_normalize(text), [])) != 1:
             raise CellError(f"is not one of the choices. Use {listed(list(self.by_text), 'or')}.")
-        return fitting[0]
+        return matches[0]
 
     def coerce(self, value: Any, locale: Locale) -> Any:
         return self.choices[self.choices.index(value)] if value in self.choices else super().coerce(value, locale)
@@ -46,5 +46,5 @@ class Choice(ValueType):
         return value if value in self.choices else self.by_text.get(cell_text(to_cell(value)), to_cell(value))
 
 
-def _loose(text: str) -> str:
+def _normalize(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").casefold().split())

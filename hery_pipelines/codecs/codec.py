@@ -1,4 +1,4 @@
-"""The codec of a field: everything that an import or an export does with its values, before the column's limits."""
+"""Converts a field's values between cells, the schema and storage. `codecs.column` applies the column's limits."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,19 +13,19 @@ from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.documents import to_document
 from hery_pipelines.codecs.json import Json
 from hery_pipelines.codecs.numeric import ExactDecimal, Number
-from hery_pipelines.codecs.parsing import ColumnParser, other_than
+from hery_pipelines.codecs.parsing import ColumnParser, non_matching
 from hery_pipelines.codecs.text import Text
 from hery_pipelines.formats.base import Cell, Heading
 from hery_pipelines.formats.cell_text import cell_text
 
-FIRST_CHARACTERS = 200
-CLOCK_SLACK = timedelta(minutes=10)
+SAMPLE_CHARACTERS = 200
+CLOCK_TOLERANCE = timedelta(minutes=10)
 """How far the clock may move between two validations of a batch."""
 
 
 @dataclass
 class LocaleClues:
-    """What one column shows of its locale: a cell for each setting that it proves, and one that needs such proof."""
+    """Evidence of a column's locale: a cell that proves each setting, and a cell that is ambiguous without one."""
 
     proofs: dict[str, str] = field(default_factory=dict)
     ambiguous: str | None = None
@@ -36,16 +36,16 @@ class Codec:
     """Converts one field's values. `codecs.select` chooses it once, from the annotation and the column."""
 
     value_type: ValueType = ANY
-    """What a cell is parsed as, and the schema gets."""
+    """The type as which a cell is parsed and given to the schema."""
     stored_type: ValueType = ANY
     separator: str | None = None
-    """For a list of values in one cell."""
+    """The character between items, if a cell holds a list."""
     is_one_way: bool = False
-    """The column does not give back what it was given, as under a hash, so its export could not be imported."""
+    """Whether the column returns another value than it was given, as a hash does. Its export cannot be imported."""
 
     @property
-    def meant_type(self) -> ValueType:
-        """What the cell comes to. A schema may take as text what its column holds as a number or a date."""
+    def effective_type(self) -> ValueType:
+        """The type as which a cell is finally read. A schema may take as text what is stored as a number or a date."""
         is_passed_on = isinstance(self.value_type, Text) and self.stored_type.locale_option and not self.separator
         return self.stored_type if is_passed_on else self.value_type
 
@@ -64,18 +64,19 @@ class Codec:
 
     @property
     def locale_option(self) -> str | None:
-        return self.meant_type.locale_option
+        return self.effective_type.locale_option
 
     def parser(self, locale: Locale) -> ColumnParser:
         return ColumnParser(self.value_type, locale, self.separator)
 
     def gather_clues(self, joined: str, clues: LocaleClues) -> None:
-        """Adds what these cells, each after a NUL, show of the locale."""
+        """Adds to `clues` what these cells show of the locale. In `joined`, each cell follows a NUL."""
         # A column most often proves its locale at once, and then few of its other cells need a look.
-        for piece in (joined[: joined.rfind("\0", 0, FIRST_CHARACTERS)], joined):
-            known = self.meant_type.uninformative(next(iter(clues.proofs), None), clues.ambiguous is not None)
-            for text in dict.fromkeys(other_than(known).findall(piece)):
-                if len(found := self.meant_type.readings(text)) == 1:
+        for piece in (joined[: joined.rfind("\0", 0, SAMPLE_CHARACTERS)], joined):
+            proved = next(iter(clues.proofs), None)
+            known = self.effective_type.uninformative_pattern(proved, clues.ambiguous is not None)
+            for text in dict.fromkeys(non_matching(known).findall(piece)):
+                if len(found := self.effective_type.interpretations(text)) == 1:
                     clues.proofs.setdefault(next(iter(found)), text)
                 elif len(set(found.values())) > 1:
                     clues.ambiguous = clues.ambiguous or text
@@ -86,21 +87,25 @@ class Codec:
     def from_schema(
         self, inputs: Sequence[Any], outputs: list[Any], parsed: Iterable[int], locale: Locale
     ) -> CellErrors:
-        """Takes back, in `outputs`, what the schema's types have made of the `parsed` cells and its rules have not."""
+        """Corrects `outputs` in place where the schema only passed a parsed cell through, and returns any new errors.
+
+        A decimal that became a float gets its digits back. Text for a number or date column is parsed.
+        """
         if isinstance(self.value_type, ExactDecimal) and float in map(type, outputs):
             # A schema that only makes a float of a number has accepted that number, with all its digits.
-            for n, (seen, made) in enumerate(zip(inputs, outputs, strict=True)):
-                outputs[n] = seen if type(made) is float and isinstance(seen, Decimal) and float(seen) == made else made
-        if self.meant_type is self.value_type:
+            for n, (given, made) in enumerate(zip(inputs, outputs, strict=True)):
+                if type(made) is float and isinstance(given, Decimal) and float(given) == made:
+                    outputs[n] = given
+        if self.effective_type is self.value_type:
             return {}
         passed = [n for n in parsed if isinstance(inputs[n], str) and inputs[n] == outputs[n]]
-        values, errors = ColumnParser(self.meant_type, locale).parse_each([inputs[n] for n in passed])
+        values, errors = ColumnParser(self.effective_type, locale).parse_each([inputs[n] for n in passed])
         for n, value in zip(passed, values, strict=True):
             outputs[n] = value
-        return {passed[place]: error for place, error in errors.items()}
+        return {passed[index]: error for index, error in errors.items()}
 
     def from_default(self, value: Any) -> Any:
-        """Converts what a default factory made. The option `timezone` speaks of the file's times, not of `utcnow`."""
+        """Converts a default factory's value. A naive time is UTC: the option `timezone` applies only to the file."""
         return in_utc(value) if self.value_type.aware and isinstance(value, datetime) else value
 
     def identity(self, values: Sequence[Any]) -> list[Any]:
@@ -110,20 +115,20 @@ class Codec:
         return self.identity([one]) == self.identity([other])
 
     def are_equal_but_for_the_clock(self, one: Any, other: Any) -> bool:
-        """Whether two values are equal, or are two readings of the clock."""
+        """Whether two values are equal, or are timestamps taken a short time apart."""
         if isinstance(one, datetime) and isinstance(other, datetime):
-            return abs(one - other) < CLOCK_SLACK
+            return abs(one - other) < CLOCK_TOLERANCE
         if isinstance(one, int | float) and isinstance(other, int | float):
-            return one == other or max(abs(time.time() - other), abs(one - other)) < CLOCK_SLACK.seconds
+            return one == other or max(abs(time.time() - other), abs(one - other)) < CLOCK_TOLERANCE.seconds
         return self.are_equal(one, other)
 
     def counts_up(self, before: Any, after: Any) -> bool:
-        """Whether a validator has counted, as a revision number does. That is no conversion."""
+        """Whether a validator added one to an integer, as for a revision number. That is not a conversion."""
         return type(before) is type(after) is int and after == before + 1
 
     def to_schema(self, value: Any) -> Any:
         """Converts a stored value into the schema's input."""
-        return value if value is None or self.separator else self.value_type.to_schema(self._as_own_type(value))
+        return value if value is None or self.separator else self.value_type.to_schema(self._as_value_type(value))
 
     def as_made_by_schema(self, stored: Any, made: Any) -> Any:
         """Returns a stored text or number in the class of the schema's result. Any other value gives `made`."""
@@ -135,7 +140,9 @@ class Codec:
         """Converts a stored value, or a list's stored names, into its exported cell."""
         if value is None:
             return None
-        return list_text(value, self.separator) if self.separator else self.value_type.to_cell(self._as_own_type(value))
+        if self.separator:
+            return list_text(value, self.separator)
+        return self.value_type.to_cell(self._as_value_type(value))
 
     def export(self, values: Sequence[Any]) -> Sequence[Cell]:
         """Converts a column into cells. Raises ValueError for a value that an import would store as another."""
@@ -143,9 +150,10 @@ class Codec:
             if any(value is not None and self._from_document(value) is None for value in values):
                 raise ValueError("its JSON is not of the field's type. Annotate the field as Any, or leave it out")
         elif self.value_type.kind == self.stored_type.kind and not self.separator:
-            own = self.value_type
-            is_ready = own.are_cells(set(map(type, values)))
-            return values if is_ready else [None if value is None else own.to_cell(value) for value in values]
+            if self.value_type.are_cells(set(map(type, values))):
+                return values
+            convert = self.value_type.to_cell
+            return [None if value is None else convert(value) for value in values]
         return list(map(self.to_cell, values))
 
     def heading(self, title: str, required: bool = False, description: str | None = None) -> Heading:
@@ -159,20 +167,19 @@ class Codec:
     def _is_plain_in_json(self) -> bool:
         return isinstance(self.stored_type, Json) and not isinstance(self.value_type, Json)
 
-    def _as_own_type(self, value: Any) -> Any:
+    def _as_value_type(self, value: Any) -> Any:
         """Converts a value from the form in which a column of another type holds it."""
         if self._is_plain_in_json:
-            return value if (own := self._from_document(value)) is None else own
+            return value if (converted := self._from_document(value)) is None else converted
         if isinstance(value, bool) and isinstance(self.value_type, Number | Choice):
             return value if any(value is each for each in self.value_type.choices) else int(value)
         return value
 
     def _from_document(self, document: Any) -> Any:
-        """Returns the value of the field's type that is stored as just this JSON, or None."""
+        """Returns the value of the field's type that is stored as exactly this JSON, or None."""
         try:
             value = self.value_type.coerce(document, Locale(decimal_mark=".", is_stated=True))
         except CellError:
             return None
-        return (
-            value if to_document(value) == document and isinstance(value, bool) == isinstance(document, bool) else None
-        )
+        is_same = to_document(value) == document and isinstance(value, bool) == isinstance(document, bool)
+        return value if is_same else None

@@ -1,4 +1,4 @@
-"""The codec of a column: fits a value to it, or says why the column could only hold it altered."""
+"""Converts values for a database column, and rejects those that the column could not store unchanged."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,17 +14,9 @@ from hery_pipelines.codecs.annotations import SECRETS
 from hery_pipelines.codecs.base import CellError, CellErrors, Locale
 from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import (
-    converts_results,
-    converts_values,
-    is_decorator,
-    round_trip,
-    to_plain,
-    undecorated,
-    zone_added_on_reading,
-)
+from hery_pipelines.codecs.decorated import round_trip, to_plain, transforms_values, undecorated, zone_added_on_reading
 from hery_pipelines.codecs.json import Json
-from hery_pipelines.codecs.limits import checks_on_the_way, encoding_check
+from hery_pipelines.codecs.limits import cast_checks, encoding_check
 from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.codecs.numeric import ExactDecimal, Integer, as_decimal
 from hery_pipelines.codecs.packed import PackedColumn
@@ -45,20 +37,20 @@ class ColumnCodec:
         zone: tzinfo = UTC,
         is_sought: bool = False,
     ) -> None:
-        """`is_sought` is for a column by which rows are found: a key, a scope or a lookup's target."""
+        """Set `is_sought` for a column by which rows are found: a key, a scope or a lookup's target."""
         live, declared = live or LiveColumn(), column.type
         self._declared, self._plain, self._dialect = declared, undecorated(declared), rules.dialect
         self._type, self._locale = type_of_column(declared), Locale(decimal_mark=".", is_stated=True, zone=zone)
         self._is_sought, self._clock_zone = is_sought, zone_added_on_reading(declared)
-        self._is_decorated = converts_values(declared) or (is_decorator(declared) and converts_results(declared))
-        self._finish = self._canonical if self._is_decorated else _class_converter(self._plain)
+        self._is_decorated = transforms_values(declared)
+        self._final_converter = self._canonical if self._is_decorated else _class_converter(self._plain)
         variant, self._items = undecorated(declared.dialect_impl(rules.dialect)), None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
             live_item = LiveColumn(getattr(live.type, "item_type", None), live.encoding)
             self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone)
         types = [] if isinstance(self._type, Choice) else [variant, live.type]
         checks = [check for each in types if each is not None for check in rules.checks(each)]
-        checks += checks_on_the_way(self._plain, live.type) + ([encoding_check(live.encoding)] if live.encoding else [])
+        checks += cast_checks(self._plain, live.type) + ([encoding_check(live.encoding)] if live.encoding else [])
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
     def coerce(self, values: Sequence[Any]) -> tuple[list[Any], CellErrors]:
@@ -67,19 +59,19 @@ class ColumnCodec:
         classes = set(map(type, values))
         present = [value for value in values if value is not None] if NoneType in classes else coerced
         if classes - {NoneType, self._type.native}:
-            _change_each(coerced, errors, self._convert)
+            _apply_each(coerced, errors, self._convert)
             present = [value for value in coerced if value is not None]
         try:
             self._check(present)
         except CellError:
-            _change_each(coerced, errors, lambda value: self._check([value])[0])
-        if self._finish:
-            _change_each(coerced, errors, self._finish)
+            _apply_each(coerced, errors, lambda value: self._check([value])[0])
+        if self._final_converter:
+            _apply_each(coerced, errors, self._final_converter)
         return coerced, errors
 
     def accepts(self, column: PackedColumn, values: list[Any]) -> bool:
         """Whether `coerce` would find no error in these values of a packed column, and change none."""
-        if self._finish or column.value_class is not self._type.native:
+        if self._final_converter or column.value_class is not self._type.native:
             return False
         with suppress(CellError):
             return self._check(values) is values
@@ -110,10 +102,10 @@ class ColumnCodec:
     def _check(self, values: list[Any]) -> list[Any]:
         stored = values
         if self._is_decorated:
-            beneath = type_of_column(self._plain)
+            plain_type = type_of_column(self._plain)
             plain: Iterable[Any] = map(self._to_plain, values)
-            plain = map(as_decimal, plain) if isinstance(beneath, Integer | ExactDecimal) else plain
-            stored = [each for each in plain if type(each) in (beneath.native, Decimal, datetime, time)]
+            plain = map(as_decimal, plain) if isinstance(plain_type, Integer | ExactDecimal) else plain
+            stored = [each for each in plain if type(each) in (plain_type.native, Decimal, datetime, time)]
         for check in self._checks if stored else ():
             check(stored)
         return values
@@ -125,24 +117,24 @@ class ColumnCodec:
             raise CellError(f"cannot be stored in this column: {error}") from None
 
     def _canonical(self, value: Any) -> Any:
-        """Returns a value in the form in which its type decorator gives it back, such as in lower case."""
+        """Returns a value in the form in which its type decorator returns it, such as in lower case."""
         try:
-            back = round_trip(self._declared, value, self._dialect)
-            is_stable = type(back) is type(value) and round_trip(self._declared, back, self._dialect) == back
+            loaded = round_trip(self._declared, value, self._dialect)
+            is_stable = type(loaded) is type(value) and round_trip(self._declared, loaded, self._dialect) == loaded
         except Exception:
             return value
-        if None not in (before := as_decimal(value), after := as_decimal(back)) and before != after:
-            raise CellError(
-                f"would be stored as {cell_text(after)}, since this column does not keep it exactly. Round it."
-            )
-        if not is_stable or getattr(back, "tzinfo", None) != getattr(value, "tzinfo", None):
+        if None not in (before := as_decimal(value), after := as_decimal(loaded)) and before != after:
+            stored = cell_text(after)
+            raise CellError(f"would be stored as {stored}, since this column does not keep it exactly. Round it.")
+        if not is_stable or getattr(loaded, "tzinfo", None) != getattr(value, "tzinfo", None):
             return value
         # A decorator that only hides something on reading must not have its output stored.
-        return back if back == value or self._is_sought or self._to_plain(back) == self._to_plain(value) else value
+        is_safe = loaded == value or self._is_sought or self._to_plain(loaded) == self._to_plain(value)
+        return loaded if is_safe else value
 
 
 def _class_converter(plain: TypeEngine[Any]) -> Callable[[Any], Any] | None:
-    """Returns the conversion for a column that is declared to deal in another class than its type's usual one."""
+    """Returns the conversion for a column that is declared to use another class than its type's usual one."""
     if isinstance(plain, sa.Uuid) and not plain.as_uuid:
         return str
     if isinstance(plain, sa.Float):
@@ -150,9 +142,9 @@ def _class_converter(plain: TypeEngine[Any]) -> Callable[[Any], Any] | None:
     return float if isinstance(plain, sa.Numeric) and not plain.asdecimal else None
 
 
-def _change_each(values: list[Any], errors: CellErrors, change: Callable[[Any], Any]) -> None:
+def _apply_each(values: list[Any], errors: CellErrors, function: Callable[[Any], Any]) -> None:
     for position, value in enumerate(values):
         try:
-            values[position] = None if value is None else change(value)
+            values[position] = None if value is None else function(value)
         except CellError as error:
             values[position], errors[position] = None, error.with_traceback(None)

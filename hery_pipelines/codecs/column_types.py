@@ -17,7 +17,7 @@ from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
 from hery_pipelines.codecs.text import Text
 from hery_pipelines.sql_types import Expression
 
-# A subclass stands before its base.
+# The first match wins, so a subclass comes before its base.
 _COLUMN_TYPES: list[tuple[Any, type[ValueType]]] = [
     (sa.Boolean, Boolean),
     (sa.Integer, Integer),

@@ -13,11 +13,10 @@ from hery_pipelines.codecs.cells import value_text
 
 def converts_values(column_type: TypeEngine[Any]) -> bool:
     """Whether this is a type decorator that changes values on their way to the database."""
-    if not is_decorator(column_type):
+    if not _is_decorator(column_type):
         return False
-    return _overrides(column_type, "process_bind_param", "bind_processor", "bind_expression") or converts_values(
-        column_type.impl_instance
-    )
+    hooks = ("process_bind_param", "bind_processor", "bind_expression")
+    return _overrides(column_type, *hooks) or converts_values(column_type.impl_instance)
 
 
 def converts_results(column_type: TypeEngine[Any]) -> bool:
@@ -29,16 +28,21 @@ def converts_results(column_type: TypeEngine[Any]) -> bool:
     return isinstance(column_type, sa.TypeDecorator) and converts_results(column_type.impl_instance)
 
 
+def transforms_values(column_type: TypeEngine[Any]) -> bool:
+    """Whether this is a type decorator that changes values in either direction."""
+    return _is_decorator(column_type) and (converts_values(column_type) or converts_results(column_type))
+
+
 def undecorated(column_type: TypeEngine[Any]) -> TypeEngine[Any]:
-    while is_decorator(column_type):
+    while _is_decorator(column_type):
         column_type = column_type.impl_instance
     return column_type
 
 
 def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
-    """Returns what a column's type decorators give back of a value. None if that depends on the database."""
-    if not is_decorator(column_type):
-        # Of an aware time in a column with no zone, each database makes something else.
+    """Passes a value through a column's type decorators and back. Returns None if that depends on the database."""
+    if not _is_decorator(column_type):
+        # Databases differ in how they store an aware time in a column with no zone.
         is_lost = isinstance(value, datetime) and value.tzinfo and not getattr(column_type, "timezone", True)
         return None if is_lost else value
     if _overrides(column_type, "bind_processor", "bind_expression", "result_processor", "column_expression"):
@@ -52,8 +56,8 @@ def round_trip(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) ->
 
 
 def to_plain(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> Any:
-    """Returns what the decorators hand on to the plain type beneath them. None if only SQLAlchemy can tell."""
-    while is_decorator(column_type):
+    """Returns what the decorators pass to the underlying type, or None if only SQLAlchemy can compute it."""
+    while _is_decorator(column_type):
         if _overrides(column_type, "bind_processor", "bind_expression"):
             return None
         with suppress(NotImplementedError):
@@ -65,37 +69,36 @@ def to_plain(column_type: TypeEngine[Any], value: Any, dialect: sa.Dialect) -> A
 def keeps_zones(decorator: TypeEngine[Any]) -> bool:
     """Whether a type decorator stores aware times without loss."""
     moment = datetime(2000, 1, 1, tzinfo=UTC)
-    back = _probe(decorator, moment)
-    return bool(getattr(undecorated(decorator), "timezone", False) if back is None else back == moment)
+    returned = _probe(decorator, moment)
+    return bool(getattr(undecorated(decorator), "timezone", False) if returned is None else returned == moment)
 
 
 def zone_added_on_reading(column_type: TypeEngine[Any]) -> tzinfo | None:
     """Returns the zone of the stored clock times, if a decorator takes them naive and gives them back aware."""
-    if not (is_decorator(column_type) and isinstance(undecorated(column_type), sa.DateTime)) or keeps_zones(
-        column_type
-    ):
+    is_decorated_datetime = _is_decorator(column_type) and isinstance(undecorated(column_type), sa.DateTime)
+    if not is_decorated_datetime or keeps_zones(column_type):
         return None
-    back = _probe(column_type, clock := datetime(2000, 1, 1))
-    if not isinstance(back, datetime) or back.tzinfo is None:
+    returned = _probe(column_type, clock := datetime(2000, 1, 1))
+    if not isinstance(returned, datetime) or returned.tzinfo is None:
         return None
-    return next((zone for zone in (back.tzinfo, UTC) if clock.replace(tzinfo=zone) == back), None)
+    return next((zone for zone in (returned.tzinfo, UTC) if clock.replace(tzinfo=zone) == returned), None)
 
 
 def is_one_way(column_type: TypeEngine[Any]) -> bool:
     """Whether a type decorator changes a text again each time that it is stored, as a hash does."""
-    once = _probe(column_type, "Probe 1") if is_decorator(column_type) else None
+    once = _probe(column_type, "Probe 1") if _is_decorator(column_type) else None
     twice = None if once is None else _probe(column_type, value_text(once))
     return twice is not None and value_text(twice) != value_text(once)
 
 
 def _probe(column_type: TypeEngine[Any], value: Any) -> Any:
-    """Tries a round trip, since only a trial can tell what the application's code does. None if it fails."""
+    """Tries a round trip, the only way to find out what the application's code does. Returns None if it fails."""
     with suppress(Exception):
         return round_trip(column_type, value, DefaultDialect())
     return None
 
 
-def is_decorator(column_type: TypeEngine[Any]) -> TypeGuard[sa.TypeDecorator[Any]]:
+def _is_decorator(column_type: TypeEngine[Any]) -> TypeGuard[sa.TypeDecorator[Any]]:
     return isinstance(column_type, sa.TypeDecorator) and not isinstance(column_type, sa.Interval)
 
 

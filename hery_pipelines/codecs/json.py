@@ -14,7 +14,7 @@ from hery_pipelines.codecs.text import read_text
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import UNSTORABLE, cell_text
 
-JSON_DEPTH = 100
+MAX_DEPTH = 100
 
 
 class Json(ValueType):
@@ -23,18 +23,18 @@ class Json(ValueType):
     def parse(self, cell: Cell, locale: Locale) -> Any:
         text = cell_text(cell) if isinstance(cell, bool) else read_text(cell)
         try:
-            value = json.loads(text, parse_float=_number, parse_constant=_number, object_pairs_hook=_object)
+            value = json.loads(text, parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=_to_dict)
         except (ValueError, RecursionError):
             raise CellError('is not JSON. Write it as ["a", "b"] or {"name": "value"}, with double quotes.') from None
-        if "\\u" in text or text.count("[") + text.count("{") > JSON_DEPTH:
-            _check_storable(value, JSON_DEPTH)
+        if "\\u" in text or text.count("[") + text.count("{") > MAX_DEPTH:
+            _check_storable(value, MAX_DEPTH)
         return value
 
     def coerce(self, value: Any, locale: Locale) -> Any:
         return to_document(value)
 
     def identity(self, values: Sequence[Any]) -> list[Any]:
-        return [json_text(value, sort_keys=True) for value in values]  # Python holds true equal to 1.
+        return [json_text(value, sort_keys=True) for value in values]  # In Python, True equals 1.
 
     def to_schema(self, value: Any) -> Any:
         return copy.deepcopy(value)  # A validator may change it in place.
@@ -61,19 +61,19 @@ class JsonInText(Json):
         return value if isinstance(value, str) else json_text(value)
 
 
-def _significant(number: str) -> str:
+def _significant_digits(number: str) -> str:
     return number.lower().partition("e")[0].replace(".", "").strip("-0")
 
 
-def _number(text: str) -> float:
-    number, digits = float(text), _significant(text)
-    kept = _significant(repr(number)), _significant(f"{number:.{min(max(len(digits), 1), 17) - 1}e}")
+def _exact_float(text: str) -> float:
+    number, digits = float(text), _significant_digits(text)
+    kept = _significant_digits(repr(number)), _significant_digits(f"{number:.{min(max(len(digits), 1), 17) - 1}e}")
     if not math.isfinite(number) or digits not in kept:
         raise CellError("holds a number that JSON cannot keep exactly. Put that number in quotes.")
     return number
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         raise CellError("has one name twice in an object. Remove one of the two.")
     return members
@@ -84,6 +84,6 @@ def _check_storable(value: Any, depth: int) -> None:
         raise CellError("holds a character that cannot be stored, such as \\u0000. Remove it.")
     if isinstance(value, list | dict):
         if not depth:
-            raise CellError(f"has lists or objects more than {JSON_DEPTH} deep. Flatten it.")
+            raise CellError(f"has lists or objects more than {MAX_DEPTH} deep. Flatten it.")
         for each in [*value, *value.values()] if isinstance(value, dict) else value:
             _check_storable(each, depth - 1)

@@ -14,18 +14,18 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.numeric import AS_FLOAT, WHOLE_IN_FLOAT
+from hery_pipelines.codecs.numeric import FLOAT_CONTEXT, MAX_SAFE_INTEGER
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.messages import counted, quoted
 
 Check = Callable[[list[Any]], None]
-"""Raises `CellError` if any of the values, none of them None, is beyond a limit."""
+"""Raises `CellError` if any value is beyond a limit. The values must not include None."""
 _UNROUNDED = Context(prec=MAX_PREC, traps=[])
-"""Decimal's usual arithmetic rounds at 28 digits."""
+"""A context that never rounds. Decimal's default context rounds at 28 digits."""
 
 
-def checks_on_the_way(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -> list[Check]:
-    """For a number that is sent as a float and then cast to an exact type, which keeps 15 digits of it."""
+def cast_checks(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -> list[Check]:
+    """Returns the checks for a number that is sent as a float and cast to an exact type, which keeps 15 digits."""
     if isinstance(declared, sa.Float):
         is_cast = live is not None and type_of_column(live).kind in ("integer", "decimal")
     else:
@@ -35,13 +35,13 @@ def checks_on_the_way(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -
 
 @cache
 def only(classes: Any, check: Check) -> Check:
-    """The database's column may be of another kind than the declared one, and then its limits do not apply."""
+    """Applies a check only to values of these classes, since the live column may not be of the declared kind."""
     return lambda values: check(values) if isinstance(values[0], classes) else None
 
 
 @cache
 def encoding_check(encoding: str) -> Check:
-    """Checks that a database with this encoding can hold each text."""
+    """Returns a check that a database with this encoding can store each text."""
 
     def check(values: list[Any]) -> None:
         try:
@@ -87,7 +87,7 @@ def digits_check(precision: int | None, places: int) -> Check:
 
 def float_cast_check(values: list[Any]) -> None:
     numbers = _decimals(values)
-    if max(map(Decimal.copy_abs, numbers)) > WHOLE_IN_FLOAT or list(map(AS_FLOAT.plus, numbers)) != numbers:
+    if max(map(Decimal.copy_abs, numbers)) > MAX_SAFE_INTEGER or list(map(FLOAT_CONTEXT.plus, numbers)) != numbers:
         raise CellError(f"has more than the {SHEET_DIGITS} digits that are kept here of a number.")
 
 

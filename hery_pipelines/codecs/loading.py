@@ -14,7 +14,7 @@ from hery_pipelines.codecs.cells import in_utc
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, undecorated, zone_added_on_reading
-from hery_pipelines.codecs.numeric import AS_FLOAT
+from hery_pipelines.codecs.numeric import FLOAT_CONTEXT
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.sql_types import Expression
 
@@ -26,15 +26,17 @@ class LiveColumn(NamedTuple):
 
     type: TypeEngine[Any] | None = None
     encoding: str | None = None
-    """The database's, if it cannot hold every character."""
+    """The database's encoding, if it cannot store every character."""
 
     @property
     def pads(self) -> bool:
-        """Whether it may give back a text with more spaces at its end than it was given."""
+        """Whether the column may add spaces to the end of a text."""
         return isinstance(self.type, sa.CHAR)
 
 
-class _WholeFloat(sa.TypeDecorator[Decimal]):
+class _FloatAsDecimal(sa.TypeDecorator[Decimal]):
+    """Reads a float as a decimal with all its digits."""
+
     impl, cache_ok = sa.Double, True
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Decimal | None:
@@ -42,7 +44,7 @@ class _WholeFloat(sa.TypeDecorator[Decimal]):
 
 
 class _LenientEnum(sa.TypeDecorator[Any]):
-    """Gives a stored value that the enum no longer has as its text, where SQLAlchemy would raise."""
+    """Returns a stored value that is no longer in the enum as text, where SQLAlchemy would raise an error."""
 
     impl, cache_ok = sa.types.NullType, True
 
@@ -64,30 +66,30 @@ class _LenientEnum(sa.TypeDecorator[Any]):
 def selectable(column: Expression) -> Expression:
     """Returns what to select in place of a column, so that every stored value is read, and read in full."""
     if isinstance(column.type, sa.Float) and column.type.asdecimal:  # SQLAlchemy would read only ten places.
-        return sa.type_coerce(column, _WholeFloat())
+        return sa.type_coerce(column, _FloatAsDecimal())
     return sa.type_coerce(column, _LenientEnum(column.type)) if isinstance(column.type, sa.Enum) else column
 
 
 def row_loader(columns: Iterable[Expression], dialect: sa.Dialect) -> Callable[[Rows], Rows]:
-    """Returns what gives rows of these columns the decimals that were written.
+    """Returns a function that removes float noise from the decimals in rows of these columns.
 
-    SQLite holds every decimal as a float, and SQLAlchemy prints 1234567.89 to its places as 1234567.8899999999.
+    SQLite stores every decimal as a float, and SQLAlchemy prints 1234567.89 to its places as 1234567.8899999999.
     """
-    noisy = [place for place, column in enumerate(columns) if _may_be_noisy(column, dialect)]
+    noisy = [index for index, column in enumerate(columns) if _may_be_noisy(column, dialect)]
 
     def load(rows: Rows) -> Rows:
         if not (noisy and rows):
             return rows
         values: list[Iterable[Any]] = list(zip(*rows, strict=True))
-        for place in noisy:
-            values[place] = map(_without_noise, values[place])
+        for index in noisy:
+            values[index] = map(_without_noise, values[index])
         return list(zip(*values, strict=True))
 
     return load
 
 
 def value_loader(column: Expression, codec: Codec | None, unpads: bool) -> Callable[[Any], Any] | None:
-    """Returns what makes a value that was read equal to the one that was written, if reading changes its form."""
+    """Returns a function that converts a loaded value to the form that was written, or None if they are the same."""
     if zone := zone_added_on_reading(column.type):
         return lambda value: value and value.astimezone(zone).replace(tzinfo=None)
     if type_of_column(column.type).aware or (codec and codec.value_type.aware and converts_values(column.type)):
@@ -98,7 +100,7 @@ def value_loader(column: Expression, codec: Codec | None, unpads: bool) -> Calla
 def key_normaliser(
     columns: Sequence[Expression], live: Sequence[LiveColumn]
 ) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Returns what gives a key one form, whether it is as it was written or as it is read back."""
+    """Returns a function that gives a key the same form before it is written and after it is read back."""
     padded = [each.pads for each in live]
     if not any(padded) and not any(isinstance(undecorated(each.type), sa.DateTime | sa.Time) for each in columns):
         return tuple
@@ -121,7 +123,7 @@ def _may_be_noisy(column: Expression, dialect: sa.Dialect) -> bool:
 
 
 def _without_noise(value: Any) -> Any:
-    if type(value) is not Decimal or not value.is_finite() or (short := AS_FLOAT.plus(value)) == value:
+    if type(value) is not Decimal or not value.is_finite() or (short := FLOAT_CONTEXT.plus(value)) == value:
         return value
     places = max(-int(value.as_tuple().exponent), 0)
     return Decimal(f"{short:.{places}f}") if Decimal(f"{float(short):.{places}f}") == value else value

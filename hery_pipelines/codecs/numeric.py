@@ -1,4 +1,4 @@
-"""Integers, decimals and floats, as people write them."""
+"""Parses integers, decimals and floats as people write them."""
 
 import math
 import re
@@ -12,13 +12,13 @@ from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 from hery_pipelines.formats.cell_text import LIKE_THOUSANDS
 from hery_pipelines.remedies import Remedy
 
-LONGEST = 1000
+MAX_LENGTH = 1000
 SHORTENED_FROM = 10**11
-"""A spreadsheet shows numbers from here on with an exponent, and saves them to CSV as it shows them."""
+"""A spreadsheet shows numbers of this size or more with an exponent, and saves them to CSV that way."""
 
 _SIGNED = re.compile(r"\((?P<bracketed>[^()]*+)\)|(?P<before>[+-]?)\s*+(?P<body>.*?)(?P<after>-?)", re.DOTALL)
 FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)}
-"""As East Asian keyboards type them. Unicode's own folding would also make 2 of a superscript two."""
+"""Maps the full-width characters of East Asian keyboards to ASCII. NFKC would also turn a superscript two into 2."""
 _LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 _UNIT = re.compile(r"[%$€£¥₹₽₩]|\b[A-Z]{3}\b")
 
@@ -27,9 +27,9 @@ GROUPED_WITH_POINT = r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4}|[0-9]{1,15})\.[0-9
 WITH_COMMA = r"-?(?:[0-9]{1,15}(?:,[0-9]{1,2})?|[1-9][0-9]{0,2}(?:\.[0-9]{3}){1,4},[0-9]{1,2})"
 _NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
 
-WHOLE_IN_FLOAT = 2**53
-"""Up to here, a float holds every whole number."""
-AS_FLOAT = Context(prec=SHEET_DIGITS)
+MAX_SAFE_INTEGER = 2**53
+"""A float holds every integer up to this one exactly."""
+FLOAT_CONTEXT = Context(prec=SHEET_DIGITS)
 """Rounds to the digits that a float is sure to keep."""
 
 
@@ -45,9 +45,9 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
 _BY_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-def readings(text: str) -> dict[str, Decimal]:
-    """The number that `text` is under each decimal mark that fits it."""
-    signed = _SIGNED.fullmatch(text.translate(_LOOK_ALIKES)) if len(text) <= LONGEST else None
+def interpretations(text: str) -> dict[str, Decimal]:
+    """Returns the value of `text` for each decimal mark with which it is a valid number."""
+    signed = _SIGNED.fullmatch(text.translate(_LOOK_ALIKES)) if len(text) <= MAX_LENGTH else None
     if signed is None or (signed["before"] and signed["after"]):
         return {}
     negative = signed["bracketed"] is not None or "-" in (signed["before"], signed["after"])
@@ -60,9 +60,9 @@ def readings(text: str) -> dict[str, Decimal]:
 
 
 def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
-    found = readings(text)
+    found = interpretations(text)
     if not found:
-        if _UNIT.search(text) and readings(_UNIT.sub("", text).strip()):
+        if _UNIT.search(text) and interpretations(_UNIT.sub("", text).strip()):
             raise CellError("has a currency or percent sign. Write the number alone, such as 12.5 or 0.15.")
         raise CellError("is not a number. Write it in digits, such as 1234.5.")
     if locale.decimal_mark is not None and locale.decimal_mark in found:
@@ -71,13 +71,13 @@ def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
         raise CellError(f'does not have "{locale.decimal_mark}" as its decimal mark.', Remedy.CHANGE_DECIMAL_MARK)
     if len(set(found.values())) == 1:
         return next(iter(found.values()))
-    if "." in text.translate(FULL_WIDTH) and locale.point_is_usual and not whole:
+    if "." in text.translate(FULL_WIDTH) and locale.assumes_point and not whole:
         return found["."]
     fraction, thousands = sorted(found.values(), key=abs)
     raise CellError(f"could be {thousands} or about {fraction:.2g}.", Remedy.SET_DECIMAL_MARK, "ambiguous_value")
 
 
-def _exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
+def _parse_exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
     if isinstance(cell, str):
         number = _from_text(cell, locale, whole)
         _, digits, exponent = number.as_tuple()
@@ -92,7 +92,7 @@ def _exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
 
 
 def sheet_number(cell: float) -> Decimal:
-    """A spreadsheet's number as the spreadsheet shows it, without the noise of binary fractions."""
+    """Returns a spreadsheet's number as the spreadsheet shows it, without the noise of binary fractions."""
     if not math.isfinite(cell):
         raise CellError("is not a number.")
     if abs(cell) >= 10**SHEET_DIGITS:
@@ -101,7 +101,7 @@ def sheet_number(cell: float) -> Decimal:
 
 
 class Number(ValueType):
-    takes: ClassVar[tuple[str, ...]] = ("integer", "decimal", "float", "text", "choice")
+    compatible_kinds: ClassVar[tuple[str, ...]] = ("integer", "decimal", "float", "text", "choice")
     locale_option = "decimal_mark"
 
     def fast_parsers(self, locale: Locale) -> list[FastParser]:
@@ -112,18 +112,18 @@ class Number(ValueType):
             found.append((WITH_COMMA, lambda text: number(text.replace(".", "").replace(",", "."))))
         return found
 
-    def readings(self, text: str) -> Mapping[str, Decimal]:
-        return readings(text)
+    def interpretations(self, text: str) -> Mapping[str, Decimal]:
+        return interpretations(text)
 
-    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+    def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         return {None: "", ".": f"{WITH_POINT}|{GROUPED_WITH_POINT}|", ",": f"{WITH_COMMA}|"}[proved] + _NO_MARK
 
 
 class Integer(Number):
-    kind, native, takes = "integer", int, (*Number.takes, "boolean")
+    kind, native, compatible_kinds = "integer", int, (*Number.compatible_kinds, "boolean")
 
     def parse(self, cell: Cell, locale: Locale) -> int:
-        number = _exact(cell, locale, whole=True)
+        number = _parse_exact(cell, locale, whole=True)
         if number != number.to_integral_value():
             raise CellError("is not a whole number.")
         return int(number)
@@ -141,13 +141,13 @@ class Integer(Number):
             raise ValueError
         return list(map(int, cells))
 
-    def readings(self, text: str) -> Mapping[str, Decimal]:
-        found = readings(text)
-        # A fraction in a column of whole numbers is a slip, which proves nothing.
+    def interpretations(self, text: str) -> Mapping[str, Decimal]:
+        found = interpretations(text)
+        # A fraction in a column of whole numbers is a mistake, which proves nothing.
         return found if any(each == each.to_integral_value() for each in found.values()) else {}
 
     def coerce(self, value: Any, locale: Locale) -> Any:
-        if isinstance(cell := to_cell(value), float) and abs(cell) > WHOLE_IN_FLOAT:
+        if isinstance(cell := to_cell(value), float) and abs(cell) > MAX_SAFE_INTEGER:
             raise CellError("has more digits than the schema's float keeps.")
         return int(cell) if isinstance(cell, bool) else super().coerce(cell, locale)
 
@@ -156,7 +156,7 @@ class ExactDecimal(Number):
     kind, native = "decimal", Decimal
 
     def parse(self, cell: Cell, locale: Locale) -> Decimal:
-        return _exact(cell, locale)
+        return _parse_exact(cell, locale)
 
     def packed_pattern(self, locale: Locale) -> str | None:
         if locale.is_stated and locale.decimal_mark == ",":
@@ -183,7 +183,7 @@ class Float(Number):
     def parse(self, cell: Cell, locale: Locale) -> float:
         if isinstance(cell, float) and math.isfinite(cell):
             return float(cell)
-        number = _from_text(cell, locale) if isinstance(cell, str) else _exact(cell, locale)
+        number = _from_text(cell, locale) if isinstance(cell, str) else _parse_exact(cell, locale)
         value = float(number)
         if math.isinf(value) or (number and not value):
             raise CellError("is too large or too small for this column.")
@@ -193,7 +193,7 @@ class Float(Number):
 
 
 def as_decimal(value: object) -> Decimal | None:
-    """Returns a number as it is written. None for any other value."""
+    """Converts a number to the decimal that it prints as. Returns None for any other value."""
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return None
     return Decimal(repr(value)) if isinstance(value, float) else Decimal(value)

@@ -1,6 +1,6 @@
-"""A column of plain values held as one text.
+"""Holds a column of plain values as one text.
 
-That is far quicker to write to disk than the values are, and it is what PostgreSQL's COPY reads.
+That is much faster to write to disk than the values are, and it is what PostgreSQL's COPY reads.
 """
 
 import uuid
@@ -13,7 +13,7 @@ from operator import methodcaller
 from types import NoneType
 from typing import Any, Self
 
-_SPELLINGS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+_CONVERTERS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     str: (str, str),
     int: (int.__repr__, int),
     float: (float.__repr__, float),
@@ -26,23 +26,23 @@ _SPELLINGS: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
 
 
 class PackedColumn(Sequence[Any]):
-    """The texts are joined by NUL, and an empty one is None."""
+    """A sequence of values of one class, held as their texts joined by NUL. An empty text means None."""
 
     def __init__(self, value_class: type, joined: str | bytes, size: int) -> None:
-        """As bytes it passes through a file at little cost, and is decoded only if it is looked at."""
-        self.value_class, self._given, self._size = value_class, joined, size
+        """`joined` may be bytes, which are cheap to pass through a file and are decoded only when needed."""
+        self.value_class, self._data, self._size = value_class, joined, size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        found = {"distinct": self.distinct} if "distinct" in vars(self) else None
-        return type(self), (self.value_class, self.encoded, self._size), found
+        state = {"distinct": self.distinct} if "distinct" in vars(self) else None
+        return type(self), (self.value_class, self.encoded, self._size), state
 
     @cached_property
     def joined(self) -> str:
-        return self._given if isinstance(self._given, str) else self._given.decode(errors="surrogatepass")
+        return self._data if isinstance(self._data, str) else self._data.decode(errors="surrogatepass")
 
     @cached_property
     def encoded(self) -> bytes:
-        return self._given if isinstance(self._given, bytes) else self._given.encode(errors="surrogatepass")
+        return self._data if isinstance(self._data, bytes) else self._data.encode(errors="surrogatepass")
 
     @cached_property
     def texts(self) -> list[str]:
@@ -52,14 +52,14 @@ class PackedColumn(Sequence[Any]):
     def values(self) -> list[Any]:
         if self.value_class is str:
             return [text or None for text in self.texts] if self.has_gaps else self.texts
-        read = _SPELLINGS[self.value_class][1]
-        return [read(text) if text else None for text in self.texts] if self.has_gaps else list(map(read, self.texts))
+        parse = _CONVERTERS[self.value_class][1]
+        return [parse(text) if text else None for text in self.texts] if self.has_gaps else list(map(parse, self.texts))
 
     @cached_property
     def filled(self) -> list[Any]:
         """The values other than None."""
         texts = list(filter(None, self.texts)) if self.has_gaps else self.texts
-        return texts if self.value_class is str else list(map(_SPELLINGS[self.value_class][1], texts))
+        return texts if self.value_class is str else list(map(_CONVERTERS[self.value_class][1], texts))
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -70,7 +70,7 @@ class PackedColumn(Sequence[Any]):
         """The values other than None, in the order of their first use."""
         texts = dict.fromkeys(self.texts)
         texts.pop("", None)
-        return list(map(_SPELLINGS[self.value_class][1], texts))
+        return list(map(_CONVERTERS[self.value_class][1], texts))
 
     def take(self, positions: Sequence[int]) -> Self:
         texts = map(self.texts.__getitem__, positions) if positions else ()
@@ -87,7 +87,7 @@ class PackedColumn(Sequence[Any]):
 
 
 class PackedCells(PackedColumn):
-    """Cells that are all text. An empty one stays the empty text."""
+    """A packed column of text cells. An empty cell stays "" and does not become None."""
 
     @cached_property
     def values(self) -> list[Any]:
@@ -108,11 +108,11 @@ def pack_cells(cells: Sequence[Any]) -> PackedCells | None:
 
 
 def concatenate(parts: Sequence[Sequence[Any]]) -> PackedColumn | None:
-    """None unless all are held as text, and of one class."""
-    spelled = [part for part in parts if isinstance(part, PackedColumn)]
-    if len(spelled) < len(parts) or len({(type(part), part.value_class) for part in spelled}) != 1:
+    """Joins packed columns into one. Returns None unless all are packed and of one class."""
+    packed = [part for part in parts if isinstance(part, PackedColumn)]
+    if len(packed) < len(parts) or len({(type(part), part.value_class) for part in packed}) != 1:
         return None
-    return type(spelled[0])(spelled[0].value_class, "\0".join(part.joined for part in spelled), sum(map(len, spelled)))
+    return type(packed[0])(packed[0].value_class, "\0".join(part.joined for part in packed), sum(map(len, packed)))
 
 
 def same_text(one: Sequence[Any], other: Sequence[Any]) -> bool:
@@ -120,23 +120,23 @@ def same_text(one: Sequence[Any], other: Sequence[Any]) -> bool:
 
 
 def pack_column(values: Sequence[Any]) -> PackedColumn | None:
-    """None unless the text would give back exactly these values."""
+    """Packs values into one text. Returns None if unpacking would not give exactly the same values."""
     if isinstance(values, PackedColumn):
         return values
     classes = set(map(type, values))
     value_class, *others = classes - {NoneType} or {str}
-    if others or value_class not in _SPELLINGS:
+    if others or value_class not in _CONVERTERS:
         return None
     if value_class is datetime and not {value.tzinfo for value in values if value} <= {None, UTC}:
         return None
+    to_text = _CONVERTERS[value_class][0]
     texts: Iterable[str]
     if value_class is str:
         texts = [value or "" for value in values] if NoneType in classes else values
+    elif NoneType in classes:
+        texts = ["" if value is None else to_text(value) for value in values]
     else:
-        write = _SPELLINGS[value_class][0]
-        texts = (
-            ["" if value is None else write(value) for value in values] if NoneType in classes else map(write, values)
-        )
+        texts = map(to_text, values)
     joined = "\0".join(texts)
     if value_class is str and ("" in values or joined.count("\0") != max(len(values) - 1, 0)):
         return None

@@ -1,4 +1,4 @@
-"""Parses whole columns of cells. The field's type decides, never the cell's look."""
+"""Parses whole columns of cells. The field's type decides how, never the cell's appearance."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ SAMPLED_CHARACTERS = 500
 
 
 @cache
-def other_than(pattern: str) -> re.Pattern[str]:
+def non_matching(pattern: str) -> re.Pattern[str]:
     """Compiles a search for the cells that are neither empty nor match the pattern. Each cell must follow a NUL."""
     return re.compile(rf"\0(?!(?:{pattern})(?![^\0]))([^\0]+)")
 
@@ -28,9 +28,9 @@ class ColumnParser:
     def __init__(self, value_type: ValueType, locale: Locale, separator: str | None = None) -> None:
         """With a `separator`, each cell is a list of such values."""
         parse = partial(value_type.parse, locale=locale)
-        self._parse: Callable[[Cell], Any] = partial(_read_list, parse, separator) if separator else parse
+        self._parse: Callable[[Cell], Any] = partial(_parse_list, parse, separator) if separator else parse
         self._type = Json() if separator else value_type
-        self._fast = [(other_than(pattern).findall, convert) for pattern, convert in self._type.fast_parsers(locale)]
+        self._fast = [(non_matching(pattern).findall, convert) for pattern, convert in self._type.fast_parsers(locale)]
         self._packed_pattern = self._type.packed_pattern(locale)
 
     def parse(self, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
@@ -50,7 +50,7 @@ class ColumnParser:
         return self._parse_texts(texts, set(texts), str)
 
     def parse_each(self, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
-        """Parses cell by cell, with no short cut."""
+        """Parses cell by cell, without any fast path."""
         values: list[Any] = [None] * len(cells)
         errors: CellErrors = {}
         for position, cell in enumerate(cells):
@@ -64,12 +64,11 @@ class ColumnParser:
         return values, errors
 
     def parse_packed(self, cells: PackedCells) -> PackedColumn | None:
-        """Returns the column with its text kept, if each cell is spelled just as its value is packed."""
+        """Parses a column without unpacking it. Returns None unless each cell is already in its value's packed form."""
         if isinstance(self._type, Text):
             return cells.read_as(str)
-        if not (self._packed_pattern and self._type.native) or other_than(self._packed_pattern).search(
-            "\0" + cells.joined
-        ):
+        pattern = self._packed_pattern
+        if not (pattern and self._type.native) or non_matching(pattern).search("\0" + cells.joined):
             return None
         column = cells.read_as(self._type.native)
         with suppress(ValueError):  # Such as 30 February.
@@ -96,15 +95,13 @@ class ColumnParser:
         return self.parse_each(cells)
 
 
-def _read_list(read_item: Callable[[Cell], Any], separator: str, cell: Cell) -> list[Any]:
+def _parse_list(parse_item: Callable[[Cell], Any], separator: str, cell: Cell) -> list[Any]:
     if not isinstance(cell, str):
-        return [read_item(cell)]
+        return [parse_item(cell)]
+    lines = re.findall(r"[^\n]*\n?", cell)  # A line break separates items too: people list them so in one cell.
     try:
-        # A line break separates items too: that is how people list them in one cell.
-        lines = csv_reader(
-            re.findall(r"[^\n]*\n?", cell), delimiter=separator.replace("\n", "\0"), skipinitialspace=True, strict=True
-        )
-        items = [item.strip() for line in lines for item in line]
+        rows = csv_reader(lines, delimiter=separator.replace("\n", "\0"), skipinitialspace=True, strict=True)
+        items = [item.strip() for row in rows for item in row]
     except CsvError:
         raise CellError('has a quotation mark (") that is not closed at the end of its item.') from None
-    return [read_item(item) for item in dict.fromkeys(items) if item]
+    return [parse_item(item) for item in dict.fromkeys(items) if item]

@@ -1,4 +1,4 @@
-"""What a database's column types hold, and what follows when a live type is not the declared one."""
+"""Describes the limits of a database's column types, and compares a live column's type with the declared one."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time
@@ -9,19 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
+from hery_pipelines.codecs import limits
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import undecorated
-from hery_pipelines.codecs.limits import (
-    Check,
-    digits_check,
-    double_float_check,
-    length_check,
-    only,
-    range_check,
-    seconds_check,
-    single_float_check,
-    utc_check,
-)
+from hery_pipelines.codecs.limits import Check, only
 from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.messages import listed
 from hery_pipelines.sql_types import Column
@@ -32,7 +23,7 @@ _COMPARED_KINDS = {"text", *NUMBERS, *DATES, "time"}
 
 
 class TypeRules:
-    """What a database's column types hold. These are the portable rules, which a dialect may override."""
+    """The portable rules for what column types can store. A dialect may override them."""
 
     keeps_zones: ClassVar[bool] = False
     altering: ClassVar[Mapping[str, tuple[str, ...]]] = {
@@ -40,7 +31,7 @@ class TypeRules:
         "datetime": ("date", "time"),
         "duration": ("time",),
     }
-    """By a column's declared kind, the live kinds that would alter its values, as by reading 007 as 7."""
+    """Maps a declared kind to the live kinds that would alter its values, as by reading 007 as 7."""
 
     def __init__(self, dialect: sa.Dialect) -> None:
         self.dialect = dialect
@@ -48,31 +39,31 @@ class TypeRules:
     def checks(self, column_type: TypeEngine[Any]) -> list[Check]:
         """Returns the checks that a value must pass to be stored unaltered."""
         if isinstance(column_type, sa.String) and column_type.length:
-            return [only(str, length_check(column_type.length))]
+            return [only(str, limits.length_check(column_type.length))]
         if isinstance(column_type, sa.Integer):
             bits = self.integer_bits(column_type)
             lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
-            return [only((int, float, Decimal), range_check(lowest, lowest + 2**bits - 1))]
+            return [only((int, float, Decimal), limits.range_check(lowest, lowest + 2**bits - 1))]
         if isinstance(column_type, sa.Float):
-            own = (only((int, float, Decimal), each) for each in self.float_checks(column_type))
-            return [only((int, Decimal), double_float_check), *own]
+            checks = [only((int, float, Decimal), each) for each in self.float_checks(column_type)]
+            return [only((int, Decimal), limits.double_float_check), *checks]
         if isinstance(column_type, sa.Numeric):
             places = column_type.scale if column_type.scale is not None else 0 if column_type.precision else None
             return [only((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
         if isinstance(column_type, sa.DateTime | sa.Time):
             places = self.second_places(column_type)
-            checks = [only((datetime, time), seconds_check(places))] if places is not None and places < 6 else []
-            return checks + ([] if self.keeps_zones else [only(time, utc_check)])
+            checks = [] if places is None or places >= 6 else [only((datetime, time), limits.seconds_check(places))]
+            return checks + ([] if self.keeps_zones else [only(time, limits.utc_check)])
         return []
 
     def integer_bits(self, column_type: sa.Integer) -> int:
         return 64 if isinstance(column_type, sa.BigInteger) else 16 if isinstance(column_type, sa.SmallInteger) else 32
 
     def float_checks(self, column_type: sa.Float[Any]) -> list[Check]:
-        return [single_float_check] if self.is_single_float(column_type) else []
+        return [limits.single_float_check] if self.is_single_float(column_type) else []
 
     def decimal_checks(self, precision: int | None, places: int | None) -> list[Check]:
-        return [] if places is None else [digits_check(precision, places)]
+        return [] if places is None else [limits.digits_check(precision, places)]
 
     def second_places(self, column_type: TypeEngine[Any]) -> int | None:
         return getattr(column_type, "precision", None)
@@ -93,7 +84,7 @@ class TypeRules:
 
     def alterations(self, column: Column, live: TypeEngine[Any]) -> Iterator[str]:
         if self.alters(column.type.dialect_impl(self.dialect), live):
-            yield f"The column {self._contrast(column, live)}, which would alter its values. Declare it as it is."
+            yield f"The column {self._difference(column, live)}, which would alter its values. Declare it as it is."
 
     def alters(self, declared: TypeEngine[Any], live: TypeEngine[Any]) -> bool:
         return type_of_column(live).kind in self.altering.get(type_of_column(declared).kind, ())
@@ -106,11 +97,11 @@ class TypeRules:
         zones = {type_of_column(each).aware for each in types if self.keeps_zones}
         differs = len(kinds) > 1 or len(zones) > 1 or (len(sizes) > 1 and kinds <= {"text", "decimal"})
         if kinds <= _COMPARED_KINDS and differs and column.type.compile(self.dialect) != live.compile(self.dialect):
-            yield f"{self._contrast(column, live)}."
+            yield f"{self._difference(column, live)}."
         choices = getattr(live, "enums", None)
-        if choices and (lacking := [each for each in getattr(declared, "enums", ()) if each not in choices]):
-            yield f'"{column.name}" takes {listed(lacking)} in the model but not in the database.'
+        if choices and (missing := [each for each in getattr(declared, "enums", ()) if each not in choices]):
+            yield f'"{column.name}" takes {listed(missing)} in the model but not in the database.'
 
-    def _contrast(self, column: Column, live: TypeEngine[Any]) -> str:
+    def _difference(self, column: Column, live: TypeEngine[Any]) -> str:
         declared, actual = column.type.compile(self.dialect), live.compile(self.dialect)
         return f'"{column.name}" is {declared} in the model and {actual} in the database'

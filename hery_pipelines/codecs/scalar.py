@@ -16,7 +16,7 @@ _UUID = re.compile(r"(?:urn:uuid:)?\{?[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{
 
 
 class Boolean(ValueType):
-    kind, native, takes = "boolean", bool, ("integer", "text", "choice")
+    kind, native, compatible_kinds = "boolean", bool, ("integer", "text", "choice")
 
     def parse(self, cell: Cell, locale: Locale) -> bool:
         value = _BOOLEANS.get(cell_text(cell).lower())
@@ -26,7 +26,7 @@ class Boolean(ValueType):
 
 
 class Uuid(ValueType):
-    kind, native, takes, exports_as_text = "uuid", uuid.UUID, ("text", "choice"), True
+    kind, native, compatible_kinds, exports_as_text = "uuid", uuid.UUID, ("text", "choice"), True
 
     def parse(self, cell: Cell, locale: Locale) -> uuid.UUID:
         if not (isinstance(cell, str) and _UUID.fullmatch(cell.lower())):
@@ -35,7 +35,7 @@ class Uuid(ValueType):
 
 
 class Binary(ValueType):
-    kind, native, takes, exports_as_text = "binary", bytes, ("text",), True
+    kind, native, compatible_kinds, exports_as_text = "binary", bytes, ("text",), True
 
     def parse(self, cell: Cell, locale: Locale) -> bytes:
         if isinstance(cell, str) and cell.startswith("\\x"):

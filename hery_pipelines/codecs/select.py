@@ -25,7 +25,7 @@ from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
 from hery_pipelines.codecs.text import Text
 from hery_pipelines.sql_types import Expression
 
-# A subclass stands before its base.
+# The first match wins, so a subclass comes before its base.
 _CLASSES: list[tuple[Any, type[ValueType]]] = [
     (bool, Boolean),
     (int, Integer),
@@ -43,7 +43,7 @@ _CLASSES: list[tuple[Any, type[ValueType]]] = [
 
 
 def select_codec(annotation: Any, column: Expression | None, separator: str | None = None) -> Codec:
-    """Chooses the codec of a field that the schema annotates so, and whose values this column holds."""
+    """Chooses a field's codec from its annotation and the column that stores it."""
     stored = ANY if column is None else type_of_column(column.type)
     declared = _cell_type(annotation, stored)
     if column is None:
@@ -60,13 +60,13 @@ def query_codec(column: Expression) -> Codec:
     return Codec(stored := type_of_column(column.type), stored)
 
 
-def why_unusable(codec: Codec) -> str | None:
-    """Says why no value of the field's type could be stored in its column and exported again, if that is so."""
-    own, stored = codec.value_type.kind, codec.stored_type
+def type_mismatch(codec: Codec) -> str | None:
+    """Returns the reason if the column cannot store and export values of the field's type, or else None."""
+    kind, stored = codec.value_type.kind, codec.stored_type
     is_lost_in_json = isinstance(stored, Json) and isinstance(codec.value_type, Duration | Binary)
-    if not is_lost_in_json and (stored.takes is None or own in (stored.kind, *stored.takes)):
+    if not is_lost_in_json and (stored.compatible_kinds is None or kind in (stored.kind, *stored.compatible_kinds)):
         return None
-    return f"takes {own} values, and its column holds {stored.kind} values"
+    return f"takes {kind} values, and its column holds {stored.kind} values"
 
 
 def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
@@ -86,7 +86,7 @@ def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
 
 
 def _common_type(found: list[ValueType]) -> ValueType:
-    """Returns `ANY` where a union does not settle the type, as for `int | str`."""
+    """Returns the type that a union's members share, or `ANY` if there is none, as for `int | str`."""
     if found and all(isinstance(each, Choice) for each in found):
         return Choice(choices=tuple(choice for each in found for choice in each.choices))
     return found[0] if len(set(found)) == 1 else ANY

@@ -31,7 +31,7 @@ _ANNOTATIONS: dict[str, tuple[str, str | None]] = {
 
 
 class TypeSource:
-    """Spells types as Python source, and collects the import statements that they need."""
+    """Writes types as Python source, and collects the import statements that they need."""
 
     def __init__(self, dialect_module: str) -> None:
         self._module = dialect_module
@@ -47,15 +47,15 @@ class TypeSource:
         return annotation
 
     def column_type(self, column: Column) -> str:
-        return self._spell(column.type)
+        return self._type_source(column.type)
 
-    def _spell(self, column_type: TypeEngine[Any]) -> str:
+    def _type_source(self, column_type: TypeEngine[Any]) -> str:
         if isinstance(column_type, sa.Enum):
             schema = f", schema={string_literal(column_type.schema)}" if column_type.schema else ""
             choices = ", ".join(map(string_literal, column_type.enums))
             return f"sa.Enum({choices}, name={string_literal(column_type.name or 'choice')}{schema})"
         if isinstance(column_type, sa.ARRAY):
-            return f"sa.ARRAY({self._spell(column_type.item_type)})"
+            return f"sa.ARRAY({self._type_source(column_type.item_type)})"
         if isinstance(column_type, sa.types.NullType):
             return "sa.types.NullType()"
         if isinstance(column_type, sa.Double):
@@ -63,25 +63,25 @@ class TypeSource:
         name = type(column_type).__name__
         # The generic type would hold less, and values that the column takes would be rejected.
         is_wider = any(getattr(column_type, each, None) for each in ("unsigned", "fsp"))
-        is_own = name in ("JSONB", "CITEXT") or type_of_column(column_type) == ANY
-        if is_wider or (is_own and type(column_type) is not getattr(sa, name, None)):
+        is_dialect_type = name in ("JSONB", "CITEXT") or type_of_column(column_type) == ANY
+        if is_wider or (is_dialect_type and type(column_type) is not getattr(sa, name, None)):
             self.imports.add(f"from sqlalchemy.dialects import {self._module}")
             return f"{self._module}.{column_type!r}" if is_wider or name == "BIT" else f"{self._module}.{name}()"
         generic = column_type if isinstance(column_type, sa.REAL | sa.CHAR) else column_type.as_generic()
         return "sa." + repr(generic).replace("'", '"').removesuffix("()")
 
 
-def reflected_type(found: ReflectedColumn) -> TypeEngine[Any]:
-    """Returns a live column's type, beneath any domain."""
-    column_type = found["type"]
+def reflected_type(reflected: ReflectedColumn) -> TypeEngine[Any]:
+    """Returns a live column's type. For a PostgreSQL domain, that is the underlying type."""
+    column_type = reflected["type"]
     while isinstance(column_type, postgresql.DOMAIN):
         column_type = column_type.data_type
     return column_type
 
 
-def can_count_up(found: ReflectedColumn) -> bool:
-    # SQLite does not say so, but counts up only a primary key of this very type.
-    return found.get("autoincrement", type(found["type"]) is sa.INTEGER)
+def can_autoincrement(reflected: ReflectedColumn) -> bool:
+    # SQLite does not report it, but autoincrements only a primary key of exactly this type.
+    return reflected.get("autoincrement", type(reflected["type"]) is sa.INTEGER)
 
 
 def string_literal(value: str) -> str:

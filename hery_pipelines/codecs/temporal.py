@@ -1,4 +1,4 @@
-"""Dates, times and durations as people write them."""
+"""Parses dates, times and durations as people write them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,9 @@ MONTHS = "January February March April May June July August September October No
 _MONTH_NUMBERS = {name[:size].lower(): n for n, name in enumerate(MONTHS, 1) for size in (3, None)} | {"sept": 9}
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
-LONGEST = 100
+MAX_LENGTH = 100
 PLAUSIBLE_SERIALS = range(10_000, 73_051)
-"""1927 to 2099. A plain number outside these is more likely a year, an age or a code than a date."""
+"""The serial dates from 1927 to 2099. Any other number is more likely a year, an age or a code than a date."""
 
 _GAP = r"(?:\s?[-/._]\s?|\s)"
 _NAME_GAP = r"[-/.,\s]{0,3}"
@@ -51,8 +51,8 @@ _SERIAL = re.compile(r"[0-9]+([.,][0-9]+)?")
 _DURATION = re.compile(r"(?:(-?[0-9]{1,7}) days?,? )?(-?)([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]{1,6})?)")
 DAY_FIRST = r"[0-9]{1,2}[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]{4}"
 MONTH_FIRST = r"(?:0?[1-9]|1[0-2])[-/.][0-9]{1,2}[-/.][0-9]{4}"
-_ISO_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_MOMENT = _ISO_DAY + r"[ T](?:[01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
+_ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ISO_DATETIME = _ISO_DATE + r"[ T](?:[01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
 _date_parts = re.compile("[-/.]").split
 _YEAR_FIRST = r"[0-9]{4}[^\0]*+"
 
@@ -60,13 +60,13 @@ Parts = dict[str, str | None]
 
 
 def _split(text: str) -> Parts | None:
-    if len(text) > LONGEST:
+    if len(text) > MAX_LENGTH:
         return None
     text = " ".join(text.translate(FULL_WIDTH).split())
     return next((match.groupdict() for form in _FORMS if (match := form.fullmatch(text))), None)
 
 
-def _real_date(year: str | None, month: str | int | None, day: str | None) -> date | None:
+def _date_or_none(year: str | None, month: str | int | None, day: str | None) -> date | None:
     try:
         return date(int(year or ""), int(month or ""), int(day or ""))
     except ValueError:
@@ -75,26 +75,20 @@ def _real_date(year: str | None, month: str | int | None, day: str | None) -> da
 
 def _by_order(parts: Parts) -> dict[str, date]:
     year, first, other = parts["year"], parts["first"], parts["other"]
-    found = {"dmy": _real_date(year, other, first), "mdy": _real_date(year, first, other)}
+    found = {"dmy": _date_or_none(year, other, first), "mdy": _date_or_none(year, first, other)}
     return {order: day for order, day in found.items() if day}
 
 
-def readings(text: str) -> dict[str, date]:
-    """The date that text such as 03/04/2020 is under each order that fits it. Empty for any other form."""
-    parts = _split(text)
-    return _by_order(parts) if parts and "first" in parts and len(parts["year"] or "") == 4 else {}
-
-
-def _day_of(parts: Parts, locale: Locale) -> date:
+def _date_of(parts: Parts, locale: Locale) -> date:
     if len(parts["year"] or "") < 4:
         raise CellError("has a year of two digits, which could be in any century. Write all four.")
     if "first" in parts:
-        day = _choose(_by_order(parts), locale)
+        day = _choose_date(_by_order(parts), locale)
     else:
         month = (parts["month"] or "").lower()
         if not month.isdigit() and month not in _MONTH_NUMBERS:
             raise CellError("does not have an English month name. Write the date as 2020-03-25.")
-        day = _real_date(parts["year"], _MONTH_NUMBERS.get(month, month), parts["day"])
+        day = _date_or_none(parts["year"], _MONTH_NUMBERS.get(month, month), parts["day"])
     if day is None:
         raise CellError("is not a day of the calendar. Check the day and the month.")
     if parts["weekday"] and parts["weekday"].lower() != _WEEKDAYS[day.weekday()]:
@@ -102,7 +96,7 @@ def _day_of(parts: Parts, locale: Locale) -> date:
     return day
 
 
-def _choose(found: dict[str, date], locale: Locale) -> date | None:
+def _choose_date(found: dict[str, date], locale: Locale) -> date | None:
     if locale.date_order is not None and locale.date_order in found:
         return found[locale.date_order]
     if found and locale.is_stated:
@@ -129,7 +123,10 @@ def _time_of(parts: Parts) -> time:
 
 
 def _looks_like_a_range(parts: Parts) -> bool:
-    """As 9:00-11:00 does. Programs, which write offsets, also write seconds or the T of ISO 8601."""
+    """Whether an offset is more likely the end of a range, as in 9:00-11:00.
+
+    Programs that write offsets also write seconds or the T of ISO 8601.
+    """
     zone = parts["zone"] or ""
     if parts["second"] or parts.get("iso") or not zone.startswith("-") or ":" not in zone:
         return False
@@ -143,9 +140,8 @@ def _zone_of(parts: Parts) -> tzinfo | None:
         digits = digits.zfill(len(digits) + len(digits) % 2).ljust(6, "0")
         shift = datetime.combine(date.min, time(int(digits[:2]), int(digits[2:4]), int(digits[4:]))) - datetime.min
         if shift > timedelta(hours=12 if offset[0] == "-" else 14) or _looks_like_a_range(parts):
-            raise CellError(
-                "looks like a span of time. Write one time; if that is its offset, write it as 14:00:00-05:00."
-            )
+            remedy = "Write one time; if that is its offset, write it as 14:00:00-05:00."
+            raise CellError(f"looks like a span of time. {remedy}")
         return timezone(-shift if offset[0] == "-" else shift)
     if parts["zone"] and parts["zone"].lower() not in ("z", "utc", "gmt"):
         raise CellError(
@@ -155,7 +151,7 @@ def _zone_of(parts: Parts) -> tzinfo | None:
     return UTC if parts["zone"] else None
 
 
-def _moment(cell: Cell, locale: Locale) -> datetime:
+def _parse_datetime(cell: Cell, locale: Locale) -> datetime:
     if isinstance(cell, datetime):
         return cell
     if isinstance(cell, date):
@@ -169,20 +165,17 @@ def _moment(cell: Cell, locale: Locale) -> datetime:
         if _SERIAL.fullmatch(cell):
             raise CellError("is a number, not a date. Format the spreadsheet's column as dates and save it again.")
         raise CellError("is not a date. Write it as 2020-03-25 or 25 March 2020.")
-    return datetime.combine(_day_of(parts, locale), _time_of(parts))
+    return datetime.combine(_date_of(parts, locale), _time_of(parts))
 
 
-def _in_zone(moment: datetime, zone: tzinfo) -> datetime:
+def _localize(moment: datetime, zone: tzinfo) -> datetime:
     earlier, later = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
     before, after = earlier.utcoffset() or timedelta(), later.utcoffset() or timedelta()
     if before < after:
         raise CellError(f"never was the time in {zone}, because the clocks went forward. Correct it.")
     if before > after:
-        raise CellError(
-            f"was the time twice in {zone}, because the clocks went back.",
-            f"Add its offset, such as {earlier:%z}.",
-            "ambiguous_value",
-        )
+        remedy = f"Add its offset, such as {earlier:%z}."
+        raise CellError(f"was the time twice in {zone}, because the clocks went back.", remedy, "ambiguous_value")
     return earlier
 
 
@@ -196,34 +189,35 @@ def _month_first(text: str) -> date:
     return date(int(year), int(month), int(day))
 
 
-class _Dated(ValueType):
-    takes = ("date", "datetime", "text")
+class _DateBase(ValueType):
+    compatible_kinds = ("date", "datetime", "text")
     locale_option = "date_order"
 
-    def readings(self, text: str) -> Mapping[str, date]:
-        return readings(text)
+    def interpretations(self, text: str) -> Mapping[str, date]:
+        parts = _split(text)  # Only a form such as 03/04/2020 depends on the order.
+        return _by_order(parts) if parts and "first" in parts and len(parts["year"] or "") == 4 else {}
 
-    def uninformative(self, proved: str | None, has_ambiguous: bool) -> str:
+    def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         # A date that fits the proved order may also be the first that needed the proof.
         known = {None: "", "dmy": f"{DAY_FIRST}|", "mdy": f"{MONTH_FIRST}|"}[proved if has_ambiguous else None]
         return known + _YEAR_FIRST
 
 
-class Date(_Dated):
+class Date(_DateBase):
     kind, native = "date", date
 
     def parse(self, cell: Cell, locale: Locale) -> date:
-        moment = _moment(cell, locale)
+        moment = _parse_datetime(cell, locale)
         if moment.time() != time():
             raise CellError("has a time of day, and this column holds only the date. Remove the time.")
         return moment.date()
 
     def fast_parsers(self, locale: Locale) -> list[FastParser]:
         in_order = {None: [], "dmy": [(DAY_FIRST, _day_first)], "mdy": [(MONTH_FIRST, _month_first)]}
-        return [(_ISO_DAY, date.fromisoformat), *in_order[locale.date_order]]
+        return [(_ISO_DATE, date.fromisoformat), *in_order[locale.date_order]]
 
     def packed_pattern(self, locale: Locale) -> str:
-        return _ISO_DAY
+        return _ISO_DATE
 
     def parse_sheet_column(self, cells: Sequence[Any]) -> list[date]:
         if type(cells[0]) is not datetime or set(map(datetime.time, cells)) != {time()}:
@@ -232,8 +226,8 @@ class Date(_Dated):
 
 
 @dataclass(frozen=True)
-class DateTime(_Dated):
-    """An aware value is in UTC. A naive one is the time that the clocks in the file's zone showed."""
+class DateTime(_DateBase):
+    """Parses a date with a time. An aware value is in UTC; a naive one is the local time in the file's zone."""
 
     kind = "datetime"
 
@@ -241,16 +235,16 @@ class DateTime(_Dated):
     """For an aware type, the zone of the values that are stored without one."""
 
     def parse(self, cell: Cell, locale: Locale) -> datetime:
-        moment = _moment(cell, locale)
+        moment = _parse_datetime(cell, locale)
         try:
             if not self.aware:
                 return moment.astimezone(locale.zone).replace(tzinfo=None) if moment.tzinfo else moment
-            return (moment if moment.tzinfo else _in_zone(moment, locale.zone)).astimezone(UTC)
+            return (moment if moment.tzinfo else _localize(moment, locale.zone)).astimezone(UTC)
         except OverflowError:
             raise CellError("lies outside the years 1 to 9999.") from None
 
     def fast_parsers(self, locale: Locale) -> list[FastParser]:
-        return [] if self.aware else [(_ISO_MOMENT, datetime.fromisoformat)]
+        return [] if self.aware else [(_ISO_DATETIME, datetime.fromisoformat)]
 
     def coerce(self, value: Any, locale: Locale) -> Any:
         if isinstance(cell := to_cell(value), datetime) and cell.tzinfo and not self.aware:
@@ -266,7 +260,7 @@ class DateTime(_Dated):
 
 
 class Time(ValueType):
-    kind, takes = "time", ("text", "duration")
+    kind, compatible_kinds = "time", ("text", "duration")
 
     def parse(self, cell: Cell, locale: Locale) -> time:
         if isinstance(cell, float) and 0 <= cell < 1:
@@ -287,7 +281,7 @@ class Time(ValueType):
 
 
 class Duration(ValueType):
-    kind, native, takes = "duration", timedelta, ("text", "time")
+    kind, native, compatible_kinds = "duration", timedelta, ("text", "time")
 
     def parse(self, cell: Cell, locale: Locale) -> timedelta:
         if isinstance(cell, timedelta):
@@ -302,7 +296,7 @@ class Duration(ValueType):
 
 
 def to_clock_time(moment: datetime, zone: tzinfo) -> datetime:
-    """Returns the naive time that stands for an aware one in a column of clock times."""
+    """Converts an aware time to the naive local time in `zone`, for a column that stores local times."""
     clock = moment.astimezone(zone)
     if clock.fold:
         raise CellError(f"was the time twice in {zone}, and this column can hold only the first. Correct it.")

@@ -1,4 +1,4 @@
-"""Text, which is taken as it is written."""
+"""Parses text, which is kept as it is written."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ _SHORTENED = re.compile(r"(?<![^\0])[1-9](?:[.,][0-9]+)?E\+[1-9][0-9](?![^\0])")
 
 
 def read_text(cell: Cell) -> str:
+    """Returns a cell as text, in the way that a spreadsheet shows it."""
     if isinstance(cell, bool):
         return "TRUE" if cell else "FALSE"
     if isinstance(cell, float):

@@ -15,12 +15,12 @@ from hery_pipelines.sql_types import Expression
 
 
 def holds_integers(column: Expression) -> bool:
-    """Whether its values are the same in Python and in the database, and have one order in both."""
+    """Whether a column holds integers, which have the same values and order in Python and in the database."""
     return isinstance(type_of_column(column.type), Integer)
 
 
 def holds_text(column: Expression) -> bool:
-    """Whether its values are stored as they are spelled, so that two spellings may mean one value."""
+    """Whether a column stores text as it is written, so that two spellings may mean one value."""
     return isinstance(type_of_column(column.type), Text)
 
 
@@ -29,12 +29,12 @@ def holds_uuids(column: Expression) -> bool:
 
 
 def holds_names(column: Expression) -> bool:
-    """Whether a lookup may match its values without regard to case and spaces."""
+    """Whether a lookup may match a column's values without regard to case and spaces."""
     return isinstance(type_of_column(undecorated(column.type)), Text)
 
 
 def ignores_case(column: Expression) -> bool:
-    """Whether the model says that the database holds differently spelled values equal."""
+    """Whether the model says that the database ignores case or trailing spaces when it compares a column's values."""
     plain = undecorated(column.type)
     return isinstance(plain, CITEXT) or str(getattr(plain, "collation", "")).upper() in ("NOCASE", "RTRIM")
 
@@ -45,7 +45,7 @@ def runs_application_code(column: Expression) -> bool:
 
 
 def is_json(column: Expression) -> bool:
-    """Whether SQLAlchemy would store None in it as JSON's null, and not as SQL's."""
+    """Whether SQLAlchemy would store None in a column as JSON's null, and not as SQL's NULL."""
     return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
 
 

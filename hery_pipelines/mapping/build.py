@@ -1,4 +1,4 @@
-"""Lays a schema on a table, and finds every way in which the two do not fit."""
+"""Maps a schema onto a table, and reports every way in which the two do not match."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,26 +11,17 @@ from pydantic.fields import FieldInfo
 from sqlalchemy.orm import Mapper
 
 from hery_pipelines.codecs.annotations import allows_none, has_validators, holds_secret, item_annotation
-from hery_pipelines.codecs.select import query_codec, select_codec, why_unusable
+from hery_pipelines.codecs.select import query_codec, select_codec, type_mismatch
 from hery_pipelines.codecs.traits import ignores_case
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.columns import has_insert_default, is_nullable
-from hery_pipelines.mapping.fields import (
-    ERRORS_COLUMN,
-    ColumnField,
-    Field,
-    Link,
-    ListField,
-    LookupField,
-    StoredField,
-    header_key,
-)
+from hery_pipelines.mapping.columns import has_insert_default, is_nullable, needs_value
+from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, Link, StoredField, field_class, header_key
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.relationships import LinkFinder, Lookup, defaults_of
 from hery_pipelines.messages import suggestion
 from hery_pipelines.sql_types import Column
 
-_NO_KEY = 'The key "{}" must be a plain column, and no list, JSON value or secret.'
+_INVALID_KEY = 'The key "{}" must be a plain column, and no list, JSON value or secret.'
 
 
 def build_mapping(
@@ -41,7 +32,7 @@ def build_mapping(
     scope: Sequence[str],
     prepared: bool,
 ) -> tuple[TableMapping, list[str]]:
-    """The binding, as far as it can be made, and a sentence for each problem."""
+    """Returns the mapping, as far as it can be built, and a message for each error."""
     table, mapper = _table_of(model)
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         raise DeclarationError(f"A resource's second argument is a pydantic model class, not {schema!r}.")
@@ -49,41 +40,41 @@ def build_mapping(
         raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
 
     columns = _columns_by_attribute(table, mapper)
-    problems = [
+    errors = [
         f'The scope "{name}" is not a column of {table.name}.{suggestion(name, columns)}'
         for name in scope
         if name not in columns
     ]
     scope_columns = {name: columns[name] for name in scope if name in columns}
-    problems += [
+    errors += [
         f'The scope "{name}" must be a plain column, and no JSON value.'
         for name, column in scope_columns.items()
         if not query_codec(column).can_be_key
     ]
-    given = {column for name, column in columns.items() if name in schema.model_fields}
-    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()}, given)
+    schema_columns = {column for name, column in columns.items() if name in schema.model_fields}
+    finder = LinkFinder(table, mapper, columns, {column.name for column in scope_columns.values()}, schema_columns)
     fields: dict[str, Field] = {}
     for name in schema.model_fields:
         try:
             if name not in scope:
                 fields[name] = _map_field(schema, name, lookups.get(name), finder, prepared)
-        except DeclarationError as problem:
-            problems.append(str(problem))
+        except DeclarationError as error:
+            errors.append(str(error))
 
     for role, names in (("key", key), ("lookup", lookups)):
-        problems += [
+        errors += [
             f'The {role} "{name}" is not a field of {schema.__name__}.{suggestion(name, schema.model_fields)}'
             for name in names
             if name not in schema.model_fields and not (role == "key" and name in scope)
         ]
-    problems += [_NO_KEY.format(name) for name in key if name in fields and not _can_be_key(fields[name])]
+    errors += [_INVALID_KEY.format(name) for name in key if name in fields and not _can_be_key(fields[name])]
     key_fields = tuple(field for name in key if isinstance(field := fields.get(name), StoredField))
     mapping = TableMapping(table, fields, key_fields, scope_columns, columns, defaults_of(mapper))
-    problems += [*_problems_of(mapping), *_scope_under_another_name(mapping, mapper)]
+    errors += [*_mapping_errors(mapping), *_scope_name_errors(mapping, mapper)]
     if not prepared:
-        unbound = schema.model_fields.keys() - fields.keys()
-        problems += _unfilled_columns(mapping, unbound | {f"{name}_id" for name in unbound})
-    return mapping, problems
+        unmapped = schema.model_fields.keys() - fields.keys()
+        errors += _unfilled_column_errors(mapping, unmapped | {f"{name}_id" for name in unmapped})
+    return mapping, errors
 
 
 def _table_of(model: object) -> tuple[sa.Table, Mapper[Any] | None]:
@@ -114,12 +105,12 @@ def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder
         column = finder.columns.get(name)
         link = None if column is None else finder.by_id(column)
     elif (item := item_annotation(annotation)) is not None:
-        link, annotation = finder.many(name, lookup), item
+        link, annotation = finder.for_list(name, lookup), item
         holds_ids = name.endswith("_ids") and link.referred is not link.target
         link = replace(link, schema_sees_id=holds_ids)
         heading = name.removesuffix("_ids") + "s" if holds_ids else name
     else:
-        column, link = finder.single(name, lookup)
+        column, link = finder.for_record(name, lookup)
         heading = name.removesuffix("_id") if link.schema_sees_id else name
 
     input_only = column is None and link is None
@@ -136,16 +127,14 @@ def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder
     takes_null = allows_none(info.annotation) and (column is None or is_nullable(column))
     has_default = not info.is_required()
     if column is not None and not is_nullable(column) and allows_none(info.annotation):
-        has_default = has_insert_default(column, defaults_of(finder.mapper)) or (
-            has_default and info.default is not None
-        )
+        has_schema_default = has_default and info.default is not None
+        has_default = has_insert_default(column, defaults_of(finder.mapper)) or has_schema_default
     codec = select_codec(Any if sees_id else annotation, holder, link.separator if link and link.association else None)
-    if (reason := why_unusable(codec)) and not (prepared or has_validators(schema, name)):
+    if (reason := type_mismatch(codec)) and not (prepared or has_validators(schema, name)):
         raise DeclarationError(f'The field "{name}" {reason}. Give both one type, or convert in a TypeDecorator.')
     if link and not codec.can_be_key:
         raise DeclarationError(f'The lookup "{name}" must name a plain column, and no JSON value or hash.')
-    field_class = Field if input_only else ColumnField if link is None else ListField if column is None else LookupField
-    return field_class(
+    return field_class(column, link)(
         name=name,
         heading=heading,
         codec=codec,
@@ -161,15 +150,15 @@ def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder
 
 def _aliases(info: FieldInfo) -> tuple[str, ...]:
     choices = info.validation_alias.choices if isinstance(info.validation_alias, AliasChoices) else []
-    spellings = [info.alias, info.validation_alias, *choices, info.serialization_alias, info.title]
-    return tuple(dict.fromkeys(spelling for spelling in spellings if isinstance(spelling, str)))
+    names = [info.alias, info.validation_alias, *choices, info.serialization_alias, info.title]
+    return tuple(dict.fromkeys(name for name in names if isinstance(name, str)))
 
 
 def _can_be_key(field: Field) -> bool:
     return field.column is not None and not field.secret and field.codec.can_be_key
 
 
-def _problems_of(mapping: TableMapping) -> Iterator[str]:
+def _mapping_errors(mapping: TableMapping) -> Iterator[str]:
     fields = mapping.fields.values()
     if not mapping.key and not mapping.table.primary_key:
         yield f"{mapping.table.name} has no primary key, so its rows cannot be told apart. Declare one, or give a key."
@@ -196,8 +185,11 @@ def _is_unique(mapping: TableMapping) -> bool:
     return any(set(columns) <= set(mapping.scoped_key) for columns in unique)
 
 
-def _scope_under_another_name(mapping: TableMapping, mapper: Mapper[Any] | None) -> Iterator[str]:
-    """The scope goes by its columns' names in the database, so it would pass such a table by without a word."""
+def _scope_name_errors(mapping: TableMapping, mapper: Mapper[Any] | None) -> Iterator[str]:
+    """Yields an error for each related table in which a scope column has another name in the database.
+
+    The scope is applied by column name, so it would silently skip such a table.
+    """
     mappers = {each.local_table: each for each in mapper.registry.mappers} if mapper and mapping.scope else {}
     for table in mapping.named_tables:
         columns = _columns_by_attribute(table, mappers.get(table))
@@ -209,15 +201,10 @@ def _scope_under_another_name(mapping: TableMapping, mapper: Mapper[Any] | None)
                 )
 
 
-def _unfilled_columns(mapping: TableMapping, already_reported: set[str]) -> Iterator[str]:
+def _unfilled_column_errors(mapping: TableMapping, already_reported: set[str]) -> Iterator[str]:
     filled = {field.column for field in mapping.fields.values()} | set(mapping.scope.values())
     for name, column in mapping.columns.items():
-        if not (
-            is_nullable(column)
-            or has_insert_default(column, mapping.defaults)
-            or column in filled
-            or name in already_reported
-        ):
+        if needs_value(column, mapping.defaults) and column not in filled and name not in already_reported:
             yield (
                 f'The column "{name}" must have a value, and nothing fills it. '
                 "Add it to the schema or the scope, give it a default, or return it from prepare."

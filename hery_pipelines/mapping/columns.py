@@ -1,4 +1,4 @@
-"""Facts about a declared column's keys and defaults."""
+"""Inspects a declared column's foreign keys and defaults."""
 
 import inspect
 from collections.abc import Callable, Container, Mapping
@@ -13,7 +13,7 @@ Defaults = Mapping[Column, Callable[[], Any]]
 
 
 def referred_by(key: sa.ForeignKey) -> Column | None:
-    """None where the key names a table that the metadata does not hold."""
+    """Returns the column that a foreign key refers to, or None if its table is not in the metadata."""
     try:
         return key.column
     except sa.exc.NoReferenceError:
@@ -37,15 +37,20 @@ def has_insert_default(column: Column, defaults: Container[Column] = ()) -> bool
     return generated or column in defaults or column.default is not None or column.server_default is not None
 
 
+def needs_value(column: Column, defaults: Container[Column] = ()) -> bool:
+    """Whether an insert must give the column a value."""
+    return not (is_nullable(column) or has_insert_default(column, defaults))
+
+
 def constant_default(column: Column) -> Any:
-    """What every insert that leaves the column out gives it, if that is plain to see; else None."""
+    """Returns a column's default if it is a constant, or else None."""
     default = column.default or column.server_default
     value = getattr(default, "arg", None)
     return None if callable(value) or isinstance(value, sa.ClauseElement) else value
 
 
 def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], Any] | None:
-    """What makes a column's default or `onupdate`, if that needs neither SQL nor the rest of the row."""
+    """Returns a function that makes a column's default or `onupdate`. None if that needs SQL or the rest of the row."""
     if isinstance(default, ScalarElementColumnDefault):
         return lambda: default.arg
     if not isinstance(default, CallableColumnDefault):

@@ -1,4 +1,4 @@
-"""The kinds of field: each is one column of a file, with the place where it is stored."""
+"""The kinds of field. A field is one column of a file, together with where it is stored."""
 
 import re
 import unicodedata
@@ -24,14 +24,14 @@ class Association:
 
     table: sa.Table
     owner: Column
-    """Its column that refers to the resource's row."""
+    """The column that refers to the resource's row."""
     owner_referred: Column
     item: Column
-    """Its column that refers to the named record."""
+    """The column that refers to the listed record."""
 
     @property
     def owner_key(self) -> dict[Column, Column]:
-        """The whole foreign key that `owner` is part of, with the scope where ids repeat from tenant to tenant."""
+        """The whole foreign key that `owner` is part of. It includes the scope if ids are unique only per tenant."""
         keys = [
             constraint.elements
             for constraint in self.table.foreign_key_constraints
@@ -42,24 +42,24 @@ class Association:
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """A lookup, with its foreign key found."""
+    """A lookup whose foreign key has been found."""
 
     target: Column
     referred: Column
-    """The column of the target's table that the foreign key holds: what the engine calls the id."""
+    """The column that the foreign key refers to. The engine calls its value the id."""
     create: bool
     schema_sees_id: bool = False
     association: Association | None = None
     separator: str = ","
     exact: bool = False
-    """For a plain foreign key, whose cell is stored as it is written."""
+    """Whether this is a plain foreign key, whose cell is stored as it is written."""
     defaults: Defaults = field(default_factory=dict)
-    """What the target's model gives a new record, besides its columns' own defaults."""
+    """The defaults that the target's model gives a new record, besides those of its columns."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Field:
-    """One column of a file. This class is for a column that is not stored; the subclasses say where one is."""
+    """One column of a file. A plain `Field` is not stored; its subclasses are."""
 
     name: str
     heading: str
@@ -67,11 +67,11 @@ class Field:
     aliases: tuple[str, ...] = ()
     takes_null: bool = True
     has_default: bool = False
-    """An empty cell, or a file without the column, can be made up for by the schema or by the table."""
+    """Whether the schema or the table supplies a value for an empty cell or a missing column."""
     secret: bool = False
     description: str | None = None
     column: Column | None = None
-    """The column of the resource's own table that it fills."""
+    """The column of the resource's own table that the field fills."""
     link: Link | None = None
 
     @property
@@ -93,7 +93,7 @@ class StoredField(Field, ABC):
 
     @property
     def place(self) -> str:
-        """The database's name for where it is stored: its column, or its list's table."""
+        """The name of the column that stores the field, or of the association table for a list."""
         return "" if self.column is None else self.column.name
 
 
@@ -158,8 +158,14 @@ class ListField(LinkedField):
         return [[each for each in map(table.get, names or ()) if each is not None] for names in values]
 
 
+def field_class(column: Column | None, link: Link | None) -> type[Field]:
+    if link is None:
+        return Field if column is None else ColumnField
+    return ListField if column is None else LookupField
+
+
 def header_key(header: str) -> str:
-    """A header without what does not matter in it: case, outer spaces, and space against underscore or hyphen."""
+    """Normalises a header for matching. It ignores case and outer spaces, and treats space, _ and - as the same."""
     if not header.isascii():
         header = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
     return re.sub(r"[\s_-]+", "_", header.strip().casefold())

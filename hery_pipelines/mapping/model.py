@@ -1,4 +1,4 @@
-"""How a resource's schema lies on its tables: the facts that imports and exports work from."""
+"""Describes how a resource's schema maps onto its tables. Imports and exports work from this."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ class TableMapping:
     columns: dict[str, Column]
     """Every column, by the name that the application's code uses."""
     defaults: Defaults
-    """What the model gives a new row, besides its columns' own defaults."""
+    """The defaults that the model gives a new row, besides those of its columns."""
 
     @property
     def key_columns(self) -> list[Column]:
@@ -33,7 +33,7 @@ class TableMapping:
 
     @property
     def identity(self) -> list[Column]:
-        """The columns that single out a stored row."""
+        """The columns that identify a stored row."""
         return list(self.table.primary_key) or self.scoped_key
 
     @cached_property
@@ -55,9 +55,8 @@ class TableMapping:
 
     def field_of(self, column: Column | None) -> ColumnField | None:
         """Returns the field whose cells are this column's own values."""
-        return next(
-            (each for each in self.stored_fields if isinstance(each, ColumnField) and each.column is column), None
-        )
+        fields = (each for each in self.stored_fields if isinstance(each, ColumnField))
+        return next((each for each in fields if each.column is column), None)
 
     @property
     def key_has_lookup(self) -> bool:
@@ -75,12 +74,12 @@ class TableMapping:
 
     @property
     def written_tables(self) -> list[sa.Table]:
-        """Other than those of the lists, which are only written with the resource's own."""
+        """The tables that an import writes, except association tables, which are only written with the main table."""
         return [self.table, *(link.target.table for _, link in self.links if link.create)]
 
     @property
     def named_tables(self) -> list[sa.Table]:
-        """Those whose rows the cells name, by a lookup or by a plain id."""
+        """The tables whose rows the cells refer to, by a lookup or by a plain id."""
         keys = [key for field in self.stored_fields if field.column is not None for key in field.column.foreign_keys]
         columns = [*(link.target for _, link in self.links), *map(referred_by, keys)]
         return list(dict.fromkeys(column.table for column in columns if column is not None))

@@ -21,29 +21,29 @@ from hery_pipelines.scaffold.reflect import Reflection
 from hery_pipelines.sql_types import Column
 
 _USED_BY_THE_SOURCE = ("str", "int", "float", "bool", "bytes", "dt", "sa", "metadata", "postgresql", "mysql")
-_TAKEN = {*_USED_BY_THE_SOURCE, ERRORS_COLUMN, *dir(BaseModel)}
+_RESERVED = {*_USED_BY_THE_SOURCE, ERRORS_COLUMN, *dir(BaseModel)}
 _NAMING_COLUMNS = ("name", "code", "title", "label", "slug", "email")
 
 
 def generate_declaration(connection: sa.Connection, name: str, schema: str | None = None) -> tuple[str, str]:
-    """The resource's name, and the source of a module that declares it."""
+    """Returns the resource's name, and the source of a module that declares it."""
     inspector = sa.inspect(connection)
     if not inspector.has_table(name, schema):
         tables = [each for each in inspector.get_table_names(schema) if not each.startswith("hery_")]
         raise OptionsError(
             f'The database has no table "{name}".{suggestion(name, tables)} It has: {", ".join(tables) or "none"}.'
         )
-    return _resource_name(name), _Draft(Reflection(connection, name, schema), dialect_of(connection)).source()
+    return _resource_name(name), _SourceWriter(Reflection(connection, name, schema), dialect_of(connection)).source()
 
 
 def _identifier(name: str, taken: Collection[str] = ()) -> str:
-    """A name in the database as Python would spell it, in whatever script, and unlike those that are taken."""
+    """Converts a database name, in any script, to a Python identifier that differs from those in `taken`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
     text = "_".join("".join(char if char != "_" and f"a{char}".isidentifier() else " " for char in words).split())
     text = text or "column"
     if not text.isidentifier() or text.startswith("model_"):
         text = f"n_{text}"
-    if keyword.iskeyword(text) or text in _TAKEN:
+    if keyword.iskeyword(text) or text in _RESERVED:
         text = f"{text}_value"
     headers = set(map(header_key, taken))
     numbered = (f"{text}_{n}" for n in range(2, len(taken) + 2))
@@ -51,11 +51,15 @@ def _identifier(name: str, taken: Collection[str] = ()) -> str:
 
 
 def _resource_name(table_name: str) -> str:
-    """In ASCII, as Dagster needs it."""
+    """Converts a table's name to an ASCII identifier, as Dagster requires."""
     return _identifier(unicodedata.normalize("NFKD", table_name).encode("ascii", "ignore").decode() or "table")
 
 
-class _Draft:
+def _may_be_null(column: Column) -> bool:
+    return bool(column.nullable) and not column.primary_key
+
+
+class _SourceWriter:
     def __init__(self, reflection: Reflection, dialect: Dialect) -> None:
         self._table, self._types = reflection.table, TypeSource(dialect.source_module or dialect.sqlalchemy.name)
         self._referred, self._live = reflection.referred, reflection.live
@@ -68,18 +72,18 @@ class _Draft:
 
     def source(self) -> str:
         name, key = _resource_name(self._table.name), self._key()
-        columns = [each for each in self._table.columns if each in set(key) or self._is_for_people(each)]
-        lookups = {column: target for column in columns if (target := self._target(column)) is not None}
+        columns = [each for each in self._table.columns if each in set(key) or self._belongs_in_file(each)]
+        lookups = {column: target for column in columns if (target := self._lookup_target(column)) is not None}
         fields = {column: self._field_name(column, column in lookups) for column in columns}
         schema = "".join(part.title() for part in name.split("_")) + "Row"
         tables = [line for each in self._live for line in self._table_source(each)]
-        schema_lines = [self._field(fields[column], column, lookups.get(column)) for column in columns]
+        schema_lines = [self._field_source(fields[column], column, lookups.get(column)) for column in columns]
 
         key_names = ", ".join(string_literal(fields[column]) for column in key)
         arguments = [self._variable(self._table), schema, f"key={key_names}" if len(key) == 1 else f"key=({key_names})"]
         resource = [f"{name} = Resource(", *(f"    {argument}," for argument in arguments)]
         if lookups:
-            entries = [self._lookup(fields[column], column, target) for column, target in lookups.items()]
+            entries = [self._lookup_source(fields[column], column, target) for column, target in lookups.items()]
             resource += ["    lookups={", *entries, "    },"]
         if name != self._table.name:
             resource.append(f"    name={string_literal(name)},")
@@ -94,7 +98,7 @@ class _Draft:
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def _import_blocks(self, own_names: str) -> list[list[str]]:
-        """In the order that isort keeps."""
+        """Returns the groups of import statements, in isort's order."""
         dialects = {line for line in self._types.imports if "sqlalchemy" in line}
         return [
             sorted(self._types.imports - dialects, key=lambda line: (line.startswith("from"), line)),
@@ -102,8 +106,8 @@ class _Draft:
             [f"from hery_pipelines import {own_names}"],
         ]
 
-    def _is_for_people(self, column: Column) -> bool:
-        """Whether a file should have it: not if only the database can fill it, or if it means nothing outside."""
+    def _belongs_in_file(self, column: Column) -> bool:
+        """Whether a file should have the column: not if only the database can fill it, or if it is a surrogate key."""
         always = self._live[self._table].columns[column.name].get("identity", {}).get("always")
         return column.computed is None and not always and not self._is_surrogate(column)
 
@@ -115,7 +119,7 @@ class _Draft:
         return [[by_name[name] for name in names] for _, names in self._live[table].unique]
 
     def _key(self) -> list[Column]:
-        """The shortest natural key that every row has; or else the primary key; or else any unique one."""
+        """Chooses the key: the shortest natural key that is never null, or else the primary key, or any unique one."""
         usable = [
             columns
             for columns in self._unique_sets(self._table)
@@ -126,20 +130,20 @@ class _Draft:
                 f"{self._table.name} has no primary key and no unique index, so its rows cannot be told apart. Add one."
             )
 
-        def unfitness(columns: list[Column]) -> tuple[bool, bool, bool, int]:
-            gaps = any(each.nullable and not each.primary_key for each in columns)
+        def rank(columns: list[Column]) -> tuple[bool, bool, bool, int]:
+            nullable = any(map(_may_be_null, columns))
             generated = any(each.server_default is not None or holds_uuids(each) for each in columns)
-            return gaps, any(map(self._is_surrogate, columns)), generated, len(columns)
+            return nullable, any(map(self._is_surrogate, columns)), generated, len(columns)
 
-        return min(usable, key=unfitness)
+        return min(usable, key=rank)
 
-    def _target(self, column: Column) -> Column | None:
-        """The parent's column that names its rows for certain: text, unique and never null."""
+    def _lookup_target(self, column: Column) -> Column | None:
+        """Returns the parent's column to look up by, if it has one that is text, unique and never null."""
         if (referred := self._referred.get(column)) is None or holds_text(referred):
             return None
-        naming = [each[0] for each in self._unique_sets(referred.table) if len(each) == 1 and not each[0].nullable]
-        naming = [each for each in naming if holds_text(each)]
-        return min(naming, key=lambda each: each.name.lower() not in _NAMING_COLUMNS, default=None)
+        candidates = [each[0] for each in self._unique_sets(referred.table) if len(each) == 1 and not each[0].nullable]
+        candidates = [each for each in candidates if holds_text(each)]
+        return min(candidates, key=lambda each: each.name.lower() not in _NAMING_COLUMNS, default=None)
 
     def _field_name(self, column: Column, is_lookup: bool) -> str:
         key, others = self._keys[column], {self._keys[each] for each in self._table.columns}
@@ -179,22 +183,17 @@ class _Draft:
             default = live.columns[column.name]["default"]
             yield f"server_default=sa.{f'literal_column({string_literal(default)})' if default else 'FetchedValue()'}"
 
-    def _field(self, name: str, column: Column, target: Column | None) -> str:
+    def _field_source(self, name: str, column: Column, target: Column | None) -> str:
         annotation = self._types.annotation(column if target is None else target)
-        optional = (
-            column.server_default is not None
-            or self._is_surrogate(column)
-            or (column.nullable and not column.primary_key)
-        )
-        if not optional:
+        has_default = column.server_default is not None or self._is_surrogate(column)
+        if not (has_default or _may_be_null(column)):
             return f"    {name}: {annotation}"
         return f"    {name}: Any = None" if annotation == "Any" else f"    {name}: {annotation} | None = None"
 
-    def _lookup(self, name: str, column: Column, target: Column) -> str:
+    def _lookup_source(self, name: str, column: Column, target: Column) -> str:
         siblings = [each for each, referred in self._referred.items() if referred.table is target.table]
         via = f", via={string_literal(self._keys[column])}" if len(siblings) > 1 else ""
         key = self._keys[target]
         attribute = f"[{string_literal(key)}]" if hasattr(sa.ColumnCollection, key) else f".{key}"
-        return (
-            f"        {string_literal(name)}: Lookup({self._variable(target.table)}.c{attribute}, create=False{via}),"
-        )
+        column_source = f"{self._variable(target.table)}.c{attribute}"
+        return f"        {string_literal(name)}: Lookup({column_source}, create=False{via}),"

@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hery_pipelines.codecs import numeric, temporal
 from hery_pipelines.codecs.base import FileLocale, Locale
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
@@ -66,7 +65,7 @@ def test_evidence_misses_no_cell_that_proves_or_needs_a_reading(column):
     for cell in cells:
         evidence.gather({"v": [cell]})
     notation, warnings = evidence.settle(None, None, ",", FileLocale())
-    readings = list(map(temporal.readings if kind == "date" else numeric.readings, cells))
+    readings = list(map((Date() if kind == "date" else ExactDecimal()).interpretations, cells))
     proved = {next(iter(each)) for each in readings if len(each) == 1}
     settled = proved.pop() if len(proved) == 1 else None
     assert (notation.date_order if kind == "date" else notation.marks.get("v")) == settled
