@@ -1,1 +1,1 @@
-"""Takes an import back, batch by batch from its last, and leaves every row that has been edited since."""
+"""Undoes an import, last batch first, and leaves every row that has been edited since."""

@@ -66,13 +66,13 @@ def _undo_batches(resource: Resource, entry: LedgerEntry, engine: sa.Engine, scr
         for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
             slot.keep(lambda: None)
             if commit_isolating(engine, partial(_undo_batch, context, number, attempt)):
-                with_retry(engine, partial(context.note_returns, number=number))
+                with_retry(engine, partial(context.load_deletions, number=number))
     finally:
         slot.release()
 
 
 def _undo_batch(context: UndoContext, number: int, attempt: str, connection: sa.Connection) -> bool:
-    """Returns whether any deleted row of the batch is back."""
+    """Undoes one batch, and returns whether any of its deleted rows has been inserted again."""
     lock_tables(connection, context.resource)
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
@@ -103,7 +103,7 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
 
 
 def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome | None:
-    """What the undos of an import have done so far. None if none has reached a batch."""
+    """Returns what the undos of an import have done so far, or None if none has reached a batch."""
     outcome = None
     for record in checkpoints.undo_records(engine, import_id):
         outcome = outcome or UndoOutcome(id=import_id)

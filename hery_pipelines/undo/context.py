@@ -42,25 +42,25 @@ class UndoContext:
         """By raw id, the keys of the rows that later syncs deleted and that are not back."""
         self._target = target_of(resource)
         tables = [raw.own, *raw.parents.values(), *(each for each, _ in raw.lists.values())]
-        self._ids_held = {each: _ids_held(connection, each) for each in tables}
-        wanted = {column for columns in self._ids_held.values() for column in columns.values()}
+        self._id_columns = {each: _id_columns(connection, each) for each in tables}
+        wanted = {column for columns in self._id_columns.values() for column in columns.values()}
         self._histories = {column: IdHistory(scratch) for column in wanted}
         for each in (entry, *later_entries(connection, entry)):
             if each.request.options.mode == "sync":
                 for number in checkpoints.numbers_of(connection, each.id):
-                    self.note_returns(connection, number, each)
+                    self.load_deletions(connection, number, each)
 
     @property
     def own_history(self) -> IdHistory | None:
-        """None unless the database generates the ids of the resource's rows."""
+        """The history of the resource's own ids, or None if the database does not generate them."""
         return self._histories.get((self._target.table, self._target.generated_id or ""))
 
     def histories(self, table: RawTable) -> dict[str, IdHistory]:
-        """For each column of the table that holds ids of which a sync has deleted some."""
-        return {name: self._histories[ids] for name, ids in self._ids_held[table].items() if self._histories[ids]}
+        """Returns the id history of each of the table's columns that holds ids of which a sync has deleted some."""
+        return {name: self._histories[ids] for name, ids in self._id_columns[table].items() if self._histories[ids]}
 
-    def note_returns(self, connection: sa.Connection, number: int, entry: LedgerEntry | None = None) -> None:
-        """Learns which rows a batch deleted, and which of them are back. By default it is this import's."""
+    def load_deletions(self, connection: sa.Connection, number: int, entry: LedgerEntry | None = None) -> None:
+        """Records which rows a batch deleted, and which of them are back. `entry` defaults to this import."""
         entry = entry or self.entry
         target = entry.request.target or (self._target if entry.resource == self.entry.resource else None)
         history = self._histories.get((target.table, target.generated_id or "")) if target else None
@@ -70,29 +70,29 @@ class UndoContext:
             return
         journal = checkpoints.read_journal(connection, entry.id, number)
         undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
-        staying = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
-        deletions, back = [], []
-        for place, row_id in enumerate(journal.deleted.ids):
-            if undo is None or place in staying:
+        still_deleted = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
+        deletions, reinserted = [], []
+        for index, row_id in enumerate(journal.deleted.ids):
+            if undo is None or index in still_deleted:
                 deletions.append(Deletion(row_id[0], deleted_at))
             else:
-                returned_at, new_id = undo.returned.get(place, (deleted_at, None))
-                back.append(row_id if new_id is None else (new_id,))
-                deletions.append(Deletion(row_id[0], deleted_at, back[-1][0], returned_at))
+                returned_at, new_id = undo.returned.get(index, (deleted_at, None))
+                reinserted.append(row_id if new_id is None else (new_id,))
+                deletions.append(Deletion(row_id[0], deleted_at, reinserted[-1][0], returned_at))
         if history is not None:
             history.add(deletions)
         if entry.id == self.entry.id:
-            self.returned.update((repr(each), None) for each in back)
+            self.returned.update((repr(each), None) for each in reinserted)
         elif is_own_table:
             keys = checkpoints.deleted_keys(connection, entry.id, number)
-            self.deleted_later.update((repr(journal.deleted.ids[place]), keys[place]) for place in staying)
+            self.deleted_later.update((repr(journal.deleted.ids[index]), keys[index]) for index in still_deleted)
 
     @staticmethod
     def time_of(journal: Journal, entry: LedgerEntry) -> float:
         return journal.written_at or entry.created_timestamp
 
 
-def _ids_held(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:
-    """For each column that may hold a generated id, the table and the column that generate it."""
+def _id_columns(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:
+    """Returns, for each column that may hold a generated id, the table and the column that generate it."""
     own = raw.table.autoincrement_column
     return ({} if own is None else {own.name: (raw.table.fullname, own.name)}) | referred_columns(connection, raw)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
 GONE = object()
-"""In place of the id of a row that a sync has deleted, and that has not come back."""
+"""Stands for the id of a row that a sync has deleted, and that has not come back."""
 
 
 class Deletion(NamedTuple):
@@ -39,7 +39,7 @@ class IdHistory:
         return bool(self._by_new)
 
     def add(self, deletions: Iterable[Deletion]) -> None:
-        """A deletion that is known already is replaced."""
+        """Adds deletions, and replaces any that is already known."""
         deletions = list(deletions)
         moves = [(each.new_id, each) for each in deletions if each.new_id is not None and each.new_id != each.old_id]
         for index, items in ((self._by_old, [(each.old_id, each) for each in deletions]), (self._by_new, moves)):
@@ -50,7 +50,7 @@ class IdHistory:
         self.highest_id = max([self.highest_id, *(each.old_id for each in deletions)])
 
     def current(self, row_id: Any, moment: float) -> Any:
-        """Today's id of the row that had this id at `moment`, or `GONE`."""
+        """Returns the current id of the row that had this id at `moment`, or `GONE`."""
         while type(row_id) is int:
             later = [each for each in (self._by_old.get(row_id) or {}).values() if each.deleted_at >= moment]
             if not later:
@@ -62,7 +62,7 @@ class IdHistory:
         return row_id
 
     def former(self, row_id: Any, moment: float) -> Any:
-        """The id that the row with this id had at `moment`."""
+        """Returns the id that the row with this id had at `moment`."""
         before = math.inf
         while type(row_id) is int:
             moves = [each for each in (self._by_new.get(row_id) or {}).values() if moment <= each.deleted_at < before]

@@ -1,4 +1,4 @@
-"""Names the rows that an undo leaves as people know them: by their key, and not by the database's id."""
+"""Names the rows that an undo leaves by their keys, which people know, and not by their database ids."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,11 @@ from hery_pipelines.undo.context import UndoContext
 
 
 def stored_keys(context: UndoContext, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
-    """The keys of the resource's rows as an export shows them, with names in place of ids."""
+    """Returns the keys of the resource's rows as an export shows them, with names in place of ids."""
     if not context.mapping.key:
         return {}
-    return _names(
-        connection, context.raw.own, resource_query(context.mapping, context.mapping.key, context.scope, None), ids
-    )
+    query = resource_query(context.mapping, context.mapping.key, context.scope, None)
+    return _names(connection, context.raw.own, query, ids)
 
 
 def parent_names(context: UndoContext, connection: sa.Connection, field: str, ids: Sequence[Key]) -> dict[Key, str]:
@@ -29,7 +28,6 @@ def parent_names(context: UndoContext, connection: sa.Connection, field: str, id
 
 def _names(connection: sa.Connection, raw: RawTable, query: Select, ids: Sequence[Key]) -> dict[Key, str]:
     size, by = len(raw.identity), [sa.type_coerce(column, sa.types.NullType()) for column in raw.identity]
-    rows = fetch(
-        connection, readable(query).add_columns(*(raw.raw(column, column.name) for column in raw.identity)), by, ids
-    )
+    query = readable(query).add_columns(*(raw.raw(column, column.name) for column in raw.identity))
+    rows = fetch(connection, query, by, ids)
     return {row[-size:]: ", ".join(map(value_text, row[:-size])) for row in rows}
