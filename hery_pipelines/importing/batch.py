@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Fault(NamedTuple):
-    """What is wrong with a row. `field` is None where no one field is to blame."""
+    """An error in a row. `field` is None if it concerns the whole row."""
 
     field: str | None
     code: str
@@ -24,28 +24,28 @@ class Fault(NamedTuple):
 
 
 Faults = dict[int, list[Fault]]
-"""By position in the batch."""
+"""The faults of each row, by its position in the batch."""
 
 
 Packed = PackedColumn | bytes
-"""A column on disk: plain values as their text, or anything else."""
+"""A column as it is kept on disk: plain values as text, and any others pickled."""
 
 
 class Columns(Mapping[str, Sequence[Any]]):
-    """Columns by name. Read from a file, each is unpacked only if a stage looks at it."""
+    """Columns by name. A column that was read from a file is unpacked only when it is used."""
 
     def __init__(self, columns: Mapping[str, Sequence[Any]] | None = None, packed: Mapping[str, Packed] | None = None):
-        self._open, self._packed = dict(columns or {}), dict(packed or {})
-        self._names = [*self._open, *self._packed]
+        self._unpacked, self._packed = dict(columns or {}), dict(packed or {})
+        self._names = [*self._unpacked, *self._packed]
 
     def __getitem__(self, name: str) -> Sequence[Any]:
-        if name not in self._open:
+        if name not in self._unpacked:
             packed = self._packed[name]
-            self._open[name] = packed.values if isinstance(packed, PackedColumn) else pickle.loads(packed)
-        return self._open[name]
+            self._unpacked[name] = packed.values if isinstance(packed, PackedColumn) else pickle.loads(packed)
+        return self._unpacked[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._open or name in self._packed
+        return name in self._unpacked or name in self._packed
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -54,49 +54,48 @@ class Columns(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fresh = {name: pack_column(self[name]) or pickle_value(self[name]) for name in self if name not in self._packed}
-        return Columns, (None, {name: fresh[name] if name in fresh else self._packed[name] for name in self})
+        def pack(name: str) -> Packed:
+            return self._packed[name] if name in self._packed else pack_column(self[name]) or pickle_value(self[name])
+
+        return Columns, (None, {name: pack(name) for name in self})
 
     def add(self, name: str, column: Sequence[Any]) -> None:
         self._names.append(name)
         if isinstance(column, PackedColumn):
             self._packed[name] = column
         else:
-            self._open[name] = column
+            self._unpacked[name] = column
 
     def pack_texts(self) -> None:
-        """Those columns that are all text. Far fewer objects then outlive their piece of the file."""
-        for name in list(self._open):
-            if (cells := pack_cells(self._open[name])) is not None:
+        """Packs the columns that hold only text, so that far fewer objects stay in memory."""
+        for name in list(self._unpacked):
+            if (cells := pack_cells(self._unpacked[name])) is not None:
                 self._packed[name] = cells
-                del self._open[name]
+                del self._unpacked[name]
 
-    def unread(self, name: str) -> Sequence[Any]:
-        """The column, still as its text if it is packed so."""
+    def packed(self, name: str) -> Sequence[Any]:
+        """Returns a column without unpacking it if it is packed as text, and otherwise its values."""
         packed = self._packed.get(name)
         return packed if isinstance(packed, PackedColumn) else self[name]
 
     def part(self, name: str, positions: Sequence[int]) -> Sequence[Any]:
-        """Some of a column's values, in rising order of position; still as text if it is packed so."""
-        column = self.unread(name)
+        """Returns a column's values at these positions, which must be in rising order. Packed text stays packed."""
+        column = self.packed(name)
         if len(positions) == len(column):
             return column
         return column.take(positions) if isinstance(column, PackedColumn) else take(column, positions)
 
     def take(self, positions: Sequence[int]) -> "Columns":
-        parts = {name: self.unread(name) for name in self}
-        return Columns(
-            {
-                name: each.take(positions).values if isinstance(each, PackedColumn) else take(each, positions)
-                for name, each in parts.items()
-            }
-        )
+        def rows_of(column: Sequence[Any]) -> Sequence[Any]:
+            return column.take(positions).values if isinstance(column, PackedColumn) else take(column, positions)
+
+        return Columns({name: rows_of(self.packed(name)) for name in self})
 
     @staticmethod
     def join(parts: Sequence["Columns"]) -> "Columns":
         joined = Columns()
         for name in parts[0]:
-            whole = concatenate([part.unread(name) for part in parts])
+            whole = concatenate([part.packed(name) for part in parts])
             joined.add(name, list(chain.from_iterable(part[name] for part in parts)) if whole is None else whole)
         return joined
 
@@ -106,7 +105,7 @@ def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> lis
 
 
 def positions_of(marker: object, column: Iterable[Any]) -> list[int]:
-    """By identity, since a value's own equality may be slow, or strange."""
+    """Returns the positions that hold `marker`. It uses `is`, since a value's `==` may be slow or unusual."""
     return list(compress(count(), map(is_, column, repeat(marker))))
 
 
@@ -115,17 +114,17 @@ class Batch:
     rows: list[int]
     sheet_rows: list[int]
     cells: Columns
-    """Trimmed, for the fields that the file has."""
+    """The trimmed cells of the fields that the file has."""
     untrimmed: Columns
     """The key's text cells as they were written."""
     broken: Faults
-    """Faults that hold whatever is stored."""
+    """The faults that reject a row whatever is stored."""
     values: Columns = field(default_factory=Columns)
-    """From `validate` on: what a new row would store, with a lookup's name in place of its id."""
+    """What each row would store as a new row, with a lookup's name in place of its id. Set by `validate`."""
     faults: Faults = field(default_factory=dict)
-    """From `validate` on: what is wrong with each row as a new one."""
+    """The faults of each row as a new row. Set by `validate`."""
     levels: list[int] | None = None
-    """Only for rows that were put off: a row is written after those of a lower level."""
+    """Set only if the rows wait for others. Each row is written after those of a lower level."""
 
     def __len__(self) -> int:
         return len(self.rows)

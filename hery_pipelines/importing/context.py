@@ -41,14 +41,14 @@ class ImportContext:
     slot: ConcurrencySlot
     progress: ProgressReporter
     uninterrupted: Callable[[], AbstractContextManager[object]]
-    """Surrounds a batch's commit. Where the process is ours, it holds Ctrl-C back until the end."""
+    """Surrounds a batch's commit. If we own the process, it delays Ctrl-C until the commit ends."""
 
     @property
     def id(self) -> str:
         return self.entry.id
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
-        """Does some reading by key, again if the connection is lost."""
+        """Runs queries that read by key, and retries them if the connection is lost."""
 
         def by_index(connection: sa.Connection) -> T:
             dialect_of(connection).prefer_indexes(connection)
@@ -65,7 +65,7 @@ class Refusal:
     findings: Findings
     causes: Sequence[ErrorLine]
     forecast: Iterable[BatchRecord] = ()
-    """What would have become of the rows, if it got that far."""
+    """What would have happened to the rows, if they were planned before the refusal."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class TargetTables:
 
     @property
     def live(self) -> ReflectedTable:
-        """The resource's own table."""
+        """The resource's own table, as the database has it."""
         return self.reflected[self.mapping.table]
 
     @property
-    def suits_second_thread(self) -> bool:
+    def allows_second_thread(self) -> bool:
         # A type's own code may depend on the thread that it runs on.
         return self.live.takes_copy and not any(map(runs_application_code, self.mapping.table.columns))

@@ -1,4 +1,4 @@
-"""Tells whether a dropped file may be only the start of a copy that has stalled."""
+"""Detects a dropped file that is incomplete because its copy has stalled."""
 
 import zipfile
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ CONTINUED = "The dropped file has grown or been continued since it was taken, so
 
 
 def may_be_cut(upload: Upload, seen_growing: bool) -> bool:
-    """Whether the end of a file that has stopped changing looks like the middle of one."""
+    """Whether a file that has stopped changing seems to end in the middle."""
     with upload.path.open("rb") as file:
         head = file.read(SAMPLE_BYTES)
         if upload.options.format == XLSX.name:
@@ -54,27 +54,26 @@ def was_continued(engine: sa.Engine, entry: LedgerEntry, upload: Upload) -> bool
     claimed = (folder / TAKEN / entry.id).glob("*") if isinstance(folder, Path) else ()
     if any(each.stat().st_size != upload.path.stat().st_size for each in claimed):
         return True
-    for opened in _namesakes(engine, entry):
+    for opened in _later_files(engine, entry):
         with suppress(FileNotFoundError, IsADirectoryError), opened as file:
             if _continues(file, upload):
                 return True
     return False
 
 
-def _namesakes(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractContextManager[BinaryIO]]:
-    """The files that have been dropped under the same name since, whether or not they have been taken."""
-    place, name = entry.request.dropped_in or "", entry.request.file_name or ""
-    folder, paths = load_settings().upload_dir / place, []
+def _later_files(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractContextManager[BinaryIO]]:
+    """Yields the files that were dropped under the same name since, whether or not they have been taken."""
+    dropped_in, name = entry.request.dropped_in or "", entry.request.file_name or ""
+    folder, paths = load_settings().upload_dir / dropped_in, []
     if isinstance(folder, ObjectPath):
         yield from (open_object(each) for each in list_folder(folder)[1] if each.path.name == name)
     else:
         paths.append(folder / name)
 
     def taken(connection: sa.Connection) -> list[Path]:
-        requests = ((each.id, each.request) for each in later_entries(connection, entry, refused_too=True))
-        return [
-            ImportFolder(key).upload for key, each in requests if (each.dropped_in, each.file_name) == (place, name)
-        ]
+        later = later_entries(connection, entry, refused_too=True)
+        same_name = (each for each in later if (each.request.dropped_in, each.request.file_name) == (dropped_in, name))
+        return [ImportFolder(each.id).upload for each in same_name]
 
     for path in paths + with_retry(engine, taken):
         if path.is_file() and not path.is_symlink():

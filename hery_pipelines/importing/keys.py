@@ -13,28 +13,26 @@ from hery_pipelines.sql_types import Key
 
 
 class Unwritten(NamedTuple):
-    """In a key, in place of the id of a record that is not there yet."""
+    """Stands in a key for the id of a record that is not written yet."""
 
     name: str
 
 
 def key_text(key: Key) -> str:
-    """A text that is equal for equal keys."""
+    """Returns a text that is equal for equal keys."""
     return repr([part if isinstance(part, Unwritten | None) else value_text(part if part != 0 else 0) for part in key])
 
 
 def keys_of(
     mapping: TableMapping, batch: Batch, ids_of: Callable[[LinkedField, Sequence[Any]], list[Any]] | None = None
 ) -> list[Key | None]:
-    """None for a row whose key is unusable, or is left for the database to fill."""
+    """Returns each row's key, or None if the key is invalid or is left for the database to fill."""
     if not mapping.key:
         return [None] * len(batch)
-    parts = [
-        ids_of(field, batch.values[field.name])
-        if ids_of and isinstance(field, LinkedField)
-        else batch.values[field.name]
-        for field in mapping.key
-    ]
+    parts = []
+    for field in mapping.key:
+        values = batch.values[field.name]
+        parts.append(ids_of(field, values) if ids_of and isinstance(field, LinkedField) else values)
     keys: list[Key | None] = list(zip(*parts, strict=True))
     names = {field.name for field in mapping.key}
     for position, faults in batch.faults.items():
@@ -51,12 +49,10 @@ def keys_of(
 
 def may_be_blank(mapping: TableMapping) -> bool:
     """Whether a row with an empty key is a new one, whose key the database makes."""
-    return any(
-        has_insert_default(column, mapping.defaults) and not is_nullable(column) for column in mapping.key_columns
-    )
+    return any(has_insert_default(each, mapping.defaults) and not is_nullable(each) for each in mapping.key_columns)
 
 
 def key_is_guarded(mapping: TableMapping, live: ReflectedTable) -> bool:
-    """Whether the database itself refuses a second row with one key. No unique index holds two nulls alike."""
+    """Whether the database refuses a second row with the same key. A unique index allows repeated nulls."""
     has_null_part = len(mapping.key) > 1 and any(is_nullable(column) for column in mapping.key_columns)
     return live.is_unique(mapping.scoped_key) and not has_null_part

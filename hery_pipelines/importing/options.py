@@ -21,7 +21,7 @@ class ResolvedOptions:
     """An import's options with every default applied."""
 
     given: ImportOptions
-    """As they were recorded, for the format's reader and the header rules."""
+    """The options as they were recorded, for the format's reader and the header rules."""
     format: Format
     dry_run: bool
     mode: str
@@ -36,7 +36,7 @@ class ResolvedOptions:
     null_values: frozenset[str]
     own_decimal_mark: str | None
     own_null_values: frozenset[str]
-    """These two are the resource's own, which held for every earlier import as well."""
+    """The two `own_` options are the resource's own, which applied to every earlier import as well."""
 
     def without_nulls(self, cells: Sequence[Cell]) -> Sequence[Cell]:
         """Empties the cells that `null_values` lists."""

@@ -1,4 +1,4 @@
-"""Has PostgreSQL find the batches' stored rows while other batches are judged, when it would otherwise be idle."""
+"""Reads stored rows from PostgreSQL in the background, while other batches are validated."""
 
 from functools import partial
 from typing import Self
@@ -12,12 +12,12 @@ from hery_pipelines.storage.spool import Spool
 
 
 class Prefetcher:
-    """Reads for one batch after another, on the slot's connection, within a `with`; with no comparer, nothing."""
+    """Reads ahead on the slot's connection, one batch at a time, inside a `with`. Without a differ it does nothing."""
 
-    def __init__(self, work: Workspace, slot: ConcurrencySlot, comparer: TextDiffer | None) -> None:
-        self._slot, self._comparer = slot, comparer
-        self._read: Spool[StoredTexts | None] = work.spool("stored")
-        self._errand: BackgroundTransaction[StoredTexts | None] | None = None
+    def __init__(self, workspace: Workspace, slot: ConcurrencySlot, differ: TextDiffer | None) -> None:
+        self._slot, self._differ = slot, differ
+        self._results: Spool[StoredTexts | None] = workspace.spool("stored")
+        self._running: BackgroundTransaction[StoredTexts | None] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -27,31 +27,31 @@ class Prefetcher:
             if failure is None:
                 self._collect()
         finally:
-            if self._errand:
-                self._errand.cancel()
+            if self._running:
+                self._running.cancel()
 
-    def keep_busy(self, batches: Spool[Batch]) -> None:
-        """Never waits."""
-        if self._comparer is None or (self._errand and not self._errand.has_ended):
+    def read_ahead(self, batches: Spool[Batch]) -> None:
+        """Starts to read for the next batch, unless a read is running. It never waits."""
+        if self._differ is None or (self._running and not self._running.has_ended):
             return
         self._collect()
-        if len(self._read) < len(batches):
-            values = batches[len(self._read)].values
-            key = {column: values.unread(name) for column, name in self._comparer.key_fields.items()}
-            self._errand = BackgroundTransaction(self._slot.transaction(), partial(self._comparer.ask, values=key))
+        if len(self._results) < len(batches):
+            values = batches[len(self._results)].values
+            key = {column: values.packed(name) for column, name in self._differ.key_fields.items()}
+            self._running = BackgroundTransaction(self._slot.transaction(), partial(self._differ.ask, values=key))
 
     def texts_of(self, batches: Spool[Batch], index: int) -> StoredTexts | None:
-        """None if they could not be read in this way."""
-        if self._comparer is None:
+        """Waits for a batch's stored rows and returns them, or None if they could not be read ahead."""
+        if self._differ is None:
             return None
-        while len(self._read) <= index:
-            self.keep_busy(batches)
-            if len(self._read) <= index:
+        while len(self._results) <= index:
+            self.read_ahead(batches)
+            if len(self._results) <= index:
                 self._collect()
-        self.keep_busy(batches)
-        return self._read[index]
+        self.read_ahead(batches)
+        return self._results[index]
 
     def _collect(self) -> None:
-        if self._errand:
-            self._read.append(self._errand.result())
-            self._errand = None
+        if self._running:
+            self._results.append(self._running.result())
+            self._running = None

@@ -14,11 +14,11 @@ RECORD_PROGRESS_SECONDS = 0.5
 
 
 class CancelRequested(Exception):
-    """Somebody has asked, through the ledger, that the import stop."""
+    """Raised when the ledger shows a request to cancel the import."""
 
 
 class ProgressReporter:
-    """Call it between batches. That is also where a request to cancel is heeded."""
+    """Reports progress between batches, and raises `CancelRequested` if the import is to stop."""
 
     def __init__(self, engine: sa.Engine, import_id: str, on_progress: OnProgress) -> None:
         self._engine, self._id, self._on_progress = engine, import_id, on_progress
@@ -27,7 +27,7 @@ class ProgressReporter:
         self._last_time = 0.0
 
     def __call__(self, stage: Stage, done: int, total: int | None = None, in_ledger: bool = True) -> None:
-        """A `total` holds for the later reports too."""
+        """Reports that `done` rows have passed the stage. A `total` applies to later reports too."""
         self._total = self._total if total is None else total
         if in_ledger and (stage != self._last_stage or time.monotonic() - self._last_time > RECORD_PROGRESS_SECONDS):
             self._record(stage, done)
@@ -35,7 +35,7 @@ class ProgressReporter:
 
     def _record(self, stage: Stage, done: int) -> None:
         still_waiting, cancelled = stage == self._last_stage == "waiting", False
-        # Whoever watches can do without one report; the next real work will retry.
+        # One lost report does no harm, and the next real work retries the connection.
         with (
             suppress(sa.exc.DBAPIError, DatabaseUnavailableError),
             transaction(self._engine, writing=not still_waiting) as connection,

@@ -1,4 +1,4 @@
-"""Says what a schema objects to in the words of the spreadsheet's owner."""
+"""Words validation errors for the person who made the spreadsheet."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -42,24 +42,22 @@ _REASONS = {
 
 
 def reason_for(error: ErrorDetails, secrets: Iterable[str]) -> str:
-    """Continues a sentence that begins with the cell."""
+    """Returns a pydantic error as the rest of a sentence that begins with the cell."""
     if error["type"] in _REASONS:
-        return _REASONS[error["type"]].format_map(
-            {key: cell_text(to_cell(v)) for key, v in error.get("ctx", {}).items()}
-        )
-    said = redacted_sentence(error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, "), secrets)
+        limits = {key: cell_text(to_cell(value)) for key, value in error.get("ctx", {}).items()}
+        return _REASONS[error["type"]].format_map(limits)
+    message = redacted_sentence(error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, "), secrets)
     if error["type"] == "crash":
-        return f"broke one of the application's checks. Tell its owner: {said}"
-    if said.startswith("value is not a valid email address"):
-        return "is not an email address. " + (said.partition(": ")[2] or "Write it as name@example.com.")
+        return f"broke one of the application's checks. Tell its owner: {message}"
+    if message.startswith("value is not a valid email address"):
+        return "is not an email address. " + (message.partition(": ")[2] or "Write it as name@example.com.")
     inner = ".".join(part for part in error["loc"][1:] if isinstance(part, str))
-    return f"is not accepted{f' at {inner}' if inner and not secrets else ''}: " + said.replace(
-        "Input should", "it should"
-    )
+    where = f" at {inner}" if inner and not secrets else ""
+    return f"is not accepted{where}: " + message.replace("Input should", "it should")
 
 
 def redacted_sentence(text: str, secrets: Iterable[str]) -> str:
-    """The application's own words, which may quote the row."""
+    """Returns the application's message as a sentence, with secrets hidden, since it may quote the row."""
     for secret in sorted(secrets, key=len, reverse=True):
         for spelling in (secret, repr(secret)[1:-1]):
             text = text.replace(spelling, "***")
@@ -68,13 +66,13 @@ def redacted_sentence(text: str, secrets: Iterable[str]) -> str:
 
 
 def secret_texts(fields: Mapping[str, Field], cells: Mapping[str, Sequence[Cell]], position: int) -> list[str]:
-    """Returns what no message may quote: the row's secret cells, also as a validator is likely to have changed them."""
+    """Returns the texts that no message may quote: the row's secret cells, also in lower and upper case."""
     texts = (cell_text(cells[name][position]) for name in cells if fields[name].secret)
     return [spelling for text in texts if text for spelling in {text, text.lower(), text.upper()}]
 
 
 def cell_fault(field: Field, cell: Cell, error: CellError, subject: str = "") -> Fault:
-    """Words a cell's error as a whole sentence. A secret is not quoted, nor are the ways to read it."""
+    """Returns a cell's error as a fault. Neither a secret nor its possible readings are quoted."""
     text, reason = cell_text(cell), error.reason
     if field.secret and error.code == "ambiguous_value":
         reason = f"can be read in more than one way. {error.remedy}"

@@ -25,14 +25,15 @@ class ImportFolder:
         self.errors = self.path / "errors.csv"
         self.changes = self.path / "changes.csv"
         self.conflicts = self.path / "conflicts.csv"
-        self.stock = self.path / "stock"
+        self.baseline = self.path / "stock"
         """The rows that were stored when a sync first began."""
         self.deletions = self.path / "deletions"
         """The rows that a dry run of a sync would delete."""
         self.confirmed_deletions = self.path / "confirmed-deletions"
-        """Those of the preview that this import was confirmed from."""
+        """The deletions of the preview that this import was confirmed from."""
         self.work = self.path / "work"
         self.foreseen = self.path / "foreseen"
+        """The names that a dry run of a workbook's sheet would create."""
 
     def create(self) -> None:
         self.path.mkdir(mode=0o770, parents=True, exist_ok=True)
@@ -41,7 +42,7 @@ class ImportFolder:
         return self.path / f"rejected.{format_name}"
 
     def store(self, source: BinaryIO, limit: int) -> bool:
-        """Copies the bytes to disk. False, with none of them kept, as soon as they pass the limit."""
+        """Saves the upload. Returns False, and keeps none of it, as soon as it exceeds the limit."""
         self.create()
         with self.upload.open("wb") as target:
             while chunk := source.read(MEGABYTE):
@@ -55,7 +56,7 @@ class ImportFolder:
 
     @contextmanager
     def locked(self, patience: float = 0) -> Iterator[bool]:
-        """Whether the lock was free. Whoever works on the import holds it, and it dies with their process."""
+        """Tries to lock the import, and yields whether it did. The lock is released if the process dies."""
         lock = FileLock(self.path / "lock", thread_local=False)
         with suppress(Timeout):
             lock.acquire(timeout=patience)
@@ -66,7 +67,7 @@ class ImportFolder:
 
     @contextmanager
     def scratch(self) -> Iterator[Scratch]:
-        """A scratch file in an empty work folder, for whoever holds the lock."""
+        """Yields a scratch file in an empty work folder. The caller must hold the lock."""
         self.clear_work()
         try:
             self.work.mkdir(mode=0o700, parents=True)
@@ -83,7 +84,7 @@ class ImportFolder:
 
 
 class Workspace:
-    """The private folder through which rows travel. Nothing in it outlives the attempt that wrote it."""
+    """The temporary files of one attempt at an import. They are removed when it ends."""
 
     def __init__(self, folder: ImportFolder, stack: ExitStack) -> None:
         self._path, self._stack, self._count = folder.work, stack, 0

@@ -64,7 +64,7 @@ def test_fast_paths_and_the_portable_one_give_the_same_rows_errors_and_undo(post
         with pytest.MonkeyPatch.context() as patch:
             if not fast:
                 patch.setattr(PostgreSQL, "has_copy", False)
-                patch.setattr(RowDiffer, "_first_validation_stands", lambda *_: False)
+                patch.setattr(RowDiffer, "_can_reuse_validation", lambda *_: False)
                 patch.setattr(RowValidator, "_as_packed", lambda *_: None)
             for rows in files:
                 shop.sql(sa.update(Product).where(Product.sku < "C").values(edit))
@@ -160,7 +160,7 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
             validator.validate({"v": cells}, len(cells)),
         )
         assert (repr(list(values["v"])), faults) == (repr(result.values["v"]), result.faults)
-        kept.append(not isinstance(values.unread("v"), list))
+        kept.append(not isinstance(values.packed("v"), list))
 
     compare()
     assert 40 < sum(kept) < len(kept)

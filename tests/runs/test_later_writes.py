@@ -62,7 +62,7 @@ def test_new_row_that_reuses_an_id_is_not_taken_for_the_old_one(firm):
 
 def test_sync_that_began_without_a_list_of_stored_rows_deletes_nothing(firm):
     import_id = monday_failed(firm, **SYNC)
-    ImportFolder(import_id).stock.unlink()
+    ImportFolder(import_id).baseline.unlink()
     assert (resumed(firm, import_id)[0].deleted, ages(firm)) == (0, {"ann": 1, "bob": 1, "cy": 1, "di": 0})
 
 

@@ -1,4 +1,4 @@
-"""Finds a file's header row, and matches it to the fields in both directions."""
+"""Finds a file's header row, and matches its columns to the fields."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,30 +24,30 @@ EVERY_UNKNOWN = "*"
 
 @dataclass
 class Header:
-    """What each column of a file is."""
+    """The field that each column of a file belongs to."""
 
     titles: list[str]
-    """Up to the last that is not empty."""
+    """The header's cells, up to the last that is not empty."""
     positions: dict[str, int] = field(default_factory=dict)
     untitled: list[int] = field(default_factory=list)
-    """Columns that must stay empty, since nothing says what they hold."""
+    """The columns that have no header, and so must be empty."""
     errors_position: int | None = None
     errors: list[RowError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class HeaderRules:
-    """The headers that one declaration takes, under one import's options."""
+    """The headers that a declaration accepts under one import's options."""
 
     def __init__(self, name: str, fields: Mapping[str, Field], required: Collection[str], options: ImportOptions):
         self._name, self._fields, self._required = name, fields, required
         self._ignored = {header_key(title) for title in options.ignore_columns or ()}
         # An alias that two fields share names neither; a field's own heading outranks any alias.
-        claims: dict[str, set[str]] = {}
+        owners: dict[str, set[str]] = {}
         for each in fields.values():
             for alias in each.aliases:
-                claims.setdefault(header_key(alias), set()).add(each.name)
-        self._known = {key: names.pop() for key, names in claims.items() if len(names) == 1}
+                owners.setdefault(header_key(alias), set()).add(each.name)
+        self._known = {key: names.pop() for key, names in owners.items() if len(names) == 1}
         self._known |= {header_key(each.heading): each.name for each in fields.values()}
         mapped = {header_key(title): self._target(name) for title, name in (options.column_map or {}).items()}
         self._known = {key: name for key, name in self._known.items() if key not in self._ignored} | mapped
@@ -64,7 +64,7 @@ class HeaderRules:
     def field_of(self, title: str) -> str | None:
         return self._known.get(_key(title))
 
-    def passes_over(self, title: str) -> bool:
+    def ignores(self, title: str) -> bool:
         key = _key(title)
         return key not in self._known and (key == ERRORS_COLUMN or not self._ignored.isdisjoint((key, EVERY_UNKNOWN)))
 
@@ -76,12 +76,12 @@ class HeaderRules:
         return len({self._known.get(header_key(text)) for text in texts} - {None})
 
     def find(self, rows: Sequence[Sequence[Cell]]) -> int:
-        """The index of the header among a file's first rows that are not blank."""
+        """Returns the index of the header among a file's first rows that are not blank."""
         counts = [self.count_known(row) for row in rows]
         best = counts.index(max(counts))
         if not counts[best]:
             return 0
-        # A header with a slip in it outranks a perfect one further down, or the rows between would be lost.
+        # A header with a typo is preferred to a perfect one further down, or the rows between would be lost.
         widths = [sum(1 for cell in row if cell_text(cell).strip()) for row in rows]
         return next(n for n, count in enumerate(counts) if count * 2 > counts[best] and widths[n] >= counts[best])
 
@@ -94,7 +94,7 @@ class HeaderRules:
             key = _key(title)
             name = self._known.get(key)
             if name in header.positions:
-                header.errors.append(self._repeated(header, name, position))
+                header.errors.append(self._duplicate_error(header, name, position))
             elif name is not None:
                 header.positions[name] = position
             elif key == ERRORS_COLUMN:
@@ -108,16 +108,18 @@ class HeaderRules:
         if not header.positions and any(each.secret for each in absent):
             unknown = []  # With no header, these may be a row's own cells, and one of them a secret.
         if EVERY_UNKNOWN not in self._ignored:
-            header.errors += [self._unknown(title, absent, bool(header.positions)) for title in unknown]
+            header.errors += [self._unknown_error(title, absent, bool(header.positions)) for title in unknown]
         elif unknown:
             header.warnings.append(f"These columns were passed over: {listed([quoted(each) for each in unknown])}.")
         missing = [each for each in absent if each.name in self._required]
-        header.errors += [self._missing(each, unknown) for each in missing or ([] if header.positions else absent[:1])]
+        header.errors += [
+            self._missing_error(each, unknown) for each in missing or ([] if header.positions else absent[:1])
+        ]
         if optional := [each.heading for each in absent if each.name not in self._required]:
             header.warnings.append(f"The file has no column for {listed(optional)}. Stored rows keep what they have.")
         return header
 
-    def _repeated(self, header: Header, name: str, position: int) -> RowError:
+    def _duplicate_error(self, header: Header, name: str, position: int) -> RowError:
         first, heading = header.positions[name], self._fields[name].heading
         message = (
             f"Columns {column_letters(first)} ({quoted(header.titles[first])}) and {column_letters(position)} "
@@ -125,20 +127,17 @@ class HeaderRules:
         )
         return RowError(None, heading, "duplicate_column", message)
 
-    def _unknown(self, title: str, absent: list[Field], any_known: bool) -> RowError:
-        headings = f"The columns are {listed([each.heading for each in self._fields.values()], most=20)}."
+    def _unknown_error(self, title: str, absent: list[Field], any_known: bool) -> RowError:
         remedy: str
         if nearest := likely_heading(title, absent):
             hint, remedy = f'Did you mean "{nearest}"?', Remedy.MAP_COLUMN
         else:
-            hint, remedy = (
-                headings,
-                Remedy.IGNORE_COLUMN if any_known else "Is the header row missing, or on another sheet?",
-            )
+            hint = f"The columns are {listed([each.heading for each in self._fields.values()], most=20)}."
+            remedy = Remedy.IGNORE_COLUMN if any_known else "Is the header row missing, or on another sheet?"
         message = f"Column {quoted(title)} is not part of {self._name}. {hint} {remedy}"
         return RowError(None, quoted(title)[1:-1], "unknown_column", message, option=option_of(remedy))
 
-    def _missing(self, missing: Field, unknown: list[str]) -> RowError:
+    def _missing_error(self, missing: Field, unknown: list[str]) -> RowError:
         nearest = _nearest(missing.heading, {_key(title): title for title in unknown})
         hint, remedy = (f" Is it {quoted(nearest)}?", Remedy.MAP_COLUMN) if nearest else ("", "Add it.")
         message = f'The file has no column "{missing.heading}", which {self._name} needs.{hint} {remedy}'
@@ -150,7 +149,7 @@ def _key(title: str) -> str:
 
 
 def likely_heading(title: str, absent: Sequence[Field]) -> str | None:
-    """Of the field that an unknown header most resembles."""
+    """Returns the heading of the absent field that an unknown header most resembles."""
     spellings = {header_key(text): each.heading for each in absent for text in (each.heading, *each.aliases)}
     return _nearest(title, spellings)
 
@@ -172,19 +171,18 @@ def header_rules(declaration: Resource | Importable, options: ImportOptions) -> 
     if isinstance(declaration, Resource):
         # An export lacks the secret fields, and must import all the same.
         needed = {name for name, field in fields.items() if not (field.has_default or field.secret)}
-        required = {field.name for field in mapping_of(declaration).key} | (
-            set() if options.mode == "update" else needed
-        )
+        key = {field.name for field in mapping_of(declaration).key}
+        required = key if options.mode == "update" else key | needed
     return HeaderRules(declaration.name, fields, required, options)
 
 
 def first_rows(source: Iterator[Sequence[Cell]]) -> Iterator[NumberedRow]:
-    """Those that may be the header."""
+    """Yields the rows that may be the header, with their numbers."""
     return islice(((number, row) for number, row in enumerate(source, 1) if not is_blank(row)), SEARCHED_ROWS)
 
 
 def find_header(rules: HeaderRules, first: Sequence[NumberedRow], settings: Settings) -> tuple[int, Header]:
-    """Its index among the first rows, and what it says."""
+    """Returns the header's index among the first rows, and the header."""
     if not first:
         raise FileRefusal("This file is empty. It needs a row of column names, and the data below that.")
     index = rules.find([row for _, row in first])

@@ -15,12 +15,12 @@ from hery_pipelines.remedies import Remedy
 
 
 class LocaleEvidence:
-    """Gathers clues from every batch, and then settles the file's locale."""
+    """Gathers clues from every batch, and then infers the file's locale."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._fields = {each.name: each for each in fields if each.codec.locale_option}
         self._clues = {name: LocaleClues() for name in self._fields}
-        self._unmended: set[str] = set()
+        self._uncorrected: set[str] = set()
 
     def gather(self, cells: Mapping[str, Sequence[Cell]]) -> None:
         for name, each in self._fields.items():
@@ -28,37 +28,35 @@ class LocaleEvidence:
             texts = [column.joined] if isinstance(column, PackedCells) else [c for c in column if isinstance(c, str)]
             each.codec.gather_clues("\0" + "\0".join(texts), self._clues[name])
 
-    def note_unmended(self, header: Header, rows: Iterable[Sequence[Cell]]) -> None:
-        """Notes the numbers that a file of rejected rows lists as faulty and that are still ambiguous as they stand."""
+    def gather_uncorrected(self, header: Header, rows: Iterable[Sequence[Cell]]) -> None:
+        """Records the fields in which a file of rejected rows still has an ambiguous number that it lists as faulty."""
         if (errors := header.errors_position) is None:
             return
         for row in rows:
             listed_errors = cell_text(row[errors]) if len(row) > errors else ""
             for name, each in self._fields.items():
-                text = cell_text(row[place]).strip() if (place := header.positions[name]) < len(row) else ""
-                if (
-                    re.fullmatch(LIKE_THOUSANDS, text.strip("+()- "))
-                    and f"{each.heading}: {quoted(text)}" in listed_errors
-                ):
-                    self._unmended.add(name)
+                text = cell_text(row[position]).strip() if (position := header.positions[name]) < len(row) else ""
+                is_ambiguous = re.fullmatch(LIKE_THOUSANDS, text.strip("+()- "))
+                if is_ambiguous and f"{each.heading}: {quoted(text)}" in listed_errors:
+                    self._uncorrected.add(name)
 
     def settle(
         self, date_order: str | None, decimal_mark: str | None, delimiter: str | None, amended: FileLocale
     ) -> tuple[FileLocale, list[str]]:
         """Returns the locale, and a warning for each inference that a cell depends on."""
         locale, warnings = FileLocale(date_order=date_order or amended.date_order), []
-        dated = [name for name, each in self._fields.items() if each.codec.locale_option == "date_order"]
-        numbered = [name for name in self._fields if name not in dated]
+        date_fields = [name for name, each in self._fields.items() if each.codec.locale_option == "date_order"]
+        number_fields = [name for name in self._fields if name not in date_fields]
         if locale.date_order:
-            locale.stated.update(dated)
-        elif len(orders := self._proofs(dated)) == 1:
+            locale.stated.update(date_fields)
+        elif len(orders := self._proofs(date_fields)) == 1:
             ((locale.date_order, proof),) = orders.items()
-            if any(self._clues[name].ambiguous for name in dated):
+            if any(self._clues[name].ambiguous for name in date_fields):
                 first = "day" if locale.date_order == "dmy" else "month"
                 warnings.append(f"Dates were read with the {first} first, as in {proof}. {Remedy.CHECK_DATE_ORDER}")
-        locale.proved = set(self._proofs(numbered))
-        for name in numbered:
-            marks = self._proofs([name]) or self._proofs(numbered)
+        locale.proved = set(self._proofs(number_fields))
+        for name in number_fields:
+            marks = self._proofs([name]) or self._proofs(number_fields)
             if given := decimal_mark or amended.marks.get(name):
                 locale.marks[name] = given
                 locale.stated.add(name)
@@ -69,7 +67,7 @@ class LocaleEvidence:
                         f'Numbers in {self._fields[name].heading} were read with "{locale.marks[name]}" as the '
                         f"decimal mark, as in {proof}. {Remedy.CHECK_DECIMAL_MARK}"
                     )
-            elif marks or delimiter == ";" or name in amended.doubtful | self._unmended:
+            elif marks or delimiter == ";" or name in amended.doubtful | self._uncorrected:
                 locale.doubtful.add(name)
         return locale, warnings
 

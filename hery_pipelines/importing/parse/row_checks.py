@@ -1,4 +1,4 @@
-"""Checks on a file's rows as a format gives them."""
+"""Checks raw rows for being blank or too large."""
 
 from collections.abc import Iterable, Sequence
 

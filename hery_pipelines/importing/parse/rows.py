@@ -1,4 +1,4 @@
-"""Turns rows as a format gives them into trimmed columns, and notes the rows that do not fit the header."""
+"""Turns raw rows into trimmed columns, and marks the rows that do not fit the header."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,23 +28,23 @@ class BatchBuilder:
         self._width, self._next_sheet_row = len(header.titles), header_row + 1
         self._hides_values = any(field.secret for field in fields.values())
         self._short_rows, self._first_short_row = 0, 0
-        self._remarks: dict[str, None] = {}
+        self._warnings: dict[str, None] = {}
         self.rows = self.characters = 0
 
     def build(self, rows: list[Sequence[Cell]]) -> Batch:
-        """The next rows of the file, without the blank ones."""
+        """Returns the next rows of the file as a batch, without the blank ones."""
         start, width = self._next_sheet_row, self._width
         self._next_sheet_row += len(rows)
         lengths = set(map(len, rows))
         if max(lengths) > self._upload.settings.max_columns:
             check_size(rows, start, self._upload.settings)
-        even = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
-        raw: list[Sequence[Cell]] = list(zip(*even, strict=True))
-        cells = {name: self._clean(name, raw[place], rows, start) for name, place in self._header.positions.items()}
+        padded = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
+        raw: list[Sequence[Cell]] = list(zip(*padded, strict=True))
+        cells = {name: self._clean(name, raw[index], rows, start) for name, index in self._header.positions.items()}
         untrimmed = {name: self._as_written(raw[self._header.positions[name]], cells[name]) for name in self._key}
         batch = Batch([], list(range(start, start + len(rows))), Columns(cells), Columns(untrimmed), {})
 
-        if max(lengths) > width or any(not is_blank(raw[place]) for place in self._header.untitled):
+        if max(lengths) > width or any(not is_blank(raw[index]) for index in self._header.untitled):
             batch.broken = self._extra_cells(rows)
         name, column = next(iter(cells.items()))
         title = self._header.titles[self._header.positions[name]]
@@ -53,9 +53,8 @@ class BatchBuilder:
             batch.broken |= {
                 n: [_REPEATED_HEADER] for n, cell in enumerate(column) if cell in titles and self._is_header(rows[n])
             }
-        if "" in column and (
-            blank := {n for n, cell in enumerate(column) if cell == "" and self._holds_nothing(rows[n])}
-        ):
+        empty = [n for n, cell in enumerate(column) if cell == ""] if "" in column else []
+        if blank := {n for n in empty if self._is_blank(rows[n])}:
             present = [n for n in range(len(rows)) if n not in blank]
             batch.rows = batch.sheet_rows
             batch, rows = batch.take(present), take(rows, present)
@@ -75,10 +74,10 @@ class BatchBuilder:
         self.characters += len(joined)
         if len(joined) > self._upload.settings.max_cell_length:
             check_size(rows, start, self._upload.settings)
-        remarks = list(self._fields[name].codec.warnings(cells, joined, all_text))
+        warnings = list(self._fields[name].codec.warnings(cells, joined, all_text))
         if "\n" in joined and any(map(self._holds_rows, _MULTILINE.findall("\0" + joined))):
-            remarks.append(_SWALLOWED_ROWS)
-        self._remarks.update((f"{self._fields[name].heading} {remark}", None) for remark in remarks)
+            warnings.append(_SWALLOWED_ROWS)
+        self._warnings.update((f"{self._fields[name].heading} {warning}", None) for warning in warnings)
         if all_text and joined.count("\0") < len(cells) and "\r" not in joined and _is_encodable(joined):
             return list(map(str.strip, cast("Sequence[str]", cells)))
         return [_clean_text(cell) if isinstance(cell, str) else "" if cell is None else cell for cell in cells]
@@ -87,36 +86,36 @@ class BatchBuilder:
     def _as_written(raw: Sequence[Cell], cleaned: list[Cell]) -> list[Cell]:
         if (written := list(raw)) == cleaned:
             return written
-        return [
-            one if isinstance(other, str) and one is not None else other
-            for one, other in zip(raw, cleaned, strict=True)
-        ]
+        pairs = zip(raw, cleaned, strict=True)
+        return [cell if isinstance(clean, str) and cell is not None else clean for cell, clean in pairs]
 
     def _holds_rows(self, cell: str) -> bool:
-        """Two stray quotes in one column make a single cell of all that lies between them."""
+        """Whether a cell seems to contain whole rows, as happens between two stray quotes in one column."""
         delimiter = self._upload.delimiter
         return delimiter is not None and 0 < cell.count(delimiter) == cell.count("\n") * (self._width - 1)
 
-    def _holds_nothing(self, row: Sequence[Cell]) -> bool:
-        return is_blank(cell for place, cell in enumerate(row) if place != self._header.errors_position)
+    def _is_blank(self, row: Sequence[Cell]) -> bool:
+        return is_blank(cell for index, cell in enumerate(row) if index != self._header.errors_position)
 
     def _is_header(self, row: Sequence[Cell]) -> bool:
-        """Also as it stands in the middle of files that were joined, with a BOM before it."""
+        """Whether a row repeats the header, perhaps after a BOM, as in files that were joined."""
         keys = [header_key(cell_text(cell)).strip('"') for cell in row[: self._width]]
         return keys == list(map(header_key, self._header.titles))
 
     def _extra_cells(self, rows: Sequence[Sequence[Cell]]) -> Faults:
         faults = Faults()
         for position, row in enumerate(rows):
-            places = [place for place in self._header.untitled if place < len(row)] + list(range(self._width, len(row)))
-            place = next((place for place in places if not is_blank([row[place]])), None)
-            if place is not None:
-                text = None if self._hides_values else printable(cell_text(row[place]).strip()[:LONGEST_VALUE])
+            indexes = [index for index in self._header.untitled if index < len(row)] + list(
+                range(self._width, len(row))
+            )
+            index = next((index for index in indexes if not is_blank([row[index]])), None)
+            if index is not None:
+                text = None if self._hides_values else printable(cell_text(row[index]).strip()[:LONGEST_VALUE])
                 remedy = "Remove it, or give that column a header."
-                if self._upload.delimiter and place >= self._width:
+                if self._upload.delimiter and index >= self._width:
                     remedy += f" If a cell holds {quoted(self._upload.delimiter)}, put that cell in quotes."
                 value = quoted(text) if text else "a value"
-                message = f"Column {column_letters(place)} holds {value} but has no header. {remedy}"
+                message = f"Column {column_letters(index)} holds {value} but has no header. {remedy}"
                 faults[position] = [Fault(None, "extra_cells", message, text)]
         return faults
 
@@ -125,7 +124,7 @@ class BatchBuilder:
             f"{counted(self._short_rows, 'row')} had fewer cells than the header, first row {self._first_short_row}. "
             "The missing cells were read as empty."
         )
-        return [short] * bool(self._short_rows) + list(self._remarks)
+        return [short] * bool(self._short_rows) + list(self._warnings)
 
 
 def _is_encodable(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""How a file would be read, from its first rows alone: its sheets, and which header goes to which field."""
+"""Previews how a file would be read, from its first rows: its sheets, and the field of each header."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -45,7 +45,7 @@ class Inspection(BaseModel):
     header_row: int | None = None
     columns: list[FileColumn] = []
     errors: list[RowError] = []
-    """What would refuse the file, as far as its first rows show."""
+    """The errors in the first rows for which the file would be refused."""
 
 
 def inspect_file(declaration: Resource | Importable, path: Path, options: ImportOptions) -> Inspection:
@@ -67,15 +67,15 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
     below = [] if has_secrets(declaration) else [row for _, row in first[index + 1 :]]
     absent = [each for each in fields.values() if each.name not in header.positions]
     inspection.columns = [
-        _column(place, title, rules, fields, absent, below)
-        for place, title in enumerate(header.titles)
+        _column(position, title, rules, fields, absent, below)
+        for position, title in enumerate(header.titles)
         if title and header_key(title) != ERRORS_COLUMN
     ]
     return inspection
 
 
 def _column(
-    place: int,
+    position: int,
     title: str,
     rules: HeaderRules,
     fields: Mapping[str, Field],
@@ -83,12 +83,12 @@ def _column(
     rows: Sequence[Sequence[Cell]],
 ) -> FileColumn:
     name = rules.field_of(title)
-    texts = dict.fromkeys(cell_text(row[place]).strip() for row in rows if place < len(row))
+    texts = dict.fromkeys(cell_text(row[position]).strip() for row in rows if position < len(row))
     return FileColumn(
-        letter=column_letters(place),
+        letter=column_letters(position),
         header=title[:LONGEST_HEADER],
         field=fields[name].heading if name else None,
-        ignored=rules.passes_over(title),
+        ignored=rules.ignores(title),
         suggestion=None if name else likely_heading(title, absent),
         examples=[quoted(text)[1:-1] for text in islice(filter(None, texts), EXAMPLES)],
     )
@@ -97,12 +97,12 @@ def _column(
 def corrected(
     declaration: Resource | Importable, options: ImportOptions, choices: Mapping[str, str | None]
 ) -> ImportOptions:
-    """`options`, changed so that each header goes to the field with the chosen heading, or for None to none."""
+    """Returns options under which each header goes to the field with the chosen heading. None ignores it."""
     rules, fields = header_rules(declaration, options), fields_of(declaration)
     column_map, ignored = dict(options.column_map or {}), list(options.ignore_columns or ())
     for title, heading in choices.items():
         name = rules.field_of(title)
-        if rules.passes_over(title) if heading is None else name is not None and fields[name].heading == heading:
+        if rules.ignores(title) if heading is None else name is not None and fields[name].heading == heading:
             continue
         column_map = {each: field for each, field in column_map.items() if header_key(each) != header_key(title)}
         if heading is None:

@@ -48,7 +48,7 @@ def parse(context: ImportContext) -> ParsedFile | Refusal:
 
 
 class _FileParser:
-    """Keeps what it has counted and noticed, which a refusal reports even if the file then proves unreadable."""
+    """Reads a file. It keeps its row count and warnings, so that a refusal halfway through can report them."""
 
     def __init__(self, context: ImportContext) -> None:
         self._context, self._options, request = context, context.options, context.entry.request
@@ -109,22 +109,19 @@ class _FileParser:
         builder = BatchBuilder(header, header_row, context.fields, key, self._upload)
         evidence = LocaleEvidence([context.fields[name] for name in header.positions])
         batches: Spool[Batch] = context.workspace.spool("parsed")
-        while batch := self._next_batch(builder, rows, partial(evidence.note_unmended, header)):
+        while batch := self._next_batch(builder, rows, partial(evidence.gather_uncorrected, header)):
             # A row whose cells have slipped out of their columns proves nothing.
-            cells = (
-                batch.cells.take([n for n in range(len(batch)) if n not in batch.broken])
-                if batch.broken
-                else batch.cells
-            )
-            evidence.gather({name: options.without_nulls(cells.unread(name)) for name in cells})
+            cells = batch.cells
+            if batch.broken:
+                cells = cells.take([n for n in range(len(batch)) if n not in batch.broken])
+            evidence.gather({name: options.without_nulls(cells.packed(name)) for name in cells})
             batches.append(batch)
             context.progress("parse", self._total)
         amended = get_entry(context.engine, options.amends).findings.notation if options.amends else FileLocale()
         locale, inferences = evidence.settle(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
         warnings = [*self._warnings, *builder.warnings(), *inferences, *self._upload.warnings]
-        return ParsedFile(
-            self._upload, header, self._total, Findings(notation=locale).with_warnings(*warnings), batches
-        )
+        findings = Findings(notation=locale).with_warnings(*warnings)
+        return ParsedFile(self._upload, header, self._total, findings, batches)
 
     def _next_batch(
         self, builder: BatchBuilder, rows: Iterator[Sequence[Cell]], inspect: Callable[[list[Sequence[Cell]]], None]

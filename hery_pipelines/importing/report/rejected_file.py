@@ -1,4 +1,4 @@
-"""The rejected rows, with their original cells, as a sheet to mend and upload again."""
+"""Makes the file of rejected rows, with their original cells, to correct and upload again."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,19 +11,19 @@ from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.mapping.fields import ERRORS_COLUMN
 
-_EITHER_WAY = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
+_AMBIGUOUS_NUMBER = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
 
 
 def rejected_rows(context: ImportContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]]) -> Sheet:
-    """`errors` holds each row's, in the order of the rows."""
+    """Returns the sheet of rejected rows. `errors` has one list for each row, in the order of the rows."""
     header = parsed.header
-    places = [place for place in range(len(header.titles)) if place != header.errors_position]
-    kinds = {place: context.fields[name].codec.rejected_kind for name, place in header.positions.items()}
-    headings = [Heading(header.titles[place], kinds.get(place, "any")) for place in places]
+    indexes = [index for index in range(len(header.titles)) if index != header.errors_position]
+    kinds = {index: context.fields[name].codec.rejected_kind for name, index in header.positions.items()}
+    headings = [Heading(header.titles[index], kinds.get(index, "any")) for index in indexes]
     return Sheet(
         context.declaration.name,
         [*headings, Heading(ERRORS_COLUMN, "text")],
-        _rows(context, parsed, places, (lines for lines in errors if lines[0].sheet_row is not None)),
+        _rows(context, parsed, indexes, (lines for lines in errors if lines[0].sheet_row is not None)),
         "rejected",
         delimiter=parsed.upload.delimiter,
         encoding=context.options.given.encoding,
@@ -32,29 +32,28 @@ def rejected_rows(context: ImportContext, parsed: ParsedFile, errors: Iterable[l
 
 
 def _rows(
-    context: ImportContext, parsed: ParsedFile, places: list[int], errors: Iterable[list[ErrorLine]]
+    context: ImportContext, parsed: ParsedFile, indexes: list[int], errors: Iterable[list[ErrorLine]]
 ) -> Iterator[Sequence[Cell | Faulty]]:
     width = len(parsed.header.titles)
-    place_of = {context.fields[name].heading: place for name, place in parsed.header.positions.items()}
+    index_of = {context.fields[name].heading: index for name, index in parsed.header.positions.items()}
     marks = {parsed.header.positions[name]: mark for name, mark in parsed.findings.notation.marks.items()}
     if context.options.decimal_mark and context.options.decimal_mark == context.options.own_decimal_mark:
-        marks = {}  # That holds for the mended file too, and a cell that was found unchanged must stay as it is.
+        marks = {}  # That holds for the corrected file too, and a cell that was found unchanged must stay as it is.
     with closing(context.options.format.read(replace(parsed.upload, warnings=[]))) as source:
         numbered = enumerate(source, 1)
         for lines in errors:
             row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
             cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]
-            faulty = {place_of[line.column] for line in lines if line.column in place_of}
-            unclear = {place_of.get(line.column or "") for line in lines if line.code == "ambiguous_value"}
-            for place in marks.keys() - unclear:
+            faulty = {index_of[line.column] for line in lines if line.column in index_of}
+            unclear = {index_of.get(line.column or "") for line in lines if line.code == "ambiguous_value"}
+            for index in marks.keys() - unclear:
                 # Without the rows that proved the mark, 1.234 or 1,234 might be read the other way.
-                if isinstance(cell := cells[place], str) and (match := _EITHER_WAY.fullmatch(cell)):
-                    cells[place] = f"{match[1]}{marks[place] * (marks[place] not in cell)}0{match[2]}"
+                if isinstance(cell := cells[index], str) and (match := _AMBIGUOUS_NUMBER.fullmatch(cell)):
+                    cells[index] = f"{match[1]}{marks[index] * (marks[index] not in cell)}0{match[2]}"
             if any(line.code == "extra_cells" for line in lines):
-                faulty.update(
-                    place for place in (*parsed.header.untitled, *range(width, len(row))) if cells[place] != ""
-                )
-            for place in faulty if context.options.format.highlights else ():
-                cells[place] = Faulty(cells[place])  # type: ignore[arg-type]
-            said = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
-            yield [*(cells[place] for place in places), said[:30_000], *cells[width:]]
+                extra = (*parsed.header.untitled, *range(width, len(row)))
+                faulty.update(index for index in extra if cells[index] != "")
+            for index in faulty if context.options.format.highlights else ():
+                cells[index] = Faulty(cells[index])  # type: ignore[arg-type]
+            messages = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
+            yield [*(cells[index] for index in indexes), messages[:30_000], *cells[width:]]

@@ -1,4 +1,4 @@
-"""An import's errors or changes, on disk and in the order of their rows."""
+"""Writes and reads an import's lists of errors and changes, in the order of their rows."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,11 +18,13 @@ from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
 Line = TypeVar("Line", ErrorLine, ChangeLine)
 
-_LAST = 2**40
+_NO_ROW = 2**40
 """Stands for the row of a line that has none, such as a sync's deletion."""
 
 
 class SortedLines(Generic[Line]):
+    """Collects errors or changes on disk, and yields them in the order of their rows."""
+
     def __init__(self, kind: type[Line], scratch: Scratch) -> None:
         self._kind: type[Line] = kind
         self._scratch = scratch
@@ -34,9 +36,9 @@ class SortedLines(Generic[Line]):
         return bool(self._pieces)
 
     def add(self, lines: Sequence[Line]) -> None:
-        """One batch's. All batches come before the first reading."""
+        """Adds one batch's lines. Add all batches before reading."""
         self._batches += 1
-        if piece := sorted([(line.row or _LAST + self._batches, tuple(line)) for line in lines], key=itemgetter(0)):
+        if piece := sorted([(line.row or _NO_ROW + self._batches, tuple(line)) for line in lines], key=itemgetter(0)):
             self._in_order = self._in_order and piece[0][0] > self._last_row
             self._last_row = piece[-1][0]
             self._pieces.update([(self._batches, piece)])
@@ -61,7 +63,7 @@ def write_list(path: Path, titles: Sequence[str], lines: Iterable[Any]) -> str:
 
 
 class ListReader(Generic[Item]):
-    """Reads on from the file's position, and leaves that at the start of the next line."""
+    """Reads a list from the file's position. After each item, that position is the start of the next line."""
 
     def __init__(self, file: BinaryIO, model: type[Item]) -> None:
         allow_cells_of(os.fstat(file.fileno()).st_size)

@@ -1,4 +1,4 @@
-"""The fifth stage: the outcome, the lists of errors and changes, and the rejected rows. Also after a failure."""
+"""Makes the outcome, the lists of errors and changes, and the file of rejected rows, also after a failure."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -80,14 +80,14 @@ def blank_outcome(entry: LedgerEntry, status: Status, total: int, warnings: list
 
 def running_outcome(engine: sa.Engine, entry: LedgerEntry) -> Outcome:
     outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings.warnings)
-    _count(outcome, checkpoints.committed_counts(engine, entry.id))
+    _set_counts(outcome, checkpoints.committed_counts(engine, entry.id))
     return outcome
 
 
-def _count(outcome: Outcome, tally: Counts) -> None:
-    for name, count in tally.rows.items():
+def _set_counts(outcome: Outcome, counts: Counts) -> None:
+    for name, count in counts.rows.items():
         setattr(outcome, name, count)
-    outcome.related_created = dict(+tally.related)
+    outcome.related_created = dict(+counts.related)
 
 
 def _summarise(
@@ -95,13 +95,13 @@ def _summarise(
 ) -> SortedLines[ErrorLine]:
     """Fills in the outcome and writes its two lists."""
     errors, changes = SortedLines(ErrorLine, scratch), SortedLines(ChangeLine, scratch)
-    tally, refused = Counts(), outcome.status == "refused"
+    counts, refused = Counts(), outcome.status == "refused"
     for record in records:
-        tally.add(record.counts)
+        counts.add(record.counts)
         outcome.error_count += len(record.errors)
         errors.add(record.errors)
         changes.add([] if refused else record.changes)
-    _count(outcome, Counts() if refused else tally)
+    _set_counts(outcome, Counts() if refused else counts)
     outcome.rejected = outcome.total if refused else outcome.rejected
     outcome.error_count += len(causes)
 

@@ -24,8 +24,8 @@ _BLOCK_BYTES = 8192 * _DIGEST.size
 
 
 def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> None:
-    """Lists the scope's stored rows, unless an earlier attempt has begun. Call it before the file is read."""
-    if (path := ImportFolder(entry.id).stock).exists():
+    """Saves the list of the scope's stored rows, unless an earlier attempt began. Call it before reading the file."""
+    if (path := ImportFolder(entry.id).baseline).exists():
         return
     write_atomically(path, [])  # If this attempt fails now, the next one must not take the later rows for the first.
     if entry.total or entry.stage not in (None, "waiting"):  # The release that began it kept no list.
@@ -36,7 +36,7 @@ def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> 
 
 
 def write_rows(path: Path, pieces: Iterable[Iterable[tuple[Key, Key]]]) -> None:
-    """Keeps a digest of each row's identity and key. With the key, a new row that reuses an id is another row."""
+    """Saves a digest of each row's identity and key. The key tells apart a new row that reuses an id."""
     write_atomically(path, (b"".join(map(_digest, rows)) for rows in pieces))
 
 

@@ -28,7 +28,7 @@ from hery_pipelines.storage.spool import Spool
 from hery_pipelines.storage.toposort import depths
 
 IN_LATER_IMPORT, NOT_PREVIEWED = "\0later", "\0preview"
-"""In place of the name of a table that holds a row."""
+"""Values of `MissingRow.held_by` for a row that stays for a reason other than a reference."""
 
 
 class MissingRow(NamedTuple):
@@ -39,7 +39,7 @@ class MissingRow(NamedTuple):
     raw_id: Key
     shown: str
     held_by: str | None
-    """The table whose reference to it keeps it."""
+    """The table that refers to the row, and so prevents its deletion."""
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,24 @@ class DeletionPlan:
 
     batches: Spool[list[MissingRow]]
     count: int
-    """Of those that are to be deleted."""
+    """The number of rows to be deleted."""
     baseline_count: int
     warnings: list[str]
     deleter: Deleter
 
 
 class DeletionFinder:
-    """Notes which stored rows each batch has, and then plans the deletion of the others."""
+    """Records which stored rows each batch has, and then plans the deletion of the others."""
 
     def __init__(
-        self, context: ImportContext, planner: Planner, settled: DiskDict[str, None], connection: sa.Connection
+        self, context: ImportContext, planner: Planner, imported: DiskDict[str, None], connection: sa.Connection
     ) -> None:
-        """`settled` has the raw ids of the rows that an earlier attempt created or spared."""
-        self._context, self._planner, self._settled, scratch = context, planner, settled, context.workspace.scratch
+        """`imported` has the raw ids of the rows that an earlier attempt wrote or kept."""
+        self._context, self._planner, self._imported, scratch = context, planner, imported, context.workspace.scratch
         self._mapping, self._raw = planner.tables.mapping, planner.raw.own
         self._deleter = Deleter(connection, self._raw, planner.raw)
         self._referrers = self._deleter.referrers
-        self._baseline, previewed = RowSet(context.folder.stock, scratch), context.folder.confirmed_deletions
+        self._baseline, previewed = RowSet(context.folder.baseline, scratch), context.folder.confirmed_deletions
         self._previewed = RowSet(previewed, scratch) if previewed.exists() else None
         self._newer_count = 0
         self._seen: DiskDict[str, None] = scratch.dictionary()
@@ -81,7 +81,7 @@ class DeletionFinder:
             self._stored.append(rows)
 
     def _inner_references(self) -> Iterator[tuple[Field, Reference, Column]]:
-        """Each field by which a row refers to another of the same table, and the column whose value it holds."""
+        """Yields each field that refers to a row of the same table, with its reference and the referred column."""
         columns = {column.name: column for column in self._mapping.table.columns}
         for field in self._mapping.stored_fields:
             source = field.association.item if isinstance(field, ListField) else field.column
@@ -91,7 +91,7 @@ class DeletionFinder:
                     if referred in columns:
                         yield field, reference, columns[referred]
 
-    def note(self, connection: sa.Connection, batch: Batch, plan: Plan, matches: Matches) -> None:
+    def add_batch(self, connection: sa.Connection, batch: Batch, plan: Plan, matches: Matches) -> None:
         self._seen.update((repr(identity), None) for identity in matches.stored.identities)
         for field, reference, referred in self._inner:
             moved = [update.identity for update in plan.updates.values() if field.name in update.values]
@@ -100,17 +100,17 @@ class DeletionFinder:
             if isinstance(field, LinkedField):
                 named = self._planner.lookups.match(field, values).values()
                 values = [match.id for match in named if match.state == "found"]
-            self._needed.update((_cell(referred, value), None) for value in values if value is not None)
+            self._needed.update((_value_key(referred, value), None) for value in values if value is not None)
 
     def plan(self) -> DeletionPlan:
-        """Orders the lacking rows children first, and finds those that must stay."""
+        """Orders the missing rows children first, and finds those that must stay."""
         scratch, size = self._context.workspace.scratch, self._context.options.batch_size
         missing: DiskDict[str, MissingRow] = scratch.dictionary()
         children: DiskDict[str, list[str]] = scratch.dictionary()
         for stored in self._stored:
             seen = self._seen.pick(repr(identity) for identity, _ in stored)
             if rows := [row for row in stored if repr(row[0]) not in seen]:
-                found, edges = self._context.read(partial(self._examine, rows))
+                found, edges = self._context.read(partial(self._read_missing, rows))
                 found = self._deletable(found)
                 missing.update((repr(row.raw_id), row) for row in found)
                 children.update(edges.items())
@@ -124,7 +124,7 @@ class DeletionFinder:
             levels = depth.pick(name for name, _ in chunk)
             ordered.update((f"{levels.get(name, 0):012} {len(name):04} {name}", row) for name, row in chunk)
         batches, holders = self._context.workspace.spool("missing"), Counter[str | None]()
-        for batch in chunks(self._passing_holds_upward(ordered, children, missing), size):
+        for batch in chunks(self._propagate_holds(ordered, children, missing), size):
             batches.append(batch)
             holders.update(row.held_by for row in batch)
         warnings = list(self._warnings(holders[NOT_PREVIEWED]))
@@ -145,32 +145,32 @@ class DeletionFinder:
         if unlisted:
             yield f"Not deleted: {counted(unlisted, 'row')} that the file lacks, and that the preview did not list."
 
-    def _examine(
+    def _read_missing(
         self, rows: list[tuple[Key, Key]], connection: sa.Connection
     ) -> tuple[list[MissingRow], dict[str, list[str]]]:
         raw_ids = self._raw.to_raw(connection, [identity for identity, _ in rows])
-        settled = self._settled.pick(map(repr, raw_ids))
-        open_rows = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in settled}
-        identities = {each: identity for each, (identity, _) in open_rows.items()}
-        held = self._referrers.from_other_tables(connection, list(open_rows))
-        held |= dict.fromkeys(self._needed_by_the_file(connection, identities), self._mapping.table.name)
-        shown = self._key_texts(connection, [key for _, key in open_rows.values()])
+        imported = self._imported.pick(map(repr, raw_ids))
+        candidates = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in imported}
+        identities = {each: identity for each, (identity, _) in candidates.items()}
+        held = self._referrers.from_other_tables(connection, list(candidates))
+        held |= dict.fromkeys(self._referenced_by_file(connection, identities), self._mapping.table.name)
+        shown = self._key_texts(connection, [key for _, key in candidates.values()])
         missing = [
             MissingRow(identity, key, raw_id, text, held.get(raw_id))
-            for (raw_id, (identity, key)), text in zip(open_rows.items(), shown, strict=True)
+            for (raw_id, (identity, key)), text in zip(candidates.items(), shown, strict=True)
         ]
-        return missing, self._children(connection, open_rows)
+        return missing, self._children(connection, candidates)
 
-    def _needed_by_the_file(self, connection: sa.Connection, identities: dict[Key, Key]) -> Iterator[Key]:
-        """The raw ids of those that the file's rows are about to refer to."""
+    def _referenced_by_file(self, connection: sa.Connection, identities: dict[Key, Key]) -> Iterator[Key]:
+        """Yields the raw ids of the rows that the file's rows are about to refer to."""
         for _, _, referred in self._inner:
             values = self._planner.stored.values_of(connection, referred, list(identities.values()))
-            cells = [_cell(referred, value) for value in values]
+            cells = [_value_key(referred, value) for value in values]
             needed = self._needed.pick(cells)
             yield from (raw_id for raw_id, cell in zip(identities, cells, strict=True) if cell in needed)
 
     def _children(self, connection: sa.Connection, raw_ids: Iterable[Key]) -> dict[str, list[str]]:
-        """For each row, the stored rows that will still refer to it once the file is written."""
+        """Returns, for each row, the stored rows that will still refer to it once the file is written."""
         edges = list(self._referrers.from_own_table(connection, list(raw_ids)))
         moved = self._moved.pick(repr((child, reference)) for _, child, reference in edges)
         children: dict[str, list[str]] = {}
@@ -186,13 +186,14 @@ class DeletionFinder:
             columns.append([value_text((names or {}).get(value, value)) for value in values])
         return list(map(", ".join, zip(*columns, strict=True)))
 
-    def _passing_holds_upward(
+    def _propagate_holds(
         self, ordered: DiskDict[str, MissingRow], children: DiskDict[str, list[str]], missing: DiskDict[str, MissingRow]
     ) -> Iterator[MissingRow]:
+        """Yields the rows in order. A row is held if one of its children stays."""
         for row in ordered.values():
-            if row.held_by in (None, NOT_PREVIEWED) and (below := children.get(repr(row.raw_id))):
-                going = [child for child in missing.pick(below).values() if child.held_by is None]
-                if len(going) < len(set(below)):
+            if row.held_by in (None, NOT_PREVIEWED) and (child_ids := children.get(repr(row.raw_id))):
+                deleted = [child for child in missing.pick(child_ids).values() if child.held_by is None]
+                if len(deleted) < len(set(child_ids)):
                     row = row._replace(held_by=self._mapping.table.name)
                     missing.update([(repr(row.raw_id), row)])
             yield row
@@ -202,16 +203,18 @@ def deletion_record(mapping: TableMapping, rows: Sequence[MissingRow]) -> BatchR
     """Lists each row as a deletion, or as an error if something holds it."""
     heading = ", ".join(field.heading for field in mapping.key)
     changes = [ChangeLine(None, None, "delete", heading, row.shown, None) for row in rows if row.held_by is None]
-    errors = [_spared(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)]
+    errors = [
+        _not_deleted_error(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)
+    ]
     return BatchRecord([], Counts(Counter(deleted=len(changes))), errors, changes)
 
 
-def _spared(heading: str, key: str, held_by: str | None) -> ErrorLine:
+def _not_deleted_error(heading: str, key: str, held_by: str | None) -> ErrorLine:
     is_conflict = held_by == IN_LATER_IMPORT
     cause = "a later import has it" if is_conflict else why_it_stays(held_by or REFUSED)
     message = f"{quoted(key)} is not in the file, but it stays, because {cause}."
     return ErrorLine(None, None, heading, "conflict" if is_conflict else "constraint", message, key)
 
 
-def _cell(column: Column, value: object) -> str:
+def _value_key(column: Column, value: object) -> str:
     return repr((column.name, value_text(value)))

@@ -1,6 +1,7 @@
-"""Compares a file's rows with the stored ones that they match, and judges the rows that would result."""
+"""Compares a file's rows with the stored rows that they match, and plans the updates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress, repeat
 from operator import itemgetter, ne
 from typing import Any
@@ -11,11 +12,16 @@ from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import fold, to_cell
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
-from hery_pipelines.importing.resolve.derived import Derivation
+from hery_pipelines.importing.resolve.derived import DerivedValueFinder, MergedRows
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
 from hery_pipelines.importing.resolve.lookup_cache import Match
-from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults, lookup_fault
-from hery_pipelines.importing.resolve.lookups import UNKNOWN, Lookups, schema_input, stored_identity
+from hery_pipelines.importing.resolve.lookups import (
+    UNKNOWN,
+    Lookups,
+    add_lookup_faults,
+    lookup_fault,
+    stored_identity,
+)
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan, Update
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
@@ -26,174 +32,181 @@ from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.messages import quoted
 
+Edits = dict[int, dict[str, Any]]
+"""The new values, by row and field."""
 
+
+@dataclass
 class RowDiffer:
-    def __init__(self, validator: RowValidator, lookups: Lookups, exported: ExportedForm) -> None:
-        self._exported = exported
-        self._validator, self._lookups, self._fields = validator, lookups, validator.mapping.stored_fields
-        identity = set(validator.mapping.identity)
-        self._identifying = [field for field in self._fields if field.column in identity]
-        self._identity_names = {name for name, column in validator.mapping.columns.items() if column in identity}
+    """Compares one batch with its stored rows, and adds those that change or are rejected to `plan`."""
 
-    def compare(
-        self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
-    ) -> None:
-        """Adds to the plan each of these matched rows that changes or is rejected."""
+    validator: RowValidator
+    lookups: Lookups
+    exported: ExportedForm
+    connection: sa.Connection
+    batch: Batch
+    matches: Matches
+    plan: Plan
+
+    def __post_init__(self) -> None:
+        self._mapping = mapping = self.validator.mapping
+        self._fields, identity = mapping.stored_fields, set(mapping.identity)
+        self._identity_fields = [field for field in self._fields if field.column in identity]
+        self._identity_names = {name for name, column in mapping.columns.items() if column in identity}
+
+    def compare(self, positions: list[int]) -> None:
+        """Plans these matched rows: simple edits by column, and the others by validating them with the stored row."""
         if not positions:
             return
-        unsettled = {position for position in positions if position in batch.faults}
-        places, differing = take(matches.places, positions), dict[Field, list[int]]()
+        batch, matches = self.batch, self.matches
+        to_validate = {position for position in positions if position in batch.faults}
+        indexes, differing = take(matches.indexes, positions), dict[Field, list[int]]()
         for field in self._fields:
-            if field.name in batch.cells and field.column not in matches.alike:
-                values = batch.values.part(field.name, positions)
-                new = self._lookups.identity(field, values)
-                old = stored_identity(field, take(matches.stored.values[field.name], places))
+            if field.name in batch.cells and field.column not in matches.equal_columns:
+                new = self.lookups.identity(field, batch.values.part(field.name, positions))
+                old = stored_identity(field, take(matches.stored.values[field.name], indexes))
                 if new != old:
                     differing[field] = list(compress(positions, map(ne, new, old)))
-                if (field.link or not self._validator.schema.by_column) and None in new:
-                    # No value may only mean that the schema has had nothing to say of it yet.
+                if (field.link or not self.validator.schema.by_column) and None in new:
+                    # A filled cell without a value may be one that the schema has not validated yet.
                     cells = batch.cells[field.name]
-                    unsettled.update(n for n, one in zip(positions, new, strict=True) if one is None and cells[n] != "")
-        if self._first_validation_stands(batch):
-            self._plan_simple_updates(connection, batch, matches, differing, unsettled, plan)
+                    to_validate.update(n for n in take(positions, positions_of(None, new)) if cells[n] != "")
+        if self._can_reuse_validation():
+            self._plan_simple_updates(differing, to_validate)
         else:
-            unsettled.update(*differing.values())
-        if unsettled:
-            self._validate_merged(connection, batch, matches, sorted(unsettled), plan)
-        plan.remember(matches.stored, matches.places)
+            to_validate.update(*differing.values())
+        if to_validate:
+            self._plan_merged(sorted(to_validate))
+        self.plan.keep_stored(matches.stored, matches.indexes)
 
-    def _first_validation_stands(self, batch: Batch) -> bool:
-        """Whether a row that was judged as a new one has thereby been judged as a changed one."""
-        mapping = self._validator.mapping
+    def _can_reuse_validation(self) -> bool:
+        """Whether validating a row as a new one gives the same result as validating it as an update."""
         return (
-            self._validator.schema.by_column
-            and not (self._validator.resource.prepare or mapping.schema_sees_ids)
-            and all(name in batch.cells and not field.input_only for name, field in mapping.fields.items())
+            self.validator.schema.by_column
+            and not (self.validator.resource.prepare or self._mapping.schema_sees_ids)
+            and all(name in self.batch.cells and not field.input_only for name, field in self._mapping.fields.items())
         )
 
-    def _plan_simple_updates(
-        self,
-        connection: sa.Connection,
-        batch: Batch,
-        matches: Matches,
-        differing: Mapping[Field, list[int]],
-        unsettled: set[int],
-        plan: Plan,
-    ) -> None:
-        """Plans the rows in which each cell that differs simply replaces the stored value. The rest are doubtful."""
+    def _plan_simple_updates(self, differing: Mapping[Field, list[int]], to_validate: set[int]) -> None:
+        """Plans the rows in which each differing cell just replaces its value. Adds the others to `to_validate`."""
+        batch, matches, updates = self.batch, self.matches, self.plan.updates
         edits: list[tuple[int, str, Any, Any]] = []
         for field, rows in differing.items():
-            if field.column is None or field in self._identifying:
-                unsettled.update(rows)
+            if field.column is None or field in self._identity_fields:
+                to_validate.update(rows)
                 continue
-            values, unreadable = batch.values.part(field.name, rows), Faults()
-            stored = take(matches.stored.values[field.name], take(matches.places, rows))
-            shown = self._shown(connection, field, stored, unreadable)
+            values, faults = batch.values.part(field.name, rows), Faults()
+            shown = self._shown(field, take(matches.stored.values[field.name], take(matches.indexes, rows)), faults)
             cells = Columns({field.name: take(batch.cells[field.name], rows)})
-            unsettled.update(take(rows, self._kept(field, cells, shown, unreadable) | unreadable.keys()))
+            to_validate.update(take(rows, self._kept(field, cells, shown, faults) | faults.keys()))
             if not is_nullable(field.column):
-                unsettled.update(take(rows, positions_of(None, values)))
+                to_validate.update(take(rows, positions_of(None, values)))
             if field.link:
-                ids = self._lookups.identity(field, values)
-                unsettled.update(take(rows, positions_of(UNKNOWN, ids)))
+                to_validate.update(take(rows, positions_of(UNKNOWN, self.lookups.identity(field, values))))
             edits += zip(rows, repeat(field.name), shown, values, strict=False)
         for position, name, old, new in sorted(edits, key=itemgetter(0)):
-            if position not in unsettled:
-                if position not in plan.updates:
-                    plan.updates[position] = Update(matches.stored.identities[matches.places[position]], {}, [])
-                plan.updates[position].values[name] = new
-                plan.updates[position].changes.append(self._change(name, old, new))
+            if position not in to_validate:
+                if position not in updates:
+                    updates[position] = Update(matches.identity(position), {}, [])
+                updates[position].values[name] = new
+                updates[position].changes.append(self._describe_change(name, old, new))
 
-    def _validate_merged(
-        self, connection: sa.Connection, batch: Batch, matches: Matches, positions: list[int], plan: Plan
-    ) -> None:
-        places = [matches.places[position] for position in positions]
-        stored = Columns(matches.stored.values).take(places)
-        cells, faults = batch.cells.take(positions), Faults()
-        shown = {field.name: self._shown(connection, field, stored[field.name], faults) for field in self._fields}
-        kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
-        inputs = {field.name for field in self._validator.mapping.fields.values() if field.input_only}
-        # A row that the file leaves as it is stays accepted, even if today's schema would not take it.
-        same = {
+    def _plan_merged(self, positions: list[int]) -> None:
+        """Plans rows by validating the file's cells together with the stored values that they leave as they are."""
+        rows, faults = range(len(positions)), Faults()  # From here on, `n` is an index into `positions`.
+        merged = self._merge(positions, faults)
+        input_only = {name for name, field in self._mapping.fields.items() if field.input_only}
+        # A row that the file does not change stays accepted, even if today's schema would reject it.
+        unchanged = {
             n
-            for n in set.intersection(*kept.values()) - faults.keys()
-            if not any(fault.field in inputs for fault in batch.faults.get(positions[n], ()))
+            for n in set.intersection(*merged.kept.values()) - faults.keys()
+            if not any(fault.field in input_only for fault in self.batch.faults.get(positions[n], ()))
         }
-        given = {
-            field.name: {n: schema_input(field, stored[field.name][n], shown[field.name][n]) for n in kept[field.name]}
-            for field in self._fields
-        }
+        given = {each.name: {n: merged.stored_input(each, n) for n in merged.kept[each.name]} for each in self._fields}
         result = validate_with_ids(
-            connection, self._validator, self._lookups, cells, len(positions), given, faults, kept
+            self.connection, self.validator, self.lookups, merged.cells, len(rows), given, faults, merged.kept
         )
-        derivation = Derivation(self._validator, cells, stored, shown, given, kept, result)
-        for n, fault in derivation.ambiguous_numbers([n for n in range(len(positions)) if n not in faults]):
+        finder = DerivedValueFinder(self.validator, merged, given, result)
+        for n, fault in finder.ambiguous_numbers([n for n in rows if n not in faults]):
             faults.setdefault(n, []).append(fault)
-            same.discard(n)
-        open_rows = [n for n in range(len(positions)) if n not in same and n not in faults]
-        edits = {n: changed for n, changed in self._changed_values(open_rows, result, stored, kept).items() if changed}
-        derived = derivation.derived(list(edits), faults)
-        for field in self._lookups.fields:
-            names = {n: result.values[field.name][n] for n in derived[field.name]}
-            add_lookup_faults(field, names, self._lookups.match(field, names.values(), connection), faults)
-        left = {name: rows - derived[name] for name, rows in kept.items()}
-        edits |= self._changed_values(list(set[int]().union(*derived.values()) - faults.keys()), result, stored, left)
+            unchanged.discard(n)
+
+        edits = self._changed_values([n for n in rows if n not in unchanged and n not in faults], result, merged)
+        edits = {n: changed for n, changed in edits.items() if changed}
+        derived = finder.find(list(edits), faults)
+        edits |= self._with_derived_values(derived, result, merged, faults)
         for n, changed in edits.items():
             if n in faults:
                 continue
-            if self._validator.resource.prepare:
-                result.instances[n] = derivation.instance(n, derived)
-            if moved := [field for field in self._identifying if field.name in changed]:
-                faults[n] = [_identity_fault(field, changed[field.name], shown[field.name][n]) for field in moved]
-            elif isinstance(prepared := self._validator.prepare(result, cells, n), Fault):
+            if self.validator.resource.prepare:
+                result.instances[n] = finder.instance_as_stored(n, derived)
+            if fixed := [field for field in self._identity_fields if field.name in changed]:
+                faults[n] = [_identity_fault(each, changed[each.name], merged.shown[each.name][n]) for each in fixed]
+            elif isinstance(prepared := self.validator.prepare(result, merged.cells, n), Fault):
                 faults[n] = [prepared]
             else:
-                row = matches.stored.row(places[n])
-                prepared = self._overlay(prepared, changed, row)
-                if changed:
-                    changes = [self._change(name, shown[name][n], value) for name, value in changed.items()]
-                    plan.updates[positions[n]] = Update(matches.stored.identities[places[n]], changed, changes)
-                if changed and prepared:
-                    plan.prepared[positions[n]] = prepared
-        plan.faults.update((positions[n], each) for n, each in faults.items() if n not in same)
+                self._add_update(positions[n], changed, prepared, merged, n)
+        self.plan.faults.update((positions[n], each) for n, each in faults.items() if n not in unchanged)
 
-    def _changed_values(
-        self, rows: list[int], result: ValidationResult, stored: Columns, kept: Mapping[str, set[int]]
-    ) -> dict[int, dict[str, Any]]:
-        """For each of the rows, the fields whose judged value is not the stored one."""
-        changed: dict[int, dict[str, Any]] = {n: {} for n in rows}
+    def _merge(self, positions: list[int], faults: Faults) -> MergedRows:
+        stored = Columns(self.matches.stored.values).take(take(self.matches.indexes, positions))
+        cells = self.batch.cells.take(positions)
+        shown = {field.name: self._shown(field, stored[field.name], faults) for field in self._fields}
+        kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
+        return MergedRows(cells, stored, shown, kept)
+
+    def _changed_values(self, rows: list[int], result: ValidationResult, merged: MergedRows) -> Edits:
+        """Returns each row's validated values that differ from the stored ones, other than those of kept fields."""
+        changed: Edits = {n: {} for n in rows}
         for field in self._fields:
-            values, old, left = result.values[field.name], stored[field.name], kept[field.name]
-            written = [n for n in rows if n not in left]
-            new = take(values, written)
-            after = self._lookups.identity(field, new)
-            before = stored_identity(field, take(old, written))
+            kept = merged.kept[field.name]
+            written = [n for n in rows if n not in kept]
+            values = take(result.values[field.name], written)
+            new = self.lookups.identity(field, values)
+            old = stored_identity(field, take(merged.stored[field.name], written))
             takes_null = field.column is None or is_nullable(field.column)
-            for n, value, one, other in zip(written, new, after, before, strict=True):
+            for n, value, one, other in zip(written, values, new, old, strict=True):
                 if one != other and (value is not None or takes_null):
                     changed[n][field.name] = value
         return changed
 
-    def _overlay(self, prepared: dict[str, Any], changed: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """Puts into `changed` what `prepare_row` gives in place of a cell, and returns its other values."""
-        further = {}
+    def _with_derived_values(
+        self, derived: Mapping[str, set[int]], result: ValidationResult, merged: MergedRows, faults: Faults
+    ) -> Edits:
+        """Returns all changes of the rows that have derived values. Adds a fault for a derived name that is unknown."""
+        for field in self.lookups.fields:
+            names = {n: result.values[field.name][n] for n in derived[field.name]}
+            add_lookup_faults(field, names, self.lookups.match(field, names.values(), self.connection), faults)
+        still_kept = {name: rows - derived[name] for name, rows in merged.kept.items()}
+        rows = list(set[int]().union(*derived.values()) - faults.keys())
+        return self._changed_values(rows, result, replace(merged, kept=still_kept))
+
+    def _add_update(
+        self, position: int, changed: dict[str, Any], prepared: dict[str, Any], merged: MergedRows, n: int
+    ) -> None:
+        """Plans a row's update, if it changes. A value from the resource's `prepare` overrides that of its field."""
+        extra = {}
         for name, value in prepared.items():
-            field = self._validator.mapping.fields.get(name)
+            field = self._mapping.fields.get(name)
             if name in self._identity_names:
-                continue  # A stored row keeps the primary key that it was first given.
+                continue  # A stored row keeps its primary key.
             if field is None or field.link:
-                further[name] = value
-            elif field.codec.are_equal(value, stored[name]):
+                extra[name] = value
+            elif field.codec.are_equal(value, merged.stored[name][n]):
                 changed.pop(name, None)
             else:
                 changed[name] = value
-        return further
+        if changed:
+            changes = [self._describe_change(name, merged.shown[name][n], value) for name, value in changed.items()]
+            self.plan.updates[position] = Update(self.matches.identity(position), changed, changes)
+            if extra:
+                self.plan.prepared[position] = extra
 
-    def _shown(self, connection: sa.Connection, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
-        """Stored values as an export would give them: with names in place of ids."""
+    def _shown(self, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
+        """Returns stored values with names in place of ids, as in an export. Adds a fault if a lookup fails."""
         if not isinstance(field, LinkedField):
             return stored
-        names = self._lookups.cache[field.name].names_of(connection, field.names_in(stored))
+        names = self.lookups.cache[field.name].names_of(self.connection, field.names_in(stored))
         if names is None:
             failure = lookup_fault(field, Match("failed", field.heading))
             for n, each in enumerate(stored):
@@ -203,26 +216,27 @@ class RowDiffer:
         return field.translate(stored, names)
 
     def _kept(self, field: Field, cells: Columns, shown: Sequence[Any], faults: Faults) -> set[int]:
-        """The rows in which the file leaves this field as it is stored. Where that is unclear, a fault is added."""
-        if field.name not in cells or field in self._validator.mapping.key:
+        """Returns the rows in which the file does not change this field. Adds a fault where that is unclear."""
+        if field.name not in cells or field in self._mapping.key:
             return set(range(len(shown)))
         column = cells[field.name]
-        values, errors = self._validator.converter.parse(field.name, column)
+        values, errors = self.validator.converter.parse(field.name, column)
         keeps_if_empty = field.has_default and not field.takes_null and field.column is not None
-        alike = field.codec.identity(values), field.codec.identity(shown)
+        identities = field.codec.identity(values), field.codec.identity(shown)
         kept = set()
-        for n, (cell, value, new, old) in enumerate(zip(column, values, *alike, strict=True)):
-            reads_alike = n not in errors and (new == old or (value is None and keeps_if_empty))
-            if (likeness := "same" if reads_alike else self._exported.compare(field, cell, shown[n])) != "other":
+        for n, (cell, value, new, old) in enumerate(zip(column, values, *identities, strict=True)):
+            is_equal = n not in errors and (new == old or (value is None and keeps_if_empty))
+            if (comparison := "same" if is_equal else self.exported.compare(field, cell, shown[n])) != "other":
                 kept.add(n)
-            if likeness == "unclear":
-                faults.setdefault(n, []).append(self._exported.fault(field, cell))
+            if comparison == "unclear":
+                faults.setdefault(n, []).append(self.exported.fault(field, cell))
         return kept
 
-    def _change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
-        field = self._validator.mapping.fields[name]
+    def _describe_change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
+        """Returns a field's heading, old text and new text, for the list of changes."""
+        field = self._mapping.fields[name]
         if isinstance(field, LinkedField) and new is not None:
-            names = _names_once_stored(self._lookups.match(field, [new]))
+            names = _names_once_stored(self.lookups.match(field, [new]))
             new = names if isinstance(field, ListField) else names[0]
         if field.secret:
             return field.heading, "***", "***"
@@ -231,7 +245,7 @@ class RowDiffer:
 
 
 def _names_once_stored(matches: Mapping[Any, Match]) -> list[Any]:
-    """Each record's own name, once. Spellings of one missing name become one record, under the first of them."""
+    """Returns each record's own name, once. Spellings of one missing name become one record, named by the first."""
     names: dict[object, Any] = {}
     for match in matches.values():
         names.setdefault(fold(match.name) if match.state == "missing" else repr(match), match.name)

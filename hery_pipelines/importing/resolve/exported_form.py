@@ -1,7 +1,8 @@
-"""A cell that is spelled as the stored value's export is unchanged, unless this import is told to read it otherwise.
+"""Recognises a cell that is spelled as the export of its stored value.
 
-Somebody who imports a file again with `null_values` or `decimal_mark` wants to correct what the first reading stored.
-The resource's own options held for that first reading too, so they correct nothing.
+Such a cell is unchanged, unless this import's options say to read it otherwise: somebody who imports a file again with
+`null_values` or `decimal_mark` wants to correct what the first import stored. The resource's own options applied to
+the first import too, so they correct nothing.
 """
 
 import re
@@ -17,7 +18,7 @@ from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.remedies import Remedy
 
-Likeness = Literal["same", "other", "unclear"]
+Comparison = Literal["same", "other", "unclear"]
 
 
 class ExportedForm:
@@ -26,14 +27,14 @@ class ExportedForm:
         self._with_comma = {name for name, mark in locale.marks.items() if mark == ","}
         self._mark_was_given = options.decimal_mark is not None
         # Under a decimal comma, an export's 1.250 reads as 1250. A file whose numbers contradict the option is unclear.
-        self._thousands: Likeness = "unclear"
+        self._thousands: Comparison = "unclear"
         if options.decimal_mark == options.own_decimal_mark == ",":
             self._thousands = "unclear" if "," in locale.proved else "same"
         elif options.decimal_mark == "," and "." not in locale.proved:
             self._thousands = "other"
 
-    def compare(self, field: Field, cell: Cell, stored: object) -> Likeness:
-        """For a cell that does not read as the stored value."""
+    def compare(self, field: Field, cell: Cell, stored: object) -> Comparison:
+        """Compares a cell with the export of the stored value. Call it if the cell parses to another value."""
         text = cell_text(cell)
         if text != as_imported(field.codec.to_cell(stored)) or text in self._null_values:
             return "other"
@@ -42,7 +43,7 @@ class ExportedForm:
         return "same"
 
     def fault(self, field: Field, cell: Cell) -> Fault:
-        """Of a cell that is unclear."""
+        """Returns the fault for a cell that `compare` finds unclear."""
         text = cell_text(cell)
         rewritten = f"Write it as {text.replace('.', ',').rstrip('0').rstrip(',')} or {text.replace('.', '')}."
         remedy = rewritten if self._mark_was_given else Remedy.SET_DECIMAL_MARK

@@ -18,14 +18,14 @@ from hery_pipelines.storage.disk_dict import DiskDict, Scratch, chunks
 
 T = TypeVar("T")
 
-NAMES_A_QUERY = 5000
+NAMES_PER_QUERY = 5000
 RECENT_NAMES = 5000
 
 log = logging.getLogger("hery_pipelines")
 
 
 class Match(NamedTuple):
-    """What a name stands for. A `pending` record is one that the file's `row` is yet to write, under `name`."""
+    """The result of looking up a name. A `pending` record is one that the file's `row` has yet to write."""
 
     state: Literal["found", "missing", "pending", "ambiguous", "failed"]
     name: Any
@@ -34,34 +34,34 @@ class Match(NamedTuple):
 
 
 class LookupCache:
-    """What is known of one column's names. Inside `begin` and `commit`, what is learnt counts only if committed."""
+    """Caches the lookups in one column. What is added after `begin` is kept only if `commit` follows."""
 
     def __init__(self, link: Link, queries: LookupQueries, scratch: Scratch) -> None:
         self.link, self._queries, self._scratch = link, queries, scratch
         self._loose = holds_names(link.target) and not link.exact
-        self._asked: DiskDict[str, int] = scratch.dictionary()
-        """1 where the lookup failed."""
+        self._queried: DiskDict[str, int] = scratch.dictionary()
+        """The names that were looked up, with 1 where the lookup failed."""
         self._records: DiskDict[str, list[Match]] = scratch.dictionary()
         self._names: DiskDict[str, Any] = scratch.dictionary()
         self._recent: dict[Any, Match] = {}
-        """Answers that hold until something more is learnt."""
+        """Recent matches, which are valid until a record is added."""
         self._mark: Any = None
         self._tentative: dict[str, list[Match]] | None = None
         self._tentative_mark: Any = None
 
     def load(self, connection: sa.Connection, names: Iterable[Any]) -> None:
-        """Looks up those that are new: exactly, and then the rest loosely, in one reading of the table."""
+        """Looks up the new names exactly, and then those not found loosely, in one scan of the table."""
         unmatched: DiskDict[str, list[str]] | None = None
-        for chunk in chunks(names, NAMES_A_QUERY):
-            fresh = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
-            fresh = {text: fresh[text] for text in fresh.keys() - self._asked.pick(fresh).keys()}
-            rows = self._try(connection, self._queries.named, fresh.values()) if fresh else []
-            worked, rows = rows is not None, rows or []
-            if fresh:
+        for chunk in chunks(names, NAMES_PER_QUERY):
+            new = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
+            new = {text: new[text] for text in new.keys() - self._queried.pick(new).keys()}
+            rows = self._try_read(connection, self._queries.named, new.values()) if new else []
+            succeeded, rows = rows is not None, rows or []
+            if new:
                 self._recent = {}
-            self._add(rows)
-            waiting = fresh.keys() - {value_text(name) for _, name in rows} if worked and self._loose else set()
-            self._asked.update((text, int(not worked)) for text in fresh.keys() - waiting)
+            self._add_rows(rows)
+            waiting = new.keys() - {value_text(name) for _, name in rows} if succeeded and self._loose else set()
+            self._queried.update((text, int(not succeeded)) for text in new.keys() - waiting)
             if waiting:
                 unmatched = self._scratch.dictionary() if unmatched is None else unmatched
                 spellings = unmatched.pick({fold(text) for text in waiting})
@@ -69,19 +69,21 @@ class LookupCache:
                     spellings.setdefault(fold(text), []).append(text)
                 unmatched.update(spellings.items())
         if unmatched is not None:
-            worked = self._try(connection, self._scan, unmatched) is not None
-            self._asked.update((text, int(not worked)) for texts in unmatched.values() for text in texts)
+            succeeded = self._try_read(connection, self._scan, unmatched) is not None
+            self._queried.update((text, int(not succeeded)) for texts in unmatched.values() for text in texts)
 
     def _scan(self, connection: sa.Connection, wanted: DiskDict[str, Any]) -> bool:
         self._mark = self._queries.mark(connection)
         for rows in self._queries.everything(connection):
             folded = [fold(name) for _, name in rows]
             hits = wanted.pick(folded)
-            self._add(row for row, each in zip(rows, folded, strict=True) if each in hits)
+            self._add_rows(row for row, each in zip(rows, folded, strict=True) if each in hits)
         return True
 
-    def _try(self, connection: sa.Connection, read: Callable[[sa.Connection, Any], T], argument: object) -> T | None:
-        """None if the table cannot be read."""
+    def _try_read(
+        self, connection: sa.Connection, read: Callable[[sa.Connection, Any], T], argument: object
+    ) -> T | None:
+        """Returns the result of a query, or None if the table cannot be read."""
         try:
             with dialect_of(connection).recoverable(connection):
                 return read(connection, argument)
@@ -91,10 +93,8 @@ class LookupCache:
             log.warning("%s could not be read: %s.", self.link.target.table.name, first_line(error))
             return None
 
-    def _add(self, rows: Iterable[Sequence[Any]]) -> None:
-        self.add(
-            Match("found", name, record_id) for record_id, name in rows if record_id is not None and name is not None
-        )
+    def _add_rows(self, rows: Iterable[Sequence[Any]]) -> None:
+        self.add(Match("found", name, id_) for id_, name in rows if id_ is not None and name is not None)
 
     def add(self, records: Iterable[Match]) -> None:
         folded = [(fold(record.name), record) for record in records]
@@ -106,7 +106,7 @@ class LookupCache:
             # Keep at most two records per name: two already make it ambiguous.
             if record in others or sum(other.name == record.name for other in others) >= 2:
                 continue
-            if record.state == "found":  # The row that was to bring this name has landed.
+            if record.state == "found":  # The row that was to bring this name is written.
                 others = [other for other in others if (other.state, other.name) != ("pending", record.name)]
             known[key] = [*others, record]
         (self._records if self._tentative is None else self._tentative).update(known.items())
@@ -116,54 +116,57 @@ class LookupCache:
         return self._records.pick(keys) | {key: tentative[key] for key in keys & tentative.keys()}
 
     def match(self, names: Sequence[Any]) -> dict[Any, Match]:
-        """For names that have been learnt."""
+        """Returns the match of each name. The names must have been loaded."""
         if self._recent.keys() >= set(names):
             return {name: self._recent[name] for name in names}
         matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
         folded = {name: fold(name) for name in names if name not in matches}
-        known, failed = self._known(set(folded.values())), self._asked.pick(map(value_text, folded))
+        known, failed = self._known(set(folded.values())), self._queried.pick(map(value_text, folded))
         for name, key in folded.items():
             records = known.get(key, [])
-            fitting = [record for record in records if record.name == name] or (records if self._loose else [])
+            candidates = [record for record in records if record.name == name] or (records if self._loose else [])
             if failed.get(value_text(name)):
                 matches[name] = Match("failed", name)
             else:
-                matches[name] = fitting[0] if len(fitting) == 1 else Match("ambiguous" if fitting else "missing", name)
+                matches[name] = (
+                    candidates[0] if len(candidates) == 1 else Match("ambiguous" if candidates else "missing", name)
+                )
         self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
         return matches
 
     def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
-        """None if the table cannot be read. An id with no record, or another scope's, has no name."""
+        """Returns each id's name, or None if the table cannot be read. An unknown or out-of-scope id has no name."""
         texts = {value_text(each): each for each in ids if each is not None}
         known = self._names.pick(texts)
         if unknown := [each for text, each in texts.items() if text not in known]:
-            if (rows := self._try(connection, self._queries.with_ids, unknown)) is None:
+            if (rows := self._try_read(connection, self._queries.with_ids, unknown)) is None:
                 return None
-            learnt = dict.fromkeys(map(value_text, unknown)) | {value_text(each): name for each, name in rows}
-            self._names.update(learnt.items())
-            known |= learnt
+            loaded = dict.fromkeys(map(value_text, unknown)) | {value_text(each): name for each, name in rows}
+            self._names.update(loaded.items())
+            known |= loaded
         return {each: known[text] for text, each in texts.items()}
 
     def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
-        """Of the records that have exactly these names. They are not learnt."""
+        """Returns the ids of the records that have exactly these names, without caching them."""
         ids: dict[str, list[Any]] = {}
-        for each, name in self._try(connection, self._queries.named, names) or ():
+        for each, name in self._try_read(connection, self._queries.named, names) or ():
             ids.setdefault(name, []).append(each)
         return ids
 
     def reload(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
-        """For names that were missing or pending."""
-        self._add(self._queries.named(connection, names))
+        """Looks up again names that were missing or pending."""
+        self._add_rows(self._queries.named(connection, names))
         if loosely and self._loose:
             for rows in self._queries.added_since(connection, self._mark):
-                self._add(rows)
-            self.note_all_known(connection)
+                self._add_rows(rows)
+            self.mark_up_to_date(connection)
 
-    def note_all_known(self, connection: sa.Connection) -> None:
+    def mark_up_to_date(self, connection: sa.Connection) -> None:
+        """Records that the cache has seen every record so far, so that `reload` reads only newer ones."""
         self._tentative_mark = self._queries.mark(connection)
 
     def ids_of_new(self, connection: sa.Connection, names: Sequence[Any]) -> dict[str, Match]:
-        """Records that were just created, by folded name. They are not learnt, since they may be rolled back."""
+        """Returns new records by folded name. They are not cached, since they may be rolled back."""
         return {fold(name): Match("found", name, each) for each, name in self._queries.named(connection, names)}
 
     def begin(self) -> None:
@@ -176,7 +179,7 @@ class LookupCache:
         self._tentative, self._mark = None, self._tentative_mark
 
     def placeholder(self, match: Match) -> Any:
-        """The id that a schema sees: the real one, or for a record yet to be made, one that is its own."""
+        """Returns the id that the schema sees: the real one, or a distinct stand-in for a record not yet created."""
         if match.state == "found":
             return match.id
         return placeholder_id(self.link.referred, hashlib.blake2b(fold(match.name).encode(), digest_size=16).digest())

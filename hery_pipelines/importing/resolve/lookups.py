@@ -1,4 +1,4 @@
-"""Finds what the names in a batch's values stand for."""
+"""Looks up the names in a batch's values, and words the faults of those that cannot be used."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
@@ -6,20 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import fold
+from hery_pipelines.codecs.cells import fold, value_text
 from hery_pipelines.database.lookup_queries import LookupQueries
+from hery_pipelines.importing.batch import Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.messages import quoted
 from hery_pipelines.sql_types import Column
 from hery_pipelines.storage.disk_dict import Scratch
-
-
-def is_own_id(field: Field, match: Match, row: int) -> bool:
-    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
-    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
-
 
 UNKNOWN = object()
 """The id of a name that has none."""
@@ -33,10 +29,10 @@ class Lookups:
         caches: dict[tuple[Column, Column, bool], LookupCache] = {}
         self.cache: dict[str, LookupCache] = {}
         for field, link in tables.mapping.links:
-            if (question := (link.target, link.referred, link.exact)) not in caches:
+            if (cache_key := (link.target, link.referred, link.exact)) not in caches:
                 queries = LookupQueries(field, tables.reflected[link.target.table], tables.scope)
-                caches[question] = LookupCache(link, queries, scratch)
-            self.cache[field.name] = caches[question]
+                caches[cache_key] = LookupCache(link, queries, scratch)
+            self.cache[field.name] = caches[cache_key]
         self.caches = list(caches.values())
 
     def match(
@@ -51,9 +47,8 @@ class Lookups:
     def key_parts(self, field: LinkedField, values: Sequence[Any]) -> list[Any]:
         """Returns each name's id, or what stands for it in a key until its record is written."""
         matches = self.match(field, values).items()
-        return field.translate(
-            values, {name: each.id if each.state == "found" else Unwritten(fold(each.name)) for name, each in matches}
-        )
+        ids = {name: each.id if each.state == "found" else Unwritten(fold(each.name)) for name, each in matches}
+        return field.translate(values, ids)
 
     def identity(self, field: Field, values: Sequence[Any]) -> list[Any]:
         """Returns validated values in the form in which they are compared with `stored_identity`."""
@@ -68,22 +63,23 @@ class Lookups:
         uses = []
         for field in self.fields:
             values = values_of(field.name)
-            if missing := {
-                name for name, match in self.match(field, values.values()).items() if match.state == "missing"
-            }:
-                uses += [
-                    (n, field, name)
-                    for n, value in values.items()
-                    for name in field.names_in([value])
-                    if name in missing
-                ]
+            matches = self.match(field, values.values())
+            if missing := {name for name, match in matches.items() if match.state == "missing"}:
+                for n, value in values.items():
+                    uses += [(n, field, name) for name in field.names_in([value]) if name in missing]
         first: dict[tuple[LookupCache, str], tuple[LinkedField, Any]] = {}
         for _, field, name in sorted(uses, key=itemgetter(0)):
             first.setdefault((self.cache[field.name], fold(name)), (field, name))
         return list(first.values())
 
 
+def is_own_id(field: Field, match: Match, row: int) -> bool:
+    """Whether a row refers to itself by the very value that it stores, which needs no row to be written first."""
+    return match.row == row and field.column is not None and bool(field.link and field.link.exact)
+
+
 def stored_identity(field: Field, values: Sequence[Any]) -> list[Any]:
+    """Returns stored values in the form in which they are compared with `Lookups.identity`."""
     return list(values) if field.link else field.codec.identity(values)
 
 
@@ -92,3 +88,38 @@ def schema_input(field: Field, stored: Any, shown: Any) -> Any:
     if field.schema_sees_id:
         return list(stored) if isinstance(field, ListField) else stored
     return field.codec.to_schema(shown)
+
+
+def lookup_fault(field: LinkedField, match: Match) -> Fault | None:
+    """Returns the fault that a match causes, or None if the row can be written with it."""
+    if match.state in ("found", "pending") or (match.state == "missing" and field.link.create):
+        return None
+    if match.state == "missing":
+        return not_found_fault(field, match)
+    table, name = field.link.target.table.name, value_text(match.name)
+    if match.state == "ambiguous":
+        message = f"{quoted(name)} fits more than one record in {table}. Spell it exactly, or have one of them renamed."
+        return Fault(field.name, "ambiguous_match", message, name)
+    message = f"{quoted(name)} could not be looked up, because {table} could not be read. Import this row again later."
+    return Fault(field.name, "lookup_failed", message, name)
+
+
+def not_found_fault(field: LinkedField, match: Match) -> Fault:
+    name = value_text(match.name)
+    if match.state == "pending":
+        reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
+    else:
+        reason = f"is not in {field.link.target.table.name}. Check the spelling, or add it there first."
+    return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name)
+
+
+def add_lookup_faults(
+    field: LinkedField, values: Mapping[int, Any], matches: Mapping[Any, Match], faults: Faults
+) -> None:
+    """Adds a fault for each name in `values` that cannot be written."""
+    by_name = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
+    if not by_name:
+        return
+    for n, value in values.items():
+        if found := [by_name[name] for name in field.names_in([value]) if name in by_name]:
+            faults[n] = [*faults.get(n, ()), *found]

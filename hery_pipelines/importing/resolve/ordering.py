@@ -9,8 +9,7 @@ from hery_pipelines.codecs.cells import as_imported, to_cell, value_text
 from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
 from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.resolve.lookup_cache import Match
-from hery_pipelines.importing.resolve.lookup_errors import not_written
-from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id
+from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -21,16 +20,16 @@ from hery_pipelines.storage.spool import Spool
 from hery_pipelines.storage.toposort import depths
 
 GIVEN_IDS = 0
-"""In place of a row's number, for what a row with a blank id waits for."""
+"""A pseudo row number. A row with a blank id waits for it, and so for the rows that have ids."""
 
 
-def offer_own_rows(context: ImportContext, planner: Planner, batches: Spool[Batch]) -> None:
-    """Makes each row that brings a new name known to the lookups of that name."""
+def add_pending_names(context: ImportContext, planner: Planner, batches: Spool[Batch]) -> None:
+    """Adds to the lookup caches the new names that the file's own rows will write."""
     mapping = planner.tables.mapping
     for cache in dict.fromkeys(planner.lookups.cache[field.name] for field in mapping.inner_links):
         if source := mapping.field_of(cache.link.target):
             for batch in batches:
-                _, matches = context.read(partial(planner.match, batch=batch))
+                matches = context.read(partial(planner.match, batch=batch))
                 cache.add(_new_names(batch, source, matches, planner.kept_row.pick(batch.rows)))
 
 
@@ -40,24 +39,24 @@ def _new_names(batch: Batch, source: Field, matches: Matches, kept_row: Mapping[
         is_repeat = kept_row.get(batch.rows[n], batch.sheet_rows[n]) != batch.sheet_rows[n]
         if name is None or is_repeat or n in matches.ambiguous:
             continue
-        if n not in matches.places or _renames(batch, source, n, stored[matches.places[n]]):
+        if n not in matches.indexes or _renames(batch, source, n, stored[matches.indexes[n]]):
             yield Match("pending", name, row=batch.rows[n])
 
 
 def in_writing_order(context: ImportContext, planner: Planner, source: Spool[Batch], total: int) -> Spool[Batch]:
     """Returns batches in which every row comes after those that it waits for. New ones replace `source`."""
     workspace = context.workspace
-    if not (waits_for := _waits(planner, source, workspace.scratch)):
+    if not (waits_for := _dependencies(planner, source, workspace.scratch)):
         return source
     # No chain is longer than the file, so blank ids come after every row that does not need one of them.
     depth, cyclic = depths(waits_for, workspace.scratch, given=[(GIVEN_IDS, total)])
     pieces: Spool[Batch] = workspace.spool("waiting")
     ordered: Spool[Batch] = workspace.spool("ordered")
-    order: DiskDict[str, int] = workspace.scratch.dictionary()  # A piece's place, by its level and its first row.
+    order: DiskDict[str, int] = workspace.scratch.dictionary()  # A piece's index, by its level and its first row.
     for batch in source:
         levels, in_cycle = depth.pick(batch.rows), cyclic.pick(batch.rows)
         if in_cycle:
-            _break_cycles(planner, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
+            _reject_cycles(planner, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
         by_level: dict[int, list[int]] = {}
         for position, row in enumerate(batch.rows):
             by_level.setdefault(0 if row in in_cycle else levels.get(row, 0), []).append(position)
@@ -67,14 +66,14 @@ def in_writing_order(context: ImportContext, planner: Planner, source: Spool[Bat
             order.update([(f"{level:012} {batch.rows[positions[0]]:012}", len(pieces))])
             pieces.append(batch.take(positions))
     source.discard()
-    leveled = ((int(place.split()[0]), pieces[index]) for place, index in order.items())
+    leveled = ((int(sort_key.split()[0]), pieces[index]) for sort_key, index in order.items())
     for batch in _in_batches(leveled, context.options.batch_size):
         ordered.append(batch)
     pieces.discard()
     return ordered
 
 
-def _waits(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> DiskDict[int, list[int]]:
+def _dependencies(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> DiskDict[int, list[int]]:
     """Returns, for each row that must wait, the rows that it waits for."""
     mapping, waits_for = planner.tables.mapping, scratch.dictionary()
     ids = mapping.field_of(mapping.table.autoincrement_column)
@@ -84,41 +83,44 @@ def _waits(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> DiskDic
         blank = positions_of(None, batch.values[ids.name]) if ids else []
         waits = {batch.rows[position]: [GIVEN_IDS] for position in blank}
         for field in mapping.inner_links:
-            for position, row, _ in _awaited(planner.lookups, batch, field, dict(enumerate(batch.values[field.name]))):
+            for position, row, _ in _parent_rows(
+                planner.lookups, batch, field, dict(enumerate(batch.values[field.name]))
+            ):
                 waits.setdefault(batch.rows[position], []).append(row)
         waits_for.update(waits.items())
     return waits_for
 
 
-def _break_cycles(planner: Planner, batch: Batch, positions: list[int]) -> None:
+def _reject_cycles(planner: Planner, batch: Batch, positions: list[int]) -> None:
     for field in planner.tables.mapping.inner_links:
         values = {position: batch.values[field.name][position] for position in positions}
-        for position, _, match in _awaited(planner.lookups, batch, field, values):
-            batch.broken.setdefault(position, [_cycle(field, match)])
+        for position, _, match in _parent_rows(planner.lookups, batch, field, values):
+            batch.broken.setdefault(position, [_cycle_fault(field, match)])
 
 
 def reject_orphans(planner: Planner, batch: Batch, plan: Plan, rejected: DiskDict[int, None]) -> None:
     """Rejects the rows whose parent, earlier in the order, will not be written; and adds them to `rejected`."""
     if not (fields := planner.tables.mapping.inner_links):
         return
-    awaited = [
+    parents = [
         (position, row, field, match)
         for field in fields
-        for position, row, match in _awaited(planner.lookups, batch, field, plan.written_values(batch, field.name))
+        for position, row, match in _parent_rows(planner.lookups, batch, field, plan.written_values(batch, field.name))
     ]
     # A row that an earlier attempt dealt with, and whose name is still not stored, was rejected then.
     planned = set(plan.positions)
     lost = {row for n, row in enumerate(batch.rows) if n in plan.faults or n not in planned}
-    lost_earlier, orphans = rejected.pick(row for _, row, _, _ in awaited), Faults()
-    for position, row, field, match in sorted(awaited, key=itemgetter(0)):
+    lost_earlier, orphans = rejected.pick(row for _, row, _, _ in parents), Faults()
+    for position, row, field, match in sorted(parents, key=itemgetter(0)):
         if row in lost or row in lost_earlier:
-            orphans.setdefault(position, []).append(not_written(field, match))
+            orphans.setdefault(position, []).append(not_found_fault(field, match))
             lost.add(batch.rows[position])
     plan.reject(orphans)
     rejected.update((row, None) for row in lost)
 
 
 def _renames(batch: Batch, field: Field, position: int, stored: object) -> bool:
+    """Whether a row changes the stored name by which other rows refer to it."""
     return (
         field.name in batch.cells
         and batch.values[field.name][position] != stored
@@ -126,10 +128,10 @@ def _renames(batch: Batch, field: Field, position: int, stored: object) -> bool:
     )
 
 
-def _awaited(
+def _parent_rows(
     lookups: Lookups, batch: Batch, field: LinkedField, values: dict[int, object]
 ) -> Iterator[tuple[int, int, Match]]:
-    """Each position whose value names a row of the file, with that row's number and its match."""
+    """Yields each position whose value names a row of the file, with that row's number and its match."""
     rows = {name: (each.row, each) for name, each in lookups.match(field, values.values()).items() if each.row}
     if not rows:
         return
@@ -153,7 +155,7 @@ def _in_batches(pieces: Iterable[tuple[int, Batch]], size: int) -> Iterator[Batc
         yield replace(Batch.join(parts), levels=levels)
 
 
-def _cycle(field: Field, match: Match) -> Fault:
+def _cycle_fault(field: Field, match: Match) -> Fault:
     name = value_text(match.name)
     message = f"{quoted(name)} leads back to this row, so neither can be stored first. Leave one {field.heading} empty."
     return Fault(field.name, "cycle", message, name)

@@ -1,4 +1,4 @@
-"""What is to become of a batch's rows, and the record of what did."""
+"""The plan for a batch's rows, and the record that is made from it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,14 +18,14 @@ class Update:
     values: dict[str, Any]
     """The fields that change, with a lookup's name in place of its id."""
     changes: list[tuple[str, str | None, str | None]]
-    """A heading, its old text and its new one."""
-    place: int = 0
-    """Of the row in its plan's `stored`."""
+    """The heading, old text and new text of each change."""
+    index: int = 0
+    """The row's index in its plan's `stored`."""
 
 
 @dataclass
 class Plan:
-    """Rows go by their position in the batch. A row that is in none of these is unchanged."""
+    """The rows of a batch to create, update or reject, by position. The others are unchanged."""
 
     positions: list[int]
     """The rows that this plan is for: all, unless some were written before the import was resumed."""
@@ -33,29 +33,29 @@ class Plan:
     updates: dict[int, Update] = field(default_factory=dict)
     faults: Faults = field(default_factory=dict)
     values: Columns | None = None
-    """In place of the batch's own, where new rows had to be judged again."""
+    """Replaces the batch's own values if new rows had to be validated again."""
     prepared: dict[int, dict[str, Any]] = field(default_factory=dict)
     kept: list[Key] = field(default_factory=list)
     """Unchanged rows whose key is repeated in the file."""
     stored: Columns = field(default_factory=Columns)
     """The rows to be updated, as `resolve` saw them."""
     key_digests: dict[int, str] = field(default_factory=dict)
-    """For the journal, where an earlier import may yet be resumed."""
+    """The digests of the rows' keys, for the journal. Set only if an earlier import may yet be resumed."""
 
-    def remember(self, stored: ExistingColumns, places: Mapping[int, int]) -> None:
+    def keep_stored(self, stored: ExistingColumns, indexes: Mapping[int, int]) -> None:
+        """Sorts the updates and keeps their stored rows, so that `write` can detect a later edit."""
         self.updates = dict(sorted(self.updates.items()))
-        self.stored = Columns(stored.values).take(take(places, self.updates))
-        for place, update in enumerate(self.updates.values()):
-            update.place = place
+        self.stored = Columns(stored.values).take(take(indexes, self.updates))
+        for index, update in enumerate(self.updates.values()):
+            update.index = index
 
     def new_values(self, batch: Batch) -> Columns:
         return batch.values if self.values is None else self.values
 
     def written_values(self, batch: Batch, name: str) -> dict[int, Any]:
-        """What one field is set to, by position, in the rows that are created or that it changes in."""
-        values = dict(
-            zip(self.creates, take(self.new_values(batch)[name] if self.creates else (), self.creates), strict=True)
-        )
+        """Returns one field's new values by position, for the new rows and the rows in which it changes."""
+        new = self.new_values(batch)[name] if self.creates else ()
+        values = dict(zip(self.creates, take(new, self.creates), strict=True))
         return values | {n: update.values[name] for n, update in self.updates.items() if name in update.values}
 
     @property
@@ -97,6 +97,7 @@ class Plan:
 
 
 def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:
+    """Returns the first and last number of each run of consecutive rows."""
     ordered = sorted(rows)
     if ordered and ordered[-1] - ordered[0] + 1 == len(ordered):
         return [(ordered[0], ordered[-1])]

@@ -17,9 +17,8 @@ from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import keys_of, may_be_blank
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults
-from hery_pipelines.importing.resolve.lookups import Lookups
-from hery_pipelines.importing.resolve.matching import Matches, find_stored, literal_keys, read_stored
+from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
+from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
@@ -50,44 +49,44 @@ class Planner:
     mode: str
     kept_row: DiskDict[int, int]
     amended: DiskDict[str, None]
-    """The raw ids of the rows that the amended imports settled."""
+    """The raw ids of the rows that the amended imports wrote or kept."""
     text_differ: TextDiffer | None
-    """Where the key is unique, and nothing needs the ids of the unchanged rows."""
+    """Set if the key is unique, and nothing needs the ids of the unchanged rows."""
 
     def keys(self, batch: Batch) -> list[Key | None]:
         return keys_of(self.tables.mapping, batch, self.lookups.key_parts)
 
-    def match(self, connection: sa.Connection, batch: Batch) -> tuple[list[Key | None], Matches]:
-        keys = self.keys(batch)
-        return keys, find_stored(connection, self.tables.mapping, self.stored, batch, keys, self.lookups)
+    def match(self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None] | None = None) -> Matches:
+        """Reads the stored row of each of the batch's keys."""
+        mapping, keys = self.tables.mapping, keys or self.keys(batch)
+        literal = literal_keys(connection, mapping, batch, keys, self.lookups)
+        return read_stored(connection, mapping, self.stored, dict(enumerate(keys)), literal)
 
     def plan(
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
     ) -> tuple[Plan, Matches]:
         plan, keys = Plan(positions), self.keys(batch)
         kept_row = self.kept_row.pick(batch.rows)
-        matches = self._match_the_changed(connection, batch, keys, kept_row, stored)
-        ruled_out = self._ruled_out(connection, batch, keys, matches, kept_row)
-        for position in ruled_out.keys() & positions:
+        matches = self._match_changed(connection, batch, keys, kept_row, stored)
+        key_faults = self._key_faults(connection, batch, keys, matches, kept_row)
+        for position in key_faults.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
-            plan.faults[position] = [*ruled_out[position], *others]
-        open_rows = [position for position in positions if position not in plan.faults] if plan.faults else positions
-        if matches.same:
-            open_rows = list(filterfalse(matches.same.__contains__, open_rows))
-        if matches.places:
-            matched = [position for position in open_rows if position in matches.places]
-            RowDiffer(self.validator, self.lookups, self.exported).compare(connection, batch, matches, matched, plan)
+            plan.faults[position] = [*key_faults[position], *others]
+        remaining = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if matches.unchanged:
+            remaining = list(filterfalse(matches.unchanged.__contains__, remaining))
+        if matches.indexes:
+            matched = [position for position in remaining if position in matches.indexes]
+            RowDiffer(self.validator, self.lookups, self.exported, connection, batch, matches, plan).compare(matched)
             if kept_row:
                 unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
-                plan.kept = [
-                    matches.stored.identities[matches.places[n]] for n in unchanged if batch.rows[n] in kept_row
-                ]
-            open_rows = [position for position in open_rows if position not in matches.places]
-        if open_rows:
-            self._plan_new(connection, batch, open_rows, plan)
+                plan.kept = [matches.identity(n) for n in unchanged if batch.rows[n] in kept_row]
+            remaining = [position for position in remaining if position not in matches.indexes]
+        if remaining:
+            self._plan_new(connection, batch, remaining, plan)
         return plan, matches
 
-    def _match_the_changed(
+    def _match_changed(
         self,
         connection: sa.Connection,
         batch: Batch,
@@ -100,40 +99,45 @@ class Planner:
         if self.text_differ and stored is None:
             stored = self.text_differ.ask(connection, self._columns_with_ids(batch, mapping.key, set()))()
         if self.text_differ is None or stored is None:
-            return find_stored(connection, mapping, self.stored, batch, keys, self.lookups)
+            return self.match(connection, batch, keys)
         literal = literal_keys(connection, mapping, batch, keys, self.lookups)
-        doubtful = {*batch.faults, *batch.broken, *literal}
-        doubtful.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
+        uncertain = {*batch.faults, *batch.broken, *literal}
+        uncertain.update(n for n, row in enumerate(batch.rows if repeated else ()) if row in repeated)
         found = stored.positions(len(batch))
-        same, alike = set[int](), set[Column]()
+        unchanged, equal_columns = set[int](), set[Column]()
         if found:
-            columns = self._columns_with_ids(batch, mapping.stored_fields, doubtful)
+            columns = self._columns_with_ids(batch, mapping.stored_fields, uncertain)
             if (unequal := self.text_differ.unequal(found, stored.columns, columns, connection.dialect)) is not None:
-                same = set(found).difference(doubtful, *unequal.values())
-                alike = {column for column, rows in unequal.items() if not (rows or doubtful)}
-        wanted = {position: keys[position] for position in sorted({*filterfalse(same.__contains__, found), *literal})}
-        return replace(read_stored(connection, mapping, self.stored, wanted, literal), same=same, alike=alike)
+                unchanged = set(found).difference(uncertain, *unequal.values())
+                equal_columns = {column for column, rows in unequal.items() if not (rows or uncertain)}
+        wanted = {
+            position: keys[position] for position in sorted({*filterfalse(unchanged.__contains__, found), *literal})
+        }
+        return replace(
+            read_stored(connection, mapping, self.stored, wanted, literal),
+            unchanged=unchanged,
+            equal_columns=equal_columns,
+        )
 
     def _columns_with_ids(self, batch: Batch, fields: Sequence[Field], unknown: set[int]) -> Values:
-        """The file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""
+        """Returns the file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""
         columns: dict[Column, Sequence[Any]] = {}
         for field in fields:
             if field.name in batch.cells and field.column is not None:
-                columns[field.column] = names = batch.values.unread(field.name)
+                columns[field.column] = names = batch.values.packed(field.name)
                 if isinstance(field, LinkedField):
                     matches = self.lookups.match(field, names)
-                    columns[field.column] = translate(
-                        names, {name: each.id for name, each in matches.items() if each.state == "found"}
-                    )
-                    if wrong := {name for name, match in matches.items() if match.state != "found"}:
-                        unknown.update(n for n, name in enumerate(names) if name in wrong)
+                    ids = {name: match.id for name, match in matches.items() if match.state == "found"}
+                    columns[field.column] = translate(names, ids)
+                    if unresolved := matches.keys() - ids.keys():
+                        unknown.update(n for n, name in enumerate(names) if name in unresolved)
         return columns
 
     def _lacks_column(self, batch: Batch) -> bool:
-        """Whether the schema cannot judge a row of this file by itself."""
+        """Whether the file lacks a column that the schema requires."""
         return any(not (field.has_default or name in batch.cells) for name, field in self.tables.mapping.fields.items())
 
-    def _ruled_out(
+    def _key_faults(
         self,
         connection: sa.Connection,
         batch: Batch,
@@ -141,38 +145,37 @@ class Planner:
         matches: Matches,
         kept_row: dict[int, int],
     ) -> Faults:
-        """The rows that cannot be written, whatever their other cells hold."""
+        """Returns the faults of the rows that cannot be written, whatever their other cells hold."""
         mapping, faults = self.tables.mapping, Faults()
 
-        def rule_out(position: int, code: str, reason: str) -> None:
+        def reject(position: int, code: str, reason: str) -> None:
             faults.setdefault(position, [self.key_fault(batch, position, code, reason)])
 
         if kept_row:
             for position, (row, sheet_row) in enumerate(zip(batch.rows, batch.sheet_rows, strict=True)):
                 if (kept := kept_row.get(row, sheet_row)) != sheet_row:
-                    rule_out(position, "duplicate_key", _REPEATED.format(kept))
+                    reject(position, "duplicate_key", _REPEATED.format(kept))
         for position in matches.ambiguous:
-            rule_out(position, "ambiguous_match", _AMBIGUOUS)
-        if self.amended and matches.places:
+            reject(position, "ambiguous_match", _AMBIGUOUS)
+        if self.amended and matches.indexes:
             ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
-            settled = self.amended.pick(ids)
-            for position, place in matches.places.items():
-                if ids[place] in settled:
-                    rule_out(position, "duplicate_key", _AMENDED)
+            imported = self.amended.pick(ids)
+            for position, index in matches.indexes.items():
+                if ids[index] in imported:
+                    reject(position, "duplicate_key", _AMENDED)
         if self.mode == "create":
-            for position in matches.places:
-                rule_out(position, "already_exists", _STORED)
+            for position in matches.indexes:
+                reject(position, "already_exists", _STORED)
         if mapping.key and (self.mode == "update" or None in keys):
             names = {field.name for field in mapping.key}
             for position, key in enumerate(keys):
-                if position in matches.same:
-                    continue
-                if position in matches.places or any(fault.field in names for fault in batch.faults.get(position, ())):
+                is_stored = position in matches.unchanged or position in matches.indexes
+                if is_stored or any(fault.field in names for fault in batch.faults.get(position, ())):
                     continue
                 if key is None and (self.mode == "update" or not may_be_blank(mapping)):
                     faults.setdefault(position, [required_fault(mapping.key[0], in_file=True)])
                 elif self.mode == "update":
-                    rule_out(position, "not_found", _NOT_STORED)
+                    reject(position, "not_found", _NOT_STORED)
         return faults | batch.broken
 
     def key_fault(self, batch: Batch, position: int, code: str, reason: str) -> Fault:
@@ -193,9 +196,9 @@ class Planner:
                 elif prepared:
                     plan.prepared[position] = prepared
             faults = {positions[n]: found for n, found in faults.items()}
-            # Back at the rows' positions in the batch. The others get the first row's values, which nothing reads.
-            place = dict(zip(positions, range(len(positions)), strict=True))
-            spread = [place.get(position, 0) for position in range(len(batch))]
+            # Moves the values back to their positions in the batch. Nothing reads those of the other rows.
+            index = dict(zip(positions, range(len(positions)), strict=True))
+            spread = [index.get(position, 0) for position in range(len(batch))]
             plan.values = Columns(result.values).take(spread)
         else:
             faults = {position: batch.faults[position] for position in positions if position in batch.faults}

@@ -6,8 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.importing.batch import Columns, Faults
-from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.fields import ListField
@@ -31,9 +30,8 @@ def validate_with_ids(
             names, _ = validator.converter.coerce(field.holder, written)
             matches = lookups.match(field, [names] if isinstance(field, ListField) else names, connection)
             placeholder = lookups.cache[field.name].placeholder
-            ids = {
-                text: placeholder(matches[name]) for text, name in zip(written, names, strict=True) if name is not None
-            }
+            pairs = zip(written, names, strict=True)
+            ids = {text: placeholder(matches[name]) for text, name in pairs if name is not None}
             for n, (value, translated) in enumerate(zip(values, field.translate(values, ids), strict=True)):
                 if value is not None and ids.keys() >= set(field.names_in([value])):
                     given.setdefault(field.name, {}).setdefault(n, translated)

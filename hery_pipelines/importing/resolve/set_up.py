@@ -11,7 +11,7 @@ from hery_pipelines.importing.context import ImportContext, TargetTables
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache
 from hery_pipelines.importing.resolve.lookups import Lookups
-from hery_pipelines.importing.resolve.ordering import offer_own_rows
+from hery_pipelines.importing.resolve.ordering import add_pending_names
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.workbook_preview import load_earlier_names
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
@@ -25,7 +25,7 @@ from hery_pipelines.storage.spool import Spool
 
 
 def make_planner(context: ImportContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
-    """Sets up what planning needs: every name is looked up, and every repeated key is known."""
+    """Looks up every name and finds every repeated key, and returns a planner that knows them."""
     tables, scratch = table.validator.converter.tables, context.workspace.scratch
     planner = Planner(
         tables,
@@ -36,7 +36,7 @@ def make_planner(context: ImportContext, validated: ValidatedFile, table: Valida
         context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected)),
         context.options.mode,
         table.duplicates.kept_row,
-        settled_rows(context, _amended_imports(context)),
+        imported_rows(context, _amended_imports(context)),
         table.text_differ,
     )
     for cache in planner.lookups.caches:
@@ -44,9 +44,9 @@ def make_planner(context: ImportContext, validated: ValidatedFile, table: Valida
     load_earlier_names(context, planner)
     if tables.mapping.key_has_lookup:
         for batch in validated.batches:
-            table.duplicates.note(planner.keys(batch))
-        table.duplicates.settle(validated.batches, planner.keys)
-    offer_own_rows(context, planner, validated.batches)
+            table.duplicates.add(planner.keys(batch))
+        table.duplicates.find(validated.batches, planner.keys)
+    add_pending_names(context, planner, validated.batches)
     return planner
 
 
@@ -66,19 +66,18 @@ def key_warnings(tables: TargetTables) -> Iterator[str]:
         )
 
 
-def settled_rows(
+def imported_rows(
     context: ImportContext, import_ids: Iterable[str], lookups: Sequence[Field] = ()
 ) -> DiskDict[str, None]:
     """Returns the raw ids of the rows that these imports wrote or kept, and of those that `lookups` created."""
-    settled = context.workspace.scratch.dictionary()
+    imported = context.workspace.scratch.dictionary()
     for import_id in import_ids:
         for (document,) in checkpoints.batch_documents(context.engine, import_id, "journal"):
             journal = Journal.from_json(document) if document else Journal()
             parents = [each for field in lookups for each in journal.parents.get(field.name, Written()).ids]
-            settled.update(
-                (repr(each), None) for each in (*journal.created.ids, *journal.updated.ids, *journal.kept, *parents)
-            )
-    return settled
+            raw_ids = (*journal.created.ids, *journal.updated.ids, *journal.kept, *parents)
+            imported.update((repr(each), None) for each in raw_ids)
+    return imported
 
 
 def _amended_imports(context: ImportContext) -> Iterator[str]:
@@ -94,7 +93,7 @@ def _load_names(context: ImportContext, lookups: Lookups, cache: LookupCache, ba
     names: DiskDict[str, object] = context.workspace.scratch.dictionary()
     before: dict[object, None] = {}
     for batch in batches:
-        found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.unread(field.name)))
+        found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.packed(field.name)))
         names.update((value_text(name), name) for name in found if name not in before)
         before = found
     with_retry(context.engine, lambda connection: cache.load(connection, names.values()))

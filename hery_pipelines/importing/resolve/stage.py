@@ -1,7 +1,9 @@
 """Turns names into ids, and compares each row with what is stored. It writes nothing."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -14,21 +16,23 @@ from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import ImportContext, Refusal
 from hery_pipelines.importing.cut_files import CONTINUED, was_continued
 from hery_pipelines.importing.later_imports import follows_unfinished_import, key_digests
+from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.resolve.baseline import write_rows
 from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, deletion_record
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
-from hery_pipelines.importing.resolve.set_up import key_warnings, make_planner, settled_rows
-from hery_pipelines.importing.resolve.thresholds import too_many_deleted, too_many_rejected
-from hery_pipelines.importing.resolve.workbook_preview import note_new_names
+from hery_pipelines.importing.resolve.set_up import imported_rows, key_warnings, make_planner
+from hery_pipelines.importing.resolve.workbook_preview import save_new_names
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.ledger.entries import Findings
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.messages import counted
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 
@@ -40,14 +44,14 @@ class ResolvedFile:
     batches: Spool[Batch]
     plans: Spool[Plan]
     forecast: Spool[BatchRecord]
-    """What is expected of each batch, if a dry run or a refusal may have to report it."""
+    """The expected result of each batch, if a dry run or a refusal may have to report it."""
     planner: Planner | None = None
-    """None for an `Importable`."""
+    """The resource's planner, or None for an `Importable`."""
     records_keys: bool = False
     """Whether an earlier import may yet be resumed, and must then know the keys of this file."""
     deletions: DeletionPlan | None = None
     halted: ErrorLine | None = None
-    """Why a resumed sync may delete no more."""
+    """The reason why a resumed sync must not delete any more rows."""
 
 
 def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | Refusal:
@@ -61,14 +65,14 @@ def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | 
     if not is_resumed and resolved.deletions and was_continued(context.engine, context.entry, validated.parsed.upload):
         cause = ErrorLine.of_file("partial_file", f"{CONTINUED}.", "Drop the whole file again.")
     elif not is_resumed:
-        cause = too_many_rejected(options, rejected, total)
+        cause = _check_max_rejected(options, rejected, total)
     if cause is None and resolved.deletions:
-        cause = too_many_deleted(options, resolved.deletions, context.committed.rows["deleted"])
+        cause = _check_max_deleted(options, resolved.deletions, context.committed.rows["deleted"])
     findings = resolved.findings
     if options.dry_run:
-        blind = "the database's constraints" if resolved.planner else f"{context.declaration.name} itself"
+        unchecked = "the database's constraints" if resolved.planner else f"{context.declaration.name} itself"
         findings = findings.with_warnings(
-            f"This was a dry run, so nothing was written. It cannot foresee what only {blind} would reject."
+            f"This was a dry run, so nothing was written. It cannot foresee what only {unchecked} would reject."
         )
     if cause and not is_resumed:  # Once rows are written it is too late to refuse, and only the deleting is dropped.
         return Refusal(total, findings, [cause], resolved.forecast)
@@ -79,7 +83,7 @@ def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | 
 
 def _resolve_importable(context: ImportContext, validated: ValidatedFile) -> tuple[ResolvedFile, int]:
     plans, forecast, rejected = context.workspace.spool("plans"), context.workspace.spool("forecast"), 0
-    for _, batch, positions in _open_rows(context, validated.batches, validated.parsed.total):
+    for _, batch, positions in _remaining_rows(context, validated.batches, validated.parsed.total):
         plan, faults = Plan(positions, creates=positions), batch.faults | batch.broken
         plan.reject({n: faults[n] for n in faults.keys() & positions})
         plans.append(plan)
@@ -99,8 +103,8 @@ class _TableResolver:
         self._counted_parents: DiskDict[str, None] = context.workspace.scratch.dictionary()
         self._finder = None
         if context.options.mode == "sync":
-            settled = settled_rows(context, [context.id], mapping.inner_links)
-            self._finder = with_retry(context.engine, partial(DeletionFinder, context, planner, settled))
+            imported = imported_rows(context, [context.id], mapping.inner_links)
+            self._finder = with_retry(context.engine, partial(DeletionFinder, context, planner, imported))
 
     def resolve(self) -> tuple[ResolvedFile, int]:
         """Returns the plans, and how many rows they reject."""
@@ -108,10 +112,9 @@ class _TableResolver:
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
         rejected_rows, rejected = context.workspace.scratch.dictionary(), 0
         with self._prefetcher:
-            for index, batch, positions in _open_rows(context, self._batches, self._parsed.total):
-                plan = context.read(
-                    partial(self._plan, batch, positions, self._prefetcher.texts_of(self._batches, index))
-                )
+            for index, batch, positions in _remaining_rows(context, self._batches, self._parsed.total):
+                stored = self._prefetcher.texts_of(self._batches, index)
+                plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
                 if options.dry_run or options.max_rejected is not None or self._finder:
@@ -129,7 +132,7 @@ class _TableResolver:
             return Plan([])
         plan, matches = self._planner.plan(connection, batch, positions, stored)
         if self._finder:
-            self._finder.note(connection, batch, plan, matches)
+            self._finder.add_batch(connection, batch, plan, matches)
         if self._records_keys:
             all_keys = self._planner.keys(batch)
             keys = {n: key for n in positions if (key := all_keys[n])}
@@ -148,29 +151,53 @@ class _TableResolver:
             self._counted_parents.update((each, None) for each in needed)
             new_parents = [use for each, use in needed.items() if each not in counted_earlier]
             record.counts.related.update(field.heading for field, _ in new_parents)
-            note_new_names(self._context, self._mapping, batch, plan, new_parents)
+            save_new_names(self._context, self._mapping, batch, plan, new_parents)
         return record
 
 
-def _open_rows(context: ImportContext, batches: Spool[Batch], total: int) -> Iterator[tuple[int, Batch, list[int]]]:
-    """Yields each batch with its index and the positions that no earlier attempt has dealt with. Reports progress."""
+def _remaining_rows(
+    context: ImportContext, batches: Spool[Batch], total: int
+) -> Iterator[tuple[int, Batch, list[int]]]:
+    """Yields each batch with its index and the positions that no earlier attempt committed. Reports progress."""
     written, done = bytearray(total + 1 if context.committed.rows else 0), 0
     for record in checkpoints.batch_records(context.engine, context.id) if written else ():
         for first, last in record.spans:
             written[first : last + 1] = b"\1" * (last + 1 - first)
     for index, batch in enumerate(batches):
-        yield (
-            index,
-            batch,
-            [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch))),
-        )
+        positions = [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
+        yield index, batch, positions
         context.progress("resolve", done := done + len(batch))
 
 
 def _forecast_deletions(
     context: ImportContext, mapping: TableMapping, deletions: DeletionPlan, forecast: Spool[BatchRecord]
 ) -> None:
-    going = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in deletions.batches)
-    write_rows(context.folder.deletions, going)
+    deleted = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in deletions.batches)
+    write_rows(context.folder.deletions, deleted)
     for rows in deletions.batches:
         forecast.append(deletion_record(mapping, rows))
+
+
+def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
+    if isinstance(limit, int):
+        return limit
+    return (math.ceil if rounding_up else math.floor)(Fraction(limit.removesuffix("%")) * whole / 100)
+
+
+def _check_max_rejected(options: ResolvedOptions, rejected: int, total: int) -> ErrorLine | None:
+    cause, limit = f"{rejected:,} of {counted(total, 'row')} would be rejected", options.max_rejected
+    if rejected and options.mode == "sync":
+        remedy = "Mend them, and import the whole file again."
+        return ErrorLine.of_file("too_many_rejected", f"{cause}, and a sync takes only a file with none.", remedy)
+    if limit is not None and rejected > _allowed(limit, total, rounding_up=False):
+        return ErrorLine.of_file("too_many_rejected", f"{cause}, and the limit is {limit}.", Remedy.RAISE_MAX_REJECTED)
+    return None
+
+
+def _check_max_deleted(options: ResolvedOptions, deletions: DeletionPlan, deleted_earlier: int) -> ErrorLine | None:
+    """Returns an error if a sync would delete too many rows, counting those of earlier attempts."""
+    count, stored, limit = deletions.count + deleted_earlier, deletions.baseline_count, options.max_deleted
+    if deletions.count and count > _allowed(limit, stored, rounding_up=True):
+        cause = f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and the limit is {limit}."
+        return ErrorLine.of_file("too_many_deleted", cause, Remedy.RAISE_MAX_DELETED)
+    return None

@@ -1,4 +1,4 @@
-"""Lets the dry run of a workbook's sheet count as found what the sheets before it would create."""
+"""Lets the dry run of a workbook's sheet find the records that the sheets before it would create."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,11 +18,11 @@ from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column
 
 
-def _place(column: Column) -> str:
+def _full_name(column: Column) -> str:
     return f"{column.table.fullname}.{column.name}"
 
 
-def note_new_names(
+def save_new_names(
     context: ImportContext, mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
 ) -> None:
     if context.entry.request.earlier_sheets is None:
@@ -30,13 +30,13 @@ def note_new_names(
     with context.folder.foreseen.open("a", encoding="utf-8") as file:
         for column, names in _new_names(mapping, batch, plan, new_parents):
             texts = [cell_text(to_cell(name)) for name in names if name is not None]
-            print(json.dumps([_place(column), texts]), file=file)
+            print(json.dumps([_full_name(column), texts]), file=file)
 
 
 def _new_names(
     mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
 ) -> Iterator[tuple[Column, Iterable[Any]]]:
-    """Each column that the batch would write to, with the values that a later sheet might look up."""
+    """Yields each column that the batch would write to, with the values that a later sheet might look up."""
     prepared = {n: plan.prepared[n] for n in [*plan.creates, *plan.updates] if n in plan.prepared}
     for name, column in mapping.columns.items():
         field = mapping.field_of(column)
@@ -50,14 +50,14 @@ def _new_names(
 def load_earlier_names(context: ImportContext, planner: Planner) -> None:
     context.folder.foreseen.unlink(missing_ok=True)
     serials = count()  # Two rows with one name are two records, and so an ambiguous match.
-    for place, texts in _foreseen(context.entry.request.earlier_sheets or ()):
+    for column_name, texts in _read_new_names(context.entry.request.earlier_sheets or ()):
         for cache in planner.lookups.caches:
-            if place == _place(cache.link.target):
+            if column_name == _full_name(cache.link.target):
                 names, _ = planner.validator.converter.coerce(cache.link.target, texts)
                 cache.add(Match("pending", name, id=next(serials)) for name in names if name is not None)
 
 
-def _foreseen(import_ids: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+def _read_new_names(import_ids: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
     for path in (ImportFolder(each).foreseen for each in import_ids):
         if path.exists():
             with path.open(encoding="utf-8") as file:

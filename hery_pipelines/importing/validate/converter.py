@@ -29,7 +29,7 @@ class CellConverter:
         fields = tables.mapping.fields
         self.locales = {name: locale.of_field(name, options.zone, epoch) for name in fields}
         self._parsers = {name: each.codec.parser(self.locales[name]) for name, each in fields.items()}
-        self._sought = {*tables.mapping.key_columns, *(link.target for _, link in tables.mapping.links)}
+        self._searched_columns = {*tables.mapping.key_columns, *(link.target for _, link in tables.mapping.links)}
         self._columns: dict[Column, ColumnCodec] = {}
 
     def parse(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
@@ -45,5 +45,7 @@ class CellConverter:
     def codec(self, column: Column) -> ColumnCodec:
         if column not in self._columns:
             live = self.tables.reflected[column.table].column(column)
-            self._columns[column] = ColumnCodec(column, self._rules, live, self._options.zone, column in self._sought)
+            self._columns[column] = ColumnCodec(
+                column, self._rules, live, self._options.zone, column in self._searched_columns
+            )
         return self._columns[column]

@@ -17,40 +17,41 @@ HASHES_IN_MEMORY = 100_000
 
 
 class DuplicateFinder:
-    """Spills each key's hash, then compares in full the few keys whose hashes meet."""
+    """Writes each key's hash to disk, and then compares in full only the keys with equal hashes."""
 
-    def __init__(self, work: Workspace, total: int, keep_last: bool) -> None:
+    def __init__(self, workspace: Workspace, total: int, keep_last: bool) -> None:
         self._direction = -1 if keep_last else 1
-        self._work, self._hashes = work, work.spool("hashes")
+        self._workspace, self._hashes = workspace, workspace.spool("hashes")
         self._parts = total // HASHES_IN_MEMORY + 1
-        self.kept_row: DiskDict[int, int] = work.scratch.dictionary()
+        self.kept_row: DiskDict[int, int] = workspace.scratch.dictionary()
         """For each row whose key is repeated, the sheet row of the one that is kept, which may be its own."""
 
-    def note(self, keys: Sequence[Key | None]) -> None:
+    def add(self, keys: Sequence[Key | None]) -> None:
         hashes = sorted(map(hash, filter(None, keys)))
         cuts = [bisect_left(hashes, -(2**63) + 2**64 * part // self._parts) for part in range(self._parts + 1)]
         for start, end in pairwise(cuts):
             self._hashes.append(array("q", hashes[start:end]))
 
-    def settle(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]) -> None:
-        suspects: DiskDict[int, None] = self._work.scratch.dictionary()
-        suspects.update((each, None) for each in self._repeated_hashes())
+    def find(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]) -> None:
+        """Fills `kept_row`. Call it after the keys of every batch have been added."""
+        repeated: DiskDict[int, None] = self._workspace.scratch.dictionary()
+        repeated.update((each, None) for each in self._repeated_hashes())
         self._hashes.discard()
-        if not suspects:
+        if not repeated:
             return
-        kept: DiskDict[str, tuple[int, int]] = self._work.scratch.dictionary()
+        kept: DiskDict[str, tuple[int, int]] = self._workspace.scratch.dictionary()
         for index in range(len(batches))[:: self._direction]:
             batch = batches[index]
             keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
-            suspected = suspects.pick(map(hash, keys.values()))
-            texts = [(position, key_text(key)) for position, key in keys.items() if hash(key) in suspected]
-            first, verdicts = kept.pick(text for _, text in texts), {}
+            candidates = repeated.pick(map(hash, keys.values()))
+            texts = [(position, key_text(key)) for position, key in keys.items() if hash(key) in candidates]
+            first, kept_rows = kept.pick(text for _, text in texts), {}
             for position, text in texts[:: self._direction]:
                 row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
                 if row != batch.rows[position]:
-                    verdicts[row] = verdicts[batch.rows[position]] = sheet_row
+                    kept_rows[row] = kept_rows[batch.rows[position]] = sheet_row
             kept.update(first.items())
-            self.kept_row.update(verdicts.items())
+            self.kept_row.update(kept_rows.items())
 
     def _repeated_hashes(self) -> Iterator[int]:
         for part in range(self._parts):

@@ -10,7 +10,7 @@ from hery_pipelines.codecs.annotations import input_key
 from hery_pipelines.importing.batch import positions_of
 
 UNSET: Any = PydanticUndefined
-"""As an input, asks for the field's default."""
+"""The input that asks for the field's default."""
 
 _FAILED = object()
 _PLAIN = ("default", "nullable", "str", "int", "decimal", "date")
@@ -37,17 +37,17 @@ class SchemaAdapter:
         self._validators: dict[str, tuple[SchemaValidator, SchemaValidator]] = {}
 
     def _layers(self, node: Any) -> Iterator[Any]:
-        """From the outermost validator of the model down to its fields."""
+        """Yields the core schemas from the model's outermost validator down to its fields."""
         yield node
         if node["type"] != "model-fields":
             reference = node.get("schema_ref")
             yield from self._layers(self._definitions[reference] if reference else node["schema"])
 
     def is_plain(self, name: str) -> bool:
-        """Whether pydantic alone judges the field, as one plain type."""
+        """Whether the field has one plain type, which pydantic validates without the application's code."""
         return self.by_column and all(node.get("type") in _PLAIN for node in _nodes(self._fields[name]))
 
-    def leaves_alone(self, name: str, inputs: list[Any]) -> bool:
+    def accepts_unchanged(self, name: str, inputs: list[Any]) -> bool:
         """Whether a plain field takes every input, and changes none."""
         many, _ = self._validators.get(name) or self._build(name)
         return bool(many.validate_python(inputs, strict=False) == inputs)
@@ -55,7 +55,7 @@ class SchemaAdapter:
     def column(
         self, name: str, inputs: Sequence[Any], skip: set[int]
     ) -> tuple[list[Any], dict[int, list[ErrorDetails]]]:
-        """Each input as the field alone judges it: its value, or None and its errors."""
+        """Validates inputs by one field's own rules. Returns the values, with None for invalid ones, and the errors."""
         many, one = self._validators.get(name) or self._build(name)
         try:
             outputs = many.validate_python(inputs, strict=False)
@@ -84,7 +84,7 @@ class SchemaAdapter:
         return many, one
 
     def row(self, inputs: Mapping[str, Any]) -> BaseModel | list[tuple[str | None, ErrorDetails]]:
-        """The instance; or the errors, each with its field."""
+        """Validates one row. Returns the instance, or the errors with the field of each."""
         # By alias, as the application's API would give them to a validator of the whole model.
         given = {self._input_keys[name]: value for name, value in inputs.items() if value is not UNSET}
         try:

@@ -26,7 +26,7 @@ from hery_pipelines.storage.spool import Spool
 
 @dataclass(frozen=True)
 class ValidatedTable:
-    """What validating a resource's rows has set up, and `resolve` goes on with."""
+    """The objects that `validate` sets up for a resource, and that `resolve` also uses."""
 
     validator: RowValidator
     duplicates: DuplicateFinder
@@ -39,7 +39,7 @@ class ValidatedFile:
     parsed: ParsedFile
     batches: Spool[Batch]
     table: ValidatedTable | None
-    """None for an `Importable`."""
+    """Set for a resource, and None for an `Importable`."""
 
 
 def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
@@ -47,7 +47,7 @@ def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
     batches: Spool[Batch] = context.workspace.spool("validated")
     if not isinstance(context.declaration, Resource):
         for batch in _with_progress(context, parsed):
-            batches.append(_uncoerced(context, batch))
+            batches.append(_with_raw_values(context, batch))
         return ValidatedFile(parsed, batches, None)
     table = _set_up(context, context.declaration, parsed)
     mapping = table.validator.mapping
@@ -57,11 +57,11 @@ def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
         for batch in _with_progress(context, parsed):
             batch.values, batch.faults = table.validator.validate_new(batch.cells, len(batch))
             if has_keys:
-                table.duplicates.note(keys_of(mapping, batch))
+                table.duplicates.add(keys_of(mapping, batch))
             batches.append(batch)
-            table.prefetcher.keep_busy(batches)
+            table.prefetcher.read_ahead(batches)
     if has_keys:
-        table.duplicates.settle(batches, partial(keys_of, mapping))
+        table.duplicates.find(batches, partial(keys_of, mapping))
     return ValidatedFile(parsed, batches, table)
 
 
@@ -76,20 +76,15 @@ def _with_progress(context: ImportContext, parsed: ParsedFile) -> Iterator[Batch
 def _set_up(context: ImportContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
     tables = TargetTables(resource, mapping, reflect_or_raise(context.engine, resource), context.scope)
-    validator = RowValidator(
-        CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
-    )
+    converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
+    validator = RowValidator(converter)
     differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None
-    # Not where `resolve` has yet to find out the keys, or the order of the rows.
-    prefetches = (
-        len(parsed.batches) > 1 and tables.suits_second_thread and not (mapping.inner_links or mapping.key_has_lookup)
-    )
-    prefetcher = Prefetcher(
-        context.workspace, context.slot, differ if prefetches and context.slot.has_connection else None
-    )
-    return ValidatedTable(
-        validator, DuplicateFinder(context.workspace, parsed.total, options.keep_last), differ, prefetcher
-    )
+    # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
+    is_final = not (mapping.inner_links or mapping.key_has_lookup)
+    prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection
+    prefetcher = Prefetcher(context.workspace, context.slot, differ if prefetches else None)
+    duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
+    return ValidatedTable(validator, duplicates, differ, prefetcher)
 
 
 def _text_differ(
@@ -99,7 +94,7 @@ def _text_differ(
     columns = [each.column for each in mapping.stored_fields if each.name in in_file and each.column is not None]
     is_unique = bool(mapping.key) and key_is_guarded(mapping, tables.live)
     needs_every_id = options.mode in ("create", "sync") or options.amends or mapping.lists
-    # Of a row that lacks a value, such as a password that is left blank, the schema has yet to say anything.
+    # A row that lacks a value, such as a blank password, has not been validated by the schema yet.
     is_validated_whole = all(
         each.has_default or (name in in_file and (validator.schema.by_column or not each.input_only))
         for name, each in mapping.fields.items()
@@ -109,7 +104,7 @@ def _text_differ(
     return None
 
 
-def _uncoerced(context: ImportContext, batch: Batch) -> Batch:
+def _with_raw_values(context: ImportContext, batch: Batch) -> Batch:
     """Gives an `Importable` each cell as it is, with None for an empty one."""
     for name, cells in batch.cells.items():
         batch.values.add(name, [None if cell == "" else cell for cell in context.options.without_nulls(cells)])

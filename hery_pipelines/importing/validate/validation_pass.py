@@ -1,4 +1,4 @@
-"""One judgement of some rows: each field from its cell, through the schema, to its column."""
+"""Validates some rows once: parses each cell, runs the schema, and coerces the result for its column."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
@@ -23,7 +23,7 @@ Given = Mapping[str, Mapping[int, Any]]
 
 
 class KnownId(NamedTuple):
-    """Stands where a lookup's name would: the id that is the default of a field such as `team_id`."""
+    """Stands in place of a lookup's name when the id is known, as for the default of a field such as `team_id`."""
 
     id: Any
 
@@ -33,12 +33,12 @@ class ValidationResult:
     values: dict[str, list[Any]] = field(default_factory=dict)
     faults: Faults = field(default_factory=dict)
     instances: dict[int, BaseModel] = field(default_factory=dict)
-    unfit: dict[tuple[str, int], str] = field(default_factory=dict)
+    unstorable: dict[tuple[str, int], str] = field(default_factory=dict)
     """By field and position, why the column cannot hold what the schema made of a given value."""
 
 
 class ValidationPass:
-    """Takes each field of some rows from its cell, through the schema, to its column."""
+    """Holds the state of one validation of some rows."""
 
     def __init__(
         self,
@@ -72,13 +72,13 @@ class ValidationPass:
             if each.name in outputs:
                 validated = self._from_schema(each, inputs[each.name], outputs[each.name])
                 self._result.values[each.name] = self._coerced(each, validated)
-        order = {name: place for place, name in enumerate(self._cells)}
+        order = {name: index for index, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
         return self._result
 
     def _fail(self, each: Field, position: int, error: CellError | None = None) -> None:
-        """Adds a fault: without an error, that the value is required."""
+        """Adds a fault for the error. Without an error, the fault says that the value is required."""
         if error is None:
             fault = required_fault(each, each.name in self._cells)
         elif position in self._given.get(each.name, ()) and not each.schema_sees_id:
@@ -90,18 +90,18 @@ class ValidationPass:
         self._result.faults.setdefault(position, []).append(fault)
 
     def _inputs(self, each: Field) -> list[Any]:
-        """What the schema is to see of one field."""
+        """Returns one field's inputs for the schema."""
         in_file, given = each.name in self._cells, self._given.get(each.name, {})
-        inputs, errors = (
-            self._converter.parse(each.name, self._cells[each.name]) if in_file else ([None] * self._size, {})
-        )
+        inputs: list[Any] = [None] * self._size
+        errors = CellErrors()
+        if in_file:
+            inputs, errors = self._converter.parse(each.name, self._cells[each.name])
         if isinstance(each, ListField) and in_file:
             inputs = [names or [] for names in inputs]
         if each.schema_sees_id:
             self._names[each.name] = inputs
-            inputs = [
-                None if name is None else [1] * len(name) if isinstance(each, ListField) else 1 for name in inputs
-            ]
+            is_list = isinstance(each, ListField)
+            inputs = [None if name is None else [1] * len(name) if is_list else 1 for name in inputs]
         for position, error in errors.items():
             if position not in given:
                 self._fail(each, position, error)
@@ -124,10 +124,8 @@ class ValidationPass:
 
     def _by_column(self, name: str, inputs: list[Any]) -> list[Any]:
         if name in self._names and not self._final:
-            inputs = [
-                UNSET if each is not None else value for each, value in zip(self._names[name], inputs, strict=True)
-            ]
             unknown = {n for n, each in enumerate(self._names[name]) if each is not None}
+            inputs = [UNSET if n in unknown else value for n, value in enumerate(inputs)]
             return self._schema.column(name, inputs, self._failed[name] | unknown)[0]
         outputs, errors = self._schema.column(name, inputs, self._failed[name])
         for position, details in errors.items():
@@ -137,7 +135,7 @@ class ValidationPass:
     def _by_row(self, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
         outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
         incomplete = set[int]().union(*self._failed.values())
-        values, refused = self._converter.tables.scope, []
+        values, invalid = self._converter.tables.scope, []
         scope = {name: values[column.name] for name, column in self._mapping.scope.items() if name in self._infos}
         for position, row in enumerate(zip(*inputs.values(), strict=True)):
             result = self._schema.row(dict(zip(inputs, row, strict=True)) | scope)
@@ -146,50 +144,52 @@ class ValidationPass:
                 for name, column in outputs.items():
                     column[position] = getattr(result, name)
                 continue
-            refused.append(position)
-            for blamed, error in result:
-                if blamed is not None and blamed in self._fields:
-                    if position not in self._failed[blamed]:
-                        self._fail_by_schema(blamed, position, error)
+            invalid.append(position)
+            for field_name, error in result:
+                if field_name is not None and field_name in self._fields:
+                    if position not in self._failed[field_name]:
+                        self._fail_by_schema(field_name, position, error)
                 elif position not in incomplete:  # A rule across fields says nothing of a row with one missing.
                     reason = reason_for(error, secret_texts(self._mapping.fields, self._cells, position))
                     self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"This row {reason}"))
-        if refused:
-            self._salvage(inputs, outputs, refused)
+        if invalid:
+            self._keep_keys_and_names(inputs, outputs, invalid)
         return outputs
 
-    def _salvage(self, inputs: dict[str, list[Any]], outputs: dict[str, list[Any]], refused: list[int]) -> None:
-        """Keeps a refused row's key, the names that it gives and those that other rows know it by.
+    def _keep_keys_and_names(
+        self, inputs: dict[str, list[Any]], outputs: dict[str, list[Any]], invalid: list[int]
+    ) -> None:
+        """Keeps an invalid row's key, the names that it looks up, and the names by which other rows refer to it.
 
-        The stored row may yet make it right; and if not, its children must not be given some other parent.
+        The row may become valid once it is merged with the stored row. If not, its children must not be given some
+        other parent.
         """
         mapping = self._mapping
         named_by = [mapping.field_of(each.holder) for each in mapping.inner_links]
         for each in self._fields.values():
             failed = self._failed[each.name]
             if not (each.link or each in mapping.key or each in named_by):
-                failed.update(refused)
+                failed.update(invalid)
                 continue
-            given = take(inputs[each.name], refused)
+            given = take(inputs[each.name], invalid)
             alone, errors = self._schema.column(each.name, given, set())
-            for place, position in enumerate(refused):
-                usable = position not in failed and given[place] is not UNSET
-                outputs[each.name][position] = given[place] if place in errors and usable else alone[place]
+            for index, position in enumerate(invalid):
+                usable = position not in failed and given[index] is not UNSET
+                outputs[each.name][position] = given[index] if index in errors and usable else alone[index]
 
     def _fail_by_schema(self, name: str, position: int, error: ErrorDetails) -> None:
         reason = reason_for(error, secret_texts(self._mapping.fields, self._cells, position))
         self._fail(self._fields[name], position, CellError(reason))
 
     def _from_schema(self, each: Field, inputs: list[Any], outputs: list[Any]) -> list[Any]:
-        """Takes back what the schema's types, and not its rules, have made of the values."""
+        """Reverses the changes that the schema's types, and not its validators, have made to the values."""
         if self._infos[each.name].default_factory:
             for position in positions_of(UNSET, inputs):
                 outputs[position] = each.codec.from_default(outputs[position])
         given, failed = self._given.get(each.name, {}), self._failed[each.name]
         parsed = (n for n in range(self._size) if n not in given and n not in failed)
-        for position, error in each.codec.from_schema(
-            inputs, outputs, parsed, self._converter.locales[each.name]
-        ).items():
+        errors = each.codec.from_schema(inputs, outputs, parsed, self._converter.locales[each.name])
+        for position, error in errors.items():
             self._fail(each, position, error)
         return outputs
 
@@ -206,25 +206,26 @@ class ValidationPass:
             values, errors = self._converter.coerce(each.holder, validated)
         if each.name in self._names:
             for position in [n for n, name in enumerate(validated) if name is None and outputs[n] is not None]:
-                values[position] = (
-                    list(map(KnownId, outputs[position])) if isinstance(each, ListField) else KnownId(outputs[position])
-                )
+                default = outputs[position]
+                values[position] = list(map(KnownId, default)) if isinstance(each, ListField) else KnownId(default)
         for position, error in errors.items():
             if position not in failed and (position not in given or each.name in self._names):
                 self._fail(each, position, error)
             elif position not in failed:
-                self._result.unfit[each.name, position] = error.reason
-        defaults = self._mapping.defaults
+                self._result.unstorable[each.name, position] = error.reason
+        self._fill_or_fail_empty(each, values)
+        return values
+
+    def _fill_or_fail_empty(self, each: StoredField, values: list[Any]) -> None:
+        """Gives an empty key its column's default, and adds a fault for an empty value that the column requires."""
+        failed, given, column = self._failed[each.name], self._given.get(each.name, {}), each.column
         if each in self._mapping.key and not (each.link or (each.takes_null and each.name in self._cells)):
             # The row is stored under this default, so it must be looked for under it.
             (default,), _ = self._converter.coerce(each.holder, [constant_default(each.holder)])
             for position in positions_of(None, values) if default is not None else ():
                 values[position] = None if position in failed or position in given else default
-        needs_value = (
-            each.column is not None and not is_nullable(each.column) and not has_insert_default(each.column, defaults)
-        )
-        if needs_value and not self._resource.prepare:
-            for position in positions_of(None, values):
-                if position not in failed and position not in given:
-                    self._fail(each, position)
-        return values
+        if column is None or is_nullable(column) or has_insert_default(column, self._mapping.defaults):
+            return
+        for position in () if self._resource.prepare else positions_of(None, values):
+            if position not in failed and position not in given:
+                self._fail(each, position)

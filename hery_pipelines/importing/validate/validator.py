@@ -15,7 +15,7 @@ from hery_pipelines.messages import suggestion
 
 
 class RowValidator:
-    """Parses rows' cells, runs the schema, and fits the results to their columns."""
+    """Parses rows' cells, runs the schema, and coerces the results for their columns."""
 
     def __init__(self, converter: CellConverter) -> None:
         self.converter, self.resource, self.mapping = converter, converter.tables.resource, converter.tables.mapping
@@ -27,24 +27,23 @@ class RowValidator:
 
     def validate_new(self, cells: Columns, size: int) -> tuple[Columns, Faults]:
         """Validates a batch as new rows. A column that passes just as it is written stays packed."""
-        fields = self.mapping.stored_fields
-        packed = {
-            each.name: column for each in fields if each.name in cells and (column := self._as_packed(each, cells))
-        }
+        in_file = (field for field in self.mapping.stored_fields if field.name in cells)
+        packed = {field.name: column for field in in_file if (column := self._as_packed(field, cells))}
         result = ValidationPass(self.converter, self.schema, cells, size, {}, False, packed.keys()).run()
         return Columns(result.values, packed), result.faults
 
-    def _as_packed(self, each: StoredField, cells: Columns) -> PackedColumn | None:
-        if each.column is None or each.schema_sees_id or not self.schema.is_plain(each.name):
+    def _as_packed(self, field: StoredField, cells: Columns) -> PackedColumn | None:
+        if field.column is None or field.schema_sees_id or not self.schema.is_plain(field.name):
             return None
-        column = self.converter.parse_packed(each.name, cells.unread(each.name))
-        if column is None or (column.has_gaps and not (each.takes_null and is_nullable(each.column))):
+        column = self.converter.parse_packed(field.name, cells.packed(field.name))
+        if column is None or (column.has_gaps and not (field.takes_null and is_nullable(field.column))):
             return None
-        values = column.distinct if each.link else column.filled  # A lookup's few names are wanted again later.
-        accepted = self.schema.leaves_alone(each.name, values) and self.converter.codec(each.holder).accepts(
-            column, values
+        values = column.distinct if field.link else column.filled  # A lookup's few names are wanted again later.
+        codec = self.converter.codec(field.holder)
+        accepted = self.schema.accepts_unchanged(field.name, values) and codec.accepts(column, values)
+        return (
+            column if accepted and (not column.has_gaps or self.schema.accepts_unchanged(field.name, [None])) else None
         )
-        return column if accepted and (not column.has_gaps or self.schema.leaves_alone(each.name, [None])) else None
 
     def prepare(self, result: ValidationResult, cells: Cells, position: int) -> dict[str, Any] | Fault:
         """Returns the further column values that the resource's `prepare` gives for a new or changed row."""
@@ -56,8 +55,8 @@ class RowValidator:
         except ValueError as error:
             return Fault(None, "invalid", "This row is not accepted: " + redacted_sentence(str(error), secrets))
         except Exception as error:
-            said = redacted_sentence(f"{type(error).__name__}: {error}", secrets)
-            raise DeclarationError(f"The prepare function of {self.resource.name} raised {said}") from None
+            message = redacted_sentence(f"{type(error).__name__}: {error}", secrets)
+            raise DeclarationError(f"The prepare function of {self.resource.name} raised {message}") from None
         for name, value in extra.items():
             column = self.mapping.columns.get(name)
             if column is None or name in self.mapping.scope or column in set(self.mapping.key_columns):

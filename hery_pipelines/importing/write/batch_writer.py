@@ -13,10 +13,9 @@ from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts, shown_value
-from hery_pipelines.importing.write.lists import write_lists
 from hery_pipelines.importing.write.parents import NewParents, ParentWriter
 from hery_pipelines.importing.write.recheck import Rechecker
-from hery_pipelines.importing.write.rows import RowWriter
+from hery_pipelines.importing.write.rows import LookupIds, RowWriter
 from hery_pipelines.importing.write.undo_capture import UndoCapture
 from hery_pipelines.ledger.checkpoints import BatchRecord
 from hery_pipelines.ledger.journal import Journal
@@ -55,9 +54,8 @@ class BatchWriter:
         if self._plan.creates or self._plan.updates:
             self._parents.reload_missing(self._plan)
             is_guarded = key_is_guarded(self._mapping, self._tables.live)
-            if self._recheck.updates_are_stale(self._plan) or (
-                not is_guarded and self._recheck.new_keys_are_taken(self._plan)
-            ):
+            is_stale = self._recheck.updates_are_stale(self._plan)
+            if is_stale or (not is_guarded and self._recheck.new_keys_are_taken(self._plan)):
                 self._replan()
             self._recheck.reject_overtaken(self._plan)
         self._undo.read_before(self._plan)
@@ -72,11 +70,10 @@ class BatchWriter:
         return self._result()
 
     def prepare(self) -> Callable[[], tuple[BatchRecord, Journal]]:
-        """Runs the application's code and draws the ids. What it returns writes all rows or raises, on any thread."""
+        """Runs the application's code and reserves ids. The result writes all rows or raises, on any thread."""
         plan = self._plan
-        if (
-            send_rows := self._rows.prepare(self._connection, self._batch, plan, self._parents.ids(plan, NewParents()))
-        ) is None:
+        send_rows = self._rows.prepare(self._connection, self._batch, plan, self._parents.ids(plan, NewParents()))
+        if send_rows is None:
             raise CannotPrepareError
 
         def send() -> tuple[BatchRecord, Journal]:
@@ -89,14 +86,16 @@ class BatchWriter:
         return send
 
     def _replan(self) -> None:
-        """Plans again, for as long as another writer comes before the new plan's rows are locked."""
+        """Plans again, and repeats that until no other writer has changed the rows before they are locked."""
         self._plan = self._recheck.replan(self._plan)
         while self._recheck.updates_are_stale(self._plan):
             self._plan = self._recheck.replan(self._plan)
         self._parents.reload_missing(self._plan)
 
     def _write_all_or_none(self) -> bool:
-        if self._batch.levels is not None:  # The levels are not one savepoint, so they could not be given up together.
+        if (
+            self._batch.levels is not None
+        ):  # The levels are not one savepoint, so they could not be rolled back together.
             return not self._plan.written
         self._plan.reject(self._parents.unusable_names(self._plan))
         if positions := self._plan.written:
@@ -112,7 +111,7 @@ class BatchWriter:
             usable = [position for position in positions if position not in faults]
             for piece, result in isolate_bad_rows(self._connection, usable, self._write_rows):
                 if isinstance(result, Exception):
-                    faults[piece[0]] = [self._violation(piece[0], result)]
+                    faults[piece[0]] = [self._constraint_fault(piece[0], result)]
                 else:
                     self._keep(result)
         self._plan.reject(faults)
@@ -121,24 +120,32 @@ class BatchWriter:
         plan = self._plan.part(positions)
         ids = self._parents.ids(plan, new_parents := self._parents.create(plan))
         created = dict(zip(plan.creates, self._rows.write(self._connection, self._batch, plan, ids), strict=True))
-        write_lists(self._connection, self._planner, plan, ids, created)
+        self._write_lists(plan, ids, created)
         return created, new_parents
+
+    def _write_lists(self, plan: Plan, ids: LookupIds, created: dict[int, Key]) -> None:
+        """Adds and removes the many-to-many links that differ. `created` has the identities of the new rows."""
+        for field, association in self._mapping.lists:
+            item_ids, added, removed = ids[field.name], [], []
+            identities = [created[n] if n in created else plan.updates[n].identity for n in item_ids]
+            owners = self._planner.stored.values_of(self._connection, association.owner_referred, identities)
+            for (n, items), owner in zip(item_ids.items(), owners, strict=True):
+                before = frozenset() if n in created else plan.stored[field.name][plan.updates[n].index]
+                added += [(owner, item) for item in dict.fromkeys(items) if item not in before]
+                removed += [(owner, item) for item in before.difference(items)]
+            self._planner.stored.relink(self._connection, association, added, removed)
 
     def _keep(self, written: _Written) -> None:
         self._created.update(written[0])
         self._parents.keep(written[1])
 
-    def _violation(self, position: int, error: Exception) -> Fault:
+    def _constraint_fault(self, position: int, error: Exception) -> Fault:
         violation, cells = explain(error, self._mapping.table, self._tables.live), self._batch.cells
         message = redacted_sentence(violation.message, secret_texts(self._mapping.fields, cells, position))
         for each in self._mapping.stored_fields:
             if each.column is not None and each.column.name in violation.columns:
-                return Fault(
-                    each.name,
-                    "constraint",
-                    message,
-                    shown_value(each, cells[each.name][position] if each.name in cells else None),
-                )
+                cell = cells[each.name][position] if each.name in cells else None
+                return Fault(each.name, "constraint", message, shown_value(each, cell))
         return Fault(None, "constraint", message)
 
     def _result(self) -> tuple[BatchRecord, Journal]:

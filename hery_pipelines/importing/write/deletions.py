@@ -23,28 +23,26 @@ def delete_batch(
     raw, names, tables = planner.raw, planner.raw.own.writable_columns, planner.tables
     if later is not None:
         later.refresh(connection)
-        theirs = later.columns_of([row.raw_id for row in planned], [row.key for row in planned])
-        planned = [
-            row._replace(held_by=IN_LATER_IMPORT) if each else row for row, each in zip(planned, theirs, strict=True)
-        ]
+        later_columns = later.columns_of([row.raw_id for row in planned], [row.key for row in planned])
+        pairs = zip(planned, later_columns, strict=True)
+        planned = [row._replace(held_by=IN_LATER_IMPORT) if columns else row for row, columns in pairs]
     old = raw.own.read(connection, [row.raw_id for row in planned], names, lock=True)
     stored = planner.stored.by_identity(connection, [row.identity for row in planned])
     keys = dict(zip(stored.identities, stored.keys, strict=True))
     rows = {row.raw_id: row for row in planned if keys.get(row.identity) == row.key}
-    # What was to stay does, even if it is free by now: the threshold and the preview did not count it.
+    # A row that was planned to stay does, even if nothing holds it now: the threshold and the preview did not count it.
     held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
     held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
-    going = [each for each in rows if each not in held]
-    lists = dict(zip(going, raw.read_lists(connection, going), strict=False))
-    old_rows = {each: dict(zip(names, old[each], strict=True)) for each in going}
-    parents = (pair for each in going for pair in raw.parent_names.ids_in(old_rows[each], lists.get(each, {})))
+    to_delete = [each for each in rows if each not in held]
+    lists = dict(zip(to_delete, raw.read_lists(connection, to_delete), strict=False))
+    old_rows = {each: dict(zip(names, old[each], strict=True)) for each in to_delete}
+    parents = (pair for each in to_delete for pair in raw.parent_names.ids_in(old_rows[each], lists.get(each, {})))
     parent_names = raw.parent_names.read(connection, parents)
-    held |= deleter.delete(connection, going)
-    gone = [each for each in going if each not in held]
+    held |= deleter.delete(connection, to_delete)
+    gone = [each for each in to_delete if each not in held]
     deleted = Deleted(gone, take(old_rows, gone), take(lists, gone) if lists else [])
     journal = Journal.begin(connection, deleted=deleted, kept=list(held), parent_names=parent_names)
     if records_keys:
         journal.key_digests = key_digests(tables.mapping, tables.scope, [rows[each].key for each in gone])
-    return deletion_record(
-        tables.mapping, [row._replace(held_by=held.get(each)) for each, row in rows.items()]
-    ), journal
+    results = [row._replace(held_by=held.get(each)) for each, row in rows.items()]
+    return deletion_record(tables.mapping, results), journal

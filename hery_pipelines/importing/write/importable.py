@@ -1,29 +1,19 @@
-"""Hands a batch to an `Importable`, which owns its transactions."""
+"""Passes a batch to an `Importable`, which manages its own transactions."""
 
 from collections import Counter
 from collections.abc import Mapping
 
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
-from hery_pipelines.importing.write.transaction import Committer
 from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.resource import Consumed, Importable, Row
 
 
-def write_importable(
-    context: ImportContext, importable: Importable, committer: Committer, batch: Batch, plan: Plan
-) -> None:
-    with context.uninterrupted():
-        record = _consume(importable, context.fields, batch, plan)
-        committer.commit(lambda _: (record, None))
-    committer.advance(len(plan.positions))
-
-
-def _consume(importable: Importable, fields: Mapping[str, Field], batch: Batch, plan: Plan) -> BatchRecord:
+def consume_batch(importable: Importable, fields: Mapping[str, Field], batch: Batch, plan: Plan) -> BatchRecord:
+    """Calls `consume` with the valid rows, checks its result, and returns the batch's record."""
     record, rows = plan.record(batch, fields, counts_writes=False), []
     for position in plan.creates:
         rows.append(row := Row((name, batch.values[name][position]) for name in fields))

@@ -11,8 +11,7 @@ from hery_pipelines.database.insert import Inserter
 from hery_pipelines.database.scope import scope_columns
 from hery_pipelines.importing.batch import Batch, Faults, take
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.importing.resolve.lookup_errors import add_lookup_faults, not_written
-from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id
+from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.write.rows import LookupIds
@@ -25,9 +24,9 @@ class NewParents:
     """The related records that were created for some rows."""
 
     identities: dict[str, list[Key]] = field(default_factory=dict)
-    """By the field that they were created for."""
+    """The records' identities, by the field that they were created for."""
     matches: dict[LookupCache, dict[str, Match]] = field(default_factory=dict)
-    """By folded name."""
+    """The records' matches, by cache and folded name."""
 
 
 class ParentWriter:
@@ -36,7 +35,7 @@ class ParentWriter:
     def __init__(self, planner: Planner, connection: sa.Connection, batch: Batch) -> None:
         self._planner, self._lookups, self._connection, self._batch = planner, planner.lookups, connection, batch
         self._all_found = True
-        self._grown: set[LookupCache] = set()
+        self._extended_caches: set[LookupCache] = set()
         self.created: dict[str, list[Key]] = {}
 
     def reload_missing(self, plan: Plan) -> None:
@@ -60,7 +59,7 @@ class ParentWriter:
                 for position, value in values.items():
                     for match in take(matches, each.names_in([value])):
                         if match.state == "pending" and not is_own_id(each, match, self._batch.rows[position]):
-                            faults.setdefault(position, []).append(not_written(each, match))
+                            faults.setdefault(position, []).append(not_found_fault(each, match))
             add_lookup_faults(each, values, matches, faults)
         return faults
 
@@ -71,9 +70,8 @@ class ParentWriter:
             if names := [name for owner, name in missing if owner is each]:
                 table, cache = link.target.table, self._lookups.cache[each.name]
                 values = {column: [value] * len(names) for column, value in scope_columns(table, tables.scope).items()}
-                inserter = Inserter(
-                    table, self._planner.raw.parents[each.name].identity, tables.reflected[table], link.defaults
-                )
+                identity = self._planner.raw.parents[each.name].identity
+                inserter = Inserter(table, identity, tables.reflected[table], link.defaults)
                 new.identities[each.name] = inserter.insert(self._connection, values | {link.target: names}, len(names))
                 new.matches.setdefault(cache, {}).update(cache.ids_of_new(self._connection, names))
         return new
@@ -81,19 +79,13 @@ class ParentWriter:
     def ids(self, plan: Plan, new: NewParents) -> LookupIds:
         found = {}
         for each in self._lookups.fields:
-            values, created = (
-                plan.written_values(self._batch, each.name),
-                new.matches.get(self._lookups.cache[each.name], {}),
-            )
-            ids = {
-                # Only a row's own id is still pending.
-                name: name
-                if match.state == "pending"
-                else match.id
-                if match.state == "found"
-                else created[fold(name)].id
-                for name, match in self._lookups.match(each, values.values()).items()
-            }
+            values, ids = plan.written_values(self._batch, each.name), {}
+            created = new.matches.get(self._lookups.cache[each.name], {})
+            for name, match in self._lookups.match(each, values.values()).items():
+                if match.state == "pending":  # Only a row's reference to itself still is, and that name is its id.
+                    ids[name] = name
+                else:
+                    ids[name] = match.id if match.state == "found" else created[fold(name)].id
             found[each.name] = dict(zip(values, each.translate(values.values(), ids), strict=True))
         return found
 
@@ -102,11 +94,11 @@ class ParentWriter:
             self.created.setdefault(name, []).extend(identities)
         for cache, matches in new.matches.items():
             cache.add(matches.values())
-            self._grown.add(cache)
+            self._extended_caches.add(cache)
 
     def finish(self) -> None:
-        for cache in self._grown:
-            cache.note_all_known(self._connection)
+        for cache in self._extended_caches:
+            cache.mark_up_to_date(self._connection)
 
     def _missing(self, plan: Plan) -> list[tuple[LinkedField, Any]]:
         return [] if self._all_found else self._lookups.missing(partial(plan.written_values, self._batch))

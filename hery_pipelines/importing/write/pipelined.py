@@ -25,7 +25,7 @@ from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.locks import lock_tables
 
 TURN_WAIT_SECONDS = 1.0
-"""How long a written batch waits for its turn. What it waits for may be waiting for its rows, unseen by PostgreSQL."""
+"""How long a written batch waits to commit. The one before may wait for its rows: a deadlock PostgreSQL cannot see."""
 
 NewWriter = Callable[[Batch, Plan, sa.Connection], BatchWriter]
 
@@ -80,7 +80,7 @@ class PipelinedWriter:
         self._new_writer, self._overlaps = new_writer, overlaps
         self._pending: list[_PendingBatch] = []
         self._pause, self._next_pause = 0, 1
-        """In batches. A file whose batches keep failing is not written twice over."""
+        """How many batches to write alone after a failure, so that a file that keeps failing is not written twice."""
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +120,7 @@ class PipelinedWriter:
             self._pending.remove(older)
             self._next_pause = 1
             self._committer.next_number += 1
-            # The ledger's line on progress needs a connection, and there is never a third.
+            # Recording progress needs a connection, and an import never uses more than two.
             self._committer.advance(len(older.plan.positions), in_ledger=all(each.on_slot for each in self._pending))
             return
         while self._pending:
@@ -137,6 +137,6 @@ class PipelinedWriter:
 def batches_are_independent(tables: TargetTables) -> bool:
     """Whether a batch depends on the one before it only in ways that the database's own locks guard."""
     mapping = tables.mapping
-    if not tables.suits_second_thread or tables.live.depends_on_order or mapping.lists or tables.resource.after_commit:
+    if not tables.allows_second_thread or tables.live.depends_on_order or mapping.lists or tables.resource.after_commit:
         return False
     return not mapping.key or key_is_guarded(mapping, tables.live)

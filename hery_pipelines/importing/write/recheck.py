@@ -23,39 +23,38 @@ class Rechecker:
     def __init__(self, planner: Planner, later: LaterImports | None, connection: sa.Connection, batch: Batch) -> None:
         self._planner, self._later, self._connection, self._batch = planner, later, connection, batch
         self._mapping = planner.tables.mapping
-        self._settled: set[Key] = set()
-        """Rows that cannot change under a later plan, or that cannot be locked at all."""
+        self._checked: set[Key] = set()
+        """The rows that need no further check: they are locked, or cannot be locked at all."""
         self._missed: set[Key] = set()
 
     def updates_are_stale(self, plan: Plan) -> bool:
-        """Locks the rows to be updated, and compares them with what the plan saw."""
-        if not (updates := [each for each in plan.updates.values() if each.identity not in self._settled]):
+        """Locks the rows to be updated, and returns whether any has changed since it was planned."""
+        if not (updates := [each for each in plan.updates.values() if each.identity not in self._checked]):
             return False
-        identities, before = [each.identity for each in updates], [each.place for each in updates]
+        identities, before = [each.identity for each in updates], [each.index for each in updates]
         stored = self._planner.stored.by_identity(self._connection, identities, lock=True)
-        places = {identity: place for place, identity in enumerate(stored.identities)}
-        missed = set(identities).difference(places)
+        indexes = {identity: index for index, identity in enumerate(stored.identities)}
+        missed = set(identities).difference(indexes)
         # A row that is missed twice was read in between, so it is not gone: a policy bars its lock and its update.
-        self._settled.update(places, missed & self._missed)
+        self._checked.update(indexes, missed & self._missed)
         self._missed |= missed
         if missed:
             return True
-        now = take(places, identities)
+        now = take(indexes, identities)
         return any(take(stored.values[name], now) != take(seen, before) for name, seen in plan.stored.items())
 
     def new_keys_are_taken(self, plan: Plan) -> bool:
         if not (plan.creates and self._mapping.key):
             return False
-        _, matches = self._planner.match(self._connection, self._batch.take(plan.creates))
-        return bool(matches.stored.keys)
+        return bool(self._planner.match(self._connection, self._batch.take(plan.creates)).stored.keys)
 
     def replan(self, old: Plan) -> Plan:
         """Plans the rows that are not rejected again, against what is stored now."""
-        open_rows = [position for position in old.positions if position not in old.faults]
-        new, matches = self._planner.plan(self._connection, self._batch, open_rows)
+        remaining = [position for position in old.positions if position not in old.faults]
+        new, matches = self._planner.plan(self._connection, self._batch, remaining)
         new = replace(new, positions=old.positions, faults=old.faults | new.faults, key_digests=old.key_digests)
         if self._mapping.table.autoincrement_column in set(self._mapping.key_columns):
-            self._reject(new, "already_exists", dict.fromkeys(matches.places.keys() & old.creates, _ID_TAKEN))
+            self._reject(new, "already_exists", dict.fromkeys(matches.indexes.keys() & old.creates, _ID_TAKEN))
         return new
 
     def reject_overtaken(self, plan: Plan) -> None:
@@ -77,9 +76,8 @@ class Rechecker:
         if position not in plan.updates or EVERY_COLUMN in columns:
             return bool(columns)
         lists = [each.place for each, _ in self._mapping.lists if each.name in plan.updates[position].values]
-        return not columns.isdisjoint(
-            [*lists, *(each.name for each in changed_columns(self._mapping, plan, position, {}))]
-        )
+        changed = [column.name for column in changed_columns(self._mapping, plan, position, {})]
+        return not columns.isdisjoint([*lists, *changed])
 
     def _reject(self, plan: Plan, code: str, reasons: Mapping[int, str]) -> None:
         plan.reject({n: [self._planner.key_fault(self._batch, n, code, reason)] for n, reason in reasons.items()})

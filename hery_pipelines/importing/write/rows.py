@@ -42,11 +42,9 @@ class BulkRowWriter:
 
     def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
         self._updater.update(connection, self._changes(plan, ids))
-        return (
-            self._inserter.insert(connection, self._new_columns(batch, plan, ids), len(plan.creates))
-            if plan.creates
-            else []
-        )
+        if not plan.creates:
+            return []
+        return self._inserter.insert(connection, self._new_columns(batch, plan, ids), len(plan.creates))
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
         statements, copy = self._updater.as_whole_statements(connection, self._changes(plan, ids)), None
@@ -66,10 +64,8 @@ class BulkRowWriter:
         return [(each.identity, changed_columns(self._mapping, plan, n, ids)) for n, each in plan.updates.items()]
 
     def _new_columns(self, batch: Batch, plan: Plan, ids: LookupIds) -> Values:
-        mapping, new, positions = self._mapping, plan.new_values(batch), plan.creates
-        columns: dict[Column, Any] = {
-            each: [self._scope[each.name]] * len(positions) for each in mapping.scope.values()
-        }
+        mapping, new, positions, count = self._mapping, plan.new_values(batch), plan.creates, len(plan.creates)
+        columns: dict[Column, Any] = {each: [self._scope[each.name]] * count for each in mapping.scope.values()}
         for each in mapping.stored_fields:
             if each.column is not None:
                 values = take(ids[each.name], positions) if each.link else new.part(each.name, positions)
@@ -80,11 +76,11 @@ class BulkRowWriter:
                 columns[each.column] = values
         if plan.prepared:
             columns = {column: list(values) for column, values in columns.items()}
-            for place, position in enumerate(positions):
+            for index, position in enumerate(positions):
                 for name, value in plan.prepared.get(position, {}).items():
                     if (column := mapping.columns[name]) not in columns:
-                        columns[column] = [OMITTED] * len(positions)
-                    columns[column][place] = value
+                        columns[column] = [OMITTED] * count
+                    columns[column][index] = value
         return columns
 
 

@@ -14,7 +14,7 @@ from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.stage import ResolvedFile
 from hery_pipelines.importing.write.batch_writer import BatchWriter
 from hery_pipelines.importing.write.deletions import delete_batch
-from hery_pipelines.importing.write.importable import write_importable
+from hery_pipelines.importing.write.importable import consume_batch
 from hery_pipelines.importing.write.pipelined import PipelinedWriter, batches_are_independent
 from hery_pipelines.importing.write.rows import BulkRowWriter
 from hery_pipelines.importing.write.transaction import Committer
@@ -29,7 +29,7 @@ class WrittenFile:
     parsed: ParsedFile
     findings: Findings
     records: Iterable[BatchRecord]
-    """Of the committed batches, or for a dry run the forecast."""
+    """The records of the committed batches, or for a dry run the forecast."""
     halted: ErrorLine | None = None
     """Why a sync deleted nothing, though it wrote its rows."""
 
@@ -43,15 +43,16 @@ def write_batches(context: ImportContext, resolved: ResolvedFile) -> WrittenFile
     if resolved.planner:
         halted = _write_table(context, resolved, resolved.planner, committer)
     elif not isinstance(context.declaration, Resource):
-        for batch, plan in _open_batches(resolved):
-            write_importable(context, context.declaration, committer, batch, plan)
+        for batch, plan in _remaining_batches(resolved):
+            with context.uninterrupted():
+                committer.commit_record(consume_batch(context.declaration, context.fields, batch, plan))
+            committer.advance(len(plan.positions))
     context.read(committer.check_kept)
-    return WrittenFile(
-        resolved.parsed, resolved.findings, checkpoints.batch_records(context.engine, context.id), halted
-    )
+    records = checkpoints.batch_records(context.engine, context.id)
+    return WrittenFile(resolved.parsed, resolved.findings, records, halted)
 
 
-def _open_batches(resolved: ResolvedFile) -> Iterator[tuple[Batch, Plan]]:
+def _remaining_batches(resolved: ResolvedFile) -> Iterator[tuple[Batch, Plan]]:
     return ((batch, plan) for batch, plan in zip(resolved.batches, resolved.plans, strict=True) if plan.positions)
 
 
@@ -66,17 +67,16 @@ def _write_table(
     overlaps = later is None and len(resolved.batches) > 1 and batches_are_independent(tables)
     new_writer = partial(BatchWriter, planner, BulkRowWriter(tables), later)
     with PipelinedWriter(context, committer, planner.lookups, new_writer, overlaps) as writer:
-        for batch, plan in _open_batches(resolved):
+        for batch, plan in _remaining_batches(resolved):
             writer.write(batch, plan)
     if resolved.deletions is None:
         return None
     if halted := _why_not_delete(context, resolved):
         return halted
+    delete = partial(delete_batch, planner, resolved.deletions.deleter, later, resolved.records_keys)
     for rows in resolved.deletions.batches:
         with context.uninterrupted():
-            committer.commit(
-                partial(delete_batch, planner, resolved.deletions.deleter, later, resolved.records_keys, rows)
-            )
+            committer.commit(partial(delete, rows))
         committer.advance(0)
     return None
 
@@ -86,7 +86,6 @@ def _why_not_delete(context: ImportContext, resolved: ResolvedFile) -> ErrorLine
         cause = "Nothing was deleted, because rows were rejected."
         return ErrorLine.of_file("too_many_rejected", cause, "Mend them, and sync the whole file again.")
     if was_continued(context.engine, context.entry, resolved.parsed.upload):
-        return ErrorLine.of_file(
-            "partial_file", f"{CONTINUED}, and no rows were deleted.", "Drop the whole file again."
-        )
+        cause = f"{CONTINUED}, and no rows were deleted."
+        return ErrorLine.of_file("partial_file", cause, "Drop the whole file again.")
     return resolved.halted

@@ -20,7 +20,7 @@ Step = Callable[[sa.Connection], tuple[BatchRecord, Journal | None]]
 
 
 class Committer:
-    """Commits one batch at a time with its checkpoint, again if its connection is lost, and never twice."""
+    """Commits each batch with its checkpoint exactly once, and retries if the connection is lost."""
 
     def __init__(self, context: ImportContext, planner: Planner | None) -> None:
         self._context, self._planner = context, planner
@@ -32,11 +32,15 @@ class Committer:
             self._call_hook(number)
 
     def commit(self, step: Step) -> None:
-        commit_isolating(self._context.engine, partial(self._attempt, step))
+        commit_isolating(self._context.engine, partial(self._run_step, step))
         for cache in self._caches:
             cache.commit()
         self._call_hook(self.next_number)
         self.next_number += 1
+
+    def commit_record(self, record: BatchRecord) -> None:
+        """Commits only the checkpoint, for a batch that an `Importable` has written."""
+        self.commit(lambda _: (record, None))
 
     def advance(self, rows: int, in_ledger: bool = True) -> None:
         self.rows_done += rows
@@ -45,7 +49,7 @@ class Committer:
     def check_kept(self, connection: sa.Connection) -> None:
         checkpoints.check_batches_kept(connection, self._context.id, self.next_number - 1)
 
-    def _attempt(self, step: Step, connection: sa.Connection) -> None:
+    def _run_step(self, step: Step, connection: sa.Connection) -> None:
         context, dialect = self._context, dialect_of(connection)
         lock_tables(connection, context.declaration)
         if checkpoints.batch_document(connection, context.id, self.next_number, "counts") is not None:
@@ -70,6 +74,5 @@ class Committer:
 
         if ids := context.read(written):
             self._hook(ids)
-        with_retry(
-            context.engine, partial(checkpoints.mark_hook_called, import_id=context.id, number=number), writing=True
-        )
+        mark_called = partial(checkpoints.mark_hook_called, import_id=context.id, number=number)
+        with_retry(context.engine, mark_called, writing=True)

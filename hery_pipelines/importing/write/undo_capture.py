@@ -26,21 +26,20 @@ class UndoCapture:
     def read_before(self, plan: Plan) -> None:
         """Reads the values that the plan's updates are about to replace."""
         own, stamps = self._raw.own, self._raw.own.stamps
-        names = {
-            n: [*(each.name for each in changed_columns(self._mapping, plan, n, {})), *stamps] for n in plan.updates
-        }
-        places = {name: place for place, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
+        changed = ((n, changed_columns(self._mapping, plan, n, {})) for n in plan.updates)
+        names = {n: [*(column.name for column in columns), *stamps] for n, columns in changed}
+        indexes = {name: index for index, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
-        old, lists = own.read(self._connection, ids, list(places)), self._raw.read_lists(self._connection, ids)
+        old, lists = own.read(self._connection, ids, list(indexes)), self._raw.read_lists(self._connection, ids)
         self._before = {
-            n: ({name: old[each][places[name]] for name in names[n]}, lists[index : index + 1])
+            n: ({name: old[each][indexes[name]] for name in names[n]}, lists[index : index + 1])
             for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
         }
         held = (self._raw.parent_names.ids_in(row, dict(*lists)) for row, lists in self._before.values())
         self._parent_names = self._raw.parent_names.read(self._connection, chain.from_iterable(held))
 
     def journal(self, plan: Plan, created: Mapping[int, Key], parents: Mapping[str, list[Key]]) -> Journal:
-        """Once the rows are written. `plan` has lost those that the database refused."""
+        """Returns the journal. Call it after writing, when `plan` no longer has the rows that the database refused."""
         own, connection = self._raw.own, self._connection
         journal = Journal.begin(connection, kept=list(filter(None, own.to_raw(connection, plan.kept))))
         journal.parent_names = self._parent_names
