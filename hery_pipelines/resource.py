@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
@@ -114,36 +114,28 @@ QUERIES = (sa.Select, sa.CompoundSelect)
 ExportSource = Resource | Exportable | Query
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Export:
     """A named report. `source` may be a function from a period's start and end; `schedule` is a cron line."""
 
     name: str
     source: ExportSource | Callable[[datetime, datetime], ExportSource]
-    schedule: str | None
-    timezone: str
-    options: ExportOptions | None
+    _: KW_ONLY
+    schedule: str | None = None
+    timezone: str = "UTC"
+    options: ExportOptions | None = None
 
-    def __init__(
-        self,
-        name: str,
-        source: ExportSource | Callable[[datetime, datetime], ExportSource],
-        *,
-        schedule: str | None = None,
-        timezone: str = "UTC",
-        options: ExportOptions | None = None,
-    ) -> None:
-        problems = []
+    def __post_init__(self) -> None:
+        source, options, problems = self.source, self.options, []
         if not (isinstance(source, (Resource, Exportable, *QUERIES)) or callable(source)):
             problems.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
         try:
-            known_timezone(timezone)
+            known_timezone(self.timezone)
         except ValueError as error:
             problems.append(f"{error}.")
         if isinstance(source, Resource) and (unset := set(source.scope) - set((options and options.scope) or ())):
             problems.append(f"{source.name} is scoped. Give ExportOptions a scope with {', '.join(sorted(unset))}.")
-        _refuse(name, problems)
-        vars(self).update(name=name, source=source, schedule=schedule, timezone=timezone, options=options)
+        _refuse(self.name, problems)
 
 
 Declaration = Resource | Importable | Exportable | Export

@@ -32,49 +32,45 @@ def check_resource(connection: sa.Connection, resource: Resource) -> list[Findin
     live, problems = reflect_tables(connection, mapping)
     if problems:
         return [Finding("error", resource.name, each) for each in problems]
-    own = live[mapping.table]
-    errors = [
-        text
-        for table, filled in _filled_columns(mapping, resource.prepare is not None).items()
-        for text in _unfillable(table, filled, mapping, live[table], dialect_of(connection))
-    ]
-    warnings = [
-        text
-        for column in mapping.table.columns
-        for text in dialect_of(connection).rules.warnings(column, own.columns[column.name])
-    ]
-    warnings += [
-        f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
-        for column in mapping.table.columns
-        if column.nullable and not own.columns[column.name]["nullable"] and not has_insert_default(column)
-    ]
+    findings = []
+    for table, filled in _filled_columns(mapping, resource.prepare is not None).items():
+        errors = _unfillable(table, filled, mapping, live[table], dialect_of(connection))
+        findings += [Finding("error", resource.name, each) for each in errors]
+    warnings = _warnings(connection, resource, live[mapping.table])
+    return findings + [Finding("warning", resource.name, each) for each in warnings]
+
+
+def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable) -> Iterator[str]:
+    mapping = mapping_of(resource)
+    for column in mapping.table.columns:
+        yield from dialect_of(connection).rules.warnings(column, own.columns[column.name])
+    for column in mapping.table.columns:
+        if column.nullable and not own.columns[column.name]["nullable"] and not has_insert_default(column):
+            yield f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
     if mapping.key and not own.is_unique(mapping.scoped_key):
-        warnings.append(
+        yield (
             f"The key has no unique index. Add one on {listed([each.name for each in mapping.scoped_key])}: "
             "without it two rows can share a key, and an import may have to read the whole table for each batch."
         )
     for target in dict.fromkeys(link.target for _, link in mapping.links):
         if (parent := reflect_table(connection, target.table)) and target.name not in parent.indexed:
-            warnings.append(f"{target.table.name}.{target.name} has no index, so each lookup reads that whole table.")
+            yield f"{target.table.name}.{target.name} has no index, so each lookup reads that whole table."
     scope = {column.name for column in mapping.scope.values()}
     for table in dict.fromkeys(link.target.table for _, link in mapping.links):
-        warnings += [
+        yield from (
             f"{table.name}.{column.name} takes null, and a record without it is in no scope: "
             "an import does not find it, and an export leaves its name out."
             for column in table.columns
             if column.name in scope and column.nullable
-        ]
-    warnings += [
-        f'The field "{name}" is no column, though the model has such an attribute. Its setter does not run, '
-        "so it is stored only as prepare returns it."
-        for name, field in mapping.fields.items()
-        if field.input_only and not isinstance(resource.model, sa.Table) and name in dir(resource.model)
-    ]
+        )
+    for name, field in mapping.fields.items():
+        if field.input_only and not isinstance(resource.model, sa.Table) and name in dir(resource.model):
+            yield (
+                f'The field "{name}" is no column, though the model has such an attribute. Its setter does not run, '
+                "so it is stored only as prepare returns it."
+            )
     for model in _models(resource):
-        warnings += _code_that_will_not_run(model)
-    return [Finding("error", resource.name, each) for each in errors] + [
-        Finding("warning", resource.name, each) for each in warnings
-    ]
+        yield from _code_that_will_not_run(model)
 
 
 def _filled_columns(mapping: TableMapping, prepared: bool) -> dict[sa.Table, set[Column]]:
@@ -109,11 +105,8 @@ def _unfillable(
 
 def _models(resource: Resource) -> list[Mapper[object]]:
     """The resource's own model, and those of the records that it may create."""
-    owners = [
-        resource.model,
-        *(getattr(each.target, "class_", None) for each in resource.lookups.values() if each.create),
-    ]
-    mappers = (sa.inspect(owner, raiseerr=False) for owner in dict.fromkeys(owners))
+    related = (getattr(each.target, "class_", None) for each in resource.lookups.values() if each.create)
+    mappers = (sa.inspect(model, raiseerr=False) for model in dict.fromkeys([resource.model, *related]))
     return [each for each in mappers if isinstance(each, Mapper)]
 
 

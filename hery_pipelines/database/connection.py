@@ -58,16 +58,12 @@ def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: b
         with transaction(engine, writing) as connection:
             return work(connection)
 
-    pauses = wait_exponential(multiplier=0.25) + wait_random(0, 0.2)  # Or a crowd would come back as one.
-    retrying = Retrying(
-        retry=retry_if_exception(is_transient), stop=stop_after_attempt(ATTEMPTS), wait=pauses, reraise=True
-    )
+    wait = wait_exponential(multiplier=0.25) + wait_random(0, 0.2)  # Random, so that clients do not retry together.
+    stop = stop_after_attempt(ATTEMPTS)
     try:
-        return retrying(attempt)
+        return Retrying(retry=retry_if_exception(is_transient), stop=stop, wait=wait, reraise=True)(attempt)
     except sa.exc.DBAPIError as error:
         if not (is_transient(error) or is_out_of_space(error)):
             raise
-        remedy = (
-            "Check that it is running, and that nothing keeps it locked" if is_transient(error) else "Check its disk"
-        )
-        raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. {remedy}.") from error
+        what = "that it is running, and that nothing keeps it locked" if is_transient(error) else "its disk"
+        raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. Check {what}.") from error

@@ -50,8 +50,12 @@ def blames_a_row(error: BaseException) -> bool:
 
 def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
     """A missing privilege has the same code, and is no row's fault. The messages are in the server's language."""
-    source = getattr(getattr(error.orig, "diag", None), "source_function", None)
-    return sql_state(error) == "42501" and source == "ExecWithCheckOptions"
+    return sql_state(error) == "42501" and _diagnostic(error, "source_function") == "ExecWithCheckOptions"
+
+
+def _diagnostic(error: Exception, name: str) -> str | None:
+    """Returns a field of the report that PostgreSQL sends with an error."""
+    return getattr(getattr(getattr(error, "orig", None), "diag", None), name, None)
 
 
 def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R:
@@ -113,17 +117,15 @@ def isolate_bad_rows(
 
 def _cuts(size: int, error: Exception) -> list[int]:
     """Around the line at which COPY stopped, if it did. That is only a hint: each piece is still tried."""
-    context = getattr(getattr(getattr(error, "orig", None), "diag", None), "context", None)
-    if (found := _COPY_LINE.search(context or "")) and 0 < (line := int(found[1])) <= size:
+    if (found := _COPY_LINE.search(_diagnostic(error, "context") or "")) and 0 < (line := int(found[1])) <= size:
         return [0, line - 1, line, (line + size) // 2, size]
     return [*range(0, size, -(-size // PIECES)), size]
 
 
 def referring_table(error: Exception) -> str | None:
     """The table whose foreign key refused a deletion, where the database names it."""
-    if isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "23503":
-        return getattr(getattr(error.orig, "diag", None), "table_name", None)
-    return None
+    is_foreign_key = isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "23503"
+    return _diagnostic(error, "table_name") if is_foreign_key else None
 
 
 def explain(error: Exception, table: sa.Table, live: ReflectedTable) -> Violation:

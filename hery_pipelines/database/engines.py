@@ -53,10 +53,8 @@ def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
         if parsed.drivername in ("postgres", "postgresql"):
             parsed = parsed.set(drivername="postgresql+psycopg")
         if parsed.get_dialect().is_async:
-            plain = parsed.get_backend_name()
-            raise OptionsError(
-                f"{variable} names an async driver, and imports need a plain one. Begin it with {plain}://."
-            )
+            remedy = f"Begin it with {parsed.get_backend_name()}://."
+            raise OptionsError(f"{variable} names an async driver, and imports need a plain one. {remedy}")
         defaults = dialect_class(parsed.get_backend_name()).connect_args()
         arguments = {name: value for name, value in defaults.items() if name not in parsed.query}
         return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
@@ -64,6 +62,5 @@ def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
         raise OptionsError(f"The driver for {variable} is not installed. Install {error.name}.") from None
     except (sa.exc.ArgumentError, ValueError):
         # The library's own message may quote the password.
-        raise OptionsError(
-            f"{variable} is not a database URL. Write it as postgresql://user:password@host/name."
-        ) from None
+        example = "postgresql://user:password@host/name"
+        raise OptionsError(f"{variable} is not a database URL. Write it as {example}.") from None

@@ -36,10 +36,8 @@ class ExistingRows:
         owners = [association.owner_referred for _, association in mapping.lists]
         self._columns = list(dict.fromkeys([*self._plain.values(), *mapping.identity, *owners]))
         self._query = sa.select(*map(selectable, self._columns)).where(*in_scope(mapping.table, scope))
-        codecs, key = (
-            {each.column: each.codec for each in mapping.stored_fields if not each.link},
-            set(mapping.key_columns),
-        )
+        codecs = {each.column: each.codec for each in mapping.stored_fields if not each.link}
+        key = set(mapping.key_columns)
         loaders = ((c, value_loader(c, codecs.get(c), c in key and live.column(c).pads)) for c in self._columns)
         self._loaders = {column: load for column, load in loaders if load}
 
@@ -72,17 +70,15 @@ class ExistingRows:
         for field, link in self._mapping.links:
             if association := link.association:
                 values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
-        return ExistingColumns(
-            _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns), values
-        )
+        identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
+        return ExistingColumns(identities, keys, values)
 
     def _items(
         self, connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any]
     ) -> list[frozenset[Any]]:
         """Those that an export shows. No cell could keep the others, so none removes them."""
-        named = sa.and_(
-            link.referred == association.item, link.target.is_not(None), *in_scope(link.target.table, self._scope)
-        )
+        has_name = link.target.is_not(None)
+        named = sa.and_(link.referred == association.item, has_name, *in_scope(link.target.table, self._scope))
         query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
         query = query.where(*in_scope(association.table, self._scope))
         plain = self._live.normaliser([association.owner_referred])

@@ -46,22 +46,17 @@ def resource_query(
     """One column a field: a lookup's name, or for a list the value by which its table refers to the row."""
     source: sa.FromClause = mapping.table
     names: dict[str, Expression] = {}
-    single = [
-        (field, link) for field, link in mapping.links if field.column is not None and link.target is not link.referred
-    ]
+    single = [(each, link) for each, link in mapping.links if each.column is not None]
+    single = [(each, link) for each, link in single if link.target is not link.referred]
     uses = Counter([mapping.table, *(link.target.table for _, link in single)])
     for field, link in single:
         # Under its own name where that is free, so that `where` can speak of it.
         parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
-        source = source.outerjoin(
-            parent, sa.and_(parent.c[link.referred.key] == field.column, *in_scope(parent, scope))
-        )
+        refers = parent.c[link.referred.key] == field.column
+        source = source.outerjoin(parent, sa.and_(refers, *in_scope(parent, scope)))
         names[field.name] = parent.c[link.target.key]
-    own = {
-        field.name: field.association.owner_referred if isinstance(field, ListField) else field.column
-        for field in fields
-    }
-    chosen = (names.get(field.name, own[field.name]) for field in fields)
+    own = (field.association.owner_referred if isinstance(field, ListField) else field.column for field in fields)
+    chosen = (names.get(field.name, column) for field, column in zip(fields, own, strict=True))
     columns = [column.label(None) for column in chosen if column is not None]
     query = sa.select(*columns).select_from(source).where(*in_scope(mapping.table, scope)).order_by(*mapping.identity)
     return query if where is None else narrowed(query, where, mapping.table.name)

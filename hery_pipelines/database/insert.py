@@ -12,7 +12,7 @@ from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.codecs.traits import is_json
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.dialects.postgresql.copy_in import Copy, prepare_copy, suits_copy
+from hery_pipelines.database.dialects.postgresql.copy_in import Copy, CopyPlanner
 from hery_pipelines.database.dialects.postgresql.sequences import advance_sequence
 from hery_pipelines.database.dialects.postgresql.text_format import needs_cast
 from hery_pipelines.database.errors import SkippedRowError
@@ -33,6 +33,7 @@ class Inserter:
         self._table, self._identity, self._live = table, identity, live
         self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
         self._defaults.update(defaults)
+        self._copy = CopyPlanner(table, identity, live)
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Returns each row's identity."""
@@ -47,20 +48,19 @@ class Inserter:
         for pattern, positions in sorted(groups.items()):  # Given ids go first, so that generated ones avoid them.
             omitted = {column for column, gap in zip(gapped, pattern, strict=True) if gap}
             group: Values = {c: [cells[n] for n in positions] for c, cells in filled.items() if c not in omitted}
-            for position, identity in zip(
-                positions, self._insert_alike(connection, group, len(positions)), strict=True
-            ):
+            inserted = self._insert_alike(connection, group, len(positions))
+            for position, identity in zip(positions, inserted, strict=True):
                 identities[position] = identity
         return identities
 
     def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
         """None, with no id used up, if the rows need more than that."""
-        if self._left_to_the_database(values) or not self._suits_copy({*values, *self._defaults}):
+        if self._left_to_the_database(values) or not self._copy.suits({*values, *self._defaults}):
             return None
         if self._needs_cast(filled := self._with_defaults(values, size)):
             return None
         self._pass_given_ids(connection, filled)
-        return self._as_copy(connection, filled, size)
+        return self._copy.prepare(connection, filled, size)
 
     def _with_defaults(self, values: Mapping[Column, Sequence[Any]], size: int) -> Values:
         filled: Values = dict(values)
@@ -80,20 +80,14 @@ class Inserter:
 
     def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         self._pass_given_ids(connection, values)
-        if self._suits_copy(set(values)) and not self._needs_cast(values):
-            return self._as_copy(connection, values, size).send(connection)
+        if self._copy.suits(set(values)) and not self._needs_cast(values):
+            return self._copy.prepare(connection, values, size).send(connection)
         return self._execute(connection, values, size)
 
     def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
         serial = self._table.autoincrement_column
         if serial is not None and serial in values and self._live.sequence:
             advance_sequence(connection, self._live.sequence, max(values[serial]))
-
-    def _suits_copy(self, given: set[Column]) -> bool:
-        return suits_copy(self._table, self._identity, self._live, given)
-
-    def _as_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy:
-        return prepare_copy(connection, self._table, self._identity, self._live, values, size)
 
     def _execute(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
         if any(getattr(each.default, "is_callable", False) for each in self._table.columns if each not in values):

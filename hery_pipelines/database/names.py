@@ -1,6 +1,7 @@
 """Names tables in SQL that does not go through the model."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -8,9 +9,13 @@ import sqlalchemy as sa
 def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
     """The table's name for hand-written SQL, after the engine's `schema_translate_map`."""
     preparer, schema = connection.dialect.identifier_preparer, connection.schema_for_object(table)
-    return unescape_percent(
-        (preparer.quote_schema(schema) + "." if schema else "") + preparer.quote(table.name), connection
-    )
+    prefix = preparer.quote_schema(schema) + "." if schema else ""
+    return unescape_percent(prefix + preparer.quote(table.name), connection)
+
+
+def query_catalog(connection: sa.Connection, sql: str, table: sa.Table) -> sa.CursorResult[*tuple[Any, ...]]:
+    """Runs a query about a table. Its parameter `:name` is the table's qualified name."""
+    return connection.execute(sa.text(sql), {"name": qualified_name(connection, table)})
 
 
 def unescape_percent(quoted: str, connection: sa.Connection) -> str:

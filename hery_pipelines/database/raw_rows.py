@@ -19,6 +19,10 @@ from hery_pipelines.database.select import by_keys, fetch
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.sql_types import Column, Expression, Key
 
+RawRow = dict[str, Any]
+Lists = dict[str, list[RawRow]]
+"""One row's rows in the association tables, by the name of the many-to-many field."""
+
 
 class RawTable:
     """One table, whose rows are singled out by the raw values of `identity`."""
@@ -132,7 +136,7 @@ class RawTable:
             parameters = {f"value_{n}": value for n, value in enumerate([*values.values(), *each])}
             groups.setdefault((tuple(values), tuple(part is None for part in each)), []).append(parameters)
         for (names, nulls), parameter_sets in groups.items():
-            binds = [self._bind(f"value_{n}") for n in range(len(names) + len(nulls))]
+            binds = [sa.bindparam(f"value_{n}", type_=sa.types.NullType()) for n in range(len(names) + len(nulls))]
             parts = zip(self.id_columns, binds[len(names) :], nulls, strict=True)
             this_row = [column.is_(None) if null else column == bind for column, bind, null in parts]
             if names:
@@ -142,10 +146,6 @@ class RawTable:
         for each, values in rows if missed else ():
             if self.read(connection, [each], list(values)).get(each) != tuple(values.values()):
                 raise SkippedRowError
-
-    @staticmethod
-    def _bind(name: str) -> Expression:
-        return sa.bindparam(name, type_=sa.types.NullType())
 
     def insert(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         if not rows:
@@ -163,10 +163,8 @@ class RawTable:
 
     def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> int:
         """Returns the row count. Raises `SkippedRowError` if a policy or a trigger kept a row without an error."""
-        statements = by_keys(connection, self.id_columns, ids)
-        count = sum(
-            connection.execute(self.clause.delete().where(each), values).rowcount for each, values in statements
-        )
+        conditions, delete = by_keys(connection, self.id_columns, ids), self.clause.delete()
+        count = sum(connection.execute(delete.where(each), values).rowcount for each, values in conditions)
         if count < len(set(ids)) and (self._dialect.counts_all_deletions or self.read(connection, ids, [])):
             raise SkippedRowError
         return count
@@ -177,8 +175,3 @@ class RawTable:
 
 def _digest(values: Key) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(values).encode(), digest_size=8).digest(), signed=True)
-
-
-RawRow = dict[str, Any]
-Lists = dict[str, list[RawRow]]
-"""For each many-to-many field, a row's rows in the association's table."""

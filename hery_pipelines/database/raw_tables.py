@@ -24,10 +24,8 @@ class RawTables:
         self.own = RawTable(connection, mapping.table, mapping.identity, live[mapping.table])
         self.parents: dict[str, RawTable] = {}
         for each, link in mapping.links:
-            table = link.target.table
-            self.parents[each.name] = RawTable(
-                connection, table, list(table.primary_key) or [link.referred], live[table]
-            )
+            table, identity = link.target.table, list(link.target.table.primary_key) or [link.referred]
+            self.parents[each.name] = RawTable(connection, table, identity, live[table])
         self.lists = {
             each.name: (RawTable(connection, link.table, [*link.owner_key, link.item], live[link.table]), link)
             for each, link in mapping.lists

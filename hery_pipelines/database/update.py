@@ -31,23 +31,17 @@ class Updater:
             else:
                 count = self._update_each(connection, columns, rows)
             is_counted = connection.dialect.supports_sane_multi_rowcount and self._live.counts_writes
+            missed = is_counted and -1 < count < len(rows)
             # A trigger may skip an update just because it would change nothing.
-            if (
-                is_counted
-                and -1 < count < len(rows)
-                and not (len(rows) == 1 and self._holds(connection, columns, rows[0]))
-            ):
+            if missed and not (len(rows) == 1 and self._holds(connection, columns, rows[0])):
                 raise SkippedRowError
 
     def as_whole_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
         """Returns what `update` would send, with each row count and every `onupdate` already called, if it can."""
         groups = self._grouped(changes).items()
-        whole = [
-            (each, len(rows))
-            for columns, rows in groups
-            if (each := self._for_all(connection, columns, rows)) is not None
-        ]
-        return whole if len(whole) == len(groups) else None
+        statements = [(self._for_all(connection, columns, rows), len(rows)) for columns, rows in groups]
+        found = [(statement, count) for statement, count in statements if statement is not None]
+        return found if len(found) == len(groups) else None
 
     def _grouped(self, changes: Changes) -> dict[tuple[Column, ...], list[Key]]:
         """Groups the rows by the columns that they set. Each holds its identity and then its values."""

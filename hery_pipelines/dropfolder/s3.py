@@ -62,9 +62,8 @@ class DropBucket:
     def _take(self, file: ObjectVersion) -> None:
         import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
         dropped = self._dropped(file)
-        queue = partial(
-            common.record, self._registry, self._engine, import_id, dropped, file.size, partial(_fetch, file)
-        )
+        store = partial(_fetch, file)
+        queue = partial(common.record, self._registry, self._engine, import_id, dropped, file.size, store)
         if answer := common.take_once(self._engine, import_id, dropped, queue):
             folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
             base = write_result(folder, dropped.name, file.modified.astimezone(UTC), answer)

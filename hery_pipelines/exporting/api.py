@@ -82,17 +82,8 @@ class Exporter:
         return None
 
     def chunks(self) -> Generator[bytes, None, None]:
-        options = self._options
-        sheet = Sheet(
-            self.name,
-            self._table.headings,
-            self._counted(),
-            "export",
-            options.delimiter,
-            None,
-            options.bom,
-            options.escape_formulas,
-        )
+        style = self._options.model_dump(include={"delimiter", "bom", "escape_formulas"})
+        sheet = Sheet(self.name, self._table.headings, self._counted(), "export", **style)
         with closing(self._table.rows):
             try:
                 yield from self._written(sheet)
@@ -165,12 +156,8 @@ def stream_export(
 def template(declaration: Resource | Importable, file_format: Format) -> Generator[bytes, None, None]:
     """An empty file that imports as it is once filled in."""
     key = mapping_of(declaration).key if isinstance(declaration, Resource) else None
-    headings = [
-        field.codec.heading(
-            field.heading,
-            key is None or not (field.has_default or field.takes_null) or (key == (field,) and not field.has_default),
-            field.description,
-        )
-        for field in fields_of(declaration).values()
-    ]
+    headings = []
+    for field in fields_of(declaration).values():
+        required = key is None or (not field.has_default and (not field.takes_null or key == (field,)))
+        headings.append(field.codec.heading(field.heading, required, field.description))
     yield from file_format.write(Sheet(declaration.name, headings, [], "template"))

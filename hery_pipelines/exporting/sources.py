@@ -45,11 +45,8 @@ def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, wh
         fields = [stored[place] for place in places if options.columns or not stored[place].secret]
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
-        return Table(
-            [each.codec.heading(each.heading, description=each.description) for each in fields],
-            _resource_rows(engine, select, fields, scope),
-            copy_out,
-        )
+        headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
+        return Table(headings, _resource_rows(engine, select, fields, scope), copy_out)
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")

@@ -88,8 +88,7 @@ def add_batch(
 
 
 def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
-    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id, **flags).order_by(BATCHES.c.number)
-    return list(with_retry(engine, lambda connection: connection.scalars(query).all()))
+    return with_retry(engine, lambda connection: numbers_of(connection, import_id, **flags))
 
 
 def batch_document(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
@@ -182,8 +181,8 @@ def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
     return any(record.took_back for record in undo_records(engine, import_id))
 
 
-def numbers_of(connection: sa.Connection, import_id: str) -> list[int]:
-    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id).order_by(BATCHES.c.number)
+def numbers_of(connection: sa.Connection, import_id: str, **flags: bool) -> list[int]:
+    query = sa.select(BATCHES.c.number).filter_by(import_id=import_id, **flags).order_by(BATCHES.c.number)
     return list(connection.scalars(query))
 
 
@@ -198,9 +197,8 @@ def mark_hook_called(connection: sa.Connection, import_id: str, number: int) -> 
 
 
 def save_undo_record(connection: sa.Connection, import_id: str, number: int, record: UndoRecord) -> None:
-    connection.execute(
-        BATCHES.update().filter_by(import_id=import_id, number=number).values(undo=encode_document(record))
-    )
+    document = encode_document(record)
+    connection.execute(BATCHES.update().filter_by(import_id=import_id, number=number).values(undo=document))
 
 
 def read_journal(connection: sa.Connection, import_id: str, number: int) -> Journal:

@@ -88,10 +88,8 @@ class LedgerEntry:
 
     def writes_to(self, table: str, resource: str) -> bool:
         """Whether it is a real import through this resource, or through another into this table."""
-        target = self.request.target
-        return not self.request.options.dry_run and (
-            self.resource == resource or bool(target and target.table == table)
-        )
+        same_table = self.request.target is not None and self.request.target.table == table
+        return not self.request.options.dry_run and (self.resource == resource or same_table)
 
     @property
     def was_attempted(self) -> bool:
@@ -112,10 +110,9 @@ def utc_now() -> datetime:
 
 
 def encode_document(document: object) -> bytes:
-    text = (
-        document.model_dump_json() if isinstance(document, BaseModel) else json.dumps(document, separators=(",", ":"))
-    )
-    return zlib.compress(text.encode(), 1)
+    if isinstance(document, BaseModel):
+        return zlib.compress(document.model_dump_json().encode(), 1)
+    return zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 1)
 
 
 def decode_document(data: bytes) -> Any:
@@ -137,9 +134,8 @@ def add_entry(
         if connection.scalar(sa.select(IMPORTS.c.id).filter_by(id=import_id)) is None:
             values = {"resource": resource, "status": "queued", "request": encode_document(request), "run_id": run_id}
             times = dict.fromkeys(("created_at", "queued_at"), utc_now())
-            connection.execute(
-                IMPORTS.insert().values(id=import_id, scope_key=scope_key, preview=preview, **times, **values)
-            )
+            statement = IMPORTS.insert().values(id=import_id, scope_key=scope_key, preview=preview, **times, **values)
+            connection.execute(statement)
 
     with_retry(engine, insert, writing=True)
 

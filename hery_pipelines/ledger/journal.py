@@ -66,12 +66,7 @@ class Journal:
         return cls(written_at=time.time(), zone=dialect_of(connection).session_zone(connection), **parts)
 
     def to_json(self) -> dict[str, Any]:
-        parts: dict[str, Written | Deleted] = {
-            "created": self.created,
-            "updated": self.updated,
-            "deleted": self.deleted,
-        }
-        document: dict[str, Any] = {name: _part_to_json(part) for name, part in parts.items()}
+        document = {name: _part_to_json(getattr(self, name)) for name in ("created", "updated", "deleted")}
         document["parents"] = {name: _part_to_json(part) for name, part in self.parents.items()}
         return document | {"kept": _ids_to_json(self.kept)} | {name: getattr(self, name) for name in _OPTIONAL}
 

@@ -84,9 +84,8 @@ def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
 def _state(connection: sa.Connection) -> tuple[int | None, bool]:
     """The ledger's version, and whether default privileges are still to be revoked from it."""
     version = _version(connection)
-    return version, version is not None and version <= VERSION and dialect_of(connection).has_default_grants(
-        connection, VERSIONS
-    )
+    is_supported = version is not None and version <= VERSION
+    return version, is_supported and dialect_of(connection).has_default_grants(connection, VERSIONS)
 
 
 def _version(connection: sa.Connection) -> int | None:

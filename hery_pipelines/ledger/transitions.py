@@ -76,9 +76,8 @@ def is_cancel_requested(connection: sa.Connection, import_id: str) -> bool:
 def requeue(engine: sa.Engine, entry: LedgerEntry) -> None:
     """Puts an import at the back of the queue, under a new run key. Its committed batches stay."""
     request = entry.request.model_copy(update={"for_queue": True})
-    _commit(
-        engine, entry.id, **_NOT_BEGUN, request=request, queued_at=utc_now(), requeues=entry.requeues + 1, run_id=None
-    )
+    position = {"queued_at": utc_now(), "requeues": entry.requeues + 1}
+    _commit(engine, entry.id, **_NOT_BEGUN, **position, request=request, run_id=None)
 
 
 def await_run_again(engine: sa.Engine, entry: LedgerEntry) -> None:

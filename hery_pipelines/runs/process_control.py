@@ -36,9 +36,8 @@ def deferred_interrupts() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handlers = {
-        each: handler for each in (signal.SIGINT, signal.SIGTERM) if callable(handler := signal.getsignal(each))
-    }
+    signals = signal.SIGINT, signal.SIGTERM
+    handlers = {each: handler for each in signals if callable(handler := signal.getsignal(each))}
     held: list[tuple[int, FrameType | None]] = []
 
     def hold(number: int, frame: FrameType | None) -> None:

@@ -162,9 +162,8 @@ class ImportRunner:
             self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause)
         except (HeryError, sa.exc.DBAPIError):
             # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
-            self.outcome = blank_outcome(
-                self._entry, status, 0, ["The database is out of reach, so the counts are unknown."]
-            )
+            warning = "The database is out of reach, so the counts are unknown."
+            self.outcome = blank_outcome(self._entry, status, 0, [warning])
             self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
         else:
             self._finish()

@@ -147,9 +147,8 @@ def target_of(resource: Resource) -> Target:
     key, serial = [column.name for column in mapping.key_columns], mapping.table.autoincrement_column
     is_given = (field := mapping.field_of(serial)) is not None and not field.has_default
     is_generated = serial is not None and serial.name not in key and len(mapping.identity) == 1 and not is_given
-    return Target(
-        table=mapping.table.fullname, key=key, generated_id=serial.name if serial is not None and is_generated else None
-    )
+    generated_id = serial.name if serial is not None and is_generated else None
+    return Target(table=mapping.table.fullname, key=key, generated_id=generated_id)
 
 
 def store_upload(folder: ImportFolder, source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -16,34 +17,23 @@ from hery_pipelines.messages import listed, quoted
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import BROKEN_OFF, Outcome
 from hery_pipelines.resource import Importable, Resource, fields_of, mapping_of, scope_of
+from hery_pipelines.runs import submit
 from hery_pipelines.runs.api import run_import
-from hery_pipelines.runs.submit import (
-    Source,
-    check_database,
-    check_source,
-    complete_options,
-    name_of,
-    new_import_id,
-    store_upload,
-    submit_import,
-)
 from hery_pipelines.settings import load_settings
 
 Target = Resource | Importable
 
 
 def import_workbook(
-    resources: Iterable[Target], source: Source, engine: sa.Engine, options: ImportOptions | None = None
+    resources: Iterable[Target], source: submit.Source, engine: sa.Engine, options: ImportOptions | None = None
 ) -> dict[str, Outcome]:
     """Imports each resource from the sheet of its name, parents first. Each sheet is an import of its own."""
-    return import_sheets(
-        list(resources), source, engine, options, lambda target, each: run_import(target, each, engine)
-    )
+    return import_sheets(list(resources), source, engine, options, partial(run_import, engine=engine))
 
 
 def import_sheets(
     targets: Sequence[Target],
-    source: Source,
+    source: submit.Source,
     engine: sa.Engine,
     options: ImportOptions | None,
     run: Callable[[Target, str], Outcome],
@@ -53,21 +43,18 @@ def import_sheets(
     options = options or ImportOptions()
     if options.sheet or options.amends or options.format not in (None, "xlsx"):
         raise OptionsError("A whole workbook is an XLSX file, and takes neither sheet nor amends.")
-    check_source(source)
+    submit.check_source(source)
     with ExitStack() as stack:
-        copy = ImportFolder(new_import_id())
+        copy = ImportFolder(submit.new_import_id())
         stack.callback(copy.remove)
-        request |= {"file_name": name_of(source), "too_large": not store_upload(copy, source)}
+        request |= {"file_name": submit.name_of(source), "too_large": not submit.store_upload(copy, source)}
         sheets, warnings = _match_sheets(targets, copy)
         if only_those_with_a_sheet and sheets:
             targets = [target for target in targets if target.name in sheets]
-        chosen = {
-            target.name: _options_for(target, targets, options, sheets.get(target.name, target.name))
-            for target in targets
-        }
+        chosen = {each.name: _options_for(each, targets, options, sheets.get(each.name, each.name)) for each in targets}
         for target in targets:  # So that no sheet is written before a later one proves impossible.
-            complete_options(target, chosen[target.name], None, engine)
-            check_database(target, engine)
+            submit.complete_options(target, chosen[target.name], None, engine)
+            submit.check_database(target, engine)
 
         outcomes: dict[str, Outcome] = {}
         for target in _parents_first(targets):
@@ -77,15 +64,8 @@ def import_sheets(
                 for name, outcome in outcomes.items()
                 if outcome.status == "refused"
             ]
-            import_id = submit_import(
-                target,
-                copy.upload,
-                engine,
-                chosen[target.name],
-                earlier_sheets=earlier,
-                warnings=warnings + refused,
-                **request,
-            )
+            request |= {"earlier_sheets": earlier, "warnings": warnings + refused}
+            import_id = submit.submit_import(target, copy.upload, engine, chosen[target.name], **request)
             stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
             outcomes[target.name] = run(target, import_id)
             if outcomes[target.name].status in BROKEN_OFF:
@@ -101,10 +81,8 @@ def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[s
     sheets = {}
     for target in targets:
         # Excel cuts a sheet's name at 31 characters.
-        fitting = [
-            name for name in names if header_key(name) in (header_key(target.name), header_key(target.name[:31]))
-        ]
-        if fitting:
+        keys = header_key(target.name), header_key(target.name[:31])
+        if fitting := [name for name in names if header_key(name) in keys]:
             sheets[target.name] = target.name if target.name in fitting else fitting[0]
     unread = [quoted(name) for name in names if name not in sheets.values()]
     if not unread:

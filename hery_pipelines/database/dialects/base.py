@@ -152,9 +152,8 @@ class Dialect:
     def listed_keys(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
         if len(columns) == 1:
             condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))
-            yield from (
-                (condition, {"keys": [key[0] for key in chunk]}) for chunk in chunks(keys, self.max_listed_keys)
-            )
+            for chunk in chunks(keys, self.max_listed_keys):
+                yield condition, {"keys": [key[0] for key in chunk]}
             return
         # SQLite uses no index for a list of tuples. Each chunk is filled up, so that one statement serves all.
         size = min(ALTERNATIVES, len(keys))

@@ -6,13 +6,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.dialects.postgresql.text_format import (
-    bound_array,
-    in_session_zone,
-    is_clock,
-    needs_cast,
-    travels_as_text,
-)
+from hery_pipelines.database.dialects.postgresql import text_format
 from hery_pipelines.mapping.columns import plain_default
 from hery_pipelines.sql_types import Column, Key
 
@@ -22,20 +16,22 @@ def array_update(
 ) -> sa.Update | None:
     """Returns one statement for rows that each hold their primary key and then their values. None if none will do."""
     stamps = (each for each in table.columns if each.onupdate is not None and each not in set(columns))
-    makers = {each: plain_default(each.onupdate) for each in stamps if not is_clock(each, each.onupdate)}
+    makers = {each: plain_default(each.onupdate) for each in stamps if not text_format.is_clock(each, each.onupdate)}
     sent, size = [*table.primary_key, *columns, *makers], len(table.primary_key)
     # One statement takes its rows in any order, and may let two swap values that an undo could not swap back.
     if not size or None in makers.values() or any(column.name in live.exclusive for column in columns):
         return None
-    if not all(travels_as_text(each, live.column(each)) and type_of_column(each.type).kind != "json" for each in sent):
+    if not all(text_format.travels_as_text(each, live.column(each)) for each in sent):
+        return None
+    if any(type_of_column(each.type).kind == "json" for each in sent):
         return None
     made = {column: [make() for _ in rows] for column, make in makers.items() if make}
-    if any(needs_cast(column, values) for column, values in made.items()):
+    if any(text_format.needs_cast(column, values) for column, values in made.items()):
         return None
-    arrays = [
-        bound_array(column, in_session_zone(connection, live.column(column), values), connection.dialect)
-        for column, values in zip(sent, [*zip(*rows, strict=True), *made.values()], strict=True)
-    ]
+    arrays = []
+    for column, values in zip(sent, [*zip(*rows, strict=True), *made.values()], strict=True):
+        local_values = text_format.in_session_zone(connection, live.column(column), values)
+        arrays.append(text_format.bound_array(column, local_values, connection.dialect))
     given = sa.func.unnest(*arrays).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()
     pairs = list(zip(sent, given.c, strict=True))
     return table.update().where(*(column == value for column, value in pairs[:size])).values(dict(pairs[size:]))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.database.errors import CascadeError
-from hery_pipelines.database.names import qualified_name
+from hery_pipelines.database.names import query_catalog
 
 # `family` holds the tables in which the rows really lie: also partitions, and the tables beneath a view.
 _CASCADING = """
@@ -44,9 +44,7 @@ class CascadeGuard:
 
     def __init__(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> None:
         self._unwatched: str | None = None
-        found = map(
-            _Cascade._make, connection.execute(sa.text(_CASCADING), {"name": qualified_name(connection, table)})
-        )
+        found = map(_Cascade._make, query_catalog(connection, _CASCADING, table))
         # A trigger's updates are counted too, so only the tables that cannot be searched are watched.
         self._cascades = [each for each in found if each.table not in searched]
         if self._cascades and connection.scalar(sa.select(sa.func.current_setting("track_counts"))) != "on":

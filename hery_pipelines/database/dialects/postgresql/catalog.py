@@ -14,7 +14,7 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.database.catalog import Reference, ReflectedTable
 from hery_pipelines.database.dialects.postgresql.sequences import find_sequence
 from hery_pipelines.database.dialects.postgresql.session_settings import narrow_encoding
-from hery_pipelines.database.names import qualified_name
+from hery_pipelines.database.names import query_catalog
 
 _BASES = """
 with recursive layers (name, type, modifier) as (
@@ -52,8 +52,7 @@ _ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
 
 def describe_table(connection: sa.Connection, table: sa.Table, live: ReflectedTable, has_copy: bool) -> ReflectedTable:
     # COPY passes by rules, and refuses views and tables with row security. A partition may have triggers of its own.
-    facts = connection.execute(sa.text(_TABLE), {"name": qualified_name(connection, table)})
-    is_plain, row_security, may_have_triggers, exclusive = facts.one()
+    is_plain, row_security, may_have_triggers, exclusive = query_catalog(connection, _TABLE, table).one()
     return replace(
         live,
         takes_copy=has_copy and is_plain,
@@ -73,8 +72,7 @@ def _has_ordered_default(table: sa.Table, live: ReflectedTable) -> bool:
 
 
 def references_to(connection: sa.Connection, table: sa.Table) -> Iterator[tuple[Reference, bool]]:
-    rows = connection.execute(sa.text(_REFERENCES), {"name": qualified_name(connection, table)})
-    for schema, name, visible, has_policies, columns, referred in rows:
+    for schema, name, visible, has_policies, columns, referred in query_catalog(connection, _REFERENCES, table):
         schema = None if visible and connection.schema_for_object(table) is None else schema
         yield Reference(schema, name, tuple(columns), tuple(referred)), has_policies
 
@@ -90,7 +88,7 @@ def _base_types(
     """Returns the type beneath each column that is of a domain, with its length, places and zone."""
     if not (domains := {name: each["type"] for name, each in columns.items() if isinstance(each["type"], DOMAIN)}):
         return {}
-    spelled = connection.execute(sa.text(_BASES), {"name": qualified_name(connection, table)})
+    spelled = query_catalog(connection, _BASES, table)
     return {name: _base(domains[name], text) for name, text in spelled if name in domains}
 
 

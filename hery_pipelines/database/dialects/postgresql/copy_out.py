@@ -102,11 +102,8 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
 
 def _spelled(codec: Codec, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
     stored, plain = type_of_column(column.type), undecorated(column.type)
-    if (
-        codec.separator
-        or converts_results(column.type)
-        or (stored.kind == "boolean" and codec.value_type.kind != "boolean")
-    ):
+    is_read_as_other = stored.kind == "boolean" and codec.value_type.kind != "boolean"
+    if codec.separator or converts_results(column.type) or is_read_as_other:
         return None
     if stored.kind == "text":
         return _as_text(column, escape, marker)
@@ -133,6 +130,5 @@ def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
     text = sa.cast(column, sa.Text).collate("C")  # One that ignores case takes no patterns.
     rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
     rare += [(text.regexp_match(f"^{RUNNABLE.pattern}"), "'" + text)] * escape
-    return sa.case(
-        (sa.func.ascii(text) > ord("@"), text), (sa.func.ascii(text).between(48, 57), text), *rare, else_=text
-    )
+    first = sa.func.ascii(text)
+    return sa.case((first > ord("@"), text), (first.between(ord("0"), ord("9")), text), *rare, else_=text)

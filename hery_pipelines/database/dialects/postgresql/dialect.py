@@ -19,17 +19,11 @@ from hery_pipelines.codecs.limits import Check, digits_check, only, seconds_chec
 from hery_pipelines.codecs.rules import TypeRules
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.base import Condition, Dialect, GuardedDelete, is_untyped
-from hery_pipelines.database.dialects.postgresql import grants
+from hery_pipelines.database.dialects.postgresql import grants, session_settings
 from hery_pipelines.database.dialects.postgresql.cascades import CascadeGuard
 from hery_pipelines.database.dialects.postgresql.catalog import describe_table, may_read, references_to
 from hery_pipelines.database.dialects.postgresql.locks import lock_ledger_creation
 from hery_pipelines.database.dialects.postgresql.sequences import draw_ids
-from hery_pipelines.database.dialects.postgresql.session_settings import (
-    narrow_encoding,
-    pin_settings,
-    reported_setting,
-    use_server_text_formats,
-)
 from hery_pipelines.database.dialects.postgresql.text_format import array_parameter, bound_array
 from hery_pipelines.sql_types import Column, Expression, Key
 
@@ -84,7 +78,7 @@ class PostgreSQL(Dialect):
     rules_class, max_listed_keys, overriding_identity = PostgreSQLRules, 5000, "OVERRIDING SYSTEM VALUE"
     has_advisory_locks = has_sequences = streams_beside_queries = counts_all_deletions = True
 
-    session_zone = staticmethod(partial(reported_setting, name="TimeZone"))
+    session_zone = staticmethod(partial(session_settings.reported_setting, name="TimeZone"))
     has_default_grants = staticmethod(grants.has_default_grants)
     revoke_default_grants = staticmethod(grants.revoke_default_grants)
     references_to = staticmethod(references_to)
@@ -104,7 +98,7 @@ class PostgreSQL(Dialect):
     @contextmanager
     def begin(self, connection: sa.Connection) -> Iterator[None]:
         with connection.begin():
-            pin_settings(connection)
+            session_settings.pin_settings(connection)
             yield
 
     def recoverable(self, connection: sa.Connection) -> AbstractContextManager[object]:
@@ -120,7 +114,7 @@ class PostgreSQL(Dialect):
         if zone not in (None, self.session_zone(connection)):
             connection.execute(sa.select(sa.func.set_config("timezone", zone, True)))
         if not was_pinned:
-            use_server_text_formats(connection)
+            session_settings.use_server_text_formats(connection)
 
     def alone(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
         lock_ledger_creation(connection)
@@ -135,7 +129,7 @@ class PostgreSQL(Dialect):
     def as_stored(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
     ) -> tuple[Sequence[Expression], list[Key]]:
-        if encoding := narrow_encoding(connection):  # No stored row has a key that the database cannot hold.
+        if encoding := session_settings.narrow_encoding(connection):  # No stored key has a character outside it.
             keys = [key for key in keys if all(_is_encodable(part, encoding) for part in key)]
         return columns, keys
 

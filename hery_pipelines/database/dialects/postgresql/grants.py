@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.names import qualified_name
+from hery_pipelines.database.names import qualified_name, query_catalog
 
 NEEDED = ["DELETE", "INSERT", "SELECT", "UPDATE"]
 """What the manual says to grant to a role that imports."""
@@ -24,7 +24,7 @@ group by granted.grantee, relowner, relnamespace
 
 
 def has_default_grants(connection: sa.Connection, table: sa.Table) -> bool:
-    return bool(connection.scalar(sa.text(_UNMARKED), {"name": qualified_name(connection, table)}))
+    return bool(query_catalog(connection, _UNMARKED, table).scalar())
 
 
 def revoke_default_grants(connection: sa.Connection, table: sa.Table, just_created: bool) -> None:
@@ -33,13 +33,11 @@ def revoke_default_grants(connection: sa.Connection, table: sa.Table, just_creat
     On a table that was there before, a grant stays if it differs from the default, or is the one in the manual.
     """
     name = qualified_name(connection, table)
-    for role, granted, by_default in connection.execute(sa.text(_GRANTS), {"name": name}).all():
+    for role, granted, by_default in query_catalog(connection, _GRANTS, table).all():
         if just_created or (granted == by_default and (granted != NEEDED or role == "public")):
             _execute(connection, f"revoke all on {name} from {role} cascade")
-    mark = connection.scalar(
-        sa.text(f"select {_MARK} from pg_class where oid = cast(:name as regclass)"), {"name": name}
-    )
-    _execute(connection, f"comment on table {name} is '{mark}'")
+    mark = query_catalog(connection, f"select {_MARK} from pg_class where oid = cast(:name as regclass)", table)
+    _execute(connection, f"comment on table {name} is '{mark.scalar()}'")
 
 
 def _execute(connection: sa.Connection, statement: str) -> None:
