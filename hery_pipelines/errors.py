@@ -1,4 +1,4 @@
-"""The exceptions. Whatever is wrong inside a file is an `Outcome`, not one of these."""
+"""The package's exceptions. Errors inside a file are not raised: they are reported in an `Outcome`."""
 
 from hery_pipelines.outcome import Outcome
 
@@ -15,7 +15,7 @@ class OptionsError(HeryError):
     """An option, a setting or an argument cannot be used."""
 
     def __init__(self, message: str, option: str | None = None) -> None:
-        """`option` names the option with which the message begins."""
+        """Takes as `option` the name of the option with which the message begins, if there is one."""
         super().__init__(message)
         self.option = option
 

@@ -8,7 +8,7 @@ SHOWN_LENGTH = 60
 
 
 def quoted(text: str) -> str:
-    """Someone's text, short and on one line, for use in a message."""
+    """Returns a user's text in quotation marks, shortened and on one line, for use in a message."""
     short = text if len(text) <= SHOWN_LENGTH else text[: SHOWN_LENGTH - 3] + "..."
     return '"' + printable(short) + '"'
 
@@ -30,11 +30,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the nearest choice. Empty if none is near."""
+    """Returns a sentence that suggests the closest choice, with a space before it. It is empty if none is close."""
     nearest = get_close_matches(word, list(choices), n=1)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 
 def legible(name: PurePath | str) -> str:
-    """With a question mark for each half of a surrogate pair, which no file or database takes."""
+    """Returns a name that files and databases accept: each unpaired surrogate becomes a question mark."""
     return str(name).encode(errors="replace").decode()

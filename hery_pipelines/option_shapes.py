@@ -1,4 +1,4 @@
-"""The options in the few shapes that flags and forms have."""
+"""Describes each option by the kind of command-line flag or form field that it needs."""
 
 from typing import Literal, NamedTuple, get_args, get_origin
 

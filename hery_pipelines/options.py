@@ -52,7 +52,7 @@ _SCOPE = "A value for each of the resource's scope columns."
 
 
 def describe_problems(error: ValidationError, names: list[str]) -> str:
-    """One sentence for each wrong option or setting."""
+    """Returns a message with one sentence for each invalid option or setting."""
     sentences = []
     for problem in error.errors():
         name = str(problem["loc"][0])
@@ -140,7 +140,7 @@ class ExportOptions(_Options):
 
 
 def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:
-    """`options`, with those that it leaves at None taken from `defaults`."""
+    """Merges two sets of options. An option that is None in `options` is taken from `defaults`."""
     merged: dict[str, Any] = {}
     for layer in (defaults, options):
         merged |= layer.model_dump(exclude_none=True) if layer else {}

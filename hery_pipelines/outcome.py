@@ -1,4 +1,4 @@
-"""What an import tells its caller."""
+"""The results and progress reports that an import returns to its caller."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ UNFINISHED = ("queued", "running")
 BROKEN_OFF = ("failed", "cancelled")
 RESUMABLE = (*UNFINISHED, *BROKEN_OFF)
 REPORTED = ("completed", "refused")
-"""It went through all five stages."""
+"""The statuses of an import that went through all five stages."""
 
 LISTED = 1000
 """How many errors and changes an outcome lists. Its files hold them all."""
@@ -23,7 +23,7 @@ LISTED = 1000
 
 @dataclass(frozen=True)
 class Progress:
-    """How many rows a stage has dealt with. `total` is None until the file has been read once."""
+    """How many rows a stage has processed. `total` is None until the file has been read once."""
 
     import_id: str
     stage: Stage
@@ -35,7 +35,7 @@ OnProgress = Callable[[Progress], object]
 
 
 class RowError(BaseModel):
-    """One fault in a file. A fault of the whole file has no `row`."""
+    """One error in a file. An error of the whole file has no `row`."""
 
     row: int | None
     column: str | None
@@ -44,7 +44,7 @@ class RowError(BaseModel):
     value: str | None = None
     sheet_row: int | None = None
     option: str | None = None
-    """The name of the import option that would settle it."""
+    """The name of the import option that would fix the error."""
 
     def __init__(
         self,

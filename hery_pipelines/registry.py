@@ -1,4 +1,4 @@
-"""Finds the deployment's declarations, and gives them out by name."""
+"""Loads the deployment's declarations, and finds them by name."""
 
 import hashlib
 import importlib
@@ -57,7 +57,7 @@ class Registry:
 
 
 def load_registry() -> Registry:
-    """The top-level declarations of the folder, file or module that `HERY_RESOURCES` names."""
+    """Loads the top-level declarations of the folder, file or module that `HERY_RESOURCES` names."""
     location = load_settings().resources
     try:
         modules = _import_all(location)
@@ -71,7 +71,7 @@ def load_registry() -> Registry:
 
 
 def _is_declaration(value: object) -> bool:
-    # A class with the right attributes satisfies a protocol too, and so does whatever makes up attributes, as `func`.
+    # A class with the right attributes satisfies a protocol too, and so does `sa.func`, which has any attribute.
     is_named = inspect.getattr_static(value, "name", None) is not None
     return is_named and not isinstance(value, type | ModuleType) and isinstance(value, Declaration)
 
@@ -109,7 +109,7 @@ def _import_all(location: str) -> list[ModuleType]:
 
 
 def _package_at(folder: Path) -> str:
-    """An importable name for a folder: the application's own where it has one, so that no module loads twice."""
+    """Returns an importable name for a folder. It prefers the application's own, so that no module loads twice."""
     root = folder.parent
     while (root / "__init__.py").exists():
         root = root.parent

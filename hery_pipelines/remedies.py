@@ -1,4 +1,4 @@
-"""The sentences with which a message names the option that settles it.
+"""The sentences that end an error message by naming the option that fixes the error.
 
 An error takes its `option` from its remedy, and the admin shows its own words for each, so no code reads a message.
 """

@@ -1,4 +1,4 @@
-"""The declarations: values that say what is imported and exported, and do none of it."""
+"""The declarations: plain values that describe what is imported and exported."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -77,7 +77,7 @@ class Row(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Consumed:
-    """What became of one batch. The two counts add up to its length."""
+    """The result of `Importable.consume` for one batch. The two counts add up to the batch's length."""
 
     accepted: int
     rejected: int = 0
@@ -86,7 +86,7 @@ class Consumed:
 
 @runtime_checkable
 class Importable(Protocol):
-    """Takes rows that are not one table's. `consume` owns its transactions and is never retried unasked."""
+    """A custom destination for rows. `consume` manages its own transactions and is never retried automatically."""
 
     @property
     def name(self) -> str: ...
@@ -99,7 +99,7 @@ class Importable(Protocol):
 
 @runtime_checkable
 class Exportable(Protocol):
-    """Gives rows that are not one table's: mappings by column, or sequences in the columns' order."""
+    """A custom source of rows. Each row is a mapping by column, or a sequence in the columns' order."""
 
     @property
     def name(self) -> str: ...
@@ -146,7 +146,7 @@ def mapping_of(resource: Resource) -> TableMapping:
 
 
 def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Field]:
-    """The columns of a declaration's files."""
+    """Returns the fields of a declaration's files, by name."""
     if isinstance(declaration, Resource):
         return mapping_of(declaration).fields
     columns = declaration.columns

@@ -56,7 +56,7 @@ VARIABLES = [field.alias for field in Settings.model_fields.values() if field.al
 
 
 def load_settings() -> Settings:
-    """The current settings. A variable that is empty counts as unset."""
+    """Reads the settings from the environment. An empty variable counts as unset."""
     try:
         return Settings.model_validate({name: os.environ[name] for name in VARIABLES if os.environ.get(name)})
     except ValidationError as error:

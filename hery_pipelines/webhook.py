@@ -1,4 +1,4 @@
-"""Tells `HERY_NOTIFY_URL` of an event."""
+"""Posts events to `HERY_NOTIFY_URL`."""
 
 import json
 import logging
@@ -14,9 +14,9 @@ from hery_pipelines.settings import MEGABYTE, load_settings
 
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 5
-"""Of silence."""
+"""How long the endpoint may send nothing."""
 TURN_SECONDS = 15
-"""For a whole attempt, and one more for each megabyte. An endpoint that answers drop by drop is never silent."""
+"""The limit for a whole attempt, plus a second per megabyte. An endpoint that trickles bytes never times out."""
 
 log = logging.getLogger("hery_pipelines")
 
@@ -24,11 +24,11 @@ log = logging.getLogger("hery_pipelines")
 def post_event(
     event: Mapping[str, Any], errors: Iterable[Mapping[str, Any]] | None = None, attempts: int = ATTEMPTS
 ) -> bool:
-    """POSTs the event, with `errors` streamed into it. False if it could not be delivered; that is only logged."""
+    """Posts the event, with `errors` streamed into it. If delivery fails, logs that and returns False."""
     url = load_settings().notify_url
     if url is None:
         return True
-    import requests  # Slow to import, and most runs have nobody to tell.
+    import requests  # Slow to import, and most runs have no webhook.
 
     def post(body: IO[bytes]) -> None:
         body.seek(0)
@@ -55,7 +55,7 @@ def post_event(
 
 
 def _within(seconds: float, work: Callable[[], object]) -> None:
-    """Raises `TimeoutError`, and leaves the work behind in a thread that does not keep the process alive."""
+    """Runs `work` with a time limit. After a `TimeoutError` it goes on in a daemon thread."""
     result: Future[object] = Future()
 
     def run() -> None:

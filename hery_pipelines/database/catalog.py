@@ -1,4 +1,4 @@
-"""The facts that are read from the database's catalog."""
+"""The facts about tables that are read from the database's catalog."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ class IdSequence(NamedTuple):
     """The sequence behind a table's ids."""
 
     name: str
-    """As SQL spells it."""
+    """The name as it is written in SQL."""
     is_default: bool
-    """Whether a row that is given no id gets just its next number. Otherwise a trigger may use it."""
+    """Whether a row without an id gets the sequence's next number. If not, a trigger may still use the sequence."""
     rises: bool
 
 
@@ -35,7 +35,7 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class ReflectedTable:
-    """A table as the database has it, which may not be as it is declared."""
+    """A table as it is in the database, which may differ from its declaration."""
 
     columns: dict[str, ReflectedColumn]
     unique: list[tuple[str | None, list[str]]] = field(default_factory=list)
@@ -46,17 +46,17 @@ class ReflectedTable:
     constrained: dict[str, list[str]] = field(default_factory=dict)
     """The columns of each named key and index."""
     exclusive: frozenset[str] = frozenset()
-    """On PostgreSQL, the columns in which one row's value can rule out another's."""
+    """On PostgreSQL, the columns that a unique index or an exclusion constraint uses."""
     takes_copy: bool = False
     depends_on_order: bool = True
-    """Whether a trigger or a default might act otherwise if two batches were written at once."""
+    """Whether a trigger or a default might behave differently if two batches were written at once."""
     counts_writes: bool = True
-    """Whether a statement tells how many rows it wrote. On SQLite, one that goes through a view says none."""
+    """Whether a statement reports how many rows it wrote. On SQLite, one that writes to a view reports none."""
     bases: Mapping[str, TypeEngine[Any]] = field(default_factory=dict)
-    """The type beneath each column that is of a domain."""
+    """The base type of each column whose type is a domain."""
     sequence: IdSequence | None = None
     encoding: str | None = None
-    """The database's, if it cannot hold every character."""
+    """The database's encoding, if it cannot hold every character."""
     row_security: bool = False
     """Whether policies apply to this role."""
 

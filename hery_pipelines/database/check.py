@@ -1,4 +1,4 @@
-"""Where a declaration and the database have grown apart, and what else a developer should know before an import."""
+"""Compares a declaration with the database for `hery check`, and warns of what may surprise a developer."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -21,13 +21,15 @@ _WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update
 
 
 class Finding(NamedTuple):
+    """One error or warning of `hery check`."""
+
     level: Literal["error", "warning"]
     resource: str
     message: str
 
 
 def check_resource(connection: sa.Connection, resource: Resource) -> list[Finding]:
-    """An error stops imports or makes them reject rows. A warning does not."""
+    """Returns a resource's errors, which stop imports or make them reject rows, and its warnings, which do not."""
     mapping = mapping_of(resource)
     live, problems = reflect_tables(connection, mapping)
     if problems:
@@ -74,7 +76,7 @@ def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable
 
 
 def _filled_columns(mapping: TableMapping, prepared: bool) -> dict[sa.Table, set[Column]]:
-    """Each table that an import inserts into, with the columns that it may give a value."""
+    """Returns each table that an import inserts into, with the columns that it may fill."""
     own = {field.column for field in mapping.stored_fields if field.column is not None}
     filled = {mapping.table: set(mapping.table.columns) if prepared else {*own, *mapping.defaults}}
     for _, link in mapping.links:
@@ -104,7 +106,7 @@ def _unfillable(
 
 
 def _models(resource: Resource) -> list[Mapper[object]]:
-    """The resource's own model, and those of the records that it may create."""
+    """Returns the resource's own model, and the models of the related records that it may create."""
     related = (getattr(each.target, "class_", None) for each in resource.lookups.values() if each.create)
     mappers = (sa.inspect(model, raiseerr=False) for model in dict.fromkeys([resource.model, *related]))
     return [each for each in mappers if isinstance(each, Mapper)]

@@ -16,7 +16,7 @@ T = TypeVar("T")
 URL_VARIABLE = "HERY_DATABASE_URL"
 
 ATTEMPTS = 8
-"""With the pauses between them, these outlast half a minute without the database."""
+"""Enough attempts, with the pauses between them, to survive an outage of half a minute."""
 
 
 def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
@@ -30,7 +30,7 @@ def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
 
 
 def shown_url(engine: sa.Engine) -> str:
-    """Without the password, which may also stand in the query."""
+    """Returns the URL for messages: without the password, and without the query, which may also hold it."""
     return engine.url.set(query={}).render_as_string(hide_password=True)
 
 
@@ -49,9 +49,10 @@ def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
 
 
 def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
-    """Does `work` in a transaction, again if the cause of a failure is passing. A lost commit may have landed.
+    """Runs `work` in a transaction, and retries after a transient error.
 
-    Raises `DatabaseUnavailableError` if the cause does not pass, or if the database's disk is full.
+    `work` may run again after a commit that succeeded but whose reply was lost. Raises `DatabaseUnavailableError` if
+    the error persists, or if the database's disk is full.
     """
 
     def attempt() -> T:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PIECES = 12
-"""A refused batch is cut into this many, unless the error names a row. Halving would write the good rows too often."""
+"""How many pieces a failed batch is split into, unless the error names a row. Halves would rewrite too many rows."""
 
 # Bad data, a broken constraint, a view's check, a value too large for its index, and an exception from a trigger.
 _ROW_STATES = ("22", "23", "44", "54000", "P0")
@@ -31,8 +31,10 @@ _SQLITE_MESSAGE = re.compile(r"(UNIQUE|FOREIGN|NOT NULL|CHECK)(?: KEY)? constrai
 
 
 class Violation(NamedTuple):
+    """The reason why the database refused a row."""
+
     columns: list[str]
-    """By their names in the database, where it tells them."""
+    """The database's names of the columns involved, if it reports them."""
     message: str
 
 
@@ -49,7 +51,11 @@ def blames_a_row(error: BaseException) -> bool:
 
 
 def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
-    """A missing privilege has the same code, and is no row's fault. The messages are in the server's language."""
+    """Whether a row security policy refused the row.
+
+    A missing privilege has the same code, and is not the row's fault. The message is no help, since it may be
+    translated.
+    """
     return sql_state(error) == "42501" and _diagnostic(error, "source_function") == "ExecWithCheckOptions"
 
 
@@ -59,7 +65,7 @@ def _diagnostic(error: Exception, name: str) -> str | None:
 
 
 def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R:
-    """Does `work`, which sifts its rows, in a transaction.
+    """Runs `work`, which uses `isolate_bad_rows`, in a transaction.
 
     SQLite cannot be told to check a deferred foreign key at once. If one fails the commit, the work is done again
     with a search for broken references after each piece.
@@ -79,7 +85,7 @@ def _broken_references(connection: sa.Connection) -> int:
 
 
 def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]) -> R | Exception:
-    """What `work` returns; or, with nothing of it left in the database, the exception that blames a row."""
+    """Returns the result of `work`. If a row causes an error, rolls the work back and returns the error."""
     try:
         with connection.begin_nested():
             before = _broken_references(connection)
@@ -94,7 +100,7 @@ def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callab
 
 
 def _without_frames(error: Exception) -> Exception:
-    """They hold the batch, and the error itself, so only a full run of the garbage collector would free them."""
+    """Drops an error's tracebacks. They hold the batch in a reference cycle, which only a full collection frees."""
     link: BaseException | None = error
     while link is not None:
         link.__traceback__, link = None, link.__cause__
@@ -104,7 +110,7 @@ def _without_frames(error: Exception) -> Exception:
 def isolate_bad_rows(
     connection: sa.Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]
 ) -> Iterator[tuple[Sequence[T], R | Exception]]:
-    """Does `work` on all the items that the database takes, in order. Yields each piece, and each refused item."""
+    """Runs `work` on the items in order, splitting after an error. Yields each piece with its result or error."""
     if not items:
         return
     result = try_in_savepoint(connection, items, work)
@@ -116,14 +122,14 @@ def isolate_bad_rows(
 
 
 def _cuts(size: int, error: Exception) -> list[int]:
-    """Around the line at which COPY stopped, if it did. That is only a hint: each piece is still tried."""
+    """Returns where to split a failed batch. The line at which COPY stopped is only a hint: each piece is tried."""
     if (found := _COPY_LINE.search(_diagnostic(error, "context") or "")) and 0 < (line := int(found[1])) <= size:
         return [0, line - 1, line, (line + size) // 2, size]
     return [*range(0, size, -(-size // PIECES)), size]
 
 
 def referring_table(error: Exception) -> str | None:
-    """The table whose foreign key refused a deletion, where the database names it."""
+    """Returns the table whose foreign key refused a deletion, if the database names it."""
     is_foreign_key = isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "23503"
     return _diagnostic(error, "table_name") if is_foreign_key else None
 

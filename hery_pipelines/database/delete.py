@@ -1,4 +1,4 @@
-"""Deletes rows for a sync or an undo, and never lets a deletion reach another row."""
+"""Deletes rows for a sync or an undo, and never lets a deletion cascade to other rows."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.sql_types import Key
 
 REFUSED = ""
-"""In place of a referring table's name, where the database would not delete a row for another reason."""
+"""Replaces the name of a referring table when the database refuses a deletion for another reason."""
 
 
 def why_it_stays(table: str) -> str:
@@ -22,7 +22,7 @@ def why_it_stays(table: str) -> str:
 
 
 class Deleter:
-    """Deletes from one table. With `owner`, that is a resource's own table, and a row's lists go with it."""
+    """Deletes rows from one table. With `owner`, it is a resource's own table, and a row's links are deleted too."""
 
     def __init__(self, connection: sa.Connection, raw: RawTable, owner: RawTables | None = None) -> None:
         self._raw, self._owner = raw, owner
@@ -30,7 +30,7 @@ class Deleter:
         self._guard = dialect_of(connection).cascade_guard(connection, raw.table, self.referrers.searched)
 
     def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
-        """Deletes those that it can, in order. Returns the others, each with a table that refers to it."""
+        """Deletes the rows that it can, in order. Returns the others, each with a table that refers to it."""
         staying = self.referrers.holding(connection, ids) if ids else {}
         free = [each for each in ids if each not in staying]
         for piece, result in isolate_bad_rows(connection, free, partial(self._delete_all, connection)):

@@ -1,4 +1,4 @@
-"""The database of a deployment, as its settings name it."""
+"""Creates the engine for the database that the settings name."""
 
 import os
 from collections.abc import Iterator
@@ -34,13 +34,13 @@ def open_engine(registry: Registry | None = None, variable: str = URL_VARIABLE) 
 
 
 def create_tables_if_embedded(engine: sa.Engine, registry: Registry, variable: str = URL_VARIABLE) -> None:
-    """Only in the embedded database are the application's tables created unasked."""
+    """Creates the application's missing tables, but only in the embedded database."""
     if not os.environ.get(variable):
         create_tables(engine, map(mapping_of, registry.resources))
 
 
 def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
-    """An engine for `url`, or without one for the embedded database in `HERY_HOME`."""
+    """Returns an engine for `url`, or for the embedded database in `HERY_HOME` if `url` is None."""
     if url is None:
         home = load_settings().home
         home.mkdir(parents=True, exist_ok=True)

@@ -12,11 +12,11 @@ _TRANSIENT_MYSQL_CODES = (1205, 1213, 2002, 2003, 2006, 2013)
 
 
 class SkippedRowError(Exception):
-    """A trigger, a policy or a conflict clause left a row out without an error."""
+    """A trigger, a policy or a conflict clause skipped a row without an error."""
 
 
 def first_line(error: BaseException) -> str:
-    """A driver's message without the statement, its parameters or the row that PostgreSQL adds as detail."""
+    """Returns a driver's message without the statement, its parameters or the row that PostgreSQL adds as detail."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
 
 
@@ -33,7 +33,7 @@ def error_number(error: sa.exc.DBAPIError) -> object:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same work may well succeed in a moment: a lost connection, a deadlock, a busy file."""
+    """Whether a retry may succeed, as after a lost connection, a deadlock or a locked file."""
     if isinstance(error, DatabaseUnavailableError):
         return isinstance(error.__cause__, sa.exc.DBAPIError)
     if not isinstance(error, sa.exc.DBAPIError):
@@ -47,7 +47,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def is_out_of_connections(error: DatabaseUnavailableError) -> bool:
-    """Whether the server is there, but has no connection to spare. At that point it gives no code, only words."""
+    """Whether the server is up but has no free connection. This error has no code, only a message."""
     return bool(re.search("too many (clients|connections)|connection slots", str(error.__cause__), re.IGNORECASE))
 
 
@@ -57,7 +57,7 @@ def is_out_of_space(error: sa.exc.DBAPIError) -> bool:
 
 
 class CascadeError(SkippedRowError):
-    """A deletion reached rows of this table."""
+    """A deletion cascaded to rows of this table."""
 
     def __init__(self, table: str) -> None:
         super().__init__(table)

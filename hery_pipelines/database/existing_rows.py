@@ -1,4 +1,4 @@
-"""A resource's stored rows, by key, and the items of their lists."""
+"""Reads a resource's stored rows, and reads and changes their many-to-many links."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from hery_pipelines.sql_types import Column, Key
 
 @dataclass
 class ExistingColumns:
-    """Rows, column by column. A lookup's value is its id, and a list's the set of its ids."""
+    """Stored rows, column by column. A lookup's value is its id, and a list's value is the set of its ids."""
 
     identities: list[Key]
     keys: list[Key]
@@ -30,6 +30,8 @@ class ExistingColumns:
 
 
 class ExistingRows:
+    """Queries a resource's stored rows within one scope."""
+
     def __init__(self, mapping: TableMapping, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
         self._mapping, self._live, self._scope = mapping, live, scope
         self._plain = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
@@ -45,12 +47,12 @@ class ExistingRows:
         return self._shape(connection, fetch(connection, self._query, self._mapping.key_columns, keys))
 
     def by_identity(self, connection: sa.Connection, identities: Iterable[Key], lock: bool = False) -> ExistingColumns:
-        """With `lock`, row security leaves out the rows that this role may see but not change."""
+        """Reads rows by identity. With `lock`, row security hides the rows that this role may see but not change."""
         query = self._query.with_for_update(key_share=True) if lock else self._query
         return self._shape(connection, fetch(connection, query, self._mapping.identity, identities))
 
     def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
-        """The identity and the key of every row in the scope, piece by piece."""
+        """Yields the identity and the key of every row in the scope, in chunks."""
         identity, key = self._mapping.identity, self._mapping.key_columns
         columns = list(dict.fromkeys([*identity, *key]))
         for rows in scan(connection, self._query.with_only_columns(*map(selectable, columns)).order_by(*identity)):
@@ -76,7 +78,7 @@ class ExistingRows:
     def _items(
         self, connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any]
     ) -> list[frozenset[Any]]:
-        """Those that an export shows. No cell could keep the others, so none removes them."""
+        """Returns the ids in each owner's list. Items that an export omits are left out, so no import removes them."""
         has_name = link.target.is_not(None)
         named = sa.and_(link.referred == association.item, has_name, *in_scope(link.target.table, self._scope))
         query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
@@ -88,7 +90,7 @@ class ExistingRows:
         return [frozenset(items.get(plain([owner]), ())) for owner in owners]
 
     def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
-        """What each of the rows holds in a column that others refer to."""
+        """Returns each row's value in a column that other rows refer to."""
         identity = self._mapping.identity
         for place, part in enumerate(identity):
             if part is column:
@@ -99,7 +101,7 @@ class ExistingRows:
         return list(map(found.get, map(plain, identities)))
 
     def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
-        """Each pair is an owner and an item."""
+        """Adds and removes many-to-many links. Each link is a pair of an owner and an item."""
         table, owner, item = association.table, association.owner, association.item
         if removed:
             pair = (owner == sa.bindparam("hery_owner"), item == sa.bindparam("hery_item"))
@@ -121,7 +123,7 @@ def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -
 
 
 def count_rows(engine: sa.Engine, mapping: TableMapping, scope: Mapping[str, Any]) -> int | None:
-    """None if the table cannot be read, as when it has yet to be created."""
+    """Counts the rows in the scope. Returns None if the table cannot be read, for example if it does not exist."""
     query = sa.select(sa.func.count()).select_from(mapping.table).where(*in_scope(mapping.table, scope))
     try:
         with transaction(engine) as connection:

@@ -43,14 +43,14 @@ def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None
 def resource_query(
     mapping: TableMapping, fields: Sequence[Field], scope: Mapping[str, Any], where: Expression | None
 ) -> Select:
-    """One column a field: a lookup's name, or for a list the value by which its table refers to the row."""
+    """Builds an export's query, with one column per field. A lookup gives its name, and a list its owner's key."""
     source: sa.FromClause = mapping.table
     names: dict[str, Expression] = {}
     single = [(each, link) for each, link in mapping.links if each.column is not None]
     single = [(each, link) for each, link in single if link.target is not link.referred]
     uses = Counter([mapping.table, *(link.target.table for _, link in single)])
     for field, link in single:
-        # Under its own name where that is free, so that `where` can speak of it.
+        # The table gets no alias unless it is used twice, so that `where` can refer to it.
         parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
         refers = parent.c[link.referred.key] == field.column
         source = source.outerjoin(parent, sa.and_(refers, *in_scope(parent, scope)))
@@ -93,10 +93,10 @@ def resource_chunks(
 
 
 def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
-    """For a driver that drops the rest of a streamed result when it is sent another query, as MySQL's do."""
+    """Reads rows page by page. MySQL's drivers need this: they drop a streamed result when sent another query."""
     identity, clean = list(table.primary_key), row_loader(query.selected_columns, connection.dialect)
     if len(identity) != 1 or not holds_integers(identity[0]):
-        # Only of a number is it sure that "greater than" follows the order of the rows. So these are read at once.
+        # Only for an integer key is "greater than" sure to match the row order, so other tables are read at once.
         yield from map(clean, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
         return
     page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
@@ -111,7 +111,7 @@ def _lists(
     joined = association.table.join(link.target.table, association.item == link.referred)
     owner: Expression = association.owner
     if holds_text(owner):
-        # Under a collation that ignores case, a link need not spell its owner as the owner does.
+        # Under a collation that ignores case, a link may write its owner's key in another case.
         own = association.owner_referred.table.alias()
         owner = own.c[association.owner_referred.key]
         joined = joined.join(own, sa.and_(owner == association.owner, *in_scope(own, scope)))
@@ -124,7 +124,7 @@ def _lists(
 
 
 def has_value(mapping: TableMapping, field: Field, value: Any) -> Expression:
-    """The condition that a field's exported value is this one; for a list, that it holds it."""
+    """Returns the condition that a field's exported value equals `value`, or that a list contains it."""
     link, association = field.link, field.link and field.link.association
     if link is None or (link.target is link.referred and association is None):
         assert field.column is not None

@@ -1,4 +1,4 @@
-"""Which rows refer to a table's rows, by the database's own foreign keys and by the declared ones."""
+"""Finds the rows that refer to a table's rows, through the database's foreign keys and the declared ones."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -17,15 +17,15 @@ from hery_pipelines.sql_types import Key
 
 
 class Referrers:
-    """The references to one table, other than from its own many-to-many lists."""
+    """Finds references to one table's rows, except those from the rows' own many-to-many lists."""
 
     def __init__(self, connection: sa.Connection, raw: RawTable, lists: Collection[Association] = ()) -> None:
         self._raw = raw
         self.inner: dict[Reference, Reference | None] = {}
-        """Those by which one of its rows refers to another. For a list's item, with the reference to its owner."""
+        """The references between the table's own rows. One from a list's item maps to that from the list's owner."""
         self._outer: list[Reference] = []
         self._unreadable: list[Reference] = []
-        """Declared ones that the database does not enforce, from tables that this role may not read."""
+        """The declared references that the database does not enforce, from tables that this role may not read."""
         dialect = dialect_of(connection)
         enforced = dict(dialect.references_to(connection, raw.table))
         found = dict.fromkeys([*enforced, *_declared(connection, raw.table)])
@@ -48,7 +48,7 @@ class Referrers:
                 self._outer.append(reference)
 
     def from_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
-        """Those of the rows that another table refers to, each with the name of one such table."""
+        """Returns the rows that another table refers to, each with the name of one such table."""
         held: dict[Key, str] = {}
         if ids and self._unreadable:
             table, columns = self._unreadable[0].table, listed(list(self._unreadable[0].columns))
@@ -64,7 +64,7 @@ class Referrers:
         return held
 
     def from_own_table(self, connection: sa.Connection, ids: Sequence[Key]) -> Iterator[tuple[Key, Key, Reference]]:
-        """Each of the rows with a different row of the same table that refers to it, and how."""
+        """Yields each row that another row of this table refers to, with that other row and the reference."""
         size, parent = len(self._raw.identity), self._raw.clause
         for reference, owner in self.inner.items():
             child = parent.alias()
@@ -79,7 +79,7 @@ class Referrers:
                     yield row[:size], row[size:], reference
 
     def holding(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
-        """Those of the rows that must stay even if all the others go, each with the table that holds on to it."""
+        """Returns the rows that must stay even if all the others are deleted, each with a table that refers to it."""
         held, going = self.from_other_tables(connection, ids), set(ids)
         parents: dict[Key, list[Key]] = {}
         for parent, child, _ in self.from_own_table(connection, ids):
@@ -108,7 +108,7 @@ def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]
 
 
 def referred_columns(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:
-    """For each column of the table that is a foreign key, the full name of the table and the column that it holds."""
+    """Maps each foreign key column of the table to the full name of the table, and the column, that it refers to."""
     found: dict[str, tuple[str, str]] = {}
     for key in sa.inspect(connection).get_foreign_keys(raw.table.name, raw.clause.schema):
         table = ".".join(filter(None, [key["referred_schema"], key["referred_table"]]))

@@ -25,10 +25,12 @@ class _Omitted:
 
 
 OMITTED = _Omitted()
-"""In place of a value: the column's default applies to this row."""
+"""Replaces a value to say that the column's default applies to this row."""
 
 
 class Inserter:
+    """Inserts rows into one table, and applies the model's defaults."""
+
     def __init__(self, table: sa.Table, identity: Sequence[Column], live: ReflectedTable, defaults: Defaults) -> None:
         self._table, self._identity, self._live = table, identity, live
         self._defaults = {column: make for column in table.columns if (make := plain_default(column.default))}
@@ -36,7 +38,7 @@ class Inserter:
         self._copy = CopyPlanner(table, identity, live)
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
-        """Returns each row's identity."""
+        """Inserts the rows, and returns the identity of each."""
         filled, gapped = self._with_defaults(values, size), self._left_to_the_database(values)
         if not gapped:
             return self._insert_alike(connection, filled, size)
@@ -54,7 +56,7 @@ class Inserter:
         return identities
 
     def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
-        """None, with no id used up, if the rows need more than that."""
+        """Prepares the rows as a single COPY. Returns None, without using up any id, if one COPY is not enough."""
         if self._left_to_the_database(values) or not self._copy.suits({*values, *self._defaults}):
             return None
         if self._needs_cast(filled := self._with_defaults(values, size)):
@@ -103,7 +105,7 @@ class Inserter:
         given = [self._live.columns[column.name].get("identity") for column in values]
         always = dialect_of(connection).overriding_identity and any(each and each["always"] for each in given)
         statement = _OverridingInsert(self._table) if always else self._table.insert()
-        # Asked to return a row that it would hide, a policy refuses it. Such a row could not be found again, or undone.
+        # With RETURNING, a policy refuses a row that it would hide. Such a row could not be found again, or undone.
         if all(column in values for column in self._identity) and not self._live.row_security:
             count = connection.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
             identities = list(zip(*(values[column] for column in self._identity), strict=True))
@@ -125,7 +127,7 @@ class Inserter:
         return identities
 
     def _returns_in_order(self, connection: sa.Connection) -> bool:
-        """Whether one statement can tell which row got which id. SQLAlchemy takes it that generated ids rise."""
+        """Whether one statement can report which row got which id. SQLAlchemy assumes that generated ids ascend."""
         if any(column.nullable for column in self._identity):
             return False
         if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:
@@ -134,7 +136,7 @@ class Inserter:
 
 
 class _OverridingInsert(sa.Insert):
-    """Gives a value to a column that is GENERATED ALWAYS, as COPY may."""
+    """An INSERT that may give a value to a GENERATED ALWAYS column, as COPY may."""
 
     inherit_cache = True
 

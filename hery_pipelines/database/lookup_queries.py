@@ -29,7 +29,7 @@ class LookupQueries:
         return self._loaded(fetch(connection, self._query, [self._id], zip(ids)))
 
     def everything(self, connection: sa.Connection) -> Iterator[Rows]:
-        """Reads all records in chunks. Loose matching needs that, since no two databases fold text alike."""
+        """Reads all records in chunks. Loose matching needs that, since databases normalise text differently."""
         return map(self._loaded, scan(connection, self._query))
 
     def mark(self, connection: sa.Connection) -> Any:

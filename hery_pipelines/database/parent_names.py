@@ -1,4 +1,4 @@
-"""Tells whether an id that a row once held still means the same record, where the database reuses ids.
+"""Detects that an id now belongs to a different record, on databases that reuse ids.
 
 The journal keeps a name beside each such id. An undo restores the reference only if the record still has that name.
 """
@@ -28,6 +28,8 @@ class _Parent(NamedTuple):
 
 
 class ParentNames:
+    """Reads the names of the records that a resource's rows refer to."""
+
     def __init__(self, connection: sa.Connection, mapping: TableMapping, own: RawTable) -> None:
         self._table, self._lists = own.table.name, {each.name: link for each, link in mapping.lists}
         self._referred: dict[str, tuple[str, str, str | None]] = {}
@@ -55,7 +57,7 @@ class ParentNames:
         return [(place, value) for place, value in held if place in self._referred and value is not None]
 
     def read(self, connection: sa.Connection, ids: Iterable[Held]) -> dict[str, dict[str, str]]:
-        """Returns today's names of these records, by the referring column and the id."""
+        """Returns the current names of these records, by the referring column and the id."""
         wanted: dict[str, set[Key]] = {}
         for place, each in ids:
             wanted.setdefault(place, set()).add((each,))
@@ -73,7 +75,7 @@ class ParentNames:
 
 
 def _reflect(connection: sa.Connection, full_name: str, referred: str, target: str | None) -> _Parent | None:
-    """Returns None if the table never reuses an id."""
+    """Reads which columns name a table's records. Returns None if the table never reuses an id."""
     schema, _, name = full_name.rpartition(".")
     if not dialect_of(connection).reuses_ids(connection, name, schema or None, referred):
         return None
@@ -86,5 +88,5 @@ def _reflect(connection: sa.Connection, full_name: str, referred: str, target: s
 
 
 def _first_text(values: list[Any]) -> object:
-    """A record's first text is most often its name, and outlasts edits to the rest."""
+    """Returns a record's first text. That is usually its name, and survives edits to the other columns."""
     return next((each for each in values if isinstance(each, str)), values)

@@ -1,4 +1,4 @@
-"""What a resource needs of the database before anything is imported."""
+"""Checks that the database has what a resource needs, before anything is imported."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -14,7 +14,7 @@ from hery_pipelines.resource import Resource, mapping_of
 
 
 def reflect_or_raise(engine: sa.Engine, resource: Resource) -> dict[sa.Table, ReflectedTable]:
-    """Every table that a resource touches. Raises `DeclarationError` if the database does not fit it."""
+    """Reflects every table that a resource uses. Raises `DeclarationError` if the database does not fit it."""
     live, problems = with_retry(engine, lambda connection: reflect_tables(connection, mapping_of(resource)))
     if problems:
         heading = f'The database does not fit the declaration of "{resource.name}":'
@@ -25,7 +25,7 @@ def reflect_or_raise(engine: sa.Engine, resource: Resource) -> dict[sa.Table, Re
 def reflect_tables(
     connection: sa.Connection, mapping: TableMapping
 ) -> tuple[dict[sa.Table, ReflectedTable], list[str]]:
-    """Those of its tables that are there, and a sentence for each need that is not met."""
+    """Returns the mapping's tables that exist, and a message for each requirement that is not met."""
     found = {table: reflect_table(connection, table, table is mapping.table) for table in mapping.tables}
     live = {table: each for table, each in found.items() if each is not None}
     return live, list(_unmet(connection, mapping, live))
@@ -56,6 +56,6 @@ def _unmet(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Ta
 
 
 def create_tables(engine: sa.Engine, mappings: Iterable[TableMapping]) -> None:
-    """Those that are missing, of the whole metadata that these resources' tables belong to."""
+    """Creates all missing tables of the metadata that these mappings' tables belong to."""
     for metadata in dict.fromkeys(table.metadata for mapping in mappings for table in mapping.tables):
         with_retry(engine, metadata.create_all, writing=True)

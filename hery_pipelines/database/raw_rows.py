@@ -1,4 +1,4 @@
-"""Rows as the database itself holds them, beneath the model's types and defaults: what an undo journal is made of.
+"""Reads and writes rows for the undo journal, bypassing the model's types and defaults.
 
 A raw value is what JSON can carry and the database takes back unchanged: on PostgreSQL, the value's text.
 """
@@ -25,7 +25,7 @@ Lists = dict[str, list[RawRow]]
 
 
 class RawTable:
-    """One table, whose rows are singled out by the raw values of `identity`."""
+    """Reads and writes one table's raw values. Rows are identified by the raw values of `identity`."""
 
     def __init__(
         self, connection: sa.Connection, table: sa.Table, identity: Sequence[Column], live: ReflectedTable
@@ -50,12 +50,12 @@ class RawTable:
 
     @property
     def watched_columns(self) -> list[str]:
-        """Those in which a change counts as an edit."""
+        """The columns in which a change counts as an edit."""
         stamped = {each.name for each in self.table.columns if each.onupdate is not None or each.server_onupdate}
         return [name for name in self.writable_columns if name not in stamped]
 
     def raw(self, column: Expression, name: str) -> Expression:
-        """The raw value of this table's column `name`, which may stand in an alias."""
+        """Selects the raw value of this table's column `name`. `column` may belong to an alias of the table."""
         return self._dialect.raw_value(column, self._live.columns[name]).label(None)
 
     def raw_ids(self, source: sa.FromClause | None = None) -> list[Expression]:
@@ -63,7 +63,7 @@ class RawTable:
         return [self.raw(columns[column.name], column.name) for column in self.identity]
 
     def to_raw(self, connection: sa.Connection, identities: Sequence[Key]) -> list[Key | None]:
-        """None for a row that is not there."""
+        """Converts identities to their raw values. A row that is not found gives None."""
         if self._plain_ids:
             return list(identities)
         plain = self._live.normaliser(self.identity)
@@ -71,7 +71,7 @@ class RawTable:
         return list(map(found.get, map(plain, identities)))
 
     def to_typed(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Key]:
-        """Of those that may still be there."""
+        """Converts raw ids to the model's types. Rows that no longer exist may be left out."""
         if self._plain_ids:
             return list(ids)
         beneath = [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
@@ -96,7 +96,7 @@ class RawTable:
         lock: bool = False,
         replace: Callable[[str, Any], Any] | None = None,
     ) -> dict[Key, int]:
-        """For each row, a number that changes when one of these columns does.
+        """Returns, for each row, a number that changes when one of these columns does.
 
         `replace` gives a column's value to use in place of the stored one. It has no effect on PostgreSQL.
         """
@@ -122,14 +122,14 @@ class RawTable:
         return {row[:size]: row[size:] for row in rows}
 
     def read_where(self, connection: sa.Connection, by: Sequence[str], keys: Iterable[Key]) -> list[dict[str, Any]]:
-        """The whole rows whose columns `by` have one of these raw keys."""
+        """Returns the whole rows whose columns `by` have one of these raw keys."""
         names = self.writable_columns
         query = sa.select(*(self.raw(self.clause.c[name], name) for name in names))
         rows = fetch(connection, query, [self.clause.c[name] for name in by], keys)
         return [dict(zip(names, row, strict=True)) for row in rows]
 
     def update(self, connection: sa.Connection, rows: Sequence[tuple[Key, Mapping[str, Any]]]) -> None:
-        """Raises `SkippedRowError` if a row does not have these values afterwards, and the database said nothing."""
+        """Updates rows. Raises `SkippedRowError` if the database silently left a row with other values."""
         missed = False
         groups: dict[tuple[tuple[str, ...], tuple[bool, ...]], list[dict[str, Any]]] = {}
         for each, values in rows:
@@ -162,7 +162,7 @@ class RawTable:
             raise SkippedRowError
 
     def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> int:
-        """Returns the row count. Raises `SkippedRowError` if a policy or a trigger kept a row without an error."""
+        """Deletes and counts rows. Raises `SkippedRowError` if a policy or a trigger silently kept one."""
         conditions, delete = by_keys(connection, self.id_columns, ids), self.clause.delete()
         count = sum(connection.execute(delete.where(each), values).rowcount for each, values in conditions)
         if count < len(set(ids)) and (self._dialect.counts_all_deletions or self.read(connection, ids, [])):

@@ -33,7 +33,7 @@ class RawTables:
         self.parent_names = ParentNames(connection, mapping, self.own)
 
     def read_lists(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
-        """Empty if the resource has no list."""
+        """Returns each row's many-to-many links. The result is empty if the resource has no list."""
         found: list[Lists] = [{} for _ in ids] if self.lists else []
         for name, (raw, link) in self.lists.items():
             referring = [column.name for column in link.owner_key]

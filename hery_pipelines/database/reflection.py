@@ -10,7 +10,7 @@ from hery_pipelines.database.dialects import dialect_of
 
 
 def reflect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> ReflectedTable | None:
-    """Returns None if the database has no such table. Without keys it takes half the queries."""
+    """Reads a table's definition, or returns None if it does not exist. Without keys it needs half the queries."""
     inspector, place = sa.inspect(connection), (table.name, connection.schema_for_object(table))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types and indexes that it does not know.

@@ -1,4 +1,4 @@
-"""The scope that a caller gives: its values, and the rows that they confine a query to."""
+"""Validates the scope that a caller gives, and limits queries to it."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from hery_pipelines.sql_types import Column
 def scope_values(
     declaration: object, given: Mapping[str, Any] | None, bind: sa.Engine | sa.Connection
 ) -> dict[str, Any]:
-    """The scope in its columns' types, by their names in the database."""
+    """Converts the scope's values to their columns' types. Returns them by the columns' names in the database."""
     columns = mapping_of(declaration).scope if isinstance(declaration, Resource) else {}
     name, given = getattr(declaration, "name", "This query"), given or {}
     if unknown := [each for each in given if each not in columns]:
@@ -36,13 +36,13 @@ def scope_values(
 
 
 def scope_key(declaration: object, scope: Mapping[str, Any] | None, engine: sa.Engine) -> str | None:
-    """What the ledger files a scope's imports under. 7 and "7" give one key where the column holds numbers."""
+    """Returns the hash by which the ledger identifies a scope. In a numeric column, 7 and "7" give the same hash."""
     values = scope_values(declaration, scope, engine)
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest() if values else None
 
 
 def scope_columns(table: sa.Table, scope: Mapping[str, Any]) -> dict[Column, Any]:
-    """The scope, which is by the columns' names in the database, as far as this table has those columns."""
+    """Returns the scope's values for the columns that this table has. `scope` is keyed by database column name."""
     return {column: scope[column.name] for column in table.columns if column.name in scope}
 
 

@@ -16,7 +16,7 @@ SCAN_ROWS = 5000
 def by_keys(
     connection: sa.Connection, columns: Sequence[Expression], keys: Iterable[Key]
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
-    """Conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
+    """Yields conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
     dialect = dialect_of(connection)
     columns, keys = dialect.as_stored(connection, columns, list(keys))
     if keys and None not in chain.from_iterable(keys):
@@ -37,7 +37,7 @@ def _without_nulls(key: Key) -> Key:
 
 
 def fetch(connection: sa.Connection, query: Select, columns: Sequence[Expression], keys: Iterable[Key]) -> list[Key]:
-    """The rows of `query` whose `columns` equal one of the keys, as the database judges equality."""
+    """Returns the rows of `query` whose `columns` equal one of the keys, by the database's own comparison."""
     rows: list[Key] = []
     clean = row_loader(query.selected_columns, connection.dialect)
     for condition, parameters in by_keys(connection, columns, keys):

@@ -24,7 +24,7 @@ class Updater:
         self._table, self._identity, self._live = table, identity, live
 
     def update(self, connection: sa.Connection, changes: Changes) -> None:
-        """Raises `SkippedRowError` if the database left a row as it was, and said nothing."""
+        """Applies the changes. Raises `SkippedRowError` if the database silently skipped a row."""
         for columns, rows in self._grouped(changes).items():
             if (statement := self._for_all(connection, columns, rows)) is not None:
                 count = connection.execute(statement).rowcount
@@ -37,7 +37,10 @@ class Updater:
                 raise SkippedRowError
 
     def as_whole_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
-        """Returns what `update` would send, with each row count and every `onupdate` already called, if it can."""
+        """Returns the bulk statements that `update` would send, each with its row count.
+
+        Every `onupdate` has been called by then. Returns None if some rows need a statement each.
+        """
         groups = self._grouped(changes).items()
         statements = [(self._for_all(connection, columns, rows), len(rows)) for columns, rows in groups]
         found = [(statement, count) for statement, count in statements if statement is not None]
@@ -84,5 +87,5 @@ def _equals(column: Column, parameter: str) -> sa.ColumnElement[bool]:
 
 
 def _sql_null(column: Column, value: Any) -> Any:
-    """An empty cell is SQL's NULL, where a JSON column would make JSON's null of None."""
+    """Returns SQL's NULL for an empty JSON cell, since SQLAlchemy would store None as JSON's null."""
     return sa.null() if value is None and is_json(column) else value

@@ -1,4 +1,4 @@
-"""What becomes of a dropped file, in a folder or in object storage: when it is taken, and as which import."""
+"""The rules that local and S3 drop folders share: when a file is ready, and which import it becomes."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +25,7 @@ UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 CUT_FILE_FACTOR = 30
-"""How many times as long a file must stay unchanged if it may be the start of a copy that has stalled."""
+"""How many times longer a file must stay unchanged if it may be an incomplete copy that has stalled."""
 
 
 class SeenFile(NamedTuple):
@@ -44,7 +44,7 @@ log = logging.getLogger("hery_pipelines")
 
 
 def observe(states: Mapping[str, tuple[int, float]], before: Mapping[str, SeenFile], now: float) -> SeenFiles:
-    """`states` has each file's size and modification time."""
+    """Returns the files seen so far, updated from `states`, which has each file's size and modification time."""
     sightings = {}
     for path, (size, modified) in states.items():
         last = before.get(path, SeenFile(size, modified, now))
@@ -54,7 +54,7 @@ def observe(states: Mapping[str, tuple[int, float]], before: Mapping[str, SeenFi
 
 
 def settled(sightings: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
-    """The files to take, in their order of arrival."""
+    """Returns the files that have been unchanged for long enough to import, in their order of arrival."""
     seconds = load_settings().settle_seconds
     paths = [path for path, each in sightings.items() if now - each.since >= seconds]
     ready, held_folders = [], set()
@@ -90,7 +90,7 @@ def is_watched(folder_name: str, at_the_top: bool, registry: Registry) -> bool:
 
 @contextmanager
 def logging_errors(path: PurePath | str) -> Iterator[None]:
-    """One file's trouble must not hold up the rest. It is tried again by the next sweep."""
+    """Logs one file's error, so that it does not block the other files. The next sweep tries that file again."""
     try:
         yield
     except (DatabaseUnavailableError, sa.exc.DBAPIError):
@@ -100,11 +100,11 @@ def logging_errors(path: PurePath | str) -> Iterator[None]:
 
 
 def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
-    """Unless the ledger has it already. Returns the answer to a file that cannot become an import."""
+    """Calls `queue` unless the ledger already has the import. Returns a refusal if the file cannot be imported."""
     try:
         if find_entry(engine, import_id) is None:
             queue()
-    except (DatabaseUnavailableError, DeclarationError):  # No fault of the file's, and a migration may mend it.
+    except (DatabaseUnavailableError, DeclarationError):  # Not the file's fault; a migration may fix it.
         raise
     except (HeryError, FileRefusal) as cause:
         ImportFolder(import_id).remove()

@@ -1,7 +1,7 @@
-"""Takes in the files that are dropped in `uploads/<name>/`, each once, whenever the process may die.
+"""Imports each file that is dropped in `uploads/<name>/` exactly once, even if the process dies.
 
-A file is first renamed into a hidden folder that bears its import's id. Every later step can be done again.
-A sync's file stays there until its import has ended, since a copy that had stalled would carry on into it.
+A file is first claimed: it is moved into a hidden folder named after its import's id. Every later step can be repeated.
+A sync's file stays there until its import has ended, since a stalled copy may continue writing to it.
 """
 
 import os
@@ -41,13 +41,15 @@ def open_drop_folder(registry: Registry, engine: sa.Engine) -> "DropFolder | Dro
 
 
 class DropFolder:
+    """A drop folder on the local file system."""
+
     def __init__(self, registry: Registry, engine: sa.Engine) -> None:
         root = load_settings().upload_dir
         assert isinstance(root, Path)
         self._registry, self._engine, self._root = registry, engine, root
 
     def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
-        """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
+        """Queues the files that are ready, until the monotonic `deadline`. Returns the next sweep's `before`."""
         for name in self._registry.imports:
             with suppress(OSError):
                 (self._root / name).mkdir(parents=True, exist_ok=True)
@@ -91,7 +93,7 @@ class DropFolder:
             check_database(declaration, self._engine)
 
     def _look(self) -> tuple[list[Path], list[Path]]:
-        """The dropped files, and the claims whose taking was cut short."""
+        """Returns the dropped files, and the claim folders that an earlier sweep left unfinished."""
         files: list[Path] = []
         claims: list[Path] = []
         for place, folders, names in os.walk(self._root):
@@ -99,7 +101,7 @@ class DropFolder:
             if TAKEN in folders and not (folder / TAKEN).is_symlink():
                 claims += _claims_in(folder / TAKEN)
             folders[:] = [name for name in folders if common.is_watched(name, folder == self._root, self._registry)]
-            links = [name for name in folders if (folder / name).is_symlink()]  # Not followed, but answered.
+            links = [name for name in folders if (folder / name).is_symlink()]  # Not followed, but refused.
             files += [folder / name for name in names + links if not common.is_passed_over(name)]
         return files, sorted(claims, key=lambda claim: claim.stat().st_mtime)
 
@@ -157,7 +159,7 @@ def _claims_in(folder: Path) -> list[Path]:
 
 
 def _open_for_writing() -> set[str]:
-    """As far as this process may see. A copy that has stalled looks settled by its size and time alone."""
+    """Returns the files that visible processes have open for writing. A stalled copy looks finished otherwise."""
     return {
         file.path
         for process in psutil.process_iter(["open_files"])

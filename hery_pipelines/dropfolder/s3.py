@@ -1,4 +1,4 @@
-"""Takes in the files that are dropped in object storage, each once, whenever the process may die.
+"""Imports each file that is dropped in object storage exactly once, even if the process dies.
 
 An object cannot be renamed, so nothing can claim it. Instead its import's id is made from its name, time and ETag,
 and it is deleted once the ledger has that id.
@@ -25,11 +25,13 @@ log = logging.getLogger("hery_pipelines")
 
 
 class DropBucket:
+    """A drop folder in object storage."""
+
     def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath) -> None:
         self._registry, self._engine, self._root = registry, engine, root
 
     def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
-        """Takes what has settled, until the monotonic `deadline`. Returns what the next sweep is to be given."""
+        """Queues the files that are ready, until the monotonic `deadline`. Returns the next sweep's `before`."""
         try:
             files = {str(each.path): each for each in self._look(self._root)}
         except OSError as error:  # Imports that were queued in other ways must still be launched.
@@ -73,7 +75,7 @@ class DropBucket:
 
 
 def _fetch(file: ObjectVersion, folder: ImportFolder) -> None:
-    """A download that breaks off is no fault of the file's, so it raises what leaves the file for the next sweep."""
+    """Downloads an object. A failure is not the file's fault, so it raises `OSError` and the next sweep retries."""
     try:
         with open_object(file) as source:
             folder.store(source, file.size)

@@ -1,1 +1,1 @@
-"""Rows out of the database and into a format."""
+"""Exports rows from the database to files."""

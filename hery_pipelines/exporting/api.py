@@ -1,4 +1,4 @@
-"""The functions by which a program exports."""
+"""The public functions that export rows and write templates."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ log = logging.getLogger("hery_pipelines")
 
 
 class Exporter:
-    """One export. What is asked for is checked at once; the query runs when the chunks are asked for."""
+    """Runs one export. The arguments are checked at once; the query runs when the chunks are read."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Exporter:
         if isinstance(source, Export):
             stated = options.model_dump(exclude_unset=True, exclude_none=True)
             if file_name and Path(file_name).suffix:
-                stated.setdefault("format", None)  # A file is what its name says.
+                stated.setdefault("format", None)  # The file's suffix decides the format.
             options = (source.options or ExportOptions()).model_copy(update=stated)
             source = self._source_of(source, moment)
         self._options, self.format = options, choose_format(options.format, file_name)
@@ -112,7 +112,7 @@ class Exporter:
 
 
 def save(path: AnyPath, chunks: Generator[bytes, None, None]) -> int:
-    """Returns the file's size."""
+    """Writes the chunks to a file atomically, and returns its size."""
     try:
         with closing(chunks):
             return write_atomically(path.resolve() if isinstance(path, Path) else path, chunks)
@@ -149,12 +149,12 @@ def stream_export(
     *,
     where: Expression | None = None,
 ) -> Generator[bytes, None, None]:
-    """The file's bytes as the rows arrive. It holds a connection until it is exhausted or closed."""
+    """Yields the file's bytes as the rows arrive. It holds a connection until it is exhausted or closed."""
     return Exporter(resource, engine, options, where).chunks()
 
 
 def template(declaration: Resource | Importable, file_format: Format) -> Generator[bytes, None, None]:
-    """An empty file that imports as it is once filled in."""
+    """Yields the bytes of a file with headings and no rows, which can be filled in and imported."""
     key = mapping_of(declaration).key if isinstance(declaration, Resource) else None
     headings = []
     for field in fields_of(declaration).values():

@@ -1,4 +1,4 @@
-"""The period that a named export covers."""
+"""Computes the period that a named export covers."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -26,7 +26,10 @@ def cron_line(export: Export) -> str:
 
 
 def _as_dagster_reads_it(line: str) -> str:
-    """cronsim and Dagster differ where a part starts with a star: when the clocks change, and on day with weekday."""
+    """Rewrites a cron line so that cronsim reads it as Dagster does.
+
+    They differ where a part starts with a star: when the clocks change, and when both day and weekday are given.
+    """
     parts = line.split()
     if len(parts) != 5:
         raise CronSimError("it does not have five parts")
@@ -39,7 +42,7 @@ def _as_dagster_reads_it(line: str) -> str:
 
 
 def period_of(export: Export, moment: datetime | None = None) -> tuple[datetime, datetime]:
-    """The last whole period at `moment`: from one tick of the schedule to the next. With no schedule, yesterday."""
+    """Returns the last whole period at `moment`, between two ticks of the schedule. The default is yesterday."""
     just_after = (moment or datetime.now(UTC)).astimezone(UTC) + timedelta(seconds=1)
     try:
         line = _as_dagster_reads_it(cron_line(export))
@@ -54,7 +57,7 @@ def period_of(export: Export, moment: datetime | None = None) -> tuple[datetime,
 
 
 def wait_for_period(export: Export, moment: datetime) -> None:
-    """Returns once the period that an export at `moment` covers has ended. Raises if that is more than seconds away."""
+    """Waits until the period of an export at `moment` has ended. Raises if that is more than a few seconds away."""
     _, end = period_of(export, moment)
     if (seconds := end.timestamp() - time.time()) > CLOCK_SLACK_SECONDS:
         raise OptionsError(

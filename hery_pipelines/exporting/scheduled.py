@@ -1,4 +1,4 @@
-"""The dated files that scheduled and materialised exports leave in `HERY_EXPORT_DIR`."""
+"""Writes the dated files of scheduled and materialised exports to `HERY_EXPORT_DIR`."""
 
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +10,7 @@ from hery_pipelines.settings import load_settings
 
 
 def save_dated(exporter: Exporter, moment: datetime, mark: str) -> dict[str, Any]:
-    """Returns the facts of the file. `mark` tells two of one second apart."""
+    """Saves the export, and returns its metadata. `mark` distinguishes two files of the same second."""
     # A folder for each scope value, as in the drop folder, so that one tenant can be given its own.
     scope_folders = [quote(str(value), safe="").replace(".", "%2E") for value in exporter.scope]
     name = f"{exporter.name}_{moment:%Y-%m-%d_%H%M%S}_{mark}.{exporter.format.name}"

@@ -1,4 +1,4 @@
-"""Each kind of source as headings and rows of cells."""
+"""Converts each kind of export source to headings and rows of cells."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -32,7 +32,7 @@ class Table(NamedTuple):
 
     headings: list[Heading]
     rows: Rows
-    """Takes a connection when it is first advanced, and gives it back when it is closed."""
+    """The rows. The generator opens a connection when it is first advanced, and releases it when it is closed."""
     copy_out: Callable[[str], CopyOut | None] = lambda delimiter: None
     """Returns the database's own way to write the rows with this delimiter, if it has one."""
 
@@ -122,7 +122,7 @@ def _own_rows(source: Exportable, names: list[str], places: list[int]) -> Rows:
 
 
 def condition_for(resource: Resource, values: Mapping[str, str], engine: sa.Engine) -> Expression:
-    """The condition that these columns have these values, written as an export would write them."""
+    """Returns the condition that these columns have these values, which are written as in an export."""
     fields, conditions = mapping_of(resource).stored_fields, []
     for title, text in values.items():
         field = fields[_place([each.heading for each in fields], title)]

@@ -20,6 +20,8 @@ from hery_pipelines.remedies import option_of
 
 
 class ErrorLine(NamedTuple):
+    """A `RowError` in the compact form in which the ledger stores it."""
+
     row: int | None
     sheet_row: int | None
     column: str | None
@@ -38,6 +40,8 @@ class ErrorLine(NamedTuple):
 
 
 class ChangeLine(NamedTuple):
+    """A `Change` in the compact form in which the ledger stores it."""
+
     row: int | None
     sheet_row: int | None
     action: str
@@ -49,7 +53,7 @@ class ChangeLine(NamedTuple):
 @dataclass
 class Counts:
     rows: Counter[str] = field(default_factory=Counter)
-    """By the names of an outcome's counts."""
+    """The row counts, under the names that `Outcome` gives them."""
     related: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Counts") -> None:
@@ -59,7 +63,7 @@ class Counts:
 
 @dataclass
 class BatchRecord:
-    """What became of one batch's rows."""
+    """The results of one batch's rows."""
 
     spans: list[tuple[int, int]] = field(default_factory=list)
     """The first and last of each run of consecutive rows."""
@@ -92,13 +96,13 @@ def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]
 
 
 def batch_document(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
-    """One of a batch's documents, or None."""
+    """Returns one of a batch's documents, or None if it is missing."""
     data = connection.scalar(sa.select(BATCHES.c[part]).filter_by(import_id=import_id, number=number))
     return None if data is None else decode_document(data)
 
 
 def check_batches_kept(connection: sa.Connection, import_id: str, number: int) -> None:
-    """Raises unless the batches up to this one, which the database has said were committed, are still there."""
+    """Raises if the database has lost batches, up to this one, that it had reported as committed."""
     if number and batch_document(connection, import_id, number, "counts") is None:
         raise DatabaseUnavailableError(
             "The database has lost batches that it had committed, as it may in a failover, or in a crash without "
@@ -107,7 +111,7 @@ def check_batches_kept(connection: sa.Connection, import_id: str, number: int) -
 
 
 def batch_documents(engine: sa.Engine, import_id: str, *names: str) -> Iterator[list[Any]]:
-    """The named documents of each batch in turn. No connection is held between two of them."""
+    """Yields the named documents of each batch in order. No connection is held between batches."""
     for number in batch_numbers(engine, import_id):
         query = sa.select(*(BATCHES.c[name] for name in names)).filter_by(import_id=import_id, number=number)
         row = with_retry(engine, lambda connection: connection.execute(query).one())  # noqa: B023
@@ -133,7 +137,7 @@ def _tally(counts: dict[str, dict[str, int]]) -> Counts:
 
 
 class Leftovers(BaseModel):
-    """The rows of a batch that have not been taken back, by their places in its journal."""
+    """The rows of a batch that have not been undone, by their indexes in its journal."""
 
     created: list[int] = []
     updated: list[int] = []
@@ -145,7 +149,7 @@ class Leftovers(BaseModel):
 
 
 class UndoRecord(BaseModel):
-    """What the undos of one batch have done, all together. The conflicts are those of the last."""
+    """The combined result of all undos of one batch. The conflicts are those of the last undo."""
 
     restored: int = 0
     removed: int = 0
@@ -154,7 +158,7 @@ class UndoRecord(BaseModel):
     conflicts: list[RowError] = []
     left: Leftovers = Leftovers()
     returned: dict[int, tuple[float, int | None]] = {}
-    """By place, when each deleted row came back, and its new id if it got one."""
+    """When each deleted row was restored, and its new id if it got one, by its index in the journal."""
     attempt: str | None = None
     """The undo that wrote this, so that it does not repeat a commit whose answer was lost."""
 
@@ -169,7 +173,7 @@ def undo_record(connection: sa.Connection, import_id: str, number: int) -> UndoR
 
 
 def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
-    """Of the batches that an undo has reached."""
+    """Yields the undo record of each batch that an undo has reached."""
     query = sa.select(BATCHES.c.number).filter_by(import_id=import_id).where(BATCHES.c.undo.is_not(None))
     for number in with_retry(engine, lambda connection: connection.scalars(query.order_by("number")).all()):
         if record := with_retry(engine, partial(undo_record, import_id=import_id, number=number)):
@@ -177,7 +181,7 @@ def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
 
 
 def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
-    """Whether any row has been taken back."""
+    """Whether any row of the import has been undone."""
     return any(record.took_back for record in undo_records(engine, import_id))
 
 
@@ -202,6 +206,6 @@ def save_undo_record(connection: sa.Connection, import_id: str, number: int, rec
 
 
 def read_journal(connection: sa.Connection, import_id: str, number: int) -> Journal:
-    """Returns a batch's undo journal. That of an `Importable` is empty."""
+    """Returns a batch's undo journal. The journal of an `Importable` is empty."""
     document = batch_document(connection, import_id, number, "journal")
     return Journal.from_json(document) if document else Journal()

@@ -24,18 +24,18 @@ class Target(BaseModel):
     table: str
     key: list[str]
     generated_id: str | None
-    """The column that the database counts up, unless it is part of the key."""
+    """The auto-increment column, unless it is part of the key."""
 
 
 class Request(BaseModel):
-    """What was asked for. The options are complete: a later change to the resource's own does not reach them."""
+    """What the caller asked for. The options are complete, so later changes to the resource do not affect them."""
 
     options: ImportOptions
     file_name: str | None = None
     requested_by: str | None = None
     too_large: bool = False
     for_queue: bool = False
-    """Dagster's sensor is to launch it."""
+    """Whether Dagster's sensor launches the import."""
     dropped_in: str | None = None
     """The folder, within the drop folder, that the file came from."""
     earlier_sheets: list[str] | None = None
@@ -69,21 +69,21 @@ class LedgerEntry:
     total: int | None
     run_id: str | None
     unannounced: bool
-    """`import.done` has yet to be delivered."""
+    """Whether `import.done` has yet to be delivered."""
     answer_due: bool
-    """The result has yet to be put beside where the file was dropped."""
+    """Whether the result has yet to be written to the drop folder."""
     pruned: bool
     scope_key: str | None
-    """The same for all imports of one scope, however its values were spelled."""
+    """A hash that is the same for all imports of one scope, however its values were written."""
     preview: bool
-    """A dry run of the admin's dialog. It is not announced, and is forgotten with its upload."""
+    """Whether it is a dry run of the admin's dialog, which sends no notification and is deleted with its upload."""
     queued_at: datetime
     requeues: int
     cancel_requested: bool
 
     @property
     def run_key(self) -> str:
-        """Of its present turn in the queue. Dagster launches a key only once."""
+        """The Dagster run key, which changes with each requeue because Dagster launches a key only once."""
         return f"{self.id}-{self.requeues}" if self.requeues else self.id
 
     def writes_to(self, table: str, resource: str) -> bool:
@@ -93,7 +93,7 @@ class LedgerEntry:
 
     @property
     def was_attempted(self) -> bool:
-        """Whether running it now would be to resume it."""
+        """Whether the import has been started before, so that running it would resume it."""
         return self.stage is not None or self.total is not None
 
     @property
@@ -128,7 +128,7 @@ def add_entry(
     scope_key: str | None = None,
     preview: bool = False,
 ) -> None:
-    """Does nothing if the import is there already."""
+    """Records an import as queued. Does nothing if the ledger has it already."""
 
     def insert(connection: sa.Connection) -> None:
         if connection.scalar(sa.select(IMPORTS.c.id).filter_by(id=import_id)) is None:
@@ -187,7 +187,7 @@ def entries_with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[Ledg
 def later_entries(
     connection: sa.Connection, entry: LedgerEntry, without: Container[str] = (), refused_too: bool = False
 ) -> Iterator[LedgerEntry]:
-    """The imports that were asked for after this one, oldest first. They are read one by one, since each is large."""
+    """Yields the imports requested after this one, oldest first. They are read one by one, since each is large."""
     query = sa.select(IMPORTS.c.id).where(IMPORTS.c.created_at > entry.created_at, IMPORTS.c.preview == sa.false())
     query = query if refused_too else query.where(IMPORTS.c.status != "refused")
     for import_id in connection.scalars(query.order_by(IMPORTS.c.created_at)).all():
@@ -205,7 +205,7 @@ def entry_of_run(engine: sa.Engine, run_id: str) -> LedgerEntry | None:
 
 
 def ids_ended_before(engine: sa.Engine, moment: datetime, statuses: list[str]) -> list[str]:
-    """The ids of those not yet pruned."""
+    """Returns the ids of the imports with these statuses that ended before `moment` and are not yet pruned."""
     query = sa.select(IMPORTS.c.id).where(IMPORTS.c.finished_at < moment, IMPORTS.c.status.in_(statuses))
     return list(with_retry(engine, lambda each: each.scalars(query.filter_by(pruned=False)).all()))
 
@@ -215,13 +215,13 @@ def preview_entries(engine: sa.Engine) -> list[LedgerEntry]:
 
 
 def delete_preview(engine: sa.Engine, import_id: str) -> None:
-    """A preview has no batches, so its line is all that the ledger holds of it."""
+    """Deletes a preview's entry. A preview has no batches, so the ledger holds nothing else of it."""
     forget = IMPORTS.delete().filter_by(id=import_id, preview=True)
     with_retry(engine, lambda connection: connection.execute(forget), writing=True)
 
 
 def place_in_line(engine: sa.Engine, entry: LedgerEntry) -> int:
-    """1 for the import that starts next."""
+    """Returns an import's position in the queue, where 1 is the import that starts next."""
     ahead = IMPORTS.c.status == "queued", IMPORTS.c.preview == sa.false(), IMPORTS.c.queued_at < entry.queued_at
     return _count(engine, *ahead) + 1
 

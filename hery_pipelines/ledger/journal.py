@@ -29,11 +29,13 @@ class Written:
     old: list[RawRow] = field(default_factory=list)
     old_lists: list[Lists] = field(default_factory=list)
     new_lists: list[Lists] = field(default_factory=list)
-    """These three are empty where they do not apply."""
+    """The links after the batch. This, `old` and `old_lists` are empty where they do not apply."""
 
 
 @dataclass
 class Deleted:
+    """Rows that a batch deleted, as lists of equal length."""
+
     ids: list[Key] = field(default_factory=list)
     old: list[RawRow] = field(default_factory=list)
     old_lists: list[Lists] = field(default_factory=list)
@@ -45,15 +47,15 @@ class Journal:
     updated: Written = field(default_factory=Written)
     deleted: Deleted = field(default_factory=Deleted)
     parents: dict[str, Written] = field(default_factory=dict)
-    """By the name of the field that they were created for."""
+    """The related records that were created, by the name of the field that they were created for."""
     kept: list[Key] = field(default_factory=list)
-    """Unwritten rows that are settled all the same: the kept one of a repeated key, and those that a sync spared."""
+    """Rows that are done without being written: the kept one of a repeated key, and those that a sync kept."""
     updated_keys: list[str] = field(default_factory=list)
     """Each updated row's key as the file has it, by which an undo names a row that is gone."""
     columns: list[str] | None = None
     """The columns and list tables that the file has values for. None where that was not recorded."""
     key_digests: list[str] = field(default_factory=list)
-    """Of the rows that it deleted or found unchanged, if an earlier import of the table may yet be resumed."""
+    """Digests of the keys of deleted and unchanged rows, kept if an earlier import of the table may be resumed."""
     parent_names: dict[str, dict[str, str]] = field(default_factory=dict)
     """The names of the records that old values refer to, where another record may get the id. See `ParentNames`."""
     written_at: float | None = None
@@ -62,7 +64,7 @@ class Journal:
 
     @classmethod
     def begin(cls, connection: sa.Connection, **parts: Any) -> "Journal":
-        """A journal of this transaction, which an undo will read under the same time zone."""
+        """Starts a journal for this transaction. It records the time zone, so that an undo can use the same one."""
         return cls(written_at=time.time(), zone=dialect_of(connection).session_zone(connection), **parts)
 
     def to_json(self) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class Journal:
 
 
 def _ids_to_json(ids: Sequence[Key]) -> list[Sequence[Any]]:
-    """Column by column, which is shorter."""
+    """Converts ids to JSON column by column, which is shorter than row by row."""
     return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in zip(*ids, strict=True)]
 
 

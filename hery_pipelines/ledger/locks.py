@@ -1,4 +1,4 @@
-"""The slots that limit how many imports run at once, and the lock under which they take turns at a table."""
+"""The slots that limit how many imports run at once, and the lock that lets one at a time write to a table."""
 
 import random
 import time
@@ -18,12 +18,12 @@ from hery_pipelines.resource import Importable, Resource, mapping_of
 from hery_pipelines.settings import load_settings
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
-"""In seconds, between two tries for a slot. On PostgreSQL each try costs the server a new connection."""
+"""The seconds between two attempts to get a slot. On PostgreSQL each attempt costs the server a new connection."""
 OUTAGE_SECONDS = 60
 
 
 class ConcurrencySlot:
-    """One of `IMPORT_CONCURRENCY` slots. It dies with its process.
+    """One of `IMPORT_CONCURRENCY` slots. It is released when its process ends.
 
     On PostgreSQL it is an advisory lock, which holds across machines; elsewhere, a locked file in `HERY_HOME`.
     """
@@ -46,7 +46,7 @@ class ConcurrencySlot:
                 if not is_transient(error) or time.monotonic() - answered > OUTAGE_SECONDS:
                     raise
             pause = min(SHORTEST_PAUSE + (time.monotonic() - began) / 4, LONGEST_PAUSE)
-            time.sleep(pause * random.uniform(0.5, 1))  # Or a crowd would come back as one.
+            time.sleep(pause * random.uniform(0.5, 1))  # Random, so that waiting imports do not retry together.
             while_waiting()  # After the pause, so that the next try closes the connection that this may open.
 
     @property
@@ -55,7 +55,7 @@ class ConcurrencySlot:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """On the connection that holds the slot, which is an import's second and would otherwise be idle."""
+        """Opens a transaction on the connection that holds the slot, which would otherwise be idle."""
         # SQLAlchemy would replace a lost connection in silence, with one that holds no lock.
         if self._connection is None or self._connection.invalidated:
             raise DatabaseUnavailableError("The connection that held this import's slot was lost.")
@@ -117,7 +117,7 @@ class ConcurrencySlot:
 def lock_tables(connection: sa.Connection, declaration: Resource | Importable, wait: bool = True) -> bool:
     """Keeps other imports from its tables until the transaction ends. Returns False if it would have had to wait.
 
-    It also waits out a commit that is still on its way, from a killed process or over a lost connection.
+    It also waits for a commit that is still in progress, from a killed process or over a lost connection.
     """
     if dialect_of(connection).has_advisory_locks:
         tables = mapping_of(declaration).written_tables if isinstance(declaration, Resource) else [BATCHES]

@@ -71,7 +71,7 @@ def ensure_ledger(engine: sa.Engine) -> None:
 
 
 def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
-    """Only a database that has answered is waited for: otherwise its URL may be wrong."""
+    """Reads the ledger's state. It retries only if the server has answered, since otherwise the URL may be wrong."""
     try:
         with transaction(engine) as connection:
             return _state(connection)
@@ -82,7 +82,7 @@ def _stored_state(engine: sa.Engine) -> tuple[int | None, bool]:
 
 
 def _state(connection: sa.Connection) -> tuple[int | None, bool]:
-    """The ledger's version, and whether default privileges are still to be revoked from it."""
+    """Returns the ledger's version, and whether its default privileges have yet to be revoked."""
     version = _version(connection)
     is_supported = version is not None and version <= VERSION
     return version, is_supported and dialect_of(connection).has_default_grants(connection, VERSIONS)

@@ -1,4 +1,4 @@
-"""Every change to an import's entry in the ledger, each under its name."""
+"""The state changes of an import's entry in the ledger."""
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -14,7 +14,7 @@ _NOT_BEGUN = {**_NO_RESULT, "status": "queued", "stage": None, "done": 0, "cance
 
 
 def mark_waiting(engine: sa.Engine, import_id: str, run_id: str | None) -> None:
-    """Records that a process has taken the import up, and waits for a slot."""
+    """Records that a process has started the import, and is waiting for a slot."""
     _commit(engine, import_id, **_NO_RESULT, status="queued", stage="waiting", run_id=run_id)
 
 
@@ -27,7 +27,7 @@ def record_progress(connection: sa.Connection, import_id: str, stage: Stage, don
 
 
 def record_findings(engine: sa.Engine, import_id: str, findings: Findings, total: int) -> None:
-    """Records what reading the file showed, so that an import which breaks off can report it."""
+    """Records what reading the file showed, so that an interrupted import can report it."""
     _commit(engine, import_id, findings=findings, total=total)
 
 
@@ -64,7 +64,7 @@ def mark_pruned(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> N
 
 
 def request_cancel(engine: sa.Engine, import_id: str) -> bool:
-    """False if the import has ended."""
+    """Asks an import to stop. Returns False if it has already ended."""
     ask = IMPORTS.update().filter_by(id=import_id).where(IMPORTS.c.status.in_(UNFINISHED)).values(cancel_requested=True)
     return bool(with_retry(engine, lambda connection: connection.execute(ask).rowcount, writing=True))
 

@@ -1,4 +1,4 @@
-"""The functions by which a program imports."""
+"""The public functions that start, resume and look up imports."""
 
 import sqlalchemy as sa
 
@@ -22,7 +22,7 @@ def import_file(
 ) -> Outcome:
     """Imports a path or a binary stream, after waiting for a free slot.
 
-    Whatever is wrong inside the file is in the outcome. Raises `ImportFailedError` if the import breaks off.
+    Whatever is wrong inside the file is in the outcome. Raises `ImportFailedError` if the import stops early.
     """
     return run_import(resource, submit_import(resource, source, engine, options), engine, on_progress)
 
@@ -30,7 +30,7 @@ def import_file(
 def resume_import(
     resource: Resource | Importable, import_id: str, engine: sa.Engine, *, on_progress: OnProgress | None = None
 ) -> Outcome:
-    """Carries on after the last committed batch, from the stored bytes. For a finished import, returns its outcome."""
+    """Continues an import after its last committed batch. For a finished import, returns its outcome."""
     ensure_ledger(engine)
     entry = get_entry(engine, import_id, resource.name)
     if entry.outcome is not None and entry.status in REPORTED:
@@ -48,7 +48,7 @@ def run_import(
 
 
 def get_import(import_id: str, engine: sa.Engine) -> Outcome:
-    """An import's outcome; or while it is queued or running, its counts so far and its latest progress."""
+    """Returns an import's outcome. While it is queued or running, that has its counts and progress so far."""
     ensure_ledger(engine)
     return outcome_of(engine, get_entry(engine, import_id))
 

@@ -12,8 +12,8 @@ from hery_pipelines.runs.runner import CANCELLED, LOCK_WAIT_SECONDS, end_if_aban
 
 
 def cancel(engine: sa.Engine, entry: LedgerEntry) -> None:
-    """A queued import ends at once, and a running one after its batch. One that has ended stays as it is."""
-    # A caller who is about to start it would take an ended import for one to do again. It will see the request.
+    """Cancels an import: a queued one at once, and a running one after its batch. An ended one is left alone."""
+    # If it were ended here, a caller that is about to start it would resume it. That caller will see the request.
     about_to_start = entry.awaits_launch and not entry.request.for_queue
     if transitions.request_cancel(engine, entry.id) and not about_to_start:
         end_if_abandoned(engine, entry, "cancelled", CANCELLED)
@@ -24,7 +24,7 @@ def can_amend(entry: LedgerEntry, outcome: Outcome) -> bool:
 
 
 def can_undo(entry: LedgerEntry, outcome: Outcome) -> bool:
-    """An `Importable` counts none of these, and has no undo."""
+    """Whether the import wrote rows that can be undone. An `Importable` reports no such counts, so it has no undo."""
     wrote = not outcome.dry_run and outcome.created + outcome.updated + outcome.deleted > 0
     return wrote and outcome.status in ("completed", *BROKEN_OFF) and not entry.pruned
 
@@ -39,7 +39,7 @@ def can_resume(engine: sa.Engine, entry: LedgerEntry) -> bool:
 
 
 def queue_again(engine: sa.Engine, entry: LedgerEntry) -> None:
-    """Leaves a failed or cancelled import for the sensor `hery_uploads` to resume. Asking twice resumes it once."""
+    """Queues a failed or cancelled import for the sensor `hery_uploads` to resume. Asking twice resumes it once."""
     if entry.status in UNFINISHED:
         return
     if not can_resume(engine, entry):

@@ -1,4 +1,4 @@
-"""Tells of an import's end: by `import.done`, and for a dropped file by files beside where it was dropped."""
+"""Reports an import's end: by the event `import.done`, and for a dropped file by result files in the drop folder."""
 
 import logging
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ log = logging.getLogger("hery_pipelines")
 
 
 def send_notifications(engine: sa.Engine, import_id: str, attempts: int = ATTEMPTS) -> bool:
-    """Sends what is due, under the import's lock. False if something stays due."""
+    """Sends the pending notifications, and returns False if one failed. The caller must hold the import's lock."""
     entry = get_entry(engine, import_id)
     answered = not entry.answer_due or _answer(engine, entry)
     return (not entry.unannounced or _announce(engine, entry, attempts)) and answered
@@ -62,14 +62,14 @@ def _answer(engine: sa.Engine, entry: LedgerEntry) -> bool:
 
 
 def original_suffix(dropped: PurePath) -> str:
-    """Ends the name of a file that is handed back beside its answer."""
+    """Returns the suffix for a refused file that is put beside its result files."""
     return f".original{dropped.suffix[:20]}"
 
 
 def write_result(
     folder: AnyPath, file_name: str, stamp: datetime, outcome: Outcome, original: Path | None = None
 ) -> AnyPath:
-    """Returns the path of the result, without its suffix. The JSON comes last, so it shows that the rest is there."""
+    """Writes the result files, and returns their path without a suffix. The JSON comes last, to show completion."""
     results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
     if isinstance(results, Path):
         if results.is_symlink():

@@ -11,7 +11,7 @@ ALLOCATIONS = 50_000
 
 _lock = threading.Lock()
 _usual: list[tuple[int, ...]] = []
-"""The application's own thresholds, once for each import that is running."""
+"""The application's own garbage collector thresholds, once for each import that is running."""
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def relaxed_collector() -> Iterator[None]:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[None]:
-    """Holds one Ctrl-C or cancellation until the batch's edge. A second one is let through."""
+    """Delays one Ctrl-C or cancellation until the end of the block. A second one takes effect at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -13,15 +13,17 @@ from hery_pipelines.outcome import REPORTED, RESUMABLE, Outcome
 
 
 class Pruned(NamedTuple):
+    """How much `prune` removed, or would remove in a dry run."""
+
     imports: int
     work_folders: int
     bytes: int
 
 
 def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pruned:
-    """Takes the uploads, reports and journals of old imports that are over, and any work folder not in use.
+    """Deletes the uploads, reports and journals of old finished imports, and any work folder not in use.
 
-    An import's line in the ledger stays, with its counts. A folder that this ledger does not know is left alone:
+    An import's entry in the ledger stays, with its counts. A folder that this ledger does not know is left alone:
     it may be another database's.
     """
     ensure_ledger(engine)
@@ -52,13 +54,13 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
 
 
 def _without_cells(outcome: Outcome) -> Outcome:
-    """Even the cause of a refusal may quote cells, as when a file's first row was taken for its header."""
+    """Removes all that may quote cells. Even a refusal may, as when a file's first row was read as its header."""
     files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
     return outcome.model_copy(update={"errors": [], "changes": [], "warnings": [], **files})
 
 
 def _still_needed(engine: sa.Engine) -> set[str]:
-    """The imports that an unfinished one amends, at any remove."""
+    """Returns the ids of the imports that an unfinished import amends, directly or indirectly."""
     needed = set()
     for entry in entries_with_status(engine, RESUMABLE):
         while (amended := entry.request.options.amends) and amended not in needed:

@@ -31,10 +31,10 @@ from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.process_control import deferred_interrupts, relaxed_collector
 
 StageFunction = Callable[..., Any]
-"""Takes the context and the result of the stage before it."""
+"""A stage, which takes the context and the result of the stage before it."""
 STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
 LOCK_WAIT_SECONDS = 2
-"""Seconds. Whoever only checks that an import is alive holds its lock for a moment."""
+"""How long to wait for an import's lock. A process that only checks whether the import is alive holds it briefly."""
 
 
 REMEDY = " What it had committed is kept, and it can be resumed."
@@ -43,13 +43,14 @@ ABANDONED = "Its process ended before it had finished."
 
 
 class StaleLaunchError(Exception):
-    """The turn in the queue that an attempt was launched for has been cancelled since."""
+    """The queued import that a run was launched for has since been cancelled or queued again."""
 
 
 class ImportRunner:
-    """Open it, `advance` it as far as wanted, and close it. Any attempt starts from the stored bytes.
+    """Runs one import from its stored upload. Enter it as a context manager, and call `advance`.
 
-    With a `run_key` it is for that turn in the queue alone. Opening it raises `StaleLaunchError` if that is over.
+    With a `run_key`, entering raises `StaleLaunchError` unless the import still waits in the queue under that key. Only
+    with `owns_process` does it change the garbage collector and the signal handlers.
     """
 
     def __init__(
@@ -62,7 +63,6 @@ class ImportRunner:
         run_key: str | None = None,
         owns_process: bool = False,
     ) -> None:
-        """Only if it `owns_process` does it touch the garbage collector and the signal handlers."""
         self.id, self._declaration, self._engine = import_id, declaration, engine
         self._run_id, self._run_key, self._owns_process = run_id, run_key, owns_process
         self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
@@ -100,7 +100,7 @@ class ImportRunner:
                 self._break_off("failed", "The run ended before its last stage.")
 
     def advance(self, last: StageFunction = report) -> None:
-        """Runs the stages up to this one. Raises `ImportFailedError`, or lets an interruption through."""
+        """Runs the stages up to `last`. A failure raises `ImportFailedError`; an interrupt is raised unchanged."""
         try:
             self._context = context = self._context or self._start()
             for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
@@ -190,9 +190,9 @@ def _describe(error: Exception) -> str:
 def end_if_abandoned(
     engine: sa.Engine, entry: LedgerEntry, status: Status = "failed", cause: str = ABANDONED
 ) -> Outcome | None:
-    """Records the end of an unfinished import that no process holds. None if one does, or if it ended meanwhile."""
+    """Ends an unfinished import that no process is running. Returns None if one is, or if it has ended meanwhile."""
     folder = ImportFolder(entry.id)
-    if not folder.path.exists():  # It belongs to another HERY_HOME, where alone its lock can be seen.
+    if not folder.path.exists():  # It belongs to another HERY_HOME, and its lock is visible only there.
         return None
     with folder.locked() as free:
         if not free or (current := get_entry(engine, entry.id)).status not in UNFINISHED:

@@ -1,4 +1,4 @@
-"""Takes an import in: checks what is asked, stores the bytes, and records it as queued."""
+"""Submits an import: validates the request, stores the upload, and records it as queued."""
 
 import io
 import os
@@ -26,9 +26,9 @@ from hery_pipelines.settings import load_settings
 Source = str | os.PathLike[str] | BinaryIO
 
 INHERITED = ("scope", "column_map", "ignore_columns", "timezone", "null_values")
-"""What an amending file takes of the amended import's options."""
+"""The options that an amending import inherits from the amended one."""
 TO_REPEAT = {"mode", "on_duplicate"}
-"""What it does not take, and most often needs again."""
+"""The options that an amending import does not inherit, but usually needs again."""
 
 
 def new_import_id() -> str:
@@ -55,7 +55,7 @@ def check_source(source: Source) -> None:
 def complete_options(
     declaration: Resource | Importable, options: ImportOptions | None, file_name: str | None, engine: sa.Engine
 ) -> ImportOptions:
-    """The options that the import will run with. Raises if they cannot be used, before anything is stored."""
+    """Returns the options that the import will run with. Raises if they are invalid, before anything is stored."""
     if not isinstance(declaration, Resource | Importable) or isinstance(declaration, type):
         raise DeclarationError(f"{declaration!r} is neither a Resource nor an Importable: name, columns and consume.")
     if not isinstance(engine, sa.Engine):
@@ -110,7 +110,7 @@ def submit_import(
     import_id: str | None = None,
     **request: Any,
 ) -> str:
-    """Returns the new import's id. `request` holds further fields of its `Request`."""
+    """Stores the upload, queues the import and returns its id. `request` holds further fields of its `Request`."""
     check_source(source)
     file_name, too_large = request.pop("file_name", name_of(source)), request.pop("too_large", False)
     options = complete_options(declaration, options, file_name, engine)
@@ -135,7 +135,7 @@ def record_import(
     run_id: str | None = None,
     preview: bool = False,
 ) -> None:
-    """Once its bytes are stored."""
+    """Records the import as queued. Call this after the upload is stored."""
     key = scope_key(declaration, request.options.scope, engine)
     if isinstance(declaration, Resource):
         request = request.model_copy(update={"target": target_of(declaration)})
@@ -152,7 +152,7 @@ def target_of(resource: Resource) -> Target:
 
 
 def store_upload(folder: ImportFolder, source: Source) -> bool:
-    """False if the file is past the limit."""
+    """Copies the upload into the import's folder. Returns False if it is larger than the limit."""
     limit = load_settings().max_file_bytes
     with ExitStack() as stack:
         try:

@@ -91,7 +91,7 @@ def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[s
 
 
 def _options_for(target: Target, targets: Sequence[Target], options: ImportOptions, sheet: str) -> ImportOptions:
-    """Without the parts of the scope and of the mapping that are meant for other sheets."""
+    """Returns one sheet's options, without the parts of the scope and column map that are for other sheets."""
     changes: dict[str, Any] = {"format": "xlsx", "sheet": sheet}
     if options.scope:
         foreign = {name for each in targets for name in scope_of(each)} - set(scope_of(target))

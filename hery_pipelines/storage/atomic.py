@@ -11,7 +11,7 @@ COPY_BYTES = 1024 * 1024
 
 
 def write_atomically(path: AnyPath, chunks: Iterable[bytes]) -> int:
-    """Returns its size."""
+    """Writes the chunks to a file that appears only once it is complete. Returns its size."""
     if isinstance(path, ObjectPath):
         return write_object(path, chunks)
     # Hidden, so that nothing which watches the folder takes it.

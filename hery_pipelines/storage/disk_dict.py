@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
 
 
 def pickle_value(value: object) -> bytes:
-    """For `pickle.loads` in this process only: scratch data never outlives the process that wrote it."""
+    """Pickles a value for `pickle.loads` in this process only. Scratch data never outlives its process."""
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
     return buffer.getvalue()
@@ -69,7 +69,7 @@ class Scratch:
 
 
 class DiskDict(Generic[K, V]):
-    """Works on many keys at a time, and iterates in their order."""
+    """A dictionary in an SQLite table. It reads and writes many keys at a time, and iterates in key order."""
 
     def __init__(self, connection: sqlite3.Connection, table: str) -> None:
         self._connection, self._table, self._size = connection, table, 0
@@ -86,7 +86,7 @@ class DiskDict(Generic[K, V]):
         self._size += self._connection.executemany(f"replace into {self._table} values (?, ?)", rows).rowcount
 
     def pick(self, keys: Iterable[K]) -> dict[K, V]:
-        """The items of those keys that are there."""
+        """Returns the items for these keys. Missing keys are left out."""
         found: dict[K, V] = {}
         for chunk in chunks(keys if self else (), CHUNK):
             query = f"select key, value from {self._table} where key in ({','.join('?' * len(chunk))})"
@@ -97,7 +97,7 @@ class DiskDict(Generic[K, V]):
         return self.pick([key]).get(key)
 
     def items(self, at_a_time: int = CHUNK) -> Iterator[tuple[K, V]]:
-        """Values may be replaced meanwhile."""
+        """Yields the items in key order. Values may be replaced during the iteration."""
         select, order = f"select key, value from {self._table}", f"order by key limit {at_a_time}"
         rows = self._connection.execute(f"{select} {order}").fetchall()
         while rows:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 PART_BYTES = 8 * 1024 * 1024
-"""What is in memory at a time. An object has at most 10,000 parts."""
+"""The size of an upload's part, which is held in memory. An object has at most 10,000 parts."""
 
 # A sensor's tick has a minute, which the defaults would spend on one request to a silent server.
 _CLIENT = {"connect_timeout": 5, "read_timeout": 20, "retries": {"mode": "standard", "total_max_attempts": 2}}
@@ -27,7 +27,7 @@ class ObjectPath:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Its errors never quote the URL, where somebody may have put a secret."""
+        """Parses an `s3://` URL. Errors never quote the URL, since it may hold a secret."""
         if not (match := re.fullmatch(r"s3://([\w.-]+)(?:/([^?@]*))?", url)):
             raise ValueError("it should be a folder, or a URL such as s3://bucket/folder, without credentials")
         if find_spec("s3fs") is None:
@@ -49,7 +49,7 @@ AnyPath = Path | ObjectPath
 
 
 class ObjectVersion(NamedTuple):
-    """An object as it was listed. Another may take its name at any time."""
+    """An object as it was listed. Another object may replace it at any time."""
 
     path: ObjectPath
     size: int
@@ -89,7 +89,7 @@ def _versions(bucket: str, page: dict[str, Any]) -> list[ObjectVersion]:
 
 
 def list_folder(folder: ObjectPath) -> tuple[list[ObjectPath], list[ObjectVersion]]:
-    """The folders and the files directly in it."""
+    """Returns the folders and the files that are directly in a folder."""
     folders: list[ObjectPath] = []
     files: list[ObjectVersion] = []
     for page in _pages(folder.bucket, (folder / "").key, Delimiter="/"):
@@ -106,7 +106,7 @@ def is_current(version: ObjectVersion) -> bool:
 
 @contextmanager
 def open_object(version: ObjectVersion) -> Iterator[BinaryIO]:
-    """Gives the bytes of this version, or raises: never those of another, nor a mix."""
+    """Opens exactly this version for reading. Raises if it has been replaced, even during the read."""
     with _storage() as storage, storage.open(str(version.path), "rb") as file:
         # s3fs holds every later request to the ETag that it found on opening.
         if file.details["ETag"] != version.etag:
@@ -120,14 +120,14 @@ def copy_object(source: ObjectPath, target: ObjectPath) -> None:
 
 
 def delete_object(version: ObjectVersion) -> None:
-    """Spares an object that has taken its name since. Not every store heeds `IfMatch`, so it looks first."""
+    """Deletes this version, but not one that replaced it. It checks first, since some stores ignore `IfMatch`."""
     if is_current(version):
         with _storage() as storage:
             storage.call_s3("delete_object", Bucket=version.path.bucket, Key=version.path.key, IfMatch=version.etag)
 
 
 def write_object(path: ObjectPath, chunks: Iterable[bytes]) -> int:
-    """Returns the size. The parts become an object only after the last one."""
+    """Uploads the chunks, and returns their size. The object appears only after the last part."""
     with _storage() as storage:
         # Otherwise closing the file would publish it, even after an error.
         file = storage.open(str(path), "wb", autocommit=False)

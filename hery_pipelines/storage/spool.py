@@ -12,8 +12,6 @@ T = TypeVar("T")
 
 
 class Spool(Generic[T]):
-    """A list of large values that lives in a file."""
-
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, path.open("w+b")
         self._places: list[tuple[int, int]] = []

@@ -1,4 +1,4 @@
-"""Orders things that wait for one another, on disk."""
+"""Sorts keys by their dependencies, on disk."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ class _Visit(Generic[K]):
     key: K
     unvisited: list[K]
     deepest: int = 0
-    """Of those that it waits for, as far as they have been visited."""
+    """The greatest depth among the dependencies that have been visited so far."""
 
 
 def depths(
     waits_for: DiskDict[K, list[K]], scratch: Scratch, given: Iterable[tuple[K, int]] = ()
 ) -> tuple[DiskDict[K, int], DiskDict[K, None]]:
-    """For each key, a number above those of all that it waits for; and the keys that lie on a cycle.
+    """Returns a depth for each key, greater than those of its dependencies, and the keys that are on a cycle.
 
     What is neither `given` nor a key of `waits_for` has the depth 0. Only the chain being followed is in memory.
     """

@@ -23,23 +23,23 @@ GuardedDelete = Callable[[sa.Connection, Callable[[], int]], object]
 
 
 class Dialect:
-    """Everything that differs from one database to another. This class is the portable way, for any other database."""
+    """Everything that differs between databases. This base class is portable, and serves any other database."""
 
     rules_class: ClassVar[type[TypeRules]] = TypeRules
     source_module: ClassVar[str] = ""
-    """The module of `sqlalchemy.dialects` that has its own types, if that is not named as the dialect is."""
+    """The module of `sqlalchemy.dialects` with this database's types, if its name differs from the dialect's."""
     max_listed_keys: ClassVar[int] = 1000
-    """Oracle takes no longer list, and SQL Server about twice as long a one."""
+    """The most keys in one IN list. The default is Oracle's limit; SQL Server's is about twice that."""
     has_advisory_locks: ClassVar[bool] = False
     has_sequences: ClassVar[bool] = False
-    """Whether a column that counts up shows it by its default, and the catalog tells how it counts."""
+    """Whether an auto-increment column shows a default in the catalog, which also describes its sequence."""
     streams_beside_queries: ClassVar[bool] = False
     """Whether a streamed result survives another query on its connection."""
     defers_foreign_keys: ClassVar[bool] = False
     """Whether a deferred foreign key can fail a commit in spite of `check_constraints_now`."""
     may_reuse_ids: ClassVar[bool] = False
     counts_all_deletions: ClassVar[bool] = False
-    """Whether a DELETE counts the rows that went through a view, or by the cascade from another of its rows."""
+    """Whether a DELETE's row count includes rows deleted through a view, or by a cascade from another of its rows."""
     overriding_identity: ClassVar[str] = ""
     """The clause by which an INSERT gives a value to a column that is GENERATED ALWAYS."""
 
@@ -55,7 +55,7 @@ class Dialect:
 
     @classmethod
     def connect_args(cls) -> dict[str, Any]:
-        """Returns the defaults of an engine that this package makes."""
+        """Returns the default connection arguments of an engine that this package creates."""
         return {}
 
     def transaction(self, connection: sa.Connection, writing: bool) -> AbstractContextManager[object]:
@@ -68,7 +68,7 @@ class Dialect:
         return connection.begin()
 
     def recoverable(self, connection: sa.Connection) -> AbstractContextManager[object]:
-        """Surrounds a query whose failure must not spoil the rest of the transaction."""
+        """Wraps a query whose failure must not abort the rest of the transaction."""
         return nullcontext()
 
     def prefer_indexes(self, connection: sa.Connection) -> None:
@@ -78,7 +78,7 @@ class Dialect:
         """Makes deferred constraints fail at their statement, where they can be traced to a row."""
 
     def count_broken_references(self, connection: sa.Connection) -> int:
-        """Searches for what a deferred foreign key would refuse at the commit."""
+        """Counts the rows that a deferred foreign key would refuse at the commit."""
         return 0
 
     def session_zone(self, connection: sa.Connection) -> str | None:
@@ -91,7 +91,7 @@ class Dialect:
     # The ledger
 
     def alone(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
-        """Surrounds the creation of tables, so that no other process does the same meanwhile."""
+        """Keeps other processes from creating the ledger's tables while this one does."""
         return nullcontext()
 
     def has_default_grants(self, connection: sa.Connection, table: sa.Table) -> bool:
@@ -99,7 +99,7 @@ class Dialect:
         return False
 
     def revoke_default_grants(self, connection: sa.Connection, table: sa.Table, just_created: bool) -> None:
-        """Closes a table to the roles that were not given it on purpose."""
+        """Revokes a table's privileges from the roles that got them only by default."""
 
     # The catalog
 
@@ -155,7 +155,7 @@ class Dialect:
             for chunk in chunks(keys, self.max_listed_keys):
                 yield condition, {"keys": [key[0] for key in chunk]}
             return
-        # SQLite uses no index for a list of tuples. Each chunk is filled up, so that one statement serves all.
+        # SQLite uses no index for a list of tuples. Each chunk is padded, so that one statement serves all.
         size = min(ALTERNATIVES, len(keys))
         binds = [[sa.bindparam(f"key_{row}_{n}", type_=c.type) for n, c in enumerate(columns)] for row in range(size)]
         alternatives = sa.or_(*(sa.and_(*map(operator.eq, columns, row)) for row in binds))
@@ -171,13 +171,13 @@ class Dialect:
         return sa.type_coerce(column, sa.types.NullType())
 
     def row_digest(self, columns: Sequence[tuple[Expression, ReflectedColumn]]) -> Expression | None:
-        """Selects a number that changes when one of the columns does. None if the database cannot make one."""
+        """Selects a number that changes when one of the columns does. Returns None if the database cannot."""
         return None
 
     def unused_ids(
         self, connection: sa.Connection, live: ReflectedTable, column: Expression, count: int, above: int
     ) -> list[int]:
-        """Returns new numbers for the column that counts up. Empty if only the database can make them."""
+        """Returns new ids for the auto-increment column. The list is empty if only an INSERT can generate them."""
         highest = max(above, connection.scalar(sa.select(sa.func.max(column))) or 0)
         return list(range(highest + 1, highest + 1 + count))
 

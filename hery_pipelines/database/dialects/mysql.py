@@ -1,4 +1,4 @@
-"""MariaDB and MySQL, set up so that they change no value in silence."""
+"""The dialect of MariaDB and MySQL. It sets them up so that they never change a value silently."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -56,7 +56,7 @@ class MySQL(Dialect):
 
     @contextmanager
     def alone(self, connection: sa.Connection, name: str) -> Iterator[None]:
-        # No transaction covers the creation of tables here, so the work is committed before the next one's turn.
+        # No transaction covers the creation of tables here, so the work is committed before the lock is released.
         connection.execute(sa.select(sa.func.get_lock(name, _LOCK_SECONDS)))
         try:
             yield
@@ -86,7 +86,7 @@ class MySQL(Dialect):
 
 @contextmanager
 def _strict_mode(connection: sa.Connection) -> Iterator[None]:
-    """Keeps the server from cutting what does not fit, and from taking an id of 0 for "the next one"."""
+    """Keeps the server from truncating values, and from treating an id of 0 as "generate one"."""
     mode = connection.exec_driver_sql("select @@sql_mode").scalar_one()
     connection.exec_driver_sql(f"set sql_mode = {_STRICT}")
     connection.commit()

@@ -20,11 +20,11 @@ from hery_pipelines.sql_types import Expression, Key
 
 BUSY_SECONDS = 30
 DEFAULT_PLACES = 10
-"""What SQLAlchemy reads back of a Numeric that has no scale."""
+"""How many decimal places SQLAlchemy reads from a Numeric that has no scale."""
 
 
 class SQLiteRules(TypeRules):
-    """Every number is a 64-bit integer or a double, and times are texts."""
+    """The type rules of SQLite, where every number is a 64-bit integer or a double, and times are text."""
 
     altering: ClassVar = {"text": NUMBERS}
 
@@ -102,7 +102,7 @@ def _time_spellings(text: Any) -> set[Any]:
 
 @contextmanager
 def _enforcing_foreign_keys(connection: sa.Connection) -> Iterator[None]:
-    """Surrounds a transaction that writes. The pool gets the connection back as it was."""
+    """Turns foreign keys on around a write transaction, and restores the connection's state afterwards."""
     driver: Any = connection.connection.driver_connection
     # With autocommit=False a transaction is always open, and inside one the pragma does nothing.
     always_open = driver.in_transaction
@@ -122,7 +122,7 @@ def _enforcing_foreign_keys(connection: sa.Connection) -> Iterator[None]:
 
 @contextmanager
 def _explicit_transaction(connection: sa.Connection, mode: str) -> Iterator[None]:
-    """Left to itself, the driver begins no transaction before a savepoint or a read."""
+    """Begins a transaction explicitly, since the driver begins none before a savepoint or a read."""
     driver: Any = connection.connection.driver_connection
     # With autocommit=True, the driver's own commit and rollback do nothing.
     ends_none = getattr(driver, "autocommit", None) is True

@@ -14,7 +14,7 @@ from hery_pipelines.sql_types import Column, Key
 def array_update(
     connection: sa.Connection, table: sa.Table, live: ReflectedTable, columns: Sequence[Column], rows: list[Key]
 ) -> sa.Update | None:
-    """Returns one statement for rows that each hold their primary key and then their values. None if none will do."""
+    """Builds one UPDATE for all rows, or returns None if it cannot. Each row is its primary key, then its values."""
     stamps = (each for each in table.columns if each.onupdate is not None and each not in set(columns))
     makers = {each: plain_default(each.onupdate) for each in stamps if not text_format.is_clock(each, each.onupdate)}
     sent, size = [*table.primary_key, *columns, *makers], len(table.primary_key)

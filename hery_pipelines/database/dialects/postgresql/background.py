@@ -1,4 +1,4 @@
-"""Statements that PostgreSQL works on while the import's own thread goes on with the next batch."""
+"""Runs statements on another thread while the import's own thread prepares the next batch."""
 
 import contextvars
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger("hery_pipelines")
 
 
 class BackgroundTransaction(Generic[T]):
-    """One transaction. It is only ever a short cut: if it fails, the caller does the work again in the usual way.
+    """Runs one transaction in the background. If it fails, the caller does the work again in the usual way.
 
     `prepare` runs on the calling thread, where the application's own code belongs. What it returns runs on another
     thread, and is then committed.
@@ -66,12 +66,12 @@ class BackgroundTransaction(Generic[T]):
         return self._ended.is_set()
 
     def result(self) -> T | None:
-        """Waits for the end. None after a failure, though a commit whose connection was lost may have landed."""
+        """Waits for the result. Returns None after a failure, though a commit that lost its reply may have worked."""
         self._ended.wait()
         return self._result
 
     def cancel(self) -> None:
-        """Waits for the end, but not for a statement that is itself waiting."""
+        """Waits for the transaction to end, and cancels any statement that runs past the grace period."""
         while not self._ended.wait(GRACE_SECONDS):
             with self._guard, suppress(Exception):
                 if self._busy_driver is not None:

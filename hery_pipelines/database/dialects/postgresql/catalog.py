@@ -51,7 +51,7 @@ _ORDERLESS_CALLS = {"now", "timezone", "gen_random_uuid", "uuid_generate_v4"}
 
 
 def describe_table(connection: sa.Connection, table: sa.Table, live: ReflectedTable, has_copy: bool) -> ReflectedTable:
-    # COPY passes by rules, and refuses views and tables with row security. A partition may have triggers of its own.
+    # COPY bypasses rules, and refuses views and tables with row security. A partition may have triggers of its own.
     is_plain, row_security, may_have_triggers, exclusive = query_catalog(connection, _TABLE, table).one()
     return replace(
         live,
@@ -85,7 +85,7 @@ def may_read(connection: sa.Connection, reference: Reference) -> bool:
 def _base_types(
     connection: sa.Connection, table: sa.Table, columns: Mapping[str, ReflectedColumn]
 ) -> dict[str, TypeEngine[Any]]:
-    """Returns the type beneath each column that is of a domain, with its length, places and zone."""
+    """Returns the base type of each column whose type is a domain, with its length, places and zone."""
     if not (domains := {name: each["type"] for name, each in columns.items() if isinstance(each["type"], DOMAIN)}):
         return {}
     spelled = query_catalog(connection, _BASES, table)

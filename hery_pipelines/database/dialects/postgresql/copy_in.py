@@ -18,11 +18,11 @@ from hery_pipelines.sql_types import Column, Key, Values
 
 @dataclass
 class Copy:
-    """Rows that are ready to be sent: none of the application's code has yet to run for them."""
+    """A COPY that is ready to be sent. Sending it runs none of the application's code."""
 
     statement: str
     rows: str | list[Key]
-    """As one text, if every column is plain."""
+    """The rows, as one text if every column could be packed."""
     identities: list[Key]
 
     def send(self, connection: sa.Connection) -> list[Key]:

@@ -1,4 +1,4 @@
-"""A query's rows as delimited text, written by PostgreSQL itself, byte for byte as the CSV writer would."""
+"""Has PostgreSQL write a query's rows as delimited text, byte for byte as the CSV writer would."""
 
 import selectors
 import uuid
@@ -20,7 +20,7 @@ from hery_pipelines.sql_types import Expression, Select
 
 CHUNK_ROWS = 2000
 POLL_SECONDS = 0.1
-"""Bytes that TLS has already taken from the socket would wake nobody."""
+"""The longest wait on the socket. Bytes that TLS has already buffered would not end the wait."""
 
 
 class Chunk(NamedTuple):
@@ -38,7 +38,7 @@ class CopyOut:
     def plan(
         cls, connection: sa.Connection, query: Select, codecs: Sequence[Codec], delimiter: str, escape: bool
     ) -> Self | None:
-        """Returns None unless every column is of a kind that PostgreSQL spells as the writer does."""
+        """Rewrites a query for COPY. Returns None unless PostgreSQL can format every column as the CSV writer does."""
         if len(codecs) < 2 or delimiter not in DELIMITERS:  # COPY and the writer quote a row's only cell differently.
             return None
         # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
@@ -78,12 +78,12 @@ def _is_as_declared(connection: sa.Connection, query: Select) -> bool:
 
 
 def _lines(driver: Any) -> Iterator[list[bytes]]:
-    """Through psycopg's libpq layer, since its own iterator takes longer over a row than the server does."""
+    """Yields COPY's lines in chunks. It uses libpq directly, since psycopg's iterator is slower than the server."""
     server, lines = driver.pgconn, []
     receive = server.get_copy_data
     with selectors.DefaultSelector() as arrivals:
         arrivals.register(server.socket, selectors.EVENT_READ)
-        # Were libpq itself to wait, no other thread of this process would run meanwhile.
+        # If libpq itself waited, no other thread of this process would run meanwhile.
         while (message := receive(1))[0] >= 0:
             if message[0]:
                 lines.append(message[1][:-1])
@@ -126,8 +126,8 @@ def _spelled(codec: Codec, column: Expression, delimiter: str, escape: bool, mar
 
 
 def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
-    """By its first character alone where that settles it, since a pattern for every cell would double the time."""
-    text = sa.cast(column, sa.Text).collate("C")  # One that ignores case takes no patterns.
+    """Selects a text cell. The first character decides most cases, since a pattern per cell would double the time."""
+    text = sa.cast(column, sa.Text).collate("C")  # A collation that ignores case supports no patterns.
     rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
     rare += [(text.regexp_match(f"^{RUNNABLE.pattern}"), "'" + text)] * escape
     first = sa.func.ascii(text)

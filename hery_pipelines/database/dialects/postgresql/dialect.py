@@ -28,10 +28,10 @@ from hery_pipelines.database.dialects.postgresql.text_format import array_parame
 from hery_pipelines.sql_types import Column, Expression, Key
 
 COPY_DRIVER = "psycopg"
-"""With any other, PostgreSQL too takes the portable path."""
+"""The driver that the fast paths need. With any other, PostgreSQL takes the portable path."""
 CONNECT_SECONDS = 10
 KEEPALIVES = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
-"""A server that vanishes sends no reset. Left to itself, the system would wait two hours for its answer."""
+"""TCP settings that detect a vanished server, which sends no reset. The system's default is two hours."""
 
 
 class PostgreSQLRules(TypeRules):

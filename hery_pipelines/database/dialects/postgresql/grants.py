@@ -1,11 +1,11 @@
-"""Keeps the ledger, which holds old and new values, from roles that PostgreSQL's default privileges would let in."""
+"""Revokes PostgreSQL's default privileges from the ledger, because it holds old and new values."""
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.names import qualified_name, query_catalog
 
 NEEDED = ["DELETE", "INSERT", "SELECT", "UPDATE"]
-"""What the manual says to grant to a role that imports."""
+"""The privileges that the manual says to grant to a role that imports."""
 # With the table's number, since restoring a dump makes a new table, which gets the default privileges again.
 _MARK = "'Default privileges were revoked from table ' || pg_class.oid"
 _UNMARKED = f"""
@@ -28,7 +28,7 @@ def has_default_grants(connection: sa.Connection, table: sa.Table) -> bool:
 
 
 def revoke_default_grants(connection: sa.Connection, table: sa.Table, just_created: bool) -> None:
-    """Revokes them and marks the table, so that whatever is granted later stays.
+    """Revokes the default privileges and marks the table, so that whatever is granted later stays.
 
     On a table that was there before, a grant stays if it differs from the default, or is the one in the manual.
     """

@@ -1,4 +1,4 @@
-"""PostgreSQL's advisory locks, which hold across machines and which the application's queries never meet."""
+"""PostgreSQL's advisory locks, which work across machines and never block the application's queries."""
 
 import zlib
 from collections.abc import Iterable

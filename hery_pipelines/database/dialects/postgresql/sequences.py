@@ -19,7 +19,7 @@ _NEXT_VALUE = re.compile(r"\(*nextval\(+'((?:[^']|'')*)'(?:::text\))?::regclass\
 
 
 def find_sequence(connection: sa.Connection, column: Column | None) -> IdSequence | None:
-    """None where the ids are not a sequence's own numbers, as under a default such as `nextval(...) * 10 + 1`."""
+    """Finds a column's sequence. Returns None if the ids are not its own numbers, as with `nextval(...) * 10 + 1`."""
     if column is None:
         return None
     if isinstance(column.default, sa.Sequence) and not column.default.optional:
@@ -45,7 +45,7 @@ def draw_ids(connection: sa.Connection, sequence: IdSequence, count: int) -> Pac
 
 
 def advance_sequence(connection: sa.Connection, sequence: IdSequence, past: int) -> None:
-    """Makes sure that its next number is above `past`."""
+    """Makes sure that the sequence's next number is above `past`."""
     statement = (
         "select setval(seqrelid, :past) from pg_sequence where seqrelid = cast(:name as regclass) and"
         " seqincrement > 0 and :past <= seqmax and :past > coalesce(pg_sequence_last_value(seqrelid), :next - 1)"

@@ -13,7 +13,7 @@ _SYNTAX = {"standard_conforming_strings": "on", "array_nulls": "on", "quote_all_
 
 
 def pin_settings(connection: sa.Connection) -> None:
-    """Sets them until the transaction ends. The time zone stays, since the application's defaults go by it."""
+    """Fixes the formats until the transaction ends. The time zone stays, since the application's defaults use it."""
     # psycopg2 does not notice that its connection's encoding has changed.
     encoding = {"client_encoding": "UTF8"} if connection.dialect.driver == "psycopg" else {}
     calls = (f"set_config('{name}', '{value}', true)" for name, value in (TEXT_FORMATS | _SYNTAX | encoding).items())
@@ -34,7 +34,7 @@ def narrow_encoding(connection: sa.Connection) -> str | None:
 
 
 def reported_setting(connection: sa.Connection, name: str) -> str:
-    """Returns one of the settings that PostgreSQL tells the driver unasked."""
+    """Returns a setting that PostgreSQL reports to the driver on its own. With psycopg that needs no query."""
     driver: Any = connection.connection.dbapi_connection
     if connection.dialect.driver.startswith("psycopg"):
         return str(driver.info.parameter_status(name))

@@ -1,7 +1,7 @@
-"""Finds the rows that are stored just as a file has them, by comparing them as text.
+"""Finds the rows that are stored exactly as a file has them, by comparing them as text.
 
-Most rows of a repeated import are such, and PostgreSQL hands over a batch's text many times as fast as its values.
-Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothing, and those rows are compared in full.
+Most rows of a repeated import are unchanged, and PostgreSQL returns a batch's text many times faster than its values.
+Equal text proves equal values. Unequal text, such as 1.5 and 1.50, proves nothing, so those rows are compared in full.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from hery_pipelines.sql_types import Column, Expression, Values
 
 _BETWEEN = "\x1f"
 _EMPTY_STRING = "\x1e"
-"""The empty text stands for NULL."""
+"""Replaces an empty string, because the empty text stands for NULL."""
 
 
 class StoredTexts(NamedTuple):
@@ -30,7 +30,7 @@ class StoredTexts(NamedTuple):
     """For each column, the stored rows' cells in one text."""
 
     def positions(self, size: int) -> list[int]:
-        """In the batch, of the keys that are stored."""
+        """Returns the positions in the batch of the keys that are stored."""
         if self.numbers == _all_numbers(size):
             return list(range(size))
         return list(map(int, self.numbers.split(_BETWEEN))) if self.numbers else []
@@ -42,7 +42,7 @@ def _all_numbers(size: int) -> str:
 
 
 class TextDiffer:
-    """For a key that is unique. `columns` are those that the file has, with the key's among them."""
+    """Compares a batch with the stored rows. The key must be unique, and among the file's `columns`."""
 
     def __init__(self, mapping: TableMapping, in_scope: Sequence[Expression], columns: Sequence[Column]) -> None:
         self._key, self._columns = mapping.key_columns, columns
@@ -51,7 +51,7 @@ class TextDiffer:
         arrays = map(as_array_of, self._key, map(sa.bindparam, names))
         keys = sa.func.unnest(*arrays).table_valued(*names, with_ordinality="number").render_derived()
         this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
-        # The limit keeps the planner to one look into the index for each key, whatever it believes of the table.
+        # The limit keeps the planner to one index lookup for each key, whatever the table's statistics say.
         row = sa.select(*map(_as_text, columns)).where(*this_key, *in_scope).limit(1).lateral()
         joined = (sa.func.string_agg(cell, _BETWEEN) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
         self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
@@ -62,7 +62,7 @@ class TextDiffer:
         return plain and not any(converts_values(column.type) for column in mapping.key_columns)
 
     def ask(self, connection: sa.Connection, values: Values) -> Callable[[], StoredTexts | None]:
-        """What reads the stored rows that have these keys. It runs none of the application's code."""
+        """Returns a function that reads the stored rows with these keys. It runs none of the application's code."""
         arrays = {
             f"key_{n}": array_text(processed(column, values[column], connection.dialect))
             for n, column in enumerate(self._key)
@@ -79,7 +79,7 @@ class TextDiffer:
     def unequal(
         self, positions: list[int], stored: list[str], values: Values, dialect: sa.Dialect
     ) -> dict[Column, list[int]] | None:
-        """For each column, those of the positions whose stored text is not the file's. None if that cannot be told."""
+        """Returns, by column, the positions whose stored text differs from the file's, or None if it cannot tell."""
         found: dict[Column, list[int]] = {column: [] for column in self._columns}
         in_order = positions == list(range(len(values[self._key[0]])))
         for column, theirs in zip(self._columns, stored, strict=True):

@@ -1,4 +1,4 @@
-"""Columns as the text that PostgreSQL reads and writes, made for a whole column at a time."""
+"""Converts whole columns to the text that PostgreSQL reads and writes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +32,7 @@ _CLASSES: dict[str, tuple[type, ...]] = {
 
 
 def copy_text(columns: Sequence[PackedColumn]) -> str:
-    """The rows for a COPY that takes the empty text for NULL."""
+    """Returns the rows as the input of a COPY that reads the empty text as NULL."""
     texts = []
     for column in columns:
         joined = column.joined
@@ -43,7 +43,7 @@ def copy_text(columns: Sequence[PackedColumn]) -> str:
 
 
 def array_text(values: Sequence[Any]) -> str | None:
-    """An array's literal, if the values are plain. The driver is ten times as slow to make it."""
+    """Returns an array literal, or None if the values cannot be packed. The driver is ten times slower at this."""
     if (spelled := pack_column(values)) is None or not values:
         return None
     escaped = spelled.joined.replace("\\", "\\\\").replace('"', '\\"')
@@ -53,7 +53,7 @@ def array_text(values: Sequence[Any]) -> str | None:
 
 
 def as_array_of(column: Expression, parameter: Expression) -> Expression:
-    """Joined to an empty array of the column, a parameter takes the type that the database has, whatever is declared.
+    """Gives an array parameter the column's type in the database, by appending it to an empty array of the column.
 
     That type has no length, by which a cast would cut a value; and `coalesce` leaves out a domain's checks.
     """
@@ -71,14 +71,14 @@ def bound_array(column: Expression, values: Sequence[Any], dialect: sa.Dialect) 
 
 
 def needs_cast(column: Expression, values: Sequence[Any]) -> bool:
-    """Whether a default has made what only the server's cast would fit to the column, as `time.time` to an integer."""
+    """Whether a default returned values that need the server's cast, such as `time.time` for an integer column."""
     expected = _CLASSES.get(type_of_column(column.type).kind)
     classes = set(map(type, values)) - {NoneType}
     return expected is not None and any(each is bool or not issubclass(each, expected) for each in classes)
 
 
 def in_session_zone(connection: sa.Connection, live: LiveColumn, values: Sequence[Any]) -> Sequence[Any]:
-    """For a column with no zone, the server converts an aware time, such as a default. Text would lose its offset."""
+    """Converts aware times for a column without a zone, as the server would. As text they would lose the offset."""
     stored = ANY if live.type is None else type_of_column(live.type)
     if stored.kind not in DATES or stored.aware or isinstance(values, PackedColumn):
         return values
@@ -89,7 +89,7 @@ def in_session_zone(connection: sa.Connection, live: LiveColumn, values: Sequenc
 
 @contextmanager
 def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
-    """A psycopg cursor in this connection's transaction, whose errors are raised as SQLAlchemy's."""
+    """Opens a psycopg cursor in this connection's transaction, and raises its errors as SQLAlchemy's."""
     driver: Any = connection.connection.dbapi_connection
     root = connection.dialect.loaded_dbapi.Error
     try:
@@ -116,7 +116,7 @@ _SPELLED_ALIKE = {
 
 
 def travels_as_text(column: Column, live: LiveColumn) -> bool:
-    """Whether it is known that the text of this column's values means to PostgreSQL what a bound parameter does."""
+    """Whether this column's values are known to mean the same to PostgreSQL as text and as bound parameters."""
     declared = type_of_column(column.type).kind
     if declared in ("any", "text", "choice") or live.type is None:
         return declared != "any"
@@ -126,7 +126,7 @@ def travels_as_text(column: Column, live: LiveColumn) -> bool:
 
 
 def is_spelled_as_declared(column: Expression, type_code: int) -> bool:
-    """Whether PostgreSQL writes a result's column of this type as it would one of the declared type."""
+    """Whether PostgreSQL formats a result column of this type code as it would format the declared type."""
     declared, built_in = type_of_column(column.type), psycopg.postgres.types.get(type_code)
     if built_in is None:  # An enum, or an extension's, such as citext.
         return declared.kind in ("text", "choice")
