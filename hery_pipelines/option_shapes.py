@@ -27,7 +27,7 @@ def options_of(model: type[BaseModel]) -> list[Option]:
     }
     options = []
     for name, info in model.model_fields.items():
-        plain = [each for each in alternatives(info.annotation) if each is not type(None)]
-        shape = by_class[get_origin(plain[0]) or plain[0]] if len(plain) == 1 else "limit"
-        options.append(Option(name, shape, info.description or "", get_args(plain[0]) if shape == "choice" else ()))
+        types = [each for each in alternatives(info.annotation) if each is not type(None)]
+        shape = by_class[get_origin(types[0]) or types[0]] if len(types) == 1 else "limit"
+        options.append(Option(name, shape, info.description or "", get_args(types[0]) if shape == "choice" else ()))
     return options

@@ -11,7 +11,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.messages import suggestion
 
 
-def _known_encoding(name: str) -> str:
+def _validate_encoding(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), encoding=name)
     except LookupError:
@@ -19,7 +19,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-def known_timezone(name: str) -> str:
+def validate_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -27,14 +27,14 @@ def known_timezone(name: str) -> str:
     return name
 
 
-def _one_character(delimiter: str) -> str:
+def _validate_delimiter(delimiter: str) -> str:
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if len(delimiter) != 1 or delimiter in "\"'\r\n\0 " or delimiter.isalnum():
         raise ValueError('give one punctuation mark, such as "," or ";", or the word tab')
     return delimiter
 
 
-def _count_or_share(limit: object) -> int | str:
+def _validate_limit(limit: object) -> int | str:
     text = str(limit).replace(" ", "")
     if re.fullmatch(r"[0-9]+", text):
         return int(text)
@@ -43,23 +43,23 @@ def _count_or_share(limit: object) -> int | str:
     raise ValueError('give a count, such as 20, or a share, such as "5%"')
 
 
-Limit = Annotated[int | str, PlainValidator(_count_or_share, json_schema_input_type=int | str)]
-Delimiter = Annotated[str, AfterValidator(_one_character)]
-TimeZoneName = Annotated[str, AfterValidator(known_timezone)]
+Limit = Annotated[int | str, PlainValidator(_validate_limit, json_schema_input_type=int | str)]
+Delimiter = Annotated[str, AfterValidator(_validate_delimiter)]
+TimeZoneName = Annotated[str, AfterValidator(validate_timezone)]
 
 _FORMAT = "csv, tsv, xlsx or an installed format. Default: the file's suffix."
 _SCOPE = "A value for each of the resource's scope columns."
 
 
-def describe_problems(error: ValidationError, names: list[str]) -> str:
+def describe_errors(error: ValidationError, names: list[str]) -> str:
     """Returns a message with one sentence for each invalid option or setting."""
     sentences = []
-    for problem in error.errors():
-        name = str(problem["loc"][0])
-        if problem["type"] == "extra_forbidden":
+    for detail in error.errors():
+        name = str(detail["loc"][0])
+        if detail["type"] == "extra_forbidden":
             sentences.append(f'There is no option "{name}".{suggestion(name, names)}')
         else:
-            reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             sentences.append(f"{name} cannot be used: {reason}.")
     return " ".join(sentences)
 
@@ -71,7 +71,7 @@ class _Options(BaseModel):
         try:
             super().__init__(**options)
         except ValidationError as error:
-            message = describe_problems(error, list(type(self).model_fields))
+            message = describe_errors(error, list(type(self).model_fields))
             raise OptionsError(message, str(error.errors()[0]["loc"][0])) from None
 
 
@@ -95,7 +95,7 @@ class ImportOptions(_Options):
     )
     scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
     amends: str | None = Field(default=None, description="The id of the import whose rejected rows this file mends.")
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+    encoding: Annotated[str, AfterValidator(_validate_encoding)] | None = Field(
         default=None, description="The encoding of a text file, such as cp1252. Default: UTF-8."
     )
     delimiter: Delimiter | None = Field(
@@ -139,7 +139,7 @@ class ExportOptions(_Options):
     )
 
 
-def overlay(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:
+def merge_options(options: ImportOptions | None, defaults: ImportOptions | None) -> ImportOptions:
     """Merges two sets of options. An option that is None in `options` is taken from `defaults`."""
     merged: dict[str, Any] = {}
     for layer in (defaults, options):

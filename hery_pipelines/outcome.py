@@ -56,16 +56,16 @@ class RowError(BaseModel):
         sheet_row: int | None = None,
         option: str | None = None,
     ) -> None:
-        shown = None if value is None else str(value)
+        text = None if value is None else str(value)
         super().__init__(
-            row=row, column=column, code=code, message=message, value=shown, sheet_row=sheet_row, option=option
+            row=row, column=column, code=code, message=message, value=text, sheet_row=sheet_row, option=option
         )
 
     def __str__(self) -> str:
         if self.sheet_row is None:
             return self.message
-        place = f"Row {self.sheet_row}, {self.column}" if self.column else f"Row {self.sheet_row}"
-        return f"{place}: {self.message}"
+        location = f"Row {self.sheet_row}, {self.column}" if self.column else f"Row {self.sheet_row}"
+        return f"{location}: {self.message}"
 
 
 def first_in_row_order(errors: list[RowError]) -> list[RowError]:

@@ -65,8 +65,8 @@ def load_registry() -> Registry:
         raise
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else location
-        raise DeclarationError(f"The declarations do not load. {place}: {type(error).__name__}: {error}") from error
+        origin = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else location
+        raise DeclarationError(f"The declarations do not load. {origin}: {type(error).__name__}: {error}") from error
     return Registry(value for module in modules for value in vars(module).values() if _is_declaration(value))
 
 
@@ -89,7 +89,7 @@ def _get(named: Mapping[str, T], name: str, verb: str) -> T:
 
 
 def _import_all(location: str) -> list[ModuleType]:
-    _reach(Path.cwd())  # Declarations import the application's models from the project's root.
+    _add_to_sys_path(Path.cwd())  # Declarations import the application's models from the project's root.
     importlib.invalidate_caches()
     path = Path(location).expanduser().resolve()
     if path.is_file():
@@ -113,9 +113,9 @@ def _package_at(folder: Path) -> str:
     root = folder.parent
     while (root / "__init__.py").exists():
         root = root.parent
-    _reach(root)
+    _add_to_sys_path(root)
     if not (folder / "__init__.py").exists():
-        _reach(folder)  # Loose files import one another by their bare names.
+        _add_to_sys_path(folder)  # Loose files import one another by their bare names.
     bases = [Path.cwd(), root] if Path.cwd() in folder.parents else [root]
     for name in (".".join(folder.relative_to(base).parts) for base in bases):
         try:
@@ -135,6 +135,6 @@ def _package_at(folder: Path) -> str:
     return name
 
 
-def _reach(folder: Path) -> None:
+def _add_to_sys_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

@@ -15,7 +15,7 @@ from hery_pipelines.mapping.build import build_mapping
 from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.relationships import Lookup
-from hery_pipelines.options import ExportOptions, ImportOptions, known_timezone
+from hery_pipelines.options import ExportOptions, ImportOptions, validate_timezone
 from hery_pipelines.outcome import RowError
 from hery_pipelines.sql_types import Query
 
@@ -53,14 +53,14 @@ class Resource:
         after_commit: Callable[[list[Any]], object] | None = None,
     ) -> None:
         key, scope, lookups = _names(key), _names(scope), MappingProxyType(dict(lookups or {}))
-        mapping, problems = build_mapping(model, schema, key, lookups, scope, prepared=prepare is not None)
+        mapping, errors = build_mapping(model, schema, key, lookups, scope, prepared=prepare is not None)
         name = str(mapping.table.name) if name is None else name
         if not isinstance(options, ImportOptions | None):
-            problems.append("options must be an ImportOptions.")
+            errors.append("options must be an ImportOptions.")
         for role, function in (("prepare", prepare), ("after_commit", after_commit)):
             if function is not None and not callable(function):
-                problems.append(f"{role} must be a function.")
-        _refuse(name, problems)
+                errors.append(f"{role} must be a function.")
+        _raise_if_invalid(name, errors)
         vars(self).update(model=model, schema=schema, key=key, lookups=lookups, name=name, options=options)
         vars(self).update(scope=scope, prepare=prepare, after_commit=after_commit, _mapping=mapping)
 
@@ -126,16 +126,16 @@ class Export:
     options: ExportOptions | None = None
 
     def __post_init__(self) -> None:
-        source, options, problems = self.source, self.options, []
+        source, options, errors = self.source, self.options, []
         if not (isinstance(source, (Resource, Exportable, *QUERIES)) or callable(source)):
-            problems.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
+            errors.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
         try:
-            known_timezone(self.timezone)
+            validate_timezone(self.timezone)
         except ValueError as error:
-            problems.append(f"{error}.")
+            errors.append(f"{error}.")
         if isinstance(source, Resource) and (unset := set(source.scope) - set((options and options.scope) or ())):
-            problems.append(f"{source.name} is scoped. Give ExportOptions a scope with {', '.join(sorted(unset))}.")
-        _refuse(self.name, problems)
+            errors.append(f"{source.name} is scoped. Give ExportOptions a scope with {', '.join(sorted(unset))}.")
+        _raise_if_invalid(self.name, errors)
 
 
 Declaration = Resource | Importable | Exportable | Export
@@ -151,8 +151,8 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
         return mapping_of(declaration).fields
     columns = declaration.columns
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
-        _refuse(declaration.name, ["columns must be a list of different names."])
-    _refuse(declaration.name, [])
+        _raise_if_invalid(declaration.name, ["columns must be a list of different names."])
+    _raise_if_invalid(declaration.name, [])
     return {name: Field(name=name, heading=name) for name in columns}
 
 
@@ -176,8 +176,8 @@ def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     raise DeclarationError('A key or a scope is given by name, as in key="email" or key=("year", "code").')
 
 
-def _refuse(name: object, problems: list[str]) -> None:
+def _raise_if_invalid(name: object, errors: list[str]) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_]{1,100}", name)):
-        problems = [*problems, "A name takes letters, digits and _. Give it another."]
-    if problems:
-        raise DeclarationError("\n- ".join([f'The declaration of "{name}" cannot be used:', *problems]))
+        errors = [*errors, "A name takes letters, digits and _. Give it another."]
+    if errors:
+        raise DeclarationError("\n- ".join([f'The declaration of "{name}" cannot be used:', *errors]))

@@ -7,24 +7,24 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveInt, SecretStr, ValidationError
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.options import describe_problems
+from hery_pipelines.options import describe_errors
 from hery_pipelines.storage.s3 import AnyPath, ObjectPath
 
 MEGABYTE = 1024 * 1024
 
 
-def _place(value: str | Path) -> AnyPath:
+def _folder_or_url(value: str | Path) -> AnyPath:
     return ObjectPath.parse(str(value)) if "://" in str(value) else Path(value).expanduser().resolve()
 
 
 def _folder(value: str | Path) -> AnyPath:
     if "://" in str(value):
         raise ValueError("it should be a folder, since its files are locked")
-    return _place(value)
+    return _folder_or_url(value)
 
 
 Folder = Annotated[Path, PlainValidator(_folder)]
-FolderOrUrl = Annotated[AnyPath, PlainValidator(_place)]
+FolderOrUrl = Annotated[AnyPath, PlainValidator(_folder_or_url)]
 
 
 class Settings(BaseModel):
@@ -60,7 +60,7 @@ def load_settings() -> Settings:
     try:
         return Settings.model_validate({name: os.environ[name] for name in VARIABLES if os.environ.get(name)})
     except ValidationError as error:
-        raise OptionsError(describe_problems(error, VARIABLES)) from None
+        raise OptionsError(describe_errors(error, VARIABLES)) from None
 
 
 BROKER_VARIABLE = Settings.model_fields["broker_url"].alias

@@ -15,7 +15,7 @@ from hery_pipelines.settings import MEGABYTE, load_settings
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 5
 """How long the endpoint may send nothing."""
-TURN_SECONDS = 15
+ATTEMPT_SECONDS = 15
 """The limit for a whole attempt, plus a second per megabyte. An endpoint that trickles bytes never times out."""
 
 log = logging.getLogger("hery_pipelines")
@@ -44,7 +44,7 @@ def post_event(
         with tempfile.TemporaryFile() as body:
             _write(body, event, errors)
             retrying = Retrying(stop=stop_after_attempt(attempts), wait=wait_exponential(multiplier=0.5), reraise=True)
-            _within(attempts * (TURN_SECONDS + body.tell() / MEGABYTE), lambda: retrying(post, body))
+            _run_with_timeout(attempts * (ATTEMPT_SECONDS + body.tell() / MEGABYTE), lambda: retrying(post, body))
     except (OSError, ValueError) as error:
         # The library's message quotes the URL, which may hold a token.
         response = getattr(error, "response", None)
@@ -54,7 +54,7 @@ def post_event(
     return True
 
 
-def _within(seconds: float, work: Callable[[], object]) -> None:
+def _run_with_timeout(seconds: float, work: Callable[[], object]) -> None:
     """Runs `work` with a time limit. After a `TimeoutError` it goes on in a daemon thread."""
     result: Future[object] = Future()
 

@@ -18,7 +18,7 @@ class IdSequence(NamedTuple):
     """The name as it is written in SQL."""
     is_default: bool
     """Whether a row without an id gets the sequence's next number. If not, a trigger may still use the sequence."""
-    rises: bool
+    ascending: bool
 
 
 class Reference(NamedTuple):
@@ -43,7 +43,7 @@ class ReflectedTable:
     partly_unique: list[list[str]] = field(default_factory=list)
     """The columns of each unique index that covers only some rows."""
     indexed: set[str] = field(default_factory=set)
-    constrained: dict[str, list[str]] = field(default_factory=dict)
+    constraint_columns: dict[str, list[str]] = field(default_factory=dict)
     """The columns of each named key and index."""
     exclusive: frozenset[str] = frozenset()
     """On PostgreSQL, the columns that a unique index or an exclusion constraint uses."""

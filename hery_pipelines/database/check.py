@@ -31,12 +31,12 @@ class Finding(NamedTuple):
 def check_resource(connection: sa.Connection, resource: Resource) -> list[Finding]:
     """Returns a resource's errors, which stop imports or make them reject rows, and its warnings, which do not."""
     mapping = mapping_of(resource)
-    live, problems = reflect_tables(connection, mapping)
-    if problems:
-        return [Finding("error", resource.name, each) for each in problems]
+    live, unmet = reflect_tables(connection, mapping)
+    if unmet:
+        return [Finding("error", resource.name, each) for each in unmet]
     findings = []
     for table, filled in _filled_columns(mapping, resource.prepare is not None).items():
-        errors = _unfillable(table, filled, mapping, live[table], dialect_of(connection))
+        errors = _unfilled_column_errors(table, filled, mapping, live[table], dialect_of(connection))
         findings += [Finding("error", resource.name, each) for each in errors]
     warnings = _warnings(connection, resource, live[mapping.table])
     return findings + [Finding("warning", resource.name, each) for each in warnings]
@@ -87,7 +87,7 @@ def _filled_columns(mapping: TableMapping, prepared: bool) -> dict[sa.Table, set
     return filled
 
 
-def _unfillable(
+def _unfilled_column_errors(
     table: sa.Table, filled: set[Column], mapping: TableMapping, live: ReflectedTable, dialect: Dialect
 ) -> Iterator[str]:
     declared = {column.name: column for column in table.columns}
@@ -100,8 +100,8 @@ def _unfillable(
         if (column := declared.get(name)) is None:
             yield f"{subject}, and the model does not have it. Add it."
             continue
-        counts_up = column is table.autoincrement_column and not dialect.has_sequences
-        if not (counts_up or column in filled or name in scope or column.default is not None):
+        auto_increments = column is table.autoincrement_column and not dialect.has_sequences
+        if not (auto_increments or column in filled or name in scope or column.default is not None):
             yield f"{subject} and has no default, and nothing fills it."
 
 

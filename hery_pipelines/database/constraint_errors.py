@@ -38,19 +38,19 @@ class Violation(NamedTuple):
     message: str
 
 
-def blames_a_row(error: BaseException) -> bool:
+def is_row_error(error: BaseException) -> bool:
     if isinstance(error, sa.exc.DBAPIError):
         return not is_transient(error) and (
             isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
             or sql_state(error).startswith(_ROW_STATES)
             or error_number(error) in _ROW_MYSQL_CODES
-            or _breaks_a_policy(error)
+            or _violates_policy(error)
         )
     # A column's type or default raised an exception over a value, or the driver could not encode it.
     return isinstance(error, SkippedRowError | sa.exc.StatementError | UnicodeEncodeError)
 
 
-def _breaks_a_policy(error: sa.exc.DBAPIError) -> bool:
+def _violates_policy(error: sa.exc.DBAPIError) -> bool:
     """Whether a row security policy refused the row.
 
     A missing privilege has the same code, and is not the row's fault. The message is no help, since it may be
@@ -94,12 +94,12 @@ def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callab
                 raise sa.exc.IntegrityError(None, None, sqlite3.IntegrityError("FOREIGN KEY constraint failed"))
             return result
     except Exception as error:
-        if not blames_a_row(error):
+        if not is_row_error(error):
             raise
-        return _without_frames(error)
+        return _without_tracebacks(error)
 
 
-def _without_frames(error: Exception) -> Exception:
+def _without_tracebacks(error: Exception) -> Exception:
     """Drops an error's tracebacks. They hold the batch in a reference cycle, which only a full collection frees."""
     link: BaseException | None = error
     while link is not None:
@@ -117,11 +117,11 @@ def isolate_bad_rows(
     if len(items) == 1 or not isinstance(result, Exception):
         yield items, result
         return
-    for start, end in pairwise(_cuts(len(items), result)):
+    for start, end in pairwise(_split_points(len(items), result)):
         yield from isolate_bad_rows(connection, items[start:end], work)
 
 
-def _cuts(size: int, error: Exception) -> list[int]:
+def _split_points(size: int, error: Exception) -> list[int]:
     """Returns where to split a failed batch. The line at which COPY stopped is only a hint: each piece is tried."""
     if (found := _COPY_LINE.search(_diagnostic(error, "context") or "")) and 0 < (line := int(found[1])) <= size:
         return [0, line - 1, line, (line + size) // 2, size]
@@ -139,7 +139,7 @@ def explain(error: Exception, table: sa.Table, live: ReflectedTable) -> Violatio
         return Violation([], "A rule in the database left this row out. Ask the application's owner about it.")
     if not isinstance(error, sa.exc.DBAPIError):
         return Violation([], f"The application could not store this row: {first_line(error)}.")
-    if _breaks_a_policy(error):
+    if _violates_policy(error):
         return Violation([], "A security policy of the database does not allow this row. Ask the application's owner.")
     kind, rule, columns = _diagnose(error, table, live)
     named = f' (the rule "{rule}")' if rule else ""
@@ -155,8 +155,8 @@ def explain(error: Exception, table: sa.Table, live: ReflectedTable) -> Violatio
 def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: ReflectedTable) -> tuple[str, str | None, list[str]]:
     if diagnosis := getattr(error.orig, "diag", None):
         rule, column = diagnosis.constraint_name, diagnosis.column_name
-        columns = ([column] if column else live.constrained.get(rule, [])) if diagnosis.table_name == table.name else []
-        return _BY_STATE.get(sql_state(error), ""), rule, columns
+        columns = [column] if column else live.constraint_columns.get(rule, [])
+        return _BY_STATE.get(sql_state(error), ""), rule, columns if diagnosis.table_name == table.name else []
     if match := _SQLITE_MESSAGE.fullmatch(first_line(error)):
         kind, prefix = match[1].lower(), f"{table.name}."
         columns = [each.removeprefix(prefix) for each in (match[2] or "").split(", ") if each.startswith(prefix)]
@@ -164,6 +164,6 @@ def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: ReflectedTable) -
     kind = _BY_MYSQL_CODE.get(error_number(error), "")
     if kind == "unique" and (match := _MYSQL_KEY.search(str(error.orig))):
         primary = [column.name for column in table.primary_key]
-        return kind, None, primary if match[1] == "PRIMARY" else live.constrained.get(match[1], [])
+        return kind, None, primary if match[1] == "PRIMARY" else live.constraint_columns.get(match[1], [])
     named = _MYSQL_CHECK.search(str(error.orig)) if kind == "check" else None
     return kind, named[1] if named else None, []

@@ -31,13 +31,13 @@ class Deleter:
 
     def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Deletes the rows that it can, in order. Returns the others, each with a table that refers to it."""
-        staying = self.referrers.holding(connection, ids) if ids else {}
-        free = [each for each in ids if each not in staying]
-        for piece, result in isolate_bad_rows(connection, free, partial(self._delete_all, connection)):
+        kept = self.referrers.undeletable(connection, ids) if ids else {}
+        deletable = [each for each in ids if each not in kept]
+        for piece, result in isolate_bad_rows(connection, deletable, partial(self._delete_all, connection)):
             if isinstance(result, Exception):
                 table = result.table if isinstance(result, CascadeError) else referring_table(result)
-                staying[piece[0]] = table or REFUSED
-        return staying
+                kept[piece[0]] = table or REFUSED
+        return kept
 
     def _delete_all(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
         if self._owner:

@@ -34,9 +34,9 @@ class ExistingRows:
 
     def __init__(self, mapping: TableMapping, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
         self._mapping, self._live, self._scope = mapping, live, scope
-        self._plain = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
+        self._field_columns = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
         owners = [association.owner_referred for _, association in mapping.lists]
-        self._columns = list(dict.fromkeys([*self._plain.values(), *mapping.identity, *owners]))
+        self._columns = list(dict.fromkeys([*self._field_columns.values(), *mapping.identity, *owners]))
         self._query = sa.select(*map(selectable, self._columns)).where(*in_scope(mapping.table, scope))
         codecs = {each.column: each.codec for each in mapping.stored_fields if not each.link}
         key = set(mapping.key_columns)
@@ -44,12 +44,12 @@ class ExistingRows:
         self._loaders = {column: load for column, load in loaders if load}
 
     def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> ExistingColumns:
-        return self._shape(connection, fetch(connection, self._query, self._mapping.key_columns, keys))
+        return self._to_columns(connection, fetch(connection, self._query, self._mapping.key_columns, keys))
 
     def by_identity(self, connection: sa.Connection, identities: Iterable[Key], lock: bool = False) -> ExistingColumns:
         """Reads rows by identity. With `lock`, row security hides the rows that this role may see but not change."""
         query = self._query.with_for_update(key_share=True) if lock else self._query
-        return self._shape(connection, fetch(connection, query, self._mapping.identity, identities))
+        return self._to_columns(connection, fetch(connection, query, self._mapping.identity, identities))
 
     def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
         """Yields the identity and the key of every row in the scope, in chunks."""
@@ -66,9 +66,9 @@ class ExistingRows:
             values[column] = [None if value is None else self._loaders[column](value) for value in values[column]]
         return values
 
-    def _shape(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
+    def _to_columns(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
         columns = self._transpose(self._columns, rows)
-        values = {name: columns[column] for name, column in self._plain.items()}
+        values = {name: columns[column] for name, column in self._field_columns.items()}
         for field, link in self._mapping.links:
             if association := link.association:
                 values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
@@ -83,22 +83,22 @@ class ExistingRows:
         named = sa.and_(link.referred == association.item, has_name, *in_scope(link.target.table, self._scope))
         query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
         query = query.where(*in_scope(association.table, self._scope))
-        plain = self._live.normaliser([association.owner_referred])
+        normalise = self._live.normaliser([association.owner_referred])
         items: dict[Key, list[Any]] = {}
         for owner, item in fetch(connection, query, [association.owner], zip(owners)):
-            items.setdefault(plain([owner]), []).append(item)
-        return [frozenset(items.get(plain([owner]), ())) for owner in owners]
+            items.setdefault(normalise([owner]), []).append(item)
+        return [frozenset(items.get(normalise([owner]), ())) for owner in owners]
 
     def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
         """Returns each row's value in a column that other rows refer to."""
         identity = self._mapping.identity
-        for place, part in enumerate(identity):
+        for index, part in enumerate(identity):
             if part is column:
-                return [each[place] for each in identities]
+                return [each[index] for each in identities]
         rows = fetch(connection, sa.select(column.label(None), *identity), identity, identities)
-        plain = self._live.normaliser(identity)
-        found = {plain(row[1:]): row[0] for row in rows}
-        return list(map(found.get, map(plain, identities)))
+        normalise = self._live.normaliser(identity)
+        found = {normalise(row[1:]): row[0] for row in rows}
+        return list(map(found.get, map(normalise, identities)))
 
     def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
         """Adds and removes many-to-many links. Each link is a pair of an owner and an item."""

@@ -30,8 +30,8 @@ def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None
     if isinstance(query, sa.Select) and "*" not in query.selected_columns:
         models = [each["entity"] for each in query.column_descriptions if each.get("entity") is each["expr"]]
         query = query.options(*(Load(model).lazyload("*") for model in dict.fromkeys(models)))
-    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as pieces:
-        for rows in pieces:
+    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as chunks:
+        for rows in chunks:
             if len(rows[0]) != len(query.selected_columns):
                 raise ExportError(
                     "The query gives other columns than it names, so values would stand under the wrong headings. "
@@ -59,7 +59,7 @@ def resource_query(
     chosen = (names.get(field.name, column) for field, column in zip(fields, own, strict=True))
     columns = [column.label(None) for column in chosen if column is not None]
     query = sa.select(*columns).select_from(source).where(*in_scope(mapping.table, scope)).order_by(*mapping.identity)
-    return query if where is None else narrowed(query, where, mapping.table.name)
+    return query if where is None else with_where(query, where, mapping.table.name)
 
 
 def readable(query: Select) -> Select:
@@ -67,7 +67,7 @@ def readable(query: Select) -> Select:
     return query.with_only_columns(*(selectable(column).label(None) for column in query.selected_columns))
 
 
-def narrowed(query: Select, where: Expression, name: str = "the query") -> Select:
+def with_where(query: Select, where: Expression, name: str = "the query") -> Select:
     narrower = query.where(where)
     if len(narrower.get_final_froms()) > len(query.get_final_froms()):
         raise OptionsError(f"where speaks of a table that {name} is not joined to. Use a subquery, such as .has().")
@@ -77,35 +77,35 @@ def narrowed(query: Select, where: Expression, name: str = "the query") -> Selec
 def resource_chunks(
     engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]
 ) -> Generator[ColumnChunk, None, None]:
-    lists = [(place, each.link, each.association) for place, each in enumerate(fields) if isinstance(each, ListField)]
+    lists = [(index, each.link, each.association) for index, each in enumerate(fields) if isinstance(each, ListField)]
     query = readable(query)
     with snapshot(engine) as connection:
-        if lists and not dialect_of(connection).streams_beside_queries:
-            pieces = _pages(connection, query, lists[0][2].owner_referred.table)
+        if lists and not dialect_of(connection).can_query_while_streaming:
+            chunks = _pages(connection, query, lists[0][2].owner_referred.table)
         else:
-            pieces = scan(connection, query, EXPORT_ROWS)
-        with closing(pieces):
-            for rows in pieces:
+            chunks = scan(connection, query, EXPORT_ROWS)
+        with closing(chunks):
+            for rows in chunks:
                 columns: ColumnChunk = list(zip(*rows, strict=True))
-                for place, link, association in lists:
-                    columns[place] = _lists(connection, link, association, columns[place], scope)
+                for index, link, association in lists:
+                    columns[index] = _read_lists(connection, link, association, columns[index], scope)
                 yield columns
 
 
 def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
     """Reads rows page by page. MySQL's drivers need this: they drop a streamed result when sent another query."""
-    identity, clean = list(table.primary_key), row_loader(query.selected_columns, connection.dialect)
+    identity, load = list(table.primary_key), row_loader(query.selected_columns, connection.dialect)
     if len(identity) != 1 or not holds_integers(identity[0]):
         # Only for an integer key is "greater than" sure to match the row order, so other tables are read at once.
-        yield from map(clean, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
+        yield from map(load, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
         return
     page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
     while rows := connection.execute(page).all():
-        yield clean([row[:-1] for row in rows])
+        yield load([row[:-1] for row in rows])
         page = first.where(identity[0] > rows[-1][-1])
 
 
-def _lists(
+def _read_lists(
     connection: sa.Connection, link: Link, association: Association, owners: Sequence[Any], scope: Mapping[str, Any]
 ) -> list[list[Any]]:
     joined = association.table.join(link.target.table, association.item == link.referred)
@@ -131,8 +131,8 @@ def has_value(mapping: TableMapping, field: Field, value: Any) -> Expression:
         return field.column.is_(None) if value is None else field.column == value
     # Ids may repeat from scope to scope, so each related row must be of the exported row's own.
     scope, parent = {column.name: column for column in mapping.scope.values()}, link.target.table.alias()
-    name, held_in = parent.c[link.target.key], association.item if association else field.column
-    related = [parent.c[link.referred.key] == held_in, *in_scope(parent, scope)]
+    name, referring = parent.c[link.target.key], association.item if association else field.column
+    related = [parent.c[link.referred.key] == referring, *in_scope(parent, scope)]
     if association:
         related += [association.owner == association.owner_referred, *in_scope(association.table, scope)]
     named = sa.exists().where(*related, name.is_not(None) if value is None else name == value).correlate(mapping.table)

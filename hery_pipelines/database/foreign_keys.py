@@ -28,7 +28,7 @@ class Referrers:
         """The declared references that the database does not enforce, from tables that this role may not read."""
         dialect = dialect_of(connection)
         enforced = dict(dialect.references_to(connection, raw.table))
-        found = dict.fromkeys([*enforced, *_declared(connection, raw.table)])
+        found = dict.fromkeys([*enforced, *_declared_references(connection, raw.table)])
         hidden = {each.table for each, has_policies in enforced.items() if has_policies}
         for reference in [each for each in found if not dialect.may_read(connection, each)]:
             hidden.add(reference.table)
@@ -49,7 +49,7 @@ class Referrers:
 
     def from_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Returns the rows that another table refers to, each with the name of one such table."""
-        held: dict[Key, str] = {}
+        referenced: dict[Key, str] = {}
         if ids and self._unreadable:
             table, columns = self._unreadable[0].table, listed(list(self._unreadable[0].columns))
             raise DeclarationError(
@@ -58,10 +58,10 @@ class Referrers:
             )
         for reference in self._outer:
             child = untyped(reference.table, reference.schema, reference.columns).alias()
-            joined = self._raw.clause.join(child, _refers(child, reference, self._raw.clause))
+            joined = self._raw.clause.join(child, _join_condition(child, reference, self._raw.clause))
             query = sa.select(*self._raw.raw_ids()).select_from(joined).distinct()
-            held.update(dict.fromkeys(fetch(connection, query, self._raw.id_columns, ids), reference.table))
-        return held
+            referenced.update(dict.fromkeys(fetch(connection, query, self._raw.id_columns, ids), reference.table))
+        return referenced
 
     def from_own_table(self, connection: sa.Connection, ids: Sequence[Key]) -> Iterator[tuple[Key, Key, Reference]]:
         """Yields each row that another row of this table refers to, with that other row and the reference."""
@@ -69,35 +69,36 @@ class Referrers:
         for reference, owner in self.inner.items():
             child = parent.alias()
             if owner is None:
-                joined = parent.join(child, _refers(child, reference, parent))
+                joined = parent.join(child, _join_condition(child, reference, parent))
             else:
                 links = untyped(reference.table, reference.schema, reference.columns + owner.columns).alias()
-                joined = parent.join(links, _refers(links, reference, parent)).join(child, _refers(links, owner, child))
+                joined = parent.join(links, _join_condition(links, reference, parent))
+                joined = joined.join(child, _join_condition(links, owner, child))
             query = sa.select(*self._raw.raw_ids(), *self._raw.raw_ids(child)).select_from(joined)
             for row in fetch(connection, query, self._raw.id_columns, ids):
                 if row[:size] != row[size:]:
                     yield row[:size], row[size:], reference
 
-    def holding(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+    def undeletable(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Returns the rows that must stay even if all the others are deleted, each with a table that refers to it."""
-        held, going = self.from_other_tables(connection, ids), set(ids)
+        referenced, deleting = self.from_other_tables(connection, ids), set(ids)
         parents: dict[Key, list[Key]] = {}
         for parent, child, _ in self.from_own_table(connection, ids):
             parents.setdefault(child, []).append(parent)
-        staying = [child for child in parents if child in held or child not in going]
-        while staying:
-            for parent in parents.pop(staying.pop(), ()):
-                held.setdefault(parent, self._raw.table.name)
-                staying.append(parent)
-        return held
+        kept = [child for child in parents if child in referenced or child not in deleting]
+        while kept:
+            for parent in parents.pop(kept.pop(), ()):
+                referenced.setdefault(parent, self._raw.table.name)
+                kept.append(parent)
+        return referenced
 
 
-def _refers(child: sa.FromClause, reference: Reference, parent: sa.FromClause) -> sa.ColumnElement[bool]:
+def _join_condition(child: sa.FromClause, reference: Reference, parent: sa.FromClause) -> sa.ColumnElement[bool]:
     pairs = zip(reference.columns, reference.referred, strict=True)
     return sa.and_(*(child.c[one] == parent.c[other] for one, other in pairs))
 
 
-def _declared(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]:
+def _declared_references(connection: sa.Connection, table: sa.Table) -> Iterator[Reference]:
     inspector = sa.inspect(connection)
     for child in table.metadata.tables.values():
         schema = connection.schema_for_object(child)

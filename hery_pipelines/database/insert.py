@@ -39,29 +39,29 @@ class Inserter:
 
     def insert(self, connection: sa.Connection, values: Mapping[Column, Sequence[Any]], size: int) -> list[Key]:
         """Inserts the rows, and returns the identity of each."""
-        filled, gapped = self._with_defaults(values, size), self._left_to_the_database(values)
-        if not gapped:
-            return self._insert_alike(connection, filled, size)
+        filled, with_omitted = self._with_defaults(values, size), self._using_server_defaults(values)
+        if not with_omitted:
+            return self._insert_group(connection, filled, size)
 
         groups: dict[tuple[bool, ...], list[int]] = {}
-        for position, row in enumerate(zip(*(values[column] for column in gapped), strict=True)):
+        for position, row in enumerate(zip(*(values[column] for column in with_omitted), strict=True)):
             groups.setdefault(tuple(value is OMITTED for value in row), []).append(position)
         identities: list[Key] = [()] * size
         for pattern, positions in sorted(groups.items()):  # Given ids go first, so that generated ones avoid them.
-            omitted = {column for column, gap in zip(gapped, pattern, strict=True) if gap}
+            omitted = {column for column, is_omitted in zip(with_omitted, pattern, strict=True) if is_omitted}
             group: Values = {c: [cells[n] for n in positions] for c, cells in filled.items() if c not in omitted}
-            inserted = self._insert_alike(connection, group, len(positions))
+            inserted = self._insert_group(connection, group, len(positions))
             for position, identity in zip(positions, inserted, strict=True):
                 identities[position] = identity
         return identities
 
     def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
         """Prepares the rows as a single COPY. Returns None, without using up any id, if one COPY is not enough."""
-        if self._left_to_the_database(values) or not self._copy.suits({*values, *self._defaults}):
+        if self._using_server_defaults(values) or not self._copy.suits({*values, *self._defaults}):
             return None
         if self._needs_cast(filled := self._with_defaults(values, size)):
             return None
-        self._pass_given_ids(connection, filled)
+        self._advance_sequence(connection, filled)
         return self._copy.prepare(connection, filled, size)
 
     def _with_defaults(self, values: Mapping[Column, Sequence[Any]], size: int) -> Values:
@@ -69,7 +69,7 @@ class Inserter:
         for column, make in self._defaults.items():
             if column not in values:
                 filled[column] = [make() for _ in range(size)]
-            elif _has_gaps(values[column]):
+            elif _has_omitted(values[column]):
                 filled[column] = [make() if value is OMITTED else value for value in values[column]]
         return filled
 
@@ -77,16 +77,16 @@ class Inserter:
         made = (column for column in self._defaults if not isinstance(values[column], PackedColumn))
         return any(needs_cast(column, values[column]) for column in made)
 
-    def _left_to_the_database(self, values: Mapping[Column, Sequence[Any]]) -> list[Column]:
-        return [column for column, cells in values.items() if column not in self._defaults and _has_gaps(cells)]
+    def _using_server_defaults(self, values: Mapping[Column, Sequence[Any]]) -> list[Column]:
+        return [column for column, cells in values.items() if column not in self._defaults and _has_omitted(cells)]
 
-    def _insert_alike(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
-        self._pass_given_ids(connection, values)
+    def _insert_group(self, connection: sa.Connection, values: Values, size: int) -> list[Key]:
+        self._advance_sequence(connection, values)
         if self._copy.suits(set(values)) and not self._needs_cast(values):
             return self._copy.prepare(connection, values, size).send(connection)
         return self._execute(connection, values, size)
 
-    def _pass_given_ids(self, connection: sa.Connection, values: Values) -> None:
+    def _advance_sequence(self, connection: sa.Connection, values: Values) -> None:
         serial = self._table.autoincrement_column
         if serial is not None and serial in values and self._live.sequence:
             advance_sequence(connection, self._live.sequence, max(values[serial]))
@@ -131,7 +131,7 @@ class Inserter:
         if any(column.nullable for column in self._identity):
             return False
         if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:
-            return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.rises
+            return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.ascending
         return connection.dialect.insert_executemany_returning_sort_by_parameter_order
 
 
@@ -147,5 +147,5 @@ def _overriding(statement: _OverridingInsert, compiler: SQLCompiler, **options: 
     return text.replace(") VALUES (", ") OVERRIDING SYSTEM VALUE VALUES (", 1)
 
 
-def _has_gaps(values: Sequence[Any]) -> bool:
+def _has_omitted(values: Sequence[Any]) -> bool:
     return not isinstance(values, PackedColumn) and _Omitted in set(map(type, values))

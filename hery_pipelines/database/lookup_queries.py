@@ -20,7 +20,7 @@ class LookupQueries:
         self._load = value_loader(self._name, field.codec, unpads=live.column(self._name).pads)
         columns = selectable(self._id).label("id"), selectable(self._name).label("name")
         self._query = sa.select(*columns).where(*in_scope(self._id.table, scope))
-        self._counts_up = self._id.table.autoincrement_column is self._id
+        self._auto_increments = self._id.table.autoincrement_column is self._id
 
     def named(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
         return self._loaded(fetch(connection, self._query, [self._name], zip(names)))
@@ -34,12 +34,12 @@ class LookupQueries:
 
     def mark(self, connection: sa.Connection) -> Any:
         """Returns a value that changes when a record is added."""
-        measure = sa.func.max(self._id) if self._counts_up else sa.func.count(self._id)
+        measure = sa.func.max(self._id) if self._auto_increments else sa.func.count(self._id)
         return connection.scalar(self._query.with_only_columns(measure))
 
     def added_since(self, connection: sa.Connection, mark: Any) -> Iterator[Rows]:
         """Reads the records that were added since the mark, and perhaps older ones."""
-        if self._counts_up and mark is not None:
+        if self._auto_increments and mark is not None:
             return map(self._loaded, scan(connection, self._query.where(self._id > mark)))
         return iter(()) if self.mark(connection) == mark else self.everything(connection)
 

@@ -16,14 +16,14 @@ from hery_pipelines.database.select import fetch
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Key
 
-Held = tuple[str, Any]
+ParentId = tuple[str, Any]
 """A column that refers to a record, as `table.column`, and the id in it."""
 
 
 class _Parent(NamedTuple):
     table: sa.TableClause
     id: str
-    naming: list[str]
+    name_columns: list[str]
     """The columns that tell one record from another. Empty if nothing but the id is unique."""
 
 
@@ -47,30 +47,32 @@ class ParentNames:
                 target = link.target.table.fullname, link.referred.name, link.target.name
                 self._referred[f"{column.table.name}.{column.name}"] = target
 
-    def ids_in(self, row: RawRow, lists: Lists) -> list[Held]:
+    def ids_in(self, row: RawRow, lists: Lists) -> list[ParentId]:
         """Returns the ids of other records that a row and its lists hold."""
-        held = [(f"{self._table}.{name}", value) for name, value in row.items()]
+        ids = [(f"{self._table}.{name}", value) for name, value in row.items()]
         for name, links in lists.items():
             if association := self._lists.get(name):
                 item = association.item.name
-                held += [(f"{association.table.name}.{item}", link[item]) for link in links]
-        return [(place, value) for place, value in held if place in self._referred and value is not None]
+                ids += [(f"{association.table.name}.{item}", link[item]) for link in links]
+        return [(source, value) for source, value in ids if source in self._referred and value is not None]
 
-    def read(self, connection: sa.Connection, ids: Iterable[Held]) -> dict[str, dict[str, str]]:
+    def read(self, connection: sa.Connection, ids: Iterable[ParentId]) -> dict[str, dict[str, str]]:
         """Returns the current names of these records, by the referring column and the id."""
         wanted: dict[str, set[Key]] = {}
-        for place, each in ids:
-            wanted.setdefault(place, set()).add((each,))
+        for source, each in ids:
+            wanted.setdefault(source, set()).add((each,))
         names = {}
-        for place, keys in wanted.items():
-            if place not in self._parents:
-                self._parents[place] = _reflect(connection, *self._referred[place])
-            if (parent := self._parents[place]) is None:
+        for source, keys in wanted.items():
+            if source not in self._parents:
+                self._parents[source] = _reflect(connection, *self._referred[source])
+            if (parent := self._parents[source]) is None:
                 continue
-            table, id_name, naming = parent
-            query = sa.select(table.c[id_name].label(None), *(table.c[name] for name in naming or table.c.keys()))
+            table, id_name, name_columns = parent
+            query = sa.select(table.c[id_name].label(None), *(table.c[name] for name in name_columns or table.c.keys()))
             rows = fetch(connection, query, [table.c[id_name]], keys)
-            names[place] = {str(each): ascii(values if naming else _first_text(values)) for each, *values in rows}
+            names[source] = {
+                str(each): ascii(values if name_columns else _first_text(values)) for each, *values in rows
+            }
         return names
 
 
@@ -83,8 +85,8 @@ def _reflect(connection: sa.Connection, full_name: str, referred: str, target: s
     columns = [each["name"] for each in inspector.get_columns(name, schema or None)]
     indexes = inspector.get_indexes(name, schema or None, include_auto_indexes=True)
     unique = (list(filter(None, each["column_names"])) for each in indexes if each["unique"])
-    naming = [target] if target else next((each for each in unique if each and referred not in each), [])
-    return _Parent(untyped(name, schema or None, columns), referred, naming)
+    name_columns = [target] if target else next((each for each in unique if each and referred not in each), [])
+    return _Parent(untyped(name, schema or None, columns), referred, name_columns)
 
 
 def _first_text(values: list[Any]) -> object:

@@ -15,10 +15,10 @@ from hery_pipelines.resource import Resource, mapping_of
 
 def reflect_or_raise(engine: sa.Engine, resource: Resource) -> dict[sa.Table, ReflectedTable]:
     """Reflects every table that a resource uses. Raises `DeclarationError` if the database does not fit it."""
-    live, problems = with_retry(engine, lambda connection: reflect_tables(connection, mapping_of(resource)))
-    if problems:
+    live, errors = with_retry(engine, lambda connection: reflect_tables(connection, mapping_of(resource)))
+    if errors:
         heading = f'The database does not fit the declaration of "{resource.name}":'
-        raise DeclarationError("\n- ".join([heading, *problems]))
+        raise DeclarationError("\n- ".join([heading, *errors]))
     return live
 
 
@@ -28,16 +28,16 @@ def reflect_tables(
     """Returns the mapping's tables that exist, and a message for each requirement that is not met."""
     found = {table: reflect_table(connection, table, table is mapping.table) for table in mapping.tables}
     live = {table: each for table, each in found.items() if each is not None}
-    return live, list(_unmet(connection, mapping, live))
+    return live, list(_check(connection, mapping, live))
 
 
-def _unmet(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Table, ReflectedTable]) -> Iterator[str]:
+def _check(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Table, ReflectedTable]) -> Iterator[str]:
     for table in mapping.tables:
         if table not in live:
             yield f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
-    holders = {field.holder for field in mapping.stored_fields}
+    value_columns = {field.holder for field in mapping.stored_fields}
     linked = [column for _, link in mapping.links for column in (link.target, link.referred)]
-    sought = {*mapping.scoped_key, *mapping.identity, *linked}
+    searched = {*mapping.scoped_key, *mapping.identity, *linked}
     dialect = dialect_of(connection)
     for column in dict.fromkeys([*mapping.table.columns, *linked]):
         if column.table in live and column.name not in live[column.table].columns:
@@ -47,7 +47,7 @@ def _unmet(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Ta
             )
         elif column.table in live:
             yield from dialect.rules.errors(
-                column, live[column.table].column(column), column in sought, column in holders
+                column, live[column.table].column(column), column in searched, column in value_columns
             )
     if mapping.table in live:
         written = [*mapping.written_tables, *(each.table for _, each in mapping.lists)]

@@ -33,7 +33,7 @@ class RawTable:
         self.table, self.identity, self._live = table, identity, live
         self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
         self.id_columns = [self.clause.c[column.name] for column in identity]
-        self._dialect, self._plain_ids = dialect_of(connection), all(map(holds_integers, identity))
+        self._dialect, self._integer_ids = dialect_of(connection), all(map(holds_integers, identity))
 
     @property
     def has_row_security(self) -> bool:
@@ -64,20 +64,21 @@ class RawTable:
 
     def to_raw(self, connection: sa.Connection, identities: Sequence[Key]) -> list[Key | None]:
         """Converts identities to their raw values. A row that is not found gives None."""
-        if self._plain_ids:
+        if self._integer_ids:
             return list(identities)
-        plain = self._live.normaliser(self.identity)
-        found = {plain(typed): raw for typed, raw in self._both_forms(connection, list(self.identity), identities)}
-        return list(map(found.get, map(plain, identities)))
+        normalise = self._live.normaliser(self.identity)
+        pairs = self._typed_and_raw_ids(connection, list(self.identity), identities)
+        found = {normalise(typed): raw for typed, raw in pairs}
+        return list(map(found.get, map(normalise, identities)))
 
     def to_typed(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Key]:
         """Converts raw ids to the model's types. Rows that no longer exist may be left out."""
-        if self._plain_ids:
+        if self._integer_ids:
             return list(ids)
-        beneath = [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
-        return [typed for typed, _ in self._both_forms(connection, beneath, ids)]
+        untyped_columns = [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
+        return [typed for typed, _ in self._typed_and_raw_ids(connection, untyped_columns, ids)]
 
-    def _both_forms(
+    def _typed_and_raw_ids(
         self, connection: sa.Connection, by: Sequence[Expression], keys: Sequence[Key]
     ) -> list[tuple[Key, Key]]:
         query = sa.select(*map(selectable, self.identity), *(self.raw(column, column.name) for column in self.identity))
@@ -104,7 +105,7 @@ class RawTable:
         if digest is None:
             rows = self.read(connection, ids, names, lock).items()
             return {each: _digest(tuple(map(replace, names, values)) if replace else values) for each, values in rows}
-        if lock or not self._plain_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
+        if lock or not self._integer_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
             return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
         # As two texts, which are read many times as fast as a row for each.
         query = sa.select(*(sa.func.string_agg(sa.cast(each, sa.Text), " ") for each in (self.id_columns[0], digest)))
@@ -153,10 +154,10 @@ class RawTable:
         names = [name for name in rows[0] if name in self._live.columns]
         quote = connection.dialect.identifier_preparer.quote
         start = f"insert into {qualified_name(connection, self.table)} ({', '.join(map(quote, names))})"
-        places = ", ".join(f":value_{n}" for n in range(len(names)))
+        placeholders = ", ".join(f":value_{n}" for n in range(len(names)))
         # A text clause would escape a name's percent sign again, and read its colon as a parameter.
         start = start.replace("%%", "%").replace(":", "\\:")
-        statement = sa.text(f"{start} {self._dialect.overriding_identity} values ({places})")
+        statement = sa.text(f"{start} {self._dialect.overriding_identity} values ({placeholders})")
         parameter_sets = [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows]
         if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self._live.counts_writes:
             raise SkippedRowError

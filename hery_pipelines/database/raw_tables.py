@@ -47,7 +47,7 @@ class RawTables:
 
     def replace_lists(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
         for name, (raw, _) in self.lists.items():
-            now, then = _rows_by_text(current, name), _rows_by_text(wanted, name)
-            surplus = [row for text, row in now.items() if text not in then]
+            old, new = _rows_by_text(current, name), _rows_by_text(wanted, name)
+            surplus = [row for text, row in old.items() if text not in new]
             raw.delete(connection, [tuple(row[column.name] for column in raw.identity) for row in surplus])
-            raw.insert(connection, [row for text, row in then.items() if text not in now])
+            raw.insert(connection, [row for text, row in new.items() if text not in old])

@@ -11,15 +11,15 @@ from hery_pipelines.database.dialects import dialect_of
 
 def reflect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> ReflectedTable | None:
     """Reads a table's definition, or returns None if it does not exist. Without keys it needs half the queries."""
-    inspector, place = sa.inspect(connection), (table.name, connection.schema_for_object(table))
+    inspector, location = sa.inspect(connection), (table.name, connection.schema_for_object(table))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types and indexes that it does not know.
         try:
-            live = ReflectedTable({column["name"]: column for column in inspector.get_columns(*place)})
+            live = ReflectedTable({column["name"]: column for column in inspector.get_columns(*location)})
         except sa.exc.NoSuchTableError:
             return None
         if with_keys:
-            live = _with_keys(live, inspector, *place)
+            live = _with_keys(live, inspector, *location)
     return dialect_of(connection).describe(connection, table, live)
 
 
@@ -35,6 +35,6 @@ def _with_keys(live: ReflectedTable, inspector: sa.Inspector, name: str, schema:
             unique += [keys[-1]] if index["unique"] and not partial else []
             partly_unique += [names] if index["unique"] and partial else []
     foreign = [(key["name"], key["constrained_columns"]) for key in inspector.get_foreign_keys(name, schema)]
-    constrained = {key: names for key, names in keys + foreign if key}
+    by_name = {key: names for key, names in keys + foreign if key}
     indexed = {each for _, names in keys for each in names}
-    return replace(live, unique=unique, partly_unique=partly_unique, indexed=indexed, constrained=constrained)
+    return replace(live, unique=unique, partly_unique=partly_unique, indexed=indexed, constraint_columns=by_name)

@@ -18,7 +18,7 @@ def by_keys(
 ) -> Iterator[tuple[sa.ColumnElement[bool], dict[str, Any]]]:
     """Yields conditions, each with its parameters, that together match the keys. A None in a key matches NULL."""
     dialect = dialect_of(connection)
-    columns, keys = dialect.as_stored(connection, columns, list(keys))
+    columns, keys = dialect.stored_forms(connection, columns, list(keys))
     if keys and None not in chain.from_iterable(keys):
         yield from dialect.key_conditions(columns, keys)
         return
@@ -39,9 +39,9 @@ def _without_nulls(key: Key) -> Key:
 def fetch(connection: sa.Connection, query: Select, columns: Sequence[Expression], keys: Iterable[Key]) -> list[Key]:
     """Returns the rows of `query` whose `columns` equal one of the keys, by the database's own comparison."""
     rows: list[Key] = []
-    clean = row_loader(query.selected_columns, connection.dialect)
+    load = row_loader(query.selected_columns, connection.dialect)
     for condition, parameters in by_keys(connection, columns, keys):
-        rows += map(tuple, clean(connection.execute(query.where(condition), parameters).all()))
+        rows += map(tuple, load(connection.execute(query.where(condition), parameters).all()))
     return rows
 
 

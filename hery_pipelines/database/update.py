@@ -26,14 +26,14 @@ class Updater:
     def update(self, connection: sa.Connection, changes: Changes) -> None:
         """Applies the changes. Raises `SkippedRowError` if the database silently skipped a row."""
         for columns, rows in self._grouped(changes).items():
-            if (statement := self._for_all(connection, columns, rows)) is not None:
+            if (statement := self._bulk_update(connection, columns, rows)) is not None:
                 count = connection.execute(statement).rowcount
             else:
                 count = self._update_each(connection, columns, rows)
             is_counted = connection.dialect.supports_sane_multi_rowcount and self._live.counts_writes
             missed = is_counted and -1 < count < len(rows)
             # A trigger may skip an update just because it would change nothing.
-            if missed and not (len(rows) == 1 and self._holds(connection, columns, rows[0])):
+            if missed and not (len(rows) == 1 and self._has_values(connection, columns, rows[0])):
                 raise SkippedRowError
 
     def as_whole_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
@@ -42,7 +42,7 @@ class Updater:
         Every `onupdate` has been called by then. Returns None if some rows need a statement each.
         """
         groups = self._grouped(changes).items()
-        statements = [(self._for_all(connection, columns, rows), len(rows)) for columns, rows in groups]
+        statements = [(self._bulk_update(connection, columns, rows), len(rows)) for columns, rows in groups]
         found = [(statement, count) for statement, count in statements if statement is not None]
         return found if len(found) == len(groups) else None
 
@@ -55,7 +55,7 @@ class Updater:
             groups.pop((), None)  # Only a list has changed.
         return groups
 
-    def _for_all(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> sa.Update | None:
+    def _bulk_update(self, connection: sa.Connection, columns: Sequence[Column], rows: list[Key]) -> sa.Update | None:
         if not dialect_of(connection).has_copy:
             return None
         return array_update(connection, self._table, self._live, columns, rows)
@@ -70,15 +70,15 @@ class Updater:
         statement = self._table.update().where(*map(_equals, self._identity, names))
         return connection.execute(statement, parameter_sets).rowcount
 
-    def _holds(self, connection: sa.Connection, columns: Sequence[Column], row: Key) -> bool:
+    def _has_values(self, connection: sa.Connection, columns: Sequence[Column], row: Key) -> bool:
         """Whether the stored row has these values already."""
         if any(map(is_json, columns)):  # Not every database can compare those.
             return False
-        alike = (
+        equal = (
             column.is_not_distinct_from(sa.bindparam(None, value, type_=column.type))
             for column, value in zip([*self._identity, *columns], row, strict=True)
         )
-        return bool(connection.scalar(sa.select(sa.exists().where(*alike))))
+        return bool(connection.scalar(sa.select(sa.exists().where(*equal))))
 
 
 def _equals(column: Column, parameter: str) -> sa.ColumnElement[bool]:

@@ -24,7 +24,7 @@ from hery_pipelines.settings import load_settings
 UNFINISHED_SUFFIXES = (".part", ".filepart", ".partial", ".crdownload", ".tmp")
 SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
-CUT_FILE_FACTOR = 30
+INCOMPLETE_FILE_FACTOR = 30
 """How many times longer a file must stay unchanged if it may be an incomplete copy that has stalled."""
 
 
@@ -45,25 +45,25 @@ log = logging.getLogger("hery_pipelines")
 
 def observe(states: Mapping[str, tuple[int, float]], before: Mapping[str, SeenFile], now: float) -> SeenFiles:
     """Returns the files seen so far, updated from `states`, which has each file's size and modification time."""
-    sightings = {}
+    seen = {}
     for path, (size, modified) in states.items():
         last = before.get(path, SeenFile(size, modified, now))
         grew = last.grew or size > last.size
-        sightings[path] = last if last[:2] == (size, modified) else SeenFile(size, modified, now, grew)
-    return sightings
+        seen[path] = last if last[:2] == (size, modified) else SeenFile(size, modified, now, grew)
+    return seen
 
 
-def settled(sightings: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
+def ready_files(seen: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
     """Returns the files that have been unchanged for long enough to import, in their order of arrival."""
     seconds = load_settings().settle_seconds
-    paths = [path for path, each in sightings.items() if now - each.since >= seconds]
-    ready, held_folders = [], set()
-    for path in sorted(paths, key=lambda path: (sightings[path].since, sightings[path].modified, path)):
+    paths = [path for path, each in seen.items() if now - each.since >= seconds]
+    ready, blocked_folders = [], set()
+    for path in sorted(paths, key=lambda path: (seen[path].since, seen[path].modified, path)):
         # Later files wait behind a held one, or its older values would overwrite theirs.
-        if (folder := PurePath(path).parent) in held_folders:
+        if (folder := PurePath(path).parent) in blocked_folders:
             continue
-        if now - sightings[path].since < seconds * CUT_FILE_FACTOR and may_be_cut(path):
-            held_folders.add(folder)
+        if now - seen[path].since < seconds * INCOMPLETE_FILE_FACTOR and may_be_cut(path):
+            blocked_folders.add(folder)
         else:
             ready.append(path)
     return ready
@@ -78,13 +78,13 @@ def is_for_sync(registry: Registry, dropped: PurePath) -> bool:
     return declaration is not None and own_options(declaration).mode == "sync"
 
 
-def is_passed_over(name: str) -> bool:
+def is_ignored(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower().endswith(UNFINISHED_SUFFIXES) or name.lower() in SYSTEM_FILES
 
 
-def is_watched(folder_name: str, at_the_top: bool, registry: Registry) -> bool:
+def is_watched(folder_name: str, is_top_level: bool, registry: Registry) -> bool:
     if folder_name == RESULTS:
-        return at_the_top and RESULTS in registry.imports
+        return is_top_level and RESULTS in registry.imports
     return not folder_name.startswith(".")
 
 
@@ -99,7 +99,7 @@ def logging_errors(path: PurePath | str) -> Iterator[None]:
         log.warning("%s could not be taken from the drop folder: %s", legible(path), error)
 
 
-def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
+def queue_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
     """Calls `queue` unless the ledger already has the import. Returns a refusal if the file cannot be imported."""
     try:
         if find_entry(engine, import_id) is None:
@@ -115,7 +115,7 @@ def take_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Calla
     return None
 
 
-def record(
+def queue_file(
     registry: Registry,
     engine: sa.Engine,
     import_id: str,
@@ -124,17 +124,17 @@ def record(
     store: Callable[[ImportFolder], object],
 ) -> None:
     """Queues the file that was `dropped` at this path in the drop folder. Raises if it cannot become an import."""
-    place = dropped.parent
-    if not place.parts:
+    folder = dropped.parent
+    if not folder.parts:
         raise OptionsError(f"Drop the file in the folder of its resource: {listed(list(registry.imports), 'or')}.")
-    if legible(place) != str(place):
-        raise OptionsError(f'The name of the folder "{legible(place)}" is not UTF-8. Rename it.')
-    name, *values = place.parts
+    if legible(folder) != str(folder):
+        raise OptionsError(f'The name of the folder "{legible(folder)}" is not UTF-8. Rename it.')
+    name, *values = folder.parts
     declaration = registry.importable(name)
     scope = scope_of(declaration)
     if len(values) != len(scope):
-        right = "/".join([name, *(f"<{column}>" for column in scope)])
-        raise OptionsError(f"Files for {name} go in the folder {right}/. Drop it there.")
+        expected = "/".join([name, *(f"<{column}>" for column in scope)])
+        raise OptionsError(f"Files for {name} go in the folder {expected}/. Drop it there.")
     file_name, settings = name_of(dropped), load_settings()
     options = ImportOptions(scope=dict(zip(scope, values, strict=True)) or None)
     options = complete_options(declaration, options, file_name, engine)
@@ -142,5 +142,5 @@ def record(
     if size > settings.max_file_bytes:
         raise file_too_large(settings)
     store(ImportFolder(import_id))
-    request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(place))
+    request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(folder))
     record_import(declaration, engine, import_id, request)

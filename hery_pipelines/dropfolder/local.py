@@ -53,26 +53,26 @@ class DropFolder:
         for name in self._registry.imports:
             with suppress(OSError):
                 (self._root / name).mkdir(parents=True, exist_ok=True)
-        files, claims = self._look()
+        files, claims = self._scan()
         now, states = time.time(), {}
         for path in files:
             with suppress(OSError):
                 states[str(path)] = _state(path)
-        sightings = common.observe(states, before, now)
-        settled = common.settled(sightings, now, lambda path: self._may_be_cut(Path(path), sightings[path].grew))
-        being_written = _open_for_writing() if settled else set()
+        seen = common.observe(states, before, now)
+        ready = common.ready_files(seen, now, lambda path: self._may_be_cut(Path(path), seen[path].grew))
+        being_written = _open_for_writing() if ready else set()
 
-        for path in [*claims, *(Path(path) for path in settled if path not in being_written)]:
+        for path in [*claims, *(Path(path) for path in ready if path not in being_written)]:
             if time.monotonic() > deadline:
                 break
             with common.logging_errors(path):
                 if path in claims:
                     self._finish(path)
-                elif _state(path) == sightings[str(path)][:2]:  # It may have been replaced while others were taken.
+                elif _state(path) == seen[str(path)][:2]:  # It may have been replaced while others were taken.
                     self._check_database(path)
                     self._finish(self._claim(path))
-                    del sightings[str(path)]
-        return sightings
+                    del seen[str(path)]
+        return seen
 
     def _may_be_cut(self, path: Path, seen_growing: bool) -> bool:
         dropped = path.relative_to(self._root)
@@ -92,17 +92,17 @@ class DropFolder:
         if declaration := common.declaration_for(self._registry, path.relative_to(self._root)):
             check_database(declaration, self._engine)
 
-    def _look(self) -> tuple[list[Path], list[Path]]:
+    def _scan(self) -> tuple[list[Path], list[Path]]:
         """Returns the dropped files, and the claim folders that an earlier sweep left unfinished."""
         files: list[Path] = []
         claims: list[Path] = []
-        for place, folders, names in os.walk(self._root):
-            folder = Path(place)
+        for directory, folders, names in os.walk(self._root):
+            folder = Path(directory)
             if TAKEN in folders and not (folder / TAKEN).is_symlink():
                 claims += _claims_in(folder / TAKEN)
             folders[:] = [name for name in folders if common.is_watched(name, folder == self._root, self._registry)]
             links = [name for name in folders if (folder / name).is_symlink()]  # Not followed, but refused.
-            files += [folder / name for name in names + links if not common.is_passed_over(name)]
+            files += [folder / name for name in names + links if not common.is_ignored(name)]
         return files, sorted(claims, key=lambda claim: claim.stat().st_mtime)
 
     @staticmethod
@@ -120,17 +120,17 @@ class DropFolder:
 
     def _finish(self, claim: Path) -> None:
         for claimed in list(claim.iterdir())[:1]:  # It is empty if a sweep died just after its first or last step.
-            self._take(claimed)
+            self._process(claimed)
             if claimed.exists():
                 return
         claim.rmdir()
 
-    def _take(self, claimed: Path) -> None:
+    def _process(self, claimed: Path) -> None:
         import_id, dropped = claimed.parent.name, claimed.parents[2].relative_to(self._root) / claimed.name
-        queue = partial(self._record, claimed, import_id, dropped)
-        if answer := common.take_once(self._engine, import_id, dropped, queue):
+        queue = partial(self._queue, claimed, import_id, dropped)
+        if refusal := common.queue_once(self._engine, import_id, dropped, queue):
             stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
-            base = write_result(self._root / dropped.parent, legible(dropped.name), stamp, answer)
+            base = write_result(self._root / dropped.parent, legible(dropped.name), stamp, refusal)
             claimed.rename(f"{base}{original_suffix(dropped)}")
             return
         entry, upload = get_entry(self._engine, import_id), ImportFolder(import_id).upload
@@ -141,11 +141,11 @@ class DropFolder:
         elif not os.path.lexists(self._root / dropped):  # It has grown since, so it is dropped anew.
             claimed.rename(self._root / dropped)
 
-    def _record(self, claimed: Path, import_id: str, dropped: Path) -> None:
+    def _queue(self, claimed: Path, import_id: str, dropped: Path) -> None:
         if claimed.is_symlink() or not claimed.is_file():
             raise OptionsError("This is a link or a device, and is not followed. Drop a copy of the file itself.")
         size = claimed.stat().st_size
-        common.record(self._registry, self._engine, import_id, dropped, size, lambda to: store_upload(to, claimed))
+        common.queue_file(self._registry, self._engine, import_id, dropped, size, lambda to: store_upload(to, claimed))
 
 
 def _state(path: Path) -> tuple[int, float]:
@@ -154,8 +154,8 @@ def _state(path: Path) -> tuple[int, float]:
 
 
 def _claims_in(folder: Path) -> list[Path]:
-    named_so = [each for each in folder.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
-    return [each for each in named_so if each.is_dir() and not each.is_symlink()]
+    named_as_ids = [each for each in folder.iterdir() if re.fullmatch("[0-9a-f]{32}", each.name)]
+    return [each for each in named_as_ids if each.is_dir() and not each.is_symlink()]
 
 
 def _open_for_writing() -> set[str]:

@@ -33,48 +33,48 @@ class DropBucket:
     def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
         """Queues the files that are ready, until the monotonic `deadline`. Returns the next sweep's `before`."""
         try:
-            files = {str(each.path): each for each in self._look(self._root)}
+            files = {str(each.path): each for each in self._scan(self._root)}
         except OSError as error:  # Imports that were queued in other ways must still be launched.
             log.warning("The drop folder %s could not be listed: %s", self._root, error)
             return dict(before)
         # An object is whole from the start. The wait gives one that is dropped again a later time, and so a new id.
         now = time.time()
         states = {path: (each.size, each.modified.timestamp()) for path, each in files.items()}
-        sightings = common.observe(states, before, now)
+        seen = common.observe(states, before, now)
         # A gateway may publish a copy that has stalled, though, and a sync would delete what that lacks.
         syncs = {path for path, each in files.items() if common.is_for_sync(self._registry, self._dropped(each))}
-        for path in common.settled(sightings, now, syncs.__contains__):
+        for path in common.ready_files(seen, now, syncs.__contains__):
             if time.monotonic() > deadline:
                 break
             with common.logging_errors(path):
-                self._take(files[path])
-                del sightings[path]
-        return sightings
+                self._process(files[path])
+                del seen[path]
+        return seen
 
-    def _look(self, folder: ObjectPath) -> Iterator[ObjectVersion]:
+    def _scan(self, folder: ObjectPath) -> Iterator[ObjectVersion]:
         folders, files = list_folder(folder)
-        yield from (each for each in files if not common.is_passed_over(each.path.name))
+        yield from (each for each in files if not common.is_ignored(each.path.name))
         for each in folders:
             if common.is_watched(each.name, folder == self._root, self._registry):
-                yield from self._look(each)
+                yield from self._scan(each)
 
     def _dropped(self, file: ObjectVersion) -> PurePosixPath:
         return PurePosixPath(file.path.key.removeprefix(self._root.key).lstrip("/"))
 
-    def _take(self, file: ObjectVersion) -> None:
+    def _process(self, file: ObjectVersion) -> None:
         import_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path} {int(file.modified.timestamp())} {file.etag}").hex
         dropped = self._dropped(file)
-        store = partial(_fetch, file)
-        queue = partial(common.record, self._registry, self._engine, import_id, dropped, file.size, store)
-        if answer := common.take_once(self._engine, import_id, dropped, queue):
+        store = partial(_download, file)
+        queue = partial(common.queue_file, self._registry, self._engine, import_id, dropped, file.size, store)
+        if refusal := common.queue_once(self._engine, import_id, dropped, queue):
             folder = self._root / str(dropped.parent) if dropped.parent.parts else self._root
-            base = write_result(folder, dropped.name, file.modified.astimezone(UTC), answer)
+            base = write_result(folder, dropped.name, file.modified.astimezone(UTC), refusal)
             assert isinstance(base, ObjectPath)
             copy_object(file.path, ObjectPath(base.bucket, base.key + original_suffix(dropped)))
         delete_object(file)
 
 
-def _fetch(file: ObjectVersion, folder: ImportFolder) -> None:
+def _download(file: ObjectVersion, folder: ImportFolder) -> None:
     """Downloads an object. A failure is not the file's fault, so it raises `OSError` and the next sweep retries."""
     try:
         with open_object(file) as source:

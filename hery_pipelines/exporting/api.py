@@ -15,7 +15,7 @@ from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.exporting.period import period_of
-from hery_pipelines.exporting.sources import table_of
+from hery_pipelines.exporting.sources import export_table
 from hery_pipelines.formats.base import Cell, Format, Sheet
 from hery_pipelines.formats.csv import USUAL_DELIMITERS
 from hery_pipelines.formats.registry import choose_format
@@ -58,14 +58,14 @@ class Exporter:
         self.period: tuple[datetime, datetime] | None = None
         options = options or ExportOptions()
         if isinstance(source, Export):
-            stated = options.model_dump(exclude_unset=True, exclude_none=True)
+            given = options.model_dump(exclude_unset=True, exclude_none=True)
             if file_name and Path(file_name).suffix:
-                stated.setdefault("format", None)  # The file's suffix decides the format.
-            options = (source.options or ExportOptions()).model_copy(update=stated)
+                given.setdefault("format", None)  # The file's suffix decides the format.
+            options = (source.options or ExportOptions()).model_copy(update=given)
             source = self._source_of(source, moment)
         self._options, self.format = options, choose_format(options.format, file_name)
         self._engine = engine
-        self._table = table_of(source, engine, options, where)
+        self._table = export_table(source, engine, options, where)
         self.scope = [(options.scope or {})[name] for name in scope_of(source)]
         self.rows = 0
 
@@ -83,16 +83,16 @@ class Exporter:
 
     def chunks(self) -> Generator[bytes, None, None]:
         style = self._options.model_dump(include={"delimiter", "bom", "escape_formulas"})
-        sheet = Sheet(self.name, self._table.headings, self._counted(), "export", **style)
+        sheet = Sheet(self.name, self._table.headings, self._count_rows(), "export", **style)
         with closing(self._table.rows):
             try:
-                yield from self._written(sheet)
+                yield from self._write(sheet)
             except sa.exc.DBAPIError as error:
                 raise ExportError(f"{self.name} could not be read from the database: {first_line(error)}.") from error
         if self.advice:
             log.warning(self.advice)
 
-    def _written(self, sheet: Sheet) -> Iterator[bytes]:
+    def _write(self, sheet: Sheet) -> Iterator[bytes]:
         usual = USUAL_DELIMITERS.get(self.format.name)
         if not (usual and (copy_out := self._table.copy_out(sheet.delimiter or usual))):
             yield from self.format.write(sheet)
@@ -103,7 +103,7 @@ class Exporter:
                 self.rows += chunk.rows
                 yield chunk.text
 
-    def _counted(self) -> Iterator[Sequence[Cell]]:
+    def _count_rows(self) -> Iterator[Sequence[Cell]]:
         for self.rows, row in enumerate(self._table.rows, 1):  # noqa: B020
             yield row
 

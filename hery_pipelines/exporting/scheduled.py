@@ -18,7 +18,7 @@ def save_dated(exporter: Exporter, moment: datetime, mark: str) -> dict[str, Any
     if isinstance(path, Path):
         path.parent.mkdir(parents=True, exist_ok=True)
     size = exporter.save(path)
-    facts: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": size}
+    metadata: dict[str, Any] = {"path": str(path), "rows": exporter.rows, "bytes": size}
     if exporter.period is not None:
-        facts["period_start"], facts["period_end"] = (each.isoformat() for each in exporter.period)
-    return facts
+        metadata["period_start"], metadata["period_end"] = (each.isoformat() for each in exporter.period)
+    return metadata

@@ -14,7 +14,7 @@ from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.copy_out import CopyOut
 from hery_pipelines.database.errors import first_line
-from hery_pipelines.database.export_queries import has_value, narrowed, query_chunks, resource_chunks, resource_query
+from hery_pipelines.database.export_queries import has_value, query_chunks, resource_chunks, resource_query, with_where
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError
 from hery_pipelines.formats.base import Cell, Heading
@@ -37,12 +37,12 @@ class Table(NamedTuple):
     """Returns the database's own way to write the rows with this delimiter, if it has one."""
 
 
-def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
+def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
     scope = scope_values(source, options.scope, engine)
     if isinstance(source, Resource):
         stored = mapping_of(source).stored_fields
-        places = _chosen([field.heading for field in stored], options.columns)
-        fields = [stored[place] for place in places if options.columns or not stored[place].secret]
+        indexes = _column_indexes([field.heading for field in stored], options.columns)
+        fields = [stored[index] for index in indexes if options.columns or not stored[index].secret]
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
         headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
@@ -50,18 +50,18 @@ def table_of(source: ExportSource, engine: sa.Engine, options: ExportOptions, wh
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")
-        query = narrowed(source, where) if where is not None and isinstance(source, sa.Select) else source
+        query = with_where(source, where) if where is not None and isinstance(source, sa.Select) else source
         columns = list(query.selected_columns.items())
-        places = _chosen([name for name, _ in columns], options.columns)
+        indexes = _column_indexes([name for name, _ in columns], options.columns)
         headings = [query_codec(column).heading(name) for name, column in columns]
-        return Table([headings[place] for place in places], _query_rows(engine, query, places))
+        return Table([headings[index] for index in indexes], _query_rows(engine, query, indexes))
     if not isinstance(source, Exportable):
         raise DeclarationError(f"{source!r} is no Resource, Select or Exportable: name, columns and rows.")
     if where is not None:
         raise OptionsError(f"{source.name} gives its own rows, so it takes no where.")
     names = list(fields_of(source))
-    places = _chosen(names, options.columns)
-    return Table([Heading(names[place]) for place in places], _own_rows(source, names, places))
+    indexes = _column_indexes(names, options.columns)
+    return Table([Heading(names[index]) for index in indexes], _exportable_rows(source, names, indexes))
 
 
 def _plan_copy(
@@ -73,11 +73,11 @@ def _plan_copy(
         return CopyOut.plan(connection, query, [field.codec for field in fields], delimiter, escape)
 
 
-def _chosen(titles: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
-    return [_place(titles, title) for title in dict.fromkeys(wanted)] if wanted else list(range(len(titles)))
+def _column_indexes(titles: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
+    return [_column_index(titles, title) for title in dict.fromkeys(wanted)] if wanted else list(range(len(titles)))
 
 
-def _place(titles: Sequence[str], title: str) -> int:
+def _column_index(titles: Sequence[str], title: str) -> int:
     keys = list(map(header_key, titles))
     if header_key(title) not in keys:
         raise OptionsError(
@@ -102,33 +102,33 @@ def _resource_rows(engine: sa.Engine, query: Select, fields: Sequence[Field], sc
         except ValueError as error:
             raise ExportError(f"A stored value of {field.heading} cannot be exported: {error}.") from None
 
-    with _reading_values(), closing(resource_chunks(engine, query, fields, scope)) as pieces:
-        for columns in pieces:
+    with _reading_values(), closing(resource_chunks(engine, query, fields, scope)) as chunks:
+        for columns in chunks:
             yield from zip(*map(cells, fields, columns), strict=True)
 
 
-def _query_rows(engine: sa.Engine, query: Query, places: list[int]) -> Rows:
-    with _reading_values(), closing(query_chunks(engine, query)) as pieces:
-        for columns in pieces:
-            yield from zip(*(map(to_cell, columns[place]) for place in places), strict=True)
+def _query_rows(engine: sa.Engine, query: Query, indexes: list[int]) -> Rows:
+    with _reading_values(), closing(query_chunks(engine, query)) as chunks:
+        for columns in chunks:
+            yield from zip(*(map(to_cell, columns[index]) for index in indexes), strict=True)
 
 
-def _own_rows(source: Exportable, names: list[str], places: list[int]) -> Rows:
+def _exportable_rows(source: Exportable, names: list[str], indexes: list[int]) -> Rows:
     for number, row in enumerate(source.rows(), 1):
         values = [row[name] for name in names if name in row] if isinstance(row, Mapping) else row
         if isinstance(values, str) or len(values) != len(names):
             raise ExportError(f"Row {number} of {source.name} does not have its columns, which are {listed(names)}.")
-        yield [to_cell(values[place]) for place in places]
+        yield [to_cell(values[index]) for index in indexes]
 
 
 def condition_for(resource: Resource, values: Mapping[str, str], engine: sa.Engine) -> Expression:
     """Returns the condition that these columns have these values, which are written as in an export."""
     fields, conditions = mapping_of(resource).stored_fields, []
     for title, text in values.items():
-        field = fields[_place([each.heading for each in fields], title)]
-        (value,), problems = ColumnCodec(field.holder, dialect_of(engine).rules, is_sought=True).coerce([text or None])
-        if problems:
-            cause = problems[0].cause  # Its remedy may name an option of an import.
+        field = fields[_column_index([each.heading for each in fields], title)]
+        (value,), errors = ColumnCodec(field.holder, dialect_of(engine).rules, is_sought=True).coerce([text or None])
+        if errors:
+            cause = errors[0].cause  # Its remedy may name an option of an import.
             raise OptionsError(f"where cannot be used: {quoted(text)} {cause} Write it as an export does.")
         conditions.append(has_value(mapping_of(resource), field, value))
     return sa.and_(sa.true(), *conditions)

@@ -121,18 +121,18 @@ def batch_documents(engine: sa.Engine, import_id: str, *names: str) -> Iterator[
 def batch_records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
     for counts, record in batch_documents(engine, import_id, "counts", "record"):
         errors, changes = starmap(ErrorLine, record["errors"]), map(ChangeLine._make, record["changes"])
-        yield BatchRecord(record["spans"], _tally(counts), list(errors), list(changes))
+        yield BatchRecord(record["spans"], _to_counts(counts), list(errors), list(changes))
 
 
 def committed_counts(engine: sa.Engine, import_id: str) -> Counts:
     query = sa.select(BATCHES.c.counts).filter_by(import_id=import_id)
     total = Counts()
     for counts in with_retry(engine, lambda connection: connection.scalars(query).all()):
-        total.add(_tally(decode_document(counts)))
+        total.add(_to_counts(decode_document(counts)))
     return total
 
 
-def _tally(counts: dict[str, dict[str, int]]) -> Counts:
+def _to_counts(counts: dict[str, dict[str, int]]) -> Counts:
     return Counts(Counter(counts["rows"]), Counter(counts["related"]))
 
 

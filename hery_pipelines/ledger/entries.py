@@ -149,10 +149,10 @@ def find_entries(
 ) -> list[LedgerEntry]:
     order = IMPORTS.c.created_at.desc() if newest_first else IMPORTS.c.created_at
     query = sa.select(IMPORTS).where(*conditions).order_by(order).limit(limit).offset(skip)
-    return [_entry(dict(row)) for row in with_retry(engine, lambda each: each.execute(query).mappings().all())]
+    return [_to_entry(dict(row)) for row in with_retry(engine, lambda each: each.execute(query).mappings().all())]
 
 
-def _entry(row: dict[str, Any]) -> LedgerEntry:
+def _to_entry(row: dict[str, Any]) -> LedgerEntry:
     row["request"] = Request.model_validate(decode_document(row["request"]))
     row["findings"] = Findings.model_validate(decode_document(row["findings"]) if row["findings"] else {})
     row["outcome"] = Outcome.model_validate(decode_document(row["outcome"])) if row["outcome"] else None
@@ -193,7 +193,7 @@ def later_entries(
     for import_id in connection.scalars(query.order_by(IMPORTS.c.created_at)).all():
         if import_id not in without:
             rows = connection.execute(sa.select(IMPORTS).filter_by(id=import_id)).mappings().all()
-            yield from (_entry(dict(row)) for row in rows)
+            yield from (_to_entry(dict(row)) for row in rows)
 
 
 def entries_to_notify(engine: sa.Engine) -> list[LedgerEntry]:
@@ -216,8 +216,8 @@ def preview_entries(engine: sa.Engine) -> list[LedgerEntry]:
 
 def delete_preview(engine: sa.Engine, import_id: str) -> None:
     """Deletes a preview's entry. A preview has no batches, so the ledger holds nothing else of it."""
-    forget = IMPORTS.delete().filter_by(id=import_id, preview=True)
-    with_retry(engine, lambda connection: connection.execute(forget), writing=True)
+    statement = IMPORTS.delete().filter_by(id=import_id, preview=True)
+    with_retry(engine, lambda connection: connection.execute(statement), writing=True)
 
 
 def place_in_line(engine: sa.Engine, entry: LedgerEntry) -> int:

@@ -32,20 +32,20 @@ class ConcurrencySlot:
         self._engine, self._settings = engine, load_settings()
         self._connection: sa.Connection | None = None
         self._file: BaseFileLock | None = None
-        self._lent = False
+        self._in_transaction = False
 
     def take(self, while_waiting: Callable[[], None]) -> None:
         try_one = self._try_advisory_lock if dialect_of(self._engine).has_advisory_locks else self._try_file
-        answered = began = time.monotonic()
+        last_reply = started = time.monotonic()
         while True:
             try:
                 if try_one():
                     return
-                answered = time.monotonic()
+                last_reply = time.monotonic()
             except (sa.exc.DBAPIError, DatabaseUnavailableError) as error:
-                if not is_transient(error) or time.monotonic() - answered > OUTAGE_SECONDS:
+                if not is_transient(error) or time.monotonic() - last_reply > OUTAGE_SECONDS:
                     raise
-            pause = min(SHORTEST_PAUSE + (time.monotonic() - began) / 4, LONGEST_PAUSE)
+            pause = min(SHORTEST_PAUSE + (time.monotonic() - started) / 4, LONGEST_PAUSE)
             time.sleep(pause * random.uniform(0.5, 1))  # Random, so that waiting imports do not retry together.
             while_waiting()  # After the pause, so that the next try closes the connection that this may open.
 
@@ -59,16 +59,16 @@ class ConcurrencySlot:
         # SQLAlchemy would replace a lost connection in silence, with one that holds no lock.
         if self._connection is None or self._connection.invalidated:
             raise DatabaseUnavailableError("The connection that held this import's slot was lost.")
-        self._lent = True
+        self._in_transaction = True
         try:
             with dialect_of(self._engine).begin(self._connection):
                 yield self._connection
         finally:
-            self._lent = False
+            self._in_transaction = False
 
     def keep(self, while_waiting: Callable[[], None]) -> None:
         """Takes a slot again if this one was lost with its connection."""
-        if self._connection is not None and not self._lent:
+        if self._connection is not None and not self._in_transaction:
             try:
                 with self.transaction() as connection:
                     connection.exec_driver_sql("select 1")

@@ -11,7 +11,7 @@ from hery_pipelines.errors import DatabaseUnavailableError
 VERSION = 2
 """Version 2 has the tables of version 1. Its documents have further keys, which version 1 would misread."""
 _Document = sa.LargeBinary(2**32 - 1)
-_Moment = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
+_Timestamp = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
 metadata = sa.MetaData()
 VERSIONS = sa.Table("hery_version", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
 IMPORTS = sa.Table(
@@ -20,8 +20,8 @@ IMPORTS = sa.Table(
     sa.Column("id", sa.String(32), primary_key=True),
     sa.Column("resource", sa.String(100), nullable=False),
     sa.Column("status", sa.String(20), nullable=False, index=True),
-    sa.Column("created_at", _Moment, nullable=False, index=True),
-    sa.Column("finished_at", _Moment),
+    sa.Column("created_at", _Timestamp, nullable=False, index=True),
+    sa.Column("finished_at", _Timestamp),
     sa.Column("request", _Document, nullable=False),
     sa.Column("findings", _Document),
     sa.Column("outcome", _Document),
@@ -34,7 +34,7 @@ IMPORTS = sa.Table(
     sa.Column("pruned", sa.Boolean, nullable=False, default=False),
     sa.Column("scope_key", sa.String(64)),
     sa.Column("preview", sa.Boolean, nullable=False, default=False, index=True),
-    sa.Column("queued_at", _Moment, nullable=False),
+    sa.Column("queued_at", _Timestamp, nullable=False),
     sa.Column("requeues", sa.Integer, nullable=False, default=0),
     sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),
     sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
@@ -55,8 +55,8 @@ BATCHES = sa.Table(
 def ensure_ledger(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
     try:
-        version, is_open = _stored_state(engine)
-        if version is None or version < VERSION or is_open:
+        version, has_default_grants = _stored_state(engine)
+        if version is None or version < VERSION or has_default_grants:
             version = with_retry(engine, _set_up, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
@@ -96,7 +96,7 @@ def _version(connection: sa.Connection) -> int | None:
 
 def _set_up(connection: sa.Connection) -> int:
     dialect = dialect_of(connection)
-    with dialect.alone(connection, VERSIONS.name):
+    with dialect.creation_lock(connection, VERSIONS.name):
         if (version := _version(connection)) is None:
             metadata.create_all(connection)
             connection.execute(VERSIONS.insert().values(version=VERSION))

@@ -10,7 +10,7 @@ from hery_pipelines.outcome import UNFINISHED, Outcome, Stage
 from hery_pipelines.settings import load_settings
 
 _NO_RESULT = {"outcome": None, "finished_at": None, "unannounced": False, "answer_due": False}
-_NOT_BEGUN = {**_NO_RESULT, "status": "queued", "stage": None, "done": 0, "cancel_requested": False}
+_NOT_STARTED = {**_NO_RESULT, "status": "queued", "stage": None, "done": 0, "cancel_requested": False}
 
 
 def mark_waiting(engine: sa.Engine, import_id: str, run_id: str | None) -> None:
@@ -39,7 +39,7 @@ def mark_finished(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome, findi
     _commit(engine, entry.id, **due, **result, finished_at=utc_now())
 
 
-def mark_announced(engine: sa.Engine, import_id: str) -> None:
+def mark_notified(engine: sa.Engine, import_id: str) -> None:
     """Records that `import.done` has been delivered."""
     _commit(engine, import_id, unannounced=False)
 
@@ -65,8 +65,9 @@ def mark_pruned(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> N
 
 def request_cancel(engine: sa.Engine, import_id: str) -> bool:
     """Asks an import to stop. Returns False if it has already ended."""
-    ask = IMPORTS.update().filter_by(id=import_id).where(IMPORTS.c.status.in_(UNFINISHED)).values(cancel_requested=True)
-    return bool(with_retry(engine, lambda connection: connection.execute(ask).rowcount, writing=True))
+    unfinished = IMPORTS.c.status.in_(UNFINISHED)
+    statement = IMPORTS.update().filter_by(id=import_id).where(unfinished).values(cancel_requested=True)
+    return bool(with_retry(engine, lambda connection: connection.execute(statement).rowcount, writing=True))
 
 
 def is_cancel_requested(connection: sa.Connection, import_id: str) -> bool:
@@ -77,12 +78,12 @@ def requeue(engine: sa.Engine, entry: LedgerEntry) -> None:
     """Puts an import at the back of the queue, under a new run key. Its committed batches stay."""
     request = entry.request.model_copy(update={"for_queue": True})
     position = {"queued_at": utc_now(), "requeues": entry.requeues + 1}
-    _commit(engine, entry.id, **_NOT_BEGUN, **position, request=request, run_id=None)
+    _commit(engine, entry.id, **_NOT_STARTED, **position, request=request, run_id=None)
 
 
 def await_run_again(engine: sa.Engine, entry: LedgerEntry) -> None:
     """Lets an import that was stopped while it waited for a slot keep its place in the queue, and its run."""
-    _commit(engine, entry.id, **_NOT_BEGUN)
+    _commit(engine, entry.id, **_NOT_STARTED)
 
 
 def _commit(engine: sa.Engine, import_id: str, **values: object) -> None:

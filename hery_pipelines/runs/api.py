@@ -41,10 +41,10 @@ def resume_import(
 def run_import(
     resource: Resource | Importable, import_id: str, engine: sa.Engine, on_progress: OnProgress | None = None
 ) -> Outcome:
-    with ImportRunner(resource, import_id, engine, on_progress) as attempt:
-        attempt.advance()
-    assert attempt.outcome is not None
-    return attempt.outcome
+    with ImportRunner(resource, import_id, engine, on_progress) as runner:
+        runner.advance()
+    assert runner.outcome is not None
+    return runner.outcome
 
 
 def get_import(import_id: str, engine: sa.Engine) -> Outcome:
@@ -56,8 +56,8 @@ def get_import(import_id: str, engine: sa.Engine) -> Outcome:
 def outcome_of(engine: sa.Engine, entry: LedgerEntry) -> Outcome:
     if entry.outcome is not None:
         return entry.outcome
-    if entry.stage is not None and (settled := end_if_abandoned(engine, entry)):
-        return settled
+    if entry.stage is not None and (ended := end_if_abandoned(engine, entry)):
+        return ended
     outcome = running_outcome(engine, entry)
     outcome.progress = Progress(entry.id, entry.stage or "waiting", entry.done, entry.total)
     return outcome

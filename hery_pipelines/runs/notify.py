@@ -26,20 +26,20 @@ log = logging.getLogger("hery_pipelines")
 def send_notifications(engine: sa.Engine, import_id: str, attempts: int = ATTEMPTS) -> bool:
     """Sends the pending notifications, and returns False if one failed. The caller must hold the import's lock."""
     entry = get_entry(engine, import_id)
-    answered = not entry.answer_due or _answer(engine, entry)
-    return (not entry.unannounced or _announce(engine, entry, attempts)) and answered
+    written = not entry.answer_due or _write_drop_result(engine, entry)
+    return (not entry.unannounced or _post_done_event(engine, entry, attempts)) and written
 
 
-def _announce(engine: sa.Engine, entry: LedgerEntry, attempts: int) -> bool:
+def _post_done_event(engine: sa.Engine, entry: LedgerEntry, attempts: int) -> bool:
     assert entry.outcome is not None
     event = {"event": "import.done", "file_name": entry.request.file_name}
     event |= entry.outcome.model_dump(mode="json", exclude={"errors"})
-    if delivered := post_event(event, _every_error(entry.outcome), attempts):
-        transitions.mark_announced(engine, entry.id)
+    if delivered := post_event(event, _all_errors(entry.outcome), attempts):
+        transitions.mark_notified(engine, entry.id)
     return delivered
 
 
-def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
+def _all_errors(outcome: Outcome) -> Iterator[dict[str, Any]]:
     path = ImportFolder(outcome.id).errors
     if outcome.error_count == len(outcome.errors) or not path.exists():
         yield from (error.model_dump() for error in outcome.errors)
@@ -48,7 +48,7 @@ def _every_error(outcome: Outcome) -> Iterator[dict[str, Any]]:
         yield from (error.model_dump() for error in ListReader(file, RowError))
 
 
-def _answer(engine: sa.Engine, entry: LedgerEntry) -> bool:
+def _write_drop_result(engine: sa.Engine, entry: LedgerEntry) -> bool:
     assert entry.outcome is not None and entry.request.dropped_in is not None
     try:
         folder = load_settings().upload_dir / entry.request.dropped_in

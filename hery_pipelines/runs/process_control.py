@@ -10,24 +10,24 @@ from types import FrameType
 ALLOCATIONS = 50_000
 
 _lock = threading.Lock()
-_usual: list[tuple[int, ...]] = []
+_saved_thresholds: list[tuple[int, ...]] = []
 """The application's own garbage collector thresholds, once for each import that is running."""
 
 
 @contextmanager
-def relaxed_collector() -> Iterator[None]:
+def reduced_gc() -> Iterator[None]:
     """Keeps the garbage collector from going over each batch's many small lists again and again."""
     with _lock:
-        _usual.append(_usual[0] if _usual else gc.get_threshold())
-        first, *rest = _usual[0]
+        _saved_thresholds.append(_saved_thresholds[0] if _saved_thresholds else gc.get_threshold())
+        first, *rest = _saved_thresholds[0]
         gc.set_threshold(first and max(first, ALLOCATIONS), *rest)  # 0 means that it is off.
     try:
         yield
     finally:
         with _lock:
-            if len(_usual) == 1:
-                gc.set_threshold(*_usual[0])
-            _usual.pop()
+            if len(_saved_thresholds) == 1:
+                gc.set_threshold(*_saved_thresholds[0])
+            _saved_thresholds.pop()
 
 
 @contextmanager
@@ -38,19 +38,19 @@ def deferred_interrupts() -> Iterator[None]:
         return
     signals = signal.SIGINT, signal.SIGTERM
     handlers = {each: handler for each in signals if callable(handler := signal.getsignal(each))}
-    held: list[tuple[int, FrameType | None]] = []
+    pending: list[tuple[int, FrameType | None]] = []
 
-    def hold(number: int, frame: FrameType | None) -> None:
-        held.append((number, frame))
-        if len(held) > 1:
+    def defer(number: int, frame: FrameType | None) -> None:
+        pending.append((number, frame))
+        if len(pending) > 1:
             handlers[signal.Signals(number)](number, frame)
 
     for each in handlers:
-        signal.signal(each, hold)
+        signal.signal(each, defer)
     try:
         yield
     finally:
         for each, handler in handlers.items():
             signal.signal(each, handler)
-    for number, frame in held[:1]:
+    for number, frame in pending[:1]:
         handlers[signal.Signals(number)](number, frame)

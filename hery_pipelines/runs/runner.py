@@ -28,7 +28,7 @@ from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
 from hery_pipelines.resource import Importable, Resource, fields_of
 from hery_pipelines.runs.notify import send_notifications
-from hery_pipelines.runs.process_control import deferred_interrupts, relaxed_collector
+from hery_pipelines.runs.process_control import deferred_interrupts, reduced_gc
 
 StageFunction = Callable[..., Any]
 """A stage, which takes the context and the result of the stage before it."""
@@ -66,8 +66,8 @@ class ImportRunner:
         self.id, self._declaration, self._engine = import_id, declaration, engine
         self._run_id, self._run_key, self._owns_process = run_id, run_key, owns_process
         self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
-        self._progress = ProgressReporter(engine, import_id, self._pass_on)
-        self._claim, self._working = ExitStack(), ExitStack()
+        self._progress = ProgressReporter(engine, import_id, self._forward_progress)
+        self._lock, self._resources = ExitStack(), ExitStack()
         self._context: ImportContext | None = None
         self._stages_done = 0
         self._result: object = None
@@ -77,8 +77,8 @@ class ImportRunner:
         self._entry = get_entry(self._engine, self.id, self._declaration.name)
         if not self._folder.upload.exists():
             raise OptionsError(f'The file of import "{self.id}" is not in HERY_HOME, or was pruned. Import it again.')
-        with ExitStack() as claim:
-            if not claim.enter_context(self._folder.locked(LOCK_WAIT_SECONDS)):
+        with ExitStack() as stack:
+            if not stack.enter_context(self._folder.locked(LOCK_WAIT_SECONDS)):
                 raise OptionsError(f'The import "{self.id}" is still running. Wait for it, or cancel it.')
             self._entry = get_entry(self._engine, self.id)
             if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
@@ -91,33 +91,33 @@ class ImportRunner:
             if self._entry.was_attempted:
                 check_not_overtaken(self._engine, self._entry)
             transitions.mark_waiting(self._engine, self.id, self._run_id)
-            self._claim = claim.pop_all()
+            self._lock = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._claim:
+        with self._lock:
             if self.outcome is None:
-                self._break_off("failed", "The run ended before its last stage.")
+                self._abort("failed", "The run ended before its last stage.")
 
     def advance(self, last: StageFunction = report) -> None:
         """Runs the stages up to `last`. A failure raises `ImportFailedError`; an interrupt is raised unchanged."""
         try:
             self._context = context = self._context or self._start()
             for stage in STAGES[self._stages_done : STAGES.index(last) + 1]:
-                with relaxed_collector() if self._owns_process else nullcontext():
+                with reduced_gc() if self._owns_process else nullcontext():
                     if stage is parse:
                         self._result = parse(context)
                     elif stage is report or not isinstance(self._result, Refusal):
                         self._result = stage(context, self._result)
                 self._stages_done += 1
         except CancelRequested:
-            outcome = self._break_off("cancelled", CANCELLED)
+            outcome = self._abort("cancelled", CANCELLED)
             raise ImportFailedError(f"The import {self.id} was cancelled.{REMEDY}", outcome) from None
         except Exception as error:
-            outcome = self._break_off("failed", _describe(error))
+            outcome = self._abort("failed", _describe(error))
             raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
         except BaseException:
-            self._break_off("cancelled", CANCELLED)
+            self._abort("cancelled", CANCELLED)
             raise
         if isinstance(self._result, Outcome):
             self.outcome = self._result
@@ -134,12 +134,12 @@ class ImportRunner:
             scope=scope_values(declaration, entry.request.options.scope, engine),
             committed=checkpoints.committed_counts(engine, entry.id),
             folder=self._folder,
-            workspace=Workspace(self._folder, self._working),
+            workspace=Workspace(self._folder, self._resources),
             slot=self._slot,
             progress=self._progress,
             uninterrupted=deferred_interrupts if self._owns_process else nullcontext,
         )
-        self._working.callback(self._slot.release)
+        self._resources.callback(self._slot.release)
         self._slot.take(self._wait)
         if isinstance(declaration, Resource) and context.options.mode == "sync":
             save_baseline(declaration, engine, entry)
@@ -149,14 +149,14 @@ class ImportRunner:
     def _wait(self) -> None:
         self._progress("waiting", 0)
 
-    def _pass_on(self, progress: Progress) -> None:
+    def _forward_progress(self, progress: Progress) -> None:
         if self._on_progress is not None:
             self._on_progress(progress)
         if progress.stage == "write":
             self._slot.keep(self._wait)
 
-    def _break_off(self, status: Status, cause: str) -> Outcome:
-        self._working.close()
+    def _abort(self, status: Status, cause: str) -> Outcome:
+        self._resources.close()
         cause += REMEDY
         try:
             self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause)
@@ -170,7 +170,7 @@ class ImportRunner:
         return self.outcome
 
     def _finish(self) -> None:
-        self._working.close()  # A slow listener must not hold the slot.
+        self._resources.close()  # A slow listener must not hold the slot.
         with suppress(HeryError, sa.exc.DBAPIError):
             send_notifications(self._engine, self.id)
 

@@ -18,7 +18,7 @@ from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, Target, add_entry, get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.messages import legible
-from hery_pipelines.options import ImportOptions, overlay
+from hery_pipelines.options import ImportOptions, merge_options
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Importable, Resource, mapping_of, own_options
 from hery_pipelines.settings import load_settings
@@ -66,8 +66,8 @@ def complete_options(
         raise OptionsError("The options must be an ImportOptions.")
     resource = declaration if isinstance(declaration, Resource) else None
     if options and options.amends:
-        options = _amending(declaration, options, options.amends, engine)
-    merged = overlay(options, own_options(declaration))
+        options = _inherit_options(declaration, options, options.amends, engine)
+    merged = merge_options(options, own_options(declaration))
     changes: dict[str, Any] = {"format": choose_format(merged.format, file_name).name}
     if merged.amends and merged.mode == "sync":
         changes["mode"] = "upsert"
@@ -80,7 +80,7 @@ def complete_options(
     return merged.model_copy(update=changes)
 
 
-def _amending(
+def _inherit_options(
     declaration: Resource | Importable, options: ImportOptions, amended_id: str, engine: sa.Engine
 ) -> ImportOptions:
     ensure_ledger(engine)
@@ -92,7 +92,7 @@ def _amending(
     scopes = [scope_values(declaration, each.scope, engine) for each in (options, earlier) if each.scope]
     if scopes and scopes[0] != scopes[-1]:
         raise OptionsError(f'The import "{amended_id}" was of another scope, so this file cannot amend it.')
-    return overlay(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
+    return merge_options(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
 
 
 def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:
@@ -119,8 +119,8 @@ def submit_import(
     folder = ImportFolder(import_id)
     try:
         stored = store_upload(folder, source)
-        asked = Request(options=options, file_name=file_name, too_large=too_large or not stored, **request)
-        record_import(declaration, engine, import_id, asked, run_id)
+        full_request = Request(options=options, file_name=file_name, too_large=too_large or not stored, **request)
+        record_import(declaration, engine, import_id, full_request, run_id)
     except BaseException:
         folder.remove()
         raise

@@ -82,8 +82,8 @@ def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[s
     for target in targets:
         # Excel cuts a sheet's name at 31 characters.
         keys = header_key(target.name), header_key(target.name[:31])
-        if fitting := [name for name in names if header_key(name) in keys]:
-            sheets[target.name] = target.name if target.name in fitting else fitting[0]
+        if matches := [name for name in names if header_key(name) in keys]:
+            sheets[target.name] = target.name if target.name in matches else matches[0]
     unread = [quoted(name) for name in names if name not in sheets.values()]
     if not unread:
         return sheets, []

@@ -14,19 +14,19 @@ T = TypeVar("T")
 class Spool(Generic[T]):
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, path.open("w+b")
-        self._places: list[tuple[int, int]] = []
+        self._extents: list[tuple[int, int]] = []
 
     def append(self, value: T) -> None:
         data = pickle_value(value)
-        self._places.append((self._file.seek(0, os.SEEK_END), len(data)))
+        self._extents.append((self._file.seek(0, os.SEEK_END), len(data)))
         self._file.write(data)
         self._file.flush()
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._extents)
 
     def __getitem__(self, index: int) -> T:
-        start, size = self._places[index]
+        start, size = self._extents[index]
         self._file.seek(start)
         return pickle.loads(self._file.read(size))  # type: ignore[no-any-return]
 

@@ -18,31 +18,31 @@ class _Visit(Generic[K]):
 
 
 def depths(
-    waits_for: DiskDict[K, list[K]], scratch: Scratch, given: Iterable[tuple[K, int]] = ()
+    dependencies: DiskDict[K, list[K]], scratch: Scratch, given: Iterable[tuple[K, int]] = ()
 ) -> tuple[DiskDict[K, int], DiskDict[K, None]]:
     """Returns a depth for each key, greater than those of its dependencies, and the keys that are on a cycle.
 
-    What is neither `given` nor a key of `waits_for` has the depth 0. Only the chain being followed is in memory.
+    What is neither `given` nor a key of `dependencies` has the depth 0. Only the chain being followed is in memory.
     """
     depth: DiskDict[K, int] = scratch.dictionary()
     cyclic: DiskDict[K, None] = scratch.dictionary()
     depth.update(given)
-    for start, awaited in waits_for.items():
+    for start, direct in dependencies.items():
         if depth.get(start) is not None:
             continue
-        path, place_in_path = [_Visit(start, awaited)], {start: 0}
+        path, index_in_path = [_Visit(start, direct)], {start: 0}
         while path:
             visit = path[-1]
             if not visit.unvisited:
                 depth.update([(visit.key, visit.deepest + 1)])
-                del path[-1], place_in_path[visit.key]
+                del path[-1], index_in_path[visit.key]
                 if path:
                     path[-1].deepest = max(path[-1].deepest, visit.deepest + 1)
-            elif (other := visit.unvisited.pop()) in place_in_path:
-                cyclic.update((each.key, None) for each in path[place_in_path[other] :])
+            elif (other := visit.unvisited.pop()) in index_in_path:
+                cyclic.update((each.key, None) for each in path[index_in_path[other] :])
             elif (known := depth.get(other)) is not None:
                 visit.deepest = max(visit.deepest, known)
-            elif (further := waits_for.get(other)) is not None:
-                place_in_path[other] = len(path)
-                path.append(_Visit(other, further))
+            elif (indirect := dependencies.get(other)) is not None:
+                index_in_path[other] = len(path)
+                path.append(_Visit(other, indirect))
     return depth, cyclic

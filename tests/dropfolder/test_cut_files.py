@@ -22,19 +22,19 @@ class Folder:
     """Each sweep comes ten times the settling time after the one before."""
 
     def __init__(self, engine, **options):
-        self.engine, self.sightings = engine, {}
+        self.engine, self.seen = engine, {}
         self.resource = Resource(
             Product, ProductIn, key="sku", lookups=products.lookups, options=ImportOptions(**options)
         )
         DROPPED.parent.mkdir(parents=True)
 
     def sweep(self):
-        self.sightings = aged(open_drop_folder(Registry([self.resource]), self.engine).sweep(self.sightings, 1e99))
+        self.seen = aged(open_drop_folder(Registry([self.resource]), self.engine).sweep(self.seen, 1e99))
 
     def sweeps_until_taken(self):
         for count in range(1, 9):
             self.sweep()
-            if not self.sightings:
+            if not self.seen:
                 return count
         return None
 

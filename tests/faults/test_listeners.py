@@ -69,7 +69,7 @@ def test_broken_endpoint_changes_nothing_and_is_told_once_it_is_mended(
     with monkeypatch.context() as patch:
         patch.setenv("HERY_NOTIFY_URL", endpoint.url)
         patch.setattr(webhook, "TIMEOUT_SECONDS", 0.3)
-        patch.setattr(webhook, "TURN_SECONDS", 1)
+        patch.setattr(webhook, "ATTEMPT_SECONDS", 1)
         outcome = case.load(sqlite)
     expected.check_import(sqlite, outcome)
     assert "import.done could not be delivered" in caplog.text

@@ -33,7 +33,7 @@ class Dialect:
     has_advisory_locks: ClassVar[bool] = False
     has_sequences: ClassVar[bool] = False
     """Whether an auto-increment column shows a default in the catalog, which also describes its sequence."""
-    streams_beside_queries: ClassVar[bool] = False
+    can_query_while_streaming: ClassVar[bool] = False
     """Whether a streamed result survives another query on its connection."""
     defers_foreign_keys: ClassVar[bool] = False
     """Whether a deferred foreign key can fail a commit in spite of `check_constraints_now`."""
@@ -90,7 +90,7 @@ class Dialect:
 
     # The ledger
 
-    def alone(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
+    def creation_lock(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
         """Keeps other processes from creating the ledger's tables while this one does."""
         return nullcontext()
 
@@ -133,7 +133,7 @@ class Dialect:
 
     # Finding rows by key
 
-    def as_stored(
+    def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
     ) -> tuple[Sequence[Expression], list[Key]]:
         """Returns the keys in each form in which the database may hold them, and the columns to compare them with."""
@@ -143,13 +143,13 @@ class Dialect:
         """Yields conditions that together match the keys, none of which holds a None."""
         if not columns:
             yield sa.true(), {}
-        elif len(columns) == 1 and _is_a_run(columns[0], values := [key[0] for key in keys]):
+        elif len(columns) == 1 and _is_consecutive(columns[0], values := [key[0] for key in keys]):
             condition = columns[0].between(sa.bindparam("first"), sa.bindparam("last"))
             yield condition, {"first": values[0], "last": values[-1]}
         else:
-            yield from self.listed_keys(columns, keys)
+            yield from self.key_list_conditions(columns, keys)
 
-    def listed_keys(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+    def key_list_conditions(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
         if len(columns) == 1:
             condition = columns[0].in_(sa.bindparam("keys", expanding=True, type_=columns[0].type))
             for chunk in chunks(keys, self.max_listed_keys):
@@ -182,7 +182,7 @@ class Dialect:
         return list(range(highest + 1, highest + 1 + count))
 
 
-def _is_a_run(column: Expression, values: list[Any]) -> bool:
+def _is_consecutive(column: Expression, values: list[Any]) -> bool:
     """Whether the values are consecutive whole numbers, as the ids of a batch of new rows are."""
     if not values or type(values[0]) is not int or not (is_untyped(column) or holds_integers(column)):
         return False

@@ -55,7 +55,7 @@ class MySQL(Dialect):
         return connection.execution_options(isolation_level="REPEATABLE READ").begin()
 
     @contextmanager
-    def alone(self, connection: sa.Connection, name: str) -> Iterator[None]:
+    def creation_lock(self, connection: sa.Connection, name: str) -> Iterator[None]:
         # No transaction covers the creation of tables here, so the work is committed before the lock is released.
         connection.execute(sa.select(sa.func.get_lock(name, _LOCK_SECONDS)))
         try:
@@ -67,8 +67,8 @@ class MySQL(Dialect):
 
     def hazards(self, connection: sa.Connection, tables: Iterable[sa.Table], rows_are_distinct: bool) -> Iterator[str]:
         for table in tables:
-            place = {"schema": connection.schema_for_object(table), "name": table.name}
-            if engine := connection.scalar(_WITHOUT_TRANSACTIONS, place):
+            parameters = {"schema": connection.schema_for_object(table), "name": table.name}
+            if engine := connection.scalar(_WITHOUT_TRANSACTIONS, parameters):
                 yield f'The table "{table.name}" is kept by {engine}, which cannot roll back. Convert it to InnoDB.'
         if not rows_are_distinct:
             yield (

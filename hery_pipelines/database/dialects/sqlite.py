@@ -43,7 +43,7 @@ class SQLiteRules(TypeRules):
 
 class SQLite(Dialect):
     rules_class, max_listed_keys = SQLiteRules, 5000
-    streams_beside_queries = defers_foreign_keys = may_reuse_ids = True
+    can_query_while_streaming = defers_foreign_keys = may_reuse_ids = True
 
     @classmethod
     def connect_args(cls) -> dict[str, Any]:
@@ -76,24 +76,24 @@ class SQLite(Dialect):
         keys = [each for each in sa.inspect(connection).get_columns(table, schema) if each.get("primary_key")]
         return [(each["name"], type(each["type"])) for each in keys] == [(column, sa.INTEGER)]
 
-    def as_stored(
+    def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
     ) -> tuple[Sequence[Expression], list[Key]]:
         # SQLite compares times as text, and its own functions write fewer places of a second than SQLAlchemy does.
         columns = list(columns)
-        for place, column in enumerate(columns):
+        for index, column in enumerate(columns):
             if isinstance(undecorated(column.type), sa.DateTime | sa.Time):
-                texts = processed(column, [key[place] for key in keys], self.sqlalchemy)
+                texts = processed(column, [key[index] for key in keys], self.sqlalchemy)
                 keys = [
-                    (*key[:place], spelling, *key[place + 1 :])
+                    (*key[:index], form, *key[index + 1 :])
                     for key, text in zip(keys, texts, strict=True)
-                    for spelling in _time_spellings(text)
+                    for form in _time_forms(text)
                 ]
-                columns[place] = sa.type_coerce(column, sa.types.NullType())
+                columns[index] = sa.type_coerce(column, sa.types.NullType())
         return columns, keys
 
 
-def _time_spellings(text: Any) -> set[Any]:
+def _time_forms(text: Any) -> set[Any]:
     if not isinstance(text, str):
         return {text}
     shorter = {text, text.removesuffix(".000000"), re.sub(r"(\.[0-9]{3})000$", r"\1", text)}
@@ -125,16 +125,16 @@ def _explicit_transaction(connection: sa.Connection, mode: str) -> Iterator[None
     """Begins a transaction explicitly, since the driver begins none before a savepoint or a read."""
     driver: Any = connection.connection.driver_connection
     # With autocommit=True, the driver's own commit and rollback do nothing.
-    ends_none = getattr(driver, "autocommit", None) is True
+    is_autocommit = getattr(driver, "autocommit", None) is True
     try:
         with connection.begin():
             if not driver.in_transaction:
                 connection.exec_driver_sql(f"begin {mode}")
             yield
-            if ends_none:
+            if is_autocommit:
                 connection.exec_driver_sql("commit")
     finally:
-        if ends_none and not connection.invalidated:
+        if is_autocommit and not connection.invalidated:
             _roll_back(driver)
 
 

@@ -15,21 +15,21 @@ def array_update(
     connection: sa.Connection, table: sa.Table, live: ReflectedTable, columns: Sequence[Column], rows: list[Key]
 ) -> sa.Update | None:
     """Builds one UPDATE for all rows, or returns None if it cannot. Each row is its primary key, then its values."""
-    stamps = (each for each in table.columns if each.onupdate is not None and each not in set(columns))
-    makers = {each: plain_default(each.onupdate) for each in stamps if not text_format.is_clock(each, each.onupdate)}
-    sent, size = [*table.primary_key, *columns, *makers], len(table.primary_key)
+    on_update = (each for each in table.columns if each.onupdate is not None and each not in set(columns))
+    factories = {c: plain_default(c.onupdate) for c in on_update if not text_format.is_current_time(c, c.onupdate)}
+    sent, size = [*table.primary_key, *columns, *factories], len(table.primary_key)
     # One statement takes its rows in any order, and may let two swap values that an undo could not swap back.
-    if not size or None in makers.values() or any(column.name in live.exclusive for column in columns):
+    if not size or None in factories.values() or any(column.name in live.exclusive for column in columns):
         return None
-    if not all(text_format.travels_as_text(each, live.column(each)) for each in sent):
+    if not all(text_format.can_send_as_text(each, live.column(each)) for each in sent):
         return None
     if any(type_of_column(each.type).kind == "json" for each in sent):
         return None
-    made = {column: [make() for _ in rows] for column, make in makers.items() if make}
-    if any(text_format.needs_cast(column, values) for column, values in made.items()):
+    generated = {column: [make() for _ in rows] for column, make in factories.items() if make}
+    if any(text_format.needs_cast(column, values) for column, values in generated.items()):
         return None
     arrays = []
-    for column, values in zip(sent, [*zip(*rows, strict=True), *made.values()], strict=True):
+    for column, values in zip(sent, [*zip(*rows, strict=True), *generated.values()], strict=True):
         local_values = text_format.in_session_zone(connection, live.column(column), values)
         arrays.append(text_format.bound_array(column, local_values, connection.dialect))
     given = sa.func.unnest(*arrays).table_valued(*(f"value_{n}" for n in range(len(sent)))).render_derived()

@@ -33,7 +33,7 @@ class BackgroundTransaction(Generic[T]):
         self._result: T | None = None
         # Not the thread's own state: after an interrupted `join`, Python 3.11 takes a running thread for ended.
         self._ended = threading.Event()
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         try:
             with ExitStack() as opened:
                 connection = opened.enter_context(transaction)
@@ -43,7 +43,7 @@ class BackgroundTransaction(Generic[T]):
                 arguments = self._run, opened.pop_all(), work
                 threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()
         except Exception as error:
-            _note(error)
+            _log_failure(error)
             self._ended.set()
 
     def _run(self, opened: ExitStack, work: Callable[[], T]) -> None:
@@ -53,11 +53,11 @@ class BackgroundTransaction(Generic[T]):
                     result = work()
                 finally:
                     # Once the connection is back in the pool, a cancellation would hit somebody else's statement.
-                    with self._guard:
+                    with self._lock:
                         self._busy_driver = None
             self._result = result
         except Exception as error:
-            _note(error)
+            _log_failure(error)
         finally:
             self._ended.set()
 
@@ -73,12 +73,12 @@ class BackgroundTransaction(Generic[T]):
     def cancel(self) -> None:
         """Waits for the transaction to end, and cancels any statement that runs past the grace period."""
         while not self._ended.wait(GRACE_SECONDS):
-            with self._guard, suppress(Exception):
+            with self._lock, suppress(Exception):
                 if self._busy_driver is not None:
                     self._busy_driver.cancel_safe()
 
 
-def _note(error: Exception) -> None:
+def _log_failure(error: Exception) -> None:
     # Its text may quote a cell.
     cause = type(getattr(error, "orig", error)).__name__
     log.debug("Work that was begun ahead of its turn is given up: %s.", cause)

@@ -78,8 +78,8 @@ def references_to(connection: sa.Connection, table: sa.Table) -> Iterator[tuple[
 
 
 def may_read(connection: sa.Connection, reference: Reference) -> bool:
-    place = {"schema": reference.schema, "table": reference.table, "columns": list(reference.columns)}
-    return bool(connection.scalar(sa.text(_MAY_READ), place))
+    parameters = {"schema": reference.schema, "table": reference.table, "columns": list(reference.columns)}
+    return bool(connection.scalar(sa.text(_MAY_READ), parameters))
 
 
 def _base_types(
@@ -88,21 +88,21 @@ def _base_types(
     """Returns the base type of each column whose type is a domain, with its length, places and zone."""
     if not (domains := {name: each["type"] for name, each in columns.items() if isinstance(each["type"], DOMAIN)}):
         return {}
-    spelled = query_catalog(connection, _BASES, table)
-    return {name: _base(domains[name], text) for name, text in spelled if name in domains}
+    type_sql = query_catalog(connection, _BASES, table)
+    return {name: _base(domains[name], text) for name, text in type_sql if name in domains}
 
 
-def _base(reflected: TypeEngine[Any], spelled: str) -> TypeEngine[Any]:
+def _base(reflected: TypeEngine[Any], type_sql: str) -> TypeEngine[Any]:
     while isinstance(reflected, DOMAIN):
         reflected = reflected.data_type
     base = copy.copy(reflected)
-    first, second, *_ = *map(int, re.findall(r"(?<=[(,])-?[0-9]+", spelled)), None, None
+    first, second, *_ = *map(int, re.findall(r"(?<=[(,])-?[0-9]+", type_sql)), None, None
     if isinstance(base, sa.Numeric):
         base.precision, base.scale = first, second
     elif isinstance(base, sa.String) and not isinstance(base, sa.Enum):
         base.length = first
     elif isinstance(base, TIME | TIMESTAMP):
-        base.precision, base.timezone = first, "with time zone" in spelled
+        base.precision, base.timezone = first, "with time zone" in type_sql
     elif isinstance(base, INTERVAL):
-        base.precision, base.fields = first, spelled.partition("(")[0].removeprefix("interval").strip() or None
+        base.precision, base.fields = first, type_sql.partition("(")[0].removeprefix("interval").strip() or None
     return base

@@ -9,7 +9,7 @@ from hery_pipelines.codecs.column_types import processed
 from hery_pipelines.codecs.packed import pack_column
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.postgresql import text_format
-from hery_pipelines.database.dialects.postgresql.sequences import draw_ids
+from hery_pipelines.database.dialects.postgresql.sequences import next_ids
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.names import qualified_name, unescape_percent
 from hery_pipelines.mapping.columns import has_insert_default
@@ -52,9 +52,9 @@ class CopyPlanner:
         COPY applies no default of the model and returns no ids. Only the time and a sequence can be read in advance.
         """
         table, live, serial = self.table, self.live, self.table.autoincrement_column
-        absent = [c for c in table.columns if c not in given and not text_format.is_clock(c, c.default)]
+        absent = [c for c in table.columns if c not in given and not text_format.is_current_time(c, c.default)]
         unknown = {c for c in absent if c.default is not None or (c in set(self.identity) and has_insert_default(c))}
-        as_text = (text_format.travels_as_text(column, live.column(column)) for column in given)
+        as_text = (text_format.can_send_as_text(column, live.column(column)) for column in given)
         if not live.takes_copy or unknown - {serial} or not all(as_text):
             return False
         if serial is not None and serial not in given:
@@ -65,9 +65,9 @@ class CopyPlanner:
         """Takes ids from the sequence, reads the current time and runs the columns' own conversions."""
         table, live, serial = self.table, self.live, self.table.autoincrement_column
         if serial is not None and serial not in values and live.sequence:
-            values[serial] = draw_ids(connection, live.sequence, size)
+            values[serial] = next_ids(connection, live.sequence, size)
         for column in table.columns:
-            if column not in values and text_format.is_clock(column, column.default):
+            if column not in values and text_format.is_current_time(column, column.default):
                 values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
         columns = [
             processed(column, text_format.in_session_zone(connection, live.column(column), cells), connection.dialect)

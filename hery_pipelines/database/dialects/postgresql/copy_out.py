@@ -12,7 +12,7 @@ from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_results, undecorated
-from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor, is_spelled_as_declared
+from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor, is_formatted_as_declared
 from hery_pipelines.database.names import unescape_percent
 from hery_pipelines.formats.cell_text import RUNNABLE, cell_text, escape_formula
 from hery_pipelines.formats.csv import DELIMITERS
@@ -44,7 +44,7 @@ class CopyOut:
         # COPY quotes no cell for a leading space, but does for a line break. This one is taken out again.
         marker = f"{uuid.uuid4().hex}\n"
         pairs = zip(codecs, query.selected_columns, strict=True)
-        columns = [_spelled(codec, column, delimiter, escape, marker) for codec, column in pairs]
+        columns = [_cell_expression(codec, column, delimiter, escape, marker) for codec, column in pairs]
         if any(column is None for column in columns) or not _is_as_declared(connection, query):
             return None
         return cls(query.with_only_columns(*(each for each in columns if each is not None)), delimiter, marker)
@@ -74,15 +74,15 @@ class CopyOut:
 def _is_as_declared(connection: sa.Connection, query: Select) -> bool:
     with connection.execute(query.limit(0)) as result:
         codes: list[Any] = [each[1] for each in result.cursor.description]
-    return all(map(is_spelled_as_declared, query.selected_columns, codes))
+    return all(map(is_formatted_as_declared, query.selected_columns, codes))
 
 
 def _lines(driver: Any) -> Iterator[list[bytes]]:
     """Yields COPY's lines in chunks. It uses libpq directly, since psycopg's iterator is slower than the server."""
     server, lines = driver.pgconn, []
     receive = server.get_copy_data
-    with selectors.DefaultSelector() as arrivals:
-        arrivals.register(server.socket, selectors.EVENT_READ)
+    with selectors.DefaultSelector() as selector:
+        selector.register(server.socket, selectors.EVENT_READ)
         # If libpq itself waited, no other thread of this process would run meanwhile.
         while (message := receive(1))[0] >= 0:
             if message[0]:
@@ -91,7 +91,7 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
             if len(lines) >= CHUNK_ROWS:
                 yield lines
                 lines = []
-            arrivals.select(POLL_SECONDS)
+            selector.select(POLL_SECONDS)
             server.consume_input()
     for result in list(iter(server.get_result, None)):
         if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
@@ -100,7 +100,7 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
         yield lines
 
 
-def _spelled(codec: Codec, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
+def _cell_expression(codec: Codec, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
     stored, plain = type_of_column(column.type), undecorated(column.type)
     is_read_as_other = stored.kind == "boolean" and codec.value_type.kind != "boolean"
     if codec.separator or converts_results(column.type) or is_read_as_other:

@@ -23,7 +23,7 @@ from hery_pipelines.database.dialects.postgresql import grants, session_settings
 from hery_pipelines.database.dialects.postgresql.cascades import CascadeGuard
 from hery_pipelines.database.dialects.postgresql.catalog import describe_table, may_read, references_to
 from hery_pipelines.database.dialects.postgresql.locks import lock_ledger_creation
-from hery_pipelines.database.dialects.postgresql.sequences import draw_ids
+from hery_pipelines.database.dialects.postgresql.sequences import next_ids
 from hery_pipelines.database.dialects.postgresql.text_format import array_parameter, bound_array
 from hery_pipelines.sql_types import Column, Expression, Key
 
@@ -76,7 +76,7 @@ def _unit_check(unit: str) -> Check:
 
 class PostgreSQL(Dialect):
     rules_class, max_listed_keys, overriding_identity = PostgreSQLRules, 5000, "OVERRIDING SYSTEM VALUE"
-    has_advisory_locks = has_sequences = streams_beside_queries = counts_all_deletions = True
+    has_advisory_locks = has_sequences = can_query_while_streaming = counts_all_deletions = True
 
     session_zone = staticmethod(partial(session_settings.reported_setting, name="TimeZone"))
     has_default_grants = staticmethod(grants.has_default_grants)
@@ -116,7 +116,7 @@ class PostgreSQL(Dialect):
         if not was_pinned:
             session_settings.use_server_text_formats(connection)
 
-    def alone(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
+    def creation_lock(self, connection: sa.Connection, name: str) -> AbstractContextManager[object]:
         lock_ledger_creation(connection)
         return nullcontext()
 
@@ -126,14 +126,14 @@ class PostgreSQL(Dialect):
     def cascade_guard(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> GuardedDelete:
         return CascadeGuard(connection, table, searched).delete
 
-    def as_stored(
+    def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
     ) -> tuple[Sequence[Expression], list[Key]]:
         if encoding := session_settings.narrow_encoding(connection):  # No stored key has a character outside it.
             keys = [key for key in keys if all(_is_encodable(part, encoding) for part in key)]
         return columns, keys
 
-    def listed_keys(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+    def key_list_conditions(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
         as_arrays = self.has_copy and not any(converts_values(column.type) for column in columns)
         if as_arrays and len(columns) == 1:
             # With no type, so that the server gives it the column's own.
@@ -144,7 +144,7 @@ class PostgreSQL(Dialect):
             unnested = (sa.func.unnest(bound_array(column, values, self.sqlalchemy)) for column, values in parts)
             yield sa.tuple_(*columns).in_(sa.select(*unnested)), {}
         else:
-            yield from super().listed_keys(columns, keys)
+            yield from super().key_list_conditions(columns, keys)
 
     def raw_value(self, column: Expression, live: ReflectedColumn) -> Expression:
         return super().raw_value(column, live) if isinstance(live["type"], sa.Integer) else sa.cast(column, sa.Text)
@@ -161,7 +161,7 @@ class PostgreSQL(Dialect):
     def unused_ids(
         self, connection: sa.Connection, live: ReflectedTable, column: Expression, count: int, above: int
     ) -> list[int]:
-        return list(draw_ids(connection, live.sequence, count)) if live.sequence and count else []
+        return list(next_ids(connection, live.sequence, count)) if live.sequence and count else []
 
 
 def _is_encodable(value: object, encoding: str) -> bool:

@@ -23,21 +23,21 @@ def find_sequence(connection: sa.Connection, column: Column | None) -> IdSequenc
     if column is None:
         return None
     if isinstance(column.default, sa.Sequence) and not column.default.optional:
-        return _named(connection, qualified_name(connection, column.default), True)  # type: ignore[arg-type]
-    place = {"table": qualified_name(connection, column.table), "column": column.name}
-    default, is_identity, owned = connection.execute(sa.text(_DEFAULT), place).first() or (None, False, None)
+        return _read_sequence(connection, qualified_name(connection, column.default), True)  # type: ignore[arg-type]
+    parameters = {"table": qualified_name(connection, column.table), "column": column.name}
+    default, is_identity, owned = connection.execute(sa.text(_DEFAULT), parameters).first() or (None, False, None)
     if default is None:
-        return _named(connection, owned, is_identity) if owned else None
+        return _read_sequence(connection, owned, is_identity) if owned else None
     plain = _NEXT_VALUE.fullmatch(default)
-    return _named(connection, plain[1].replace("''", "'"), True) if plain else None
+    return _read_sequence(connection, plain[1].replace("''", "'"), True) if plain else None
 
 
-def _named(connection: sa.Connection, name: str, is_default: bool) -> IdSequence:
+def _read_sequence(connection: sa.Connection, name: str, is_default: bool) -> IdSequence:
     query = sa.text("select seqincrement > 0 and not seqcycle from pg_sequence where seqrelid = to_regclass(:name)")
     return IdSequence(name, is_default, bool(connection.scalar(query, {"name": name})))
 
 
-def draw_ids(connection: sa.Connection, sequence: IdSequence, count: int) -> PackedColumn:
+def next_ids(connection: sa.Connection, sequence: IdSequence, count: int) -> PackedColumn:
     """Takes the next numbers of a sequence."""
     query = sa.text("select array_agg(nextval(cast(:name as regclass)))::text from generate_series(1, :count)")
     numbers = connection.execute(query, {"name": sequence.name, "count": count}).scalar_one()

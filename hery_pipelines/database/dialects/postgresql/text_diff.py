@@ -19,7 +19,7 @@ from hery_pipelines.database.dialects.postgresql.text_format import array_text, 
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Expression, Values
 
-_BETWEEN = "\x1f"
+_SEPARATOR = "\x1f"
 _EMPTY_STRING = "\x1e"
 """Replaces an empty string, because the empty text stands for NULL."""
 
@@ -33,12 +33,12 @@ class StoredTexts(NamedTuple):
         """Returns the positions in the batch of the keys that are stored."""
         if self.numbers == _all_numbers(size):
             return list(range(size))
-        return list(map(int, self.numbers.split(_BETWEEN))) if self.numbers else []
+        return list(map(int, self.numbers.split(_SEPARATOR))) if self.numbers else []
 
 
 @lru_cache(1)
 def _all_numbers(size: int) -> str:
-    return _BETWEEN.join(map(str, range(size)))
+    return _SEPARATOR.join(map(str, range(size)))
 
 
 class TextDiffer:
@@ -53,7 +53,7 @@ class TextDiffer:
         this_key = [column == keys.c[name] for column, name in zip(self._key, names, strict=True)]
         # The limit keeps the planner to one index lookup for each key, whatever the table's statistics say.
         row = sa.select(*map(_as_text, columns)).where(*this_key, *in_scope).limit(1).lateral()
-        joined = (sa.func.string_agg(cell, _BETWEEN) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
+        joined = (sa.func.string_agg(cell, _SEPARATOR) for cell in (sa.cast(keys.c.number - 1, sa.Text), *row.c))
         self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
 
     @staticmethod
@@ -82,15 +82,15 @@ class TextDiffer:
         """Returns, by column, the positions whose stored text differs from the file's, or None if it cannot tell."""
         found: dict[Column, list[int]] = {column: [] for column in self._columns}
         in_order = positions == list(range(len(values[self._key[0]])))
-        for column, theirs in zip(self._columns, stored, strict=True):
-            ours = pack_column(processed(column, values[column], dialect))
-            if ours is None or _BETWEEN in ours.joined or _EMPTY_STRING in ours.joined:
+        for column, stored_text in zip(self._columns, stored, strict=True):
+            packed = pack_column(processed(column, values[column], dialect))
+            if packed is None or _SEPARATOR in packed.joined or _EMPTY_STRING in packed.joined:
                 return None
-            ours = ours if in_order else ours.take(positions)
-            if ours.joined.replace("\0", _BETWEEN) != theirs:
-                if len(texts := theirs.split(_BETWEEN)) != len(positions):
+            packed = packed if in_order else packed.take(positions)
+            if packed.joined.replace("\0", _SEPARATOR) != stored_text:
+                if len(texts := stored_text.split(_SEPARATOR)) != len(positions):
                     return None  # A stored value holds the separator.
-                found[column] = list(compress(positions, map(ne, ours.texts, texts)))
+                found[column] = list(compress(positions, map(ne, packed.texts, texts)))
         return found
 
 

@@ -44,9 +44,9 @@ def copy_text(columns: Sequence[PackedColumn]) -> str:
 
 def array_text(values: Sequence[Any]) -> str | None:
     """Returns an array literal, or None if the values cannot be packed. The driver is ten times slower at this."""
-    if (spelled := pack_column(values)) is None or not values:
+    if (packed := pack_column(values)) is None or not values:
         return None
-    escaped = spelled.joined.replace("\\", "\\\\").replace('"', '\\"')
+    escaped = packed.joined.replace("\\", "\\\\").replace('"', '\\"')
     if "\0\0" in f"\0{escaped}\0":
         return "{" + ",".join([f'"{text}"' if text else "NULL" for text in escaped.split("\0")]) + "}"
     return '{"' + escaped.replace("\0", '","') + '"}'
@@ -101,7 +101,7 @@ def driver_cursor(connection: sa.Connection) -> Iterator[Any]:
         raise sa.exc.DBAPIError.instance(None, None, error, root, connection_invalidated=lost) from error
 
 
-_SPELLED_ALIKE = {
+_FORMATTED_ALIKE = {
     ("text", False): ("text", "varchar"),
     ("choice", False): ("text", "varchar"),
     ("boolean", False): ("bool",),
@@ -115,7 +115,7 @@ _SPELLED_ALIKE = {
 """PostgreSQL's types, by the declared kind and whether it has a zone."""
 
 
-def travels_as_text(column: Column, live: LiveColumn) -> bool:
+def can_send_as_text(column: Column, live: LiveColumn) -> bool:
     """Whether this column's values are known to mean the same to PostgreSQL as text and as bound parameters."""
     declared = type_of_column(column.type).kind
     if declared in ("any", "text", "choice") or live.type is None:
@@ -125,15 +125,15 @@ def travels_as_text(column: Column, live: LiveColumn) -> bool:
     return declared == stored or widened
 
 
-def is_spelled_as_declared(column: Expression, type_code: int) -> bool:
+def is_formatted_as_declared(column: Expression, type_code: int) -> bool:
     """Whether PostgreSQL formats a result column of this type code as it would format the declared type."""
     declared, built_in = type_of_column(column.type), psycopg.postgres.types.get(type_code)
     if built_in is None:  # An enum, or an extension's, such as citext.
         return declared.kind in ("text", "choice")
-    return built_in.name in _SPELLED_ALIKE.get((declared.kind, declared.aware), ())
+    return built_in.name in _FORMATTED_ALIKE.get((declared.kind, declared.aware), ())
 
 
-def is_clock(column: Column, default: sa.schema.DefaultGenerator | None) -> bool:
+def is_current_time(column: Column, default: sa.schema.DefaultGenerator | None) -> bool:
     """Whether the column's default or `onupdate` is the transaction's own time, and so the same for every row."""
     return (
         isinstance(default, ColumnElementColumnDefault)
