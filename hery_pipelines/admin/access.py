@@ -1,6 +1,8 @@
-"""Who is asking, and what they may reach. Every route gets its declarations, imports and uploads from here."""
+"""Decides what a user may access. Every route gets its declarations, imports and uploads from here."""
 
 import json
+import threading
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,21 +10,51 @@ from typing import Any
 import sqlalchemy as sa
 from starlette.exceptions import HTTPException
 
-from hery_pipelines.admin.deployment import Deployment
 from hery_pipelines.admin.pending_uploads import StagedFile, UnknownUploadError
+from hery_pipelines.database.engines import configured_engine, create_tables_if_embedded
 from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import OptionsError, UnknownImportError, UnknownResourceError
 from hery_pipelines.ledger.entries import LedgerEntry, find_entry, recent_entries
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.options import ExportOptions
+from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of
+
+
+class Deployment:
+    """The declarations and the database that an admin serves."""
+
+    def __init__(self, registry: Registry, engine: sa.Engine | None) -> None:
+        self.registry, self._owns_engine = registry, engine is None
+        self._engine = engine or configured_engine()
+        self._ready, self._lock = False, threading.Lock()
+        if self._owns_engine:
+            weakref.finalize(self, self._engine.dispose)  # A mounted admin is never told to close.
+
+    @property
+    def engine(self) -> sa.Engine:
+        """Returns the engine, and may block. It is prepared at first use, so an app starts with its database down."""
+        with self._lock:
+            if not self._ready:
+                if self._owns_engine:
+                    create_tables_if_embedded(self._engine, self.registry)
+                ensure_ledger(self._engine)
+                self._ready = True
+        return self._engine
+
+    def close(self) -> None:
+        if self._owns_engine:
+            self._engine.dispose()
 
 
 @dataclass(frozen=True)
 class Principal:
+    """The user who sent a request. Its methods return only what that user may see."""
+
     deployment: Deployment
     name: str | None
     scope: Mapping[str, Any] | None
-    """None for somebody who sees everything, and chooses the scope of each import and export."""
+    """The column values that limit the user's rows. With None, the user sees everything and chooses each scope."""
 
     @property
     def engine(self) -> sa.Engine:
@@ -30,71 +62,73 @@ class Principal:
 
     @property
     def owner(self) -> str:
-        """What their unconfirmed uploads are marked with."""
+        """Returns the text that marks this user's unconfirmed uploads."""
         return json.dumps([self.name, None if self.scope is None else dict(self.scope)], sort_keys=True, default=str)
 
-    def sees(self, declaration: Declaration) -> bool:
-        """With a scope, only what that scope confines: any other table or report may hold everybody's rows."""
+    def can_see(self, declaration: Declaration) -> bool:
+        """Whether the user may see it. With a scope, only what that scope limits: the rest may hold anybody's rows."""
         if self.scope is None:
             return True
         source = declaration.source if isinstance(declaration, Export) else declaration
         if not isinstance(source, Resource) or not source.scope:
             return False
         try:
-            own = self.key_for(source)
-        except OptionsError:  # Theirs lacks one of its columns.
+            user_key = self.scope_key_for(source)
+        except OptionsError:  # The user's scope lacks one of the resource's scope columns.
             return False
         if isinstance(declaration, Export):
-            return own == scope_key(source, (declaration.options or ExportOptions()).scope, self.engine)
+            return user_key == scope_key(source, (declaration.options or ExportOptions()).scope, self.engine)
         return True
 
-    def scope_for(self, declaration: Declaration, asked: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+    def scope_for(self, declaration: Declaration, requested: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+        """Returns the scope for an import or export. Only a user without a scope may request one."""
         if self.scope is None:
-            return dict(asked) if asked else None
-        if asked:
+            return dict(requested) if requested else None
+        if requested:
             raise HTTPException(403, "Your scope comes from your sign-in, and cannot be chosen. Leave scope out.")
         return {name: self.scope.get(name) for name in declaration.scope} if isinstance(declaration, Resource) else None
 
     def scope_to_choose(self, declaration: Declaration | None) -> tuple[str, ...]:
+        """Returns the scope columns for which the user must give a value."""
         return scope_of(declaration) if self.scope is None else ()
 
-    def key_for(self, declaration: Declaration) -> str | None:
+    def scope_key_for(self, declaration: Declaration) -> str | None:
         return None if self.scope is None else scope_key(declaration, self.scope_for(declaration), self.engine)
 
-    def imports(self) -> dict[str, Resource | Importable]:
-        return {name: each for name, each in self.deployment.registry.imports.items() if self.sees(each)}
+    def find_importable(self, name: str) -> Resource | Importable | None:
+        declaration = self.deployment.registry.imports.get(name)
+        return declaration if declaration is not None and self.can_see(declaration) else None
 
-    def exports(self) -> dict[str, Resource | Exportable | Export]:
-        return {name: each for name, each in self.deployment.registry.exports.items() if self.sees(each)}
+    def find_exportable(self, name: str) -> Resource | Exportable | Export | None:
+        declaration = self.deployment.registry.exports.get(name)
+        return declaration if declaration is not None and self.can_see(declaration) else None
 
-    # What is another's gets the same answer as what does not exist, and the registry's own would list every name.
+    # What the user may not see gets the same error as what does not exist. The registry's error would list every name.
 
     def importable(self, name: str) -> Resource | Importable:
-        if (declaration := self.deployment.registry.imports.get(name)) is None or not self.sees(declaration):
+        if (declaration := self.find_importable(name)) is None:
             raise UnknownResourceError(f'There is nothing named "{name}" to import.')
         return declaration
 
     def exportable(self, name: str) -> Resource | Exportable | Export:
-        if (declaration := self.deployment.registry.exports.get(name)) is None or not self.sees(declaration):
+        if (declaration := self.find_exportable(name)) is None:
             raise UnknownResourceError(f'There is nothing named "{name}" to export.')
         return declaration
 
     def entry(self, import_id: str) -> LedgerEntry:
         entry = find_entry(self.engine, import_id)
-        if entry is None or not self._reaches(entry):
+        if entry is None or not self._can_access(entry):
             raise UnknownImportError("There is no such import. Check its address.")
         return entry
 
-    def _reaches(self, entry: LedgerEntry) -> bool:
-        declaration = self.deployment.registry.imports.get(entry.resource)
-        if declaration is None or not self.sees(declaration):
+    def _can_access(self, entry: LedgerEntry) -> bool:
+        declaration = self.find_importable(entry.resource)
+        if declaration is None or (entry.preview and entry.request.requested_by != self.name):
             return False
-        if entry.preview and entry.request.requested_by != self.name:
-            return False
-        return self.scope is None or entry.scope_key == self.key_for(declaration)
+        return self.scope is None or entry.scope_key == self.scope_key_for(declaration)
 
     def recent(self, declaration: Resource | Importable, limit: int, skip: int = 0) -> list[LedgerEntry]:
-        return recent_entries(self.engine, declaration.name, limit, self.key_for(declaration), skip)
+        return recent_entries(self.engine, declaration.name, limit, self.scope_key_for(declaration), skip)
 
     def staged(self, upload_id: str) -> StagedFile:
         staged = StagedFile.load(upload_id)

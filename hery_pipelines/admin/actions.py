@@ -1,11 +1,11 @@
-"""What can be done to an import, for a button and a JSON route alike."""
+"""Cancels, resumes or undoes the import that a request names. The pages and the JSON routes both use it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from starlette.exceptions import HTTPException
 
-from hery_pipelines.admin.access import Principal
+from hery_pipelines.admin.web import Context
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.outcome import UndoOutcome
 from hery_pipelines.runs import control
@@ -14,23 +14,23 @@ from hery_pipelines.undo.api import undo_import
 
 @contextmanager
 def _as_conflict() -> Iterator[None]:
-    """The request is sound, but the import is not in a state for it."""
+    """Turns an `OptionsError` into status 409: the request is valid, but the import's state does not allow it."""
     try:
         yield
     except OptionsError as error:
         raise HTTPException(409, str(error)) from None
 
 
-def cancel(visitor: Principal, import_id: str) -> None:
-    control.cancel(visitor.engine, visitor.entry(import_id))
+def cancel(ctx: Context) -> None:
+    control.cancel(ctx.principal.engine, ctx.entry())
 
 
-def resume(visitor: Principal, import_id: str) -> None:
+def resume(ctx: Context) -> None:
     with _as_conflict():
-        control.queue_again(visitor.engine, visitor.entry(import_id))
+        control.queue_again(ctx.principal.engine, ctx.entry())
 
 
-def undo(visitor: Principal, import_id: str) -> UndoOutcome:
-    declaration = visitor.importable(visitor.entry(import_id).resource)
+def undo(ctx: Context) -> UndoOutcome:
+    declaration = ctx.principal.importable(ctx.entry().resource)
     with _as_conflict():
-        return undo_import(declaration, import_id, visitor.engine)
+        return undo_import(declaration, ctx.path("id"), ctx.principal.engine)

@@ -1,4 +1,4 @@
-"""Puts the admin together."""
+"""Builds the admin's Starlette app."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -12,7 +12,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from hery_pipelines.admin import api, dialog, downloads, pages
-from hery_pipelines.admin.deployment import Deployment
+from hery_pipelines.admin.access import Deployment
 from hery_pipelines.admin.error_handlers import HANDLERS
 from hery_pipelines.admin.middleware import AccessMiddleware, Identify
 from hery_pipelines.admin.token_auth import TokenAuth
@@ -29,12 +29,12 @@ def create_app(
     engine: sa.Engine | None = None,
     identify: Identify | None = None,
 ) -> Starlette:
-    """The admin, to serve or to mount under any prefix. It does not connect to the database yet.
+    """Returns the admin app, to serve or to mount under any prefix. It does not connect to the database yet.
 
     By default the declarations are those of `HERY_RESOURCES`, and the database that of `HERY_DATABASE_URL`.
 
     `identify`, plain or async, is called with each request. It returns the user's name and scope, such as
-    `("Ada", {"tenant_id": 7})`; a scope of None sees everything. To refuse, it returns None or raises Starlette's
+    `("Ada", {"tenant_id": 7})`; a scope of None can_see everything. To refuse, it returns None or raises Starlette's
     `HTTPException`. Without it the admin answers this machine alone, or whoever gives `HERY_ADMIN_TOKEN`.
     """
     if not isinstance(engine, sa.Engine | None):
@@ -47,15 +47,15 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        # An application does not run this for what it mounts, so nothing may depend on it.
+        # An application does not run this for an app that it mounts, so nothing may depend on it.
         yield
         await asyncio.to_thread(deployment.close)
 
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    door = identify or TokenAuth(load_settings().admin_token)
+    auth = identify or TokenAuth(load_settings().admin_token)
     app = Starlette(
         routes=[*pages.ROUTES, *dialog.ROUTES, *api.ROUTES, *downloads.ROUTES, static],
-        middleware=[Middleware(AccessMiddleware, deployment, door)],
+        middleware=[Middleware(AccessMiddleware, deployment, auth)],
         exception_handlers=HANDLERS,
         lifespan=lifespan,
     )

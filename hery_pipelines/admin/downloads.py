@@ -1,4 +1,4 @@
-"""Exports, templates and an import's files."""
+"""Serves exports, templates and an import's files."""
 
 import asyncio
 import re
@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from hery_pipelines.admin.routing import SCOPE_PREFIX, Call, prefixed, route
-from hery_pipelines.admin.view_models import ImportView
+from hery_pipelines.admin.view_models import requested_import
+from hery_pipelines.admin.web import SCOPE_PREFIX, Context, route, with_prefix
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting import api
 from hery_pipelines.formats.base import Format
@@ -25,13 +25,13 @@ from hery_pipelines.resource import Export
 
 
 class Download(StreamingResponse):
-    """Sends chunks as they are made. It has a thread to itself, since a connection may be bound to one."""
+    """Streams chunks as they are made. It has its own thread, since a database connection may be bound to one."""
 
     def __init__(self, chunks: Generator[bytes, None, None], file_format: Format, stem: str) -> None:
         self._chunks, self._thread = chunks, ThreadPoolExecutor(1, "hery-export")
         try:
-            # The first chunk may be the header alone. By the second the query has begun, or has failed while
-            # there can still be an answer that says so.
+            # The first chunk may be only the header. By the second the query has begun, so its failure can still
+            # become an error response.
             start = self._thread.submit(lambda: b"".join(islice(chunks, 2))).result()
         except BaseException:
             self._close()
@@ -48,7 +48,7 @@ class Download(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
-        finally:  # Also when the reader has gone away, or the export would keep its connection.
+        finally:  # Also when the client has disconnected, or the export would keep its connection.
             self._close()
 
     def _close(self) -> None:
@@ -57,32 +57,34 @@ class Download(StreamingResponse):
 
 
 def _attachment(name: str) -> dict[str, str]:
-    """Nothing in the name can end the header or its quotes."""
-    plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)
-    exact = "" if plain == name else f"; filename*=UTF-8''{quote(printable(name), safe='')}"
-    return {"Content-Disposition": f'attachment; filename="{plain}"{exact}'}
+    """Returns the header that names a download. The name is escaped, so it cannot end the header or its quotes."""
+    ascii_name = re.sub(r"[^A-Za-z0-9._-]", "_", name)
+    utf8_parameter = "" if ascii_name == name else f"; filename*=UTF-8''{quote(printable(name), safe='')}"
+    return {"Content-Disposition": f'attachment; filename="{ascii_name}"{utf8_parameter}'}
 
 
-def export(call: Call) -> Response:
-    source, query = call.visitor.exportable(call.path("name")), call.request.query_params
-    scope = call.visitor.scope_for(source, prefixed(query, SCOPE_PREFIX))
+def export(ctx: Context) -> Response:
+    source, query = ctx.principal.exportable(ctx.path("name")), ctx.request.query_params
+    scope = ctx.principal.scope_for(source, with_prefix(query, SCOPE_PREFIX))
     if isinstance(source, Export) and scope:
         raise OptionsError(f"{source.name} is a report, whose scope is declared with it. Leave scope out.")
     # No other option is taken from the request: `columns` could name a secret one.
-    exporter = api.Exporter(source, call.visitor.engine, ExportOptions(format=query.get("format") or None, scope=scope))
+    exporter = api.Exporter(
+        source, ctx.principal.engine, ExportOptions(format=query.get("format") or None, scope=scope)
+    )
     return Download(exporter.chunks(), exporter.format, f"{source.name}-{date.today()}")
 
 
-def template(call: Call) -> Response:
-    declaration, file_format = call.visitor.importable(call.path("name")), choose_format(call.query("format"), None)
+def template(ctx: Context) -> Response:
+    declaration, file_format = ctx.importable(), choose_format(ctx.query("format"), None)
     return Download(api.template(declaration, file_format), file_format, f"{declaration.name}-template")
 
 
-def import_file(call: Call) -> Response:
-    standing, kind = ImportView.of(call.visitor, call.visitor.entry(call.path("id"))), call.path("kind")
-    if (path := standing.files.get(kind)) is None:
+def import_file(ctx: Context) -> Response:
+    view, kind = requested_import(ctx), ctx.path("kind")
+    if (path := view.files.get(kind)) is None:
         raise HTTPException(404, "This import has no such file for you, or it is no longer kept.")
-    stem = PurePath(standing.entry.request.file_name or standing.entry.resource).stem.removesuffix("-rejected")
+    stem = PurePath(view.entry.request.file_name or view.entry.resource).stem.removesuffix("-rejected")
     headers = _attachment(f"{stem[:100]}-{kind}{path.suffix}")
     # Without a charset, which the rejected rows take from their upload.
     return FileResponse(path, headers=headers | {"Content-Type": get_format(path.suffix).media_type})

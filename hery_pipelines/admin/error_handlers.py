@@ -1,4 +1,4 @@
-"""Turns an exception into an answer: a page for a person, JSON for a program."""
+"""Turns an exception into a response: a page for a person, JSON for a program."""
 
 import logging
 from typing import Any
@@ -9,23 +9,22 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from hery_pipelines import errors
-from hery_pipelines.admin.labels import option_error, plainly
+from hery_pipelines.admin.labels import option_error, reword_remedy
 from hery_pipelines.admin.pending_uploads import UnknownUploadError
-from hery_pipelines.admin.rendering import render, wants_page
-from hery_pipelines.admin.routing import own_path
+from hery_pipelines.admin.web import relative_path, render, wants_html
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.formats.registry import format_names
 
 log = logging.getLogger("hery_pipelines")
 
 
-def refusal(request: Request, error: Exception) -> Response:
-    status, message = _explain(error)
-    if not own_path(request).startswith("/api/"):  # A program's author does set options by name.
-        message = option_error(error) if isinstance(error, errors.OptionsError) else plainly(message)
+def error_response(request: Request, error: Exception) -> Response:
+    status, message = _status_and_message(error)
+    if not relative_path(request).startswith("/api/"):  # A client of the API knows the options by name.
+        message = option_error(error) if isinstance(error, errors.OptionsError) else reword_remedy(message)
     response: Response
-    if wants_page(request):
-        response = render(request, "refusal.html", status, status=status, message=message)
+    if wants_html(request):
+        response = render(request, "error.html", status, status=status, message=message)
     else:
         formats = {"formats": format_names()} if isinstance(error, errors.UnknownFormatError) else {}
         response = JSONResponse({"error": message, **formats}, status)
@@ -34,7 +33,7 @@ def refusal(request: Request, error: Exception) -> Response:
     return response
 
 
-def _explain(error: Exception) -> tuple[int, str]:
+def _status_and_message(error: Exception) -> tuple[int, str]:
     match error:
         case HTTPException(status_code=404, detail="Not Found"):
             return 404, "There is nothing at this address."
@@ -46,7 +45,7 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 400, str(error)
         case ClientDisconnect():
             return 400, "The request broke off. Send it again."
-    # The rest is the operator's to mend, and its message may name hosts, paths and tables.
+    # Only the operator can fix any other error, and its message may name hosts, paths and tables.
     log.error("The admin could not answer: %s", error if isinstance(error, errors.HeryError) else first_line(error))
     match error:
         case errors.DatabaseUnavailableError() | sa.exc.SQLAlchemyError():
@@ -59,5 +58,5 @@ def _explain(error: Exception) -> tuple[int, str]:
 
 
 HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (HTTPException, ClientDisconnect, errors.HeryError, sa.exc.SQLAlchemyError, OSError), refusal
+    (HTTPException, ClientDisconnect, errors.HeryError, sa.exc.SQLAlchemyError, OSError), error_response
 )

@@ -1,4 +1,4 @@
-"""The engine's names, in the words of the person with the spreadsheet. A name that is not listed is shown as it is."""
+"""Translates the engine's names and messages for the admin's users. A name that is not listed is shown as it is."""
 
 from functools import reduce
 
@@ -33,7 +33,7 @@ OPTIONS = {
     "null_values": ("Texts that mean empty", "With commas between them, such as NULL, n/a."),
     "batch_size": ("Rows saved at a time", "Usually 5,000."),
 }
-"""A label and a hint."""
+"""The label and the hint of each option."""
 
 CHOICES = {
     "upsert": "Add and update",
@@ -55,7 +55,7 @@ CHOICES = {
 
 
 def without_resuming(message: str) -> str:
-    """A preview has committed nothing, and is never resumed."""
+    """Removes the advice to resume, since a preview has committed nothing and is never resumed."""
     return message.removesuffix(REMEDY)
 
 
@@ -69,7 +69,7 @@ def kind(code: str) -> str:
 
 
 def badge(outcome: Outcome) -> tuple[str, str]:
-    """A few words for its state, and their tone."""
+    """Returns the text and the CSS class of an import's status badge."""
     if outcome.status == "completed":
         if outcome.dry_run:
             return "Dry run", "plain"
@@ -99,18 +99,18 @@ _REMEDIES: dict[str, str] = {
 }
 
 
-def plainly(message: str) -> str:
+def reword_remedy(message: str) -> str:
     """Replaces a message's remedy by one that names the dialog's controls, and not the options."""
     remedy = next((each for each in _REMEDIES if message.endswith(each)), None)
     return message if remedy is None else message.removesuffix(remedy) + _REMEDIES[remedy]
 
 
 def option_error(error: OptionsError) -> str:
-    """Names the option that cannot be used by its label."""
+    """Returns the error's message, with the option's label in place of its name."""
     label = OPTIONS.get(error.option or "")
     return str(error).replace(error.option or "", f'"{label[0]}"', 1) if label else str(error)
 
 
-def doubt(error: RowError) -> str:
-    """Returns an error without its remedy, for which there are buttons."""
+def without_remedy(error: RowError) -> str:
+    """Returns an error's message without its remedy, since the dialog shows buttons for that."""
     return reduce(str.removesuffix, Remedy, str(error)).rstrip()

@@ -1,4 +1,4 @@
-"""What every request passes before it is routed: the check of its origin, and of who sent it."""
+"""Checks every request's origin and user before it is routed, and adds the security headers."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,11 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hery_pipelines.admin.access import Principal
-from hery_pipelines.admin.deployment import Deployment
-from hery_pipelines.admin.error_handlers import refusal
-from hery_pipelines.admin.routing import VISITOR, own_path
+from hery_pipelines.admin.access import Deployment, Principal
+from hery_pipelines.admin.error_handlers import error_response
 from hery_pipelines.admin.token_auth import TokenAuth
+from hery_pipelines.admin.web import PRINCIPAL, relative_path
 
 Identity = tuple[str | None, Mapping[str, Any] | None]
 Identify = Callable[[Request], Identity | Awaitable[Identity | None] | None]
@@ -32,16 +31,16 @@ HEADERS = {
 
 
 class AccessMiddleware:
-    def __init__(self, app: ASGIApp, deployment: Deployment, door: Identify | TokenAuth) -> None:
-        self._app, self._deployment, self._door = app, deployment, door
+    def __init__(self, app: ASGIApp, deployment: Deployment, auth: Identify | TokenAuth) -> None:
+        self._app, self._deployment, self._auth = app, deployment, auth
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
         request = Request(scope, receive)
-        # The style sheet holds nothing private, and the page of a refusal needs it.
-        is_static = own_path(request).startswith("/static/")
+        # The style sheet holds nothing private, and the error page needs it.
+        is_static = relative_path(request).startswith("/static/")
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -50,28 +49,29 @@ class AccessMiddleware:
             await send(message)
 
         try:
-            answer = None if is_static else await self._admit(request)
+            response = None if is_static else await self._authenticate(request)
         except HTTPException as error:
-            answer = refusal(request, error)
-        await (answer or self._app)(scope, receive, send_with_headers)
+            response = error_response(request, error)
+        await (response or self._app)(scope, receive, send_with_headers)
 
-    async def _admit(self, request: Request) -> Response | None:
+    async def _authenticate(self, request: Request) -> Response | None:
+        """Stores the user in the request, or returns the sign-in response to send instead. Raises to refuse."""
         if _is_from_another_site(request):
             raise HTTPException(403, "This request came from another site, so it was refused. Open the admin itself.")
-        if isinstance(self._door, TokenAuth):
-            if answer := await self._door.stop(request):
-                return answer
+        if isinstance(self._auth, TokenAuth):
+            if response := await self._auth.challenge(request):
+                return response
             name, scope = None, None
         else:
-            name, scope = await _identity(self._door, request)
-        request.scope[VISITOR] = Principal(self._deployment, name, scope)
+            name, scope = await _identity(self._auth, request)
+        request.scope[PRINCIPAL] = Principal(self._deployment, name, scope)
         return None
 
 
 async def _identity(identify: Identify, request: Request) -> Identity:
     # In a thread, since a plain function may well ask a database. An async one only makes its coroutine there.
-    answer = await run_in_threadpool(identify, request)
-    identity = await answer if inspect.isawaitable(answer) else answer
+    result = await run_in_threadpool(identify, request)
+    identity = await result if inspect.isawaitable(result) else result
     match identity:
         case None:
             raise HTTPException(403, "You may not import or export here. Sign in, or ask for access.")
@@ -81,12 +81,13 @@ async def _identity(identify: Identify, request: Request) -> Identity:
 
 
 def _is_from_another_site(request: Request) -> bool:
-    """As browsers tell it. Other clients send neither header, and carry nobody's cookies but their own."""
+    """Whether a browser marks the request as cross-site. Other clients send neither header, nor others' cookies."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site is not None:
         # A link in a mail or in Dagster's UI may open a page, but not start an export.
-        opens_a_page = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
-        return site not in ("same-origin", "none") and not (opens_a_page and not own_path(request).startswith("/api/"))
+        is_navigation = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
+        opens_a_page = is_navigation and not relative_path(request).startswith("/api/")
+        return site not in ("same-origin", "none") and not opens_a_page
     try:
         return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
     except ValueError:

@@ -1,4 +1,4 @@
-"""Finds the options that would settle a file's errors, for which the dialog shows buttons."""
+"""Finds the options that would fix a file's errors, so that the dialog can show buttons for them."""
 
 import codecs
 import re
@@ -14,26 +14,26 @@ ENCODINGS = ("cp1252", "cp1250", "cp1251", "mac_roman")
 _ACCENTED = re.compile(rb"[A-Za-z ]{0,12}[\x80-\xff][A-Za-z \x80-\xff]{0,20}")
 
 
-def doubts_in(errors: Iterable[RowError]) -> dict[str, RowError]:
-    """For each option that is called for, the first error that calls for it."""
-    doubts: dict[str, RowError] = {}
+def errors_by_option(errors: Iterable[RowError]) -> dict[str, RowError]:
+    """Returns, for each option that the user should set, the first error that needs it."""
+    questions: dict[str, RowError] = {}
     for error in errors:
         if error.option == "encoding" or (error.option and error.code == "ambiguous_value"):
-            doubts.setdefault(error.option, error)
-    return doubts
+            questions.setdefault(error.option, error)
+    return questions
 
 
 def likely_encodings(path: Path) -> dict[str, str]:
-    """Each with some of the file's words as it reads them, by which their owner can tell the right one."""
+    """Returns the encodings that can decode the file, each with sample text by which the user can choose."""
     with path.open("rb") as file:
         block = file.read(MEGABYTE)
         if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in block[:100]:
             return {"utf-16": ""}
         while block and block.isascii():
             block = file.read(MEGABYTE)
-    words, readings = _ACCENTED.search(block), {}
+    words, samples = _ACCENTED.search(block), {}
     for encoding in ENCODINGS:
         with suppress(UnicodeError):
             block.decode(encoding)
-            readings[encoding] = words[0].decode(encoding).strip() if words else ""
-    return readings
+            samples[encoding] = words[0].decode(encoding).strip() if words else ""
+    return samples

@@ -4,17 +4,16 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from hery_pipelines.admin import actions, uploads, view_models
-from hery_pipelines.admin.rendering import render
-from hery_pipelines.admin.routing import Call, address, route
-from hery_pipelines.admin.view_models import ImportView, offer, resource_views
+from hery_pipelines.admin import actions, uploads
+from hery_pipelines.admin.view_models import ImportView, ResourceView, requested_import, resource_views
+from hery_pipelines.admin.web import Context, local_url, render, route
 from hery_pipelines.errors import UnknownImportError
 from hery_pipelines.exporting.api import LARGE_SHEET_ROWS
 from hery_pipelines.formats.registry import format_names
 from hery_pipelines.formats.xlsx.limits import MAX_ROWS
 
-RECENT = 3
-HISTORY = 25
+RECENT_IMPORTS = 3
+HISTORY_PAGE_SIZE = 25
 
 
 def _export_menu() -> dict[str, Any]:
@@ -22,71 +21,67 @@ def _export_menu() -> dict[str, Any]:
     return {"formats": formats, "large_rows": LARGE_SHEET_ROWS, "sheet_rows": MAX_ROWS}
 
 
-def home(call: Call) -> Response:
-    visitor = call.visitor
-    uploads.tidy(visitor)
-    shown = resource_views(visitor)
+def home(ctx: Context) -> Response:
+    principal = ctx.principal
+    uploads.clean_up(principal)
+    resources = resource_views(principal)
     recent = {
-        each.name: [ImportView.of(visitor, entry) for entry in visitor.recent(each.importable, RECENT)]
-        for each in shown
+        each.name: [ImportView(principal, entry) for entry in principal.recent(each.importable, RECENT_IMPORTS)]
+        for each in resources
         if each.importable
     }
-    return render(call.request, "home.html", offers=shown, recent=recent, menu=_export_menu())
+    return render(ctx.request, "home.html", resources=resources, recent=recent, menu=_export_menu())
 
 
-def history(call: Call) -> Response:
-    visitor, page = call.visitor, call.page_number()
-    declaration = visitor.importable(call.path("name"))
-    entries = visitor.recent(declaration, HISTORY + 1, (page - 1) * HISTORY)
+def history(ctx: Context) -> Response:
+    principal, page = ctx.principal, ctx.page_number()
+    declaration = ctx.importable()
+    entries = principal.recent(declaration, HISTORY_PAGE_SIZE + 1, (page - 1) * HISTORY_PAGE_SIZE)
     return render(
-        call.request,
+        ctx.request,
         "history.html",
-        offer=offer(visitor, declaration.name, declaration, visitor.exports().get(declaration.name)),
-        imports=[ImportView.of(visitor, entry) for entry in entries[:HISTORY]],
+        resource=ResourceView(principal, declaration.name),
+        imports=[ImportView(principal, entry) for entry in entries[:HISTORY_PAGE_SIZE]],
         page=page,
-        has_older=len(entries) > HISTORY,
+        has_older=len(entries) > HISTORY_PAGE_SIZE,
         menu=_export_menu(),
     )
 
 
-def result(call: Call) -> Response:
-    visitor = call.visitor
-    standing = ImportView.of(visitor, visitor.entry(call.path("id")))
-    if standing.entry.preview:
+def result(ctx: Context) -> Response:
+    view = requested_import(ctx)
+    if view.entry.preview:
         raise UnknownImportError("This was a preview, which is shown only in its dialog.")
-    values = view_models.action_values(visitor, standing)
-    if standing.is_over:
-        values |= view_models.result_values(call, standing, f"/imports/{standing.entry.id}")
-    else:
-        values |= view_models.progress_values(visitor, standing)
-    return render(call.request, "import.html", **values)
+    values = view.action_values()
+    values |= view.result_values(ctx, f"/imports/{view.entry.id}") if view.is_finished else view.progress_values()
+    return render(ctx.request, "import.html", **values)
 
 
-def progress(call: Call) -> Response:
-    """The part of a page that its script renews. It is empty once the import is over."""
-    standing = ImportView.of(call.visitor, call.visitor.entry(call.path("id")))
-    if standing.is_over:
+def progress(ctx: Context) -> Response:
+    """Returns the fragment that the page's script polls. It is empty once the import has finished."""
+    view = requested_import(ctx)
+    if view.is_finished:
         return Response(status_code=204)
-    return render(call.request, "progress.html", **view_models.progress_values(call.visitor, standing))
+    return render(ctx.request, "progress.html", **view.progress_values())
 
 
-def _back_to_result(call: Call) -> Response:
-    return RedirectResponse(address(call.request, f"/imports/{call.path('id')}"), 303)
+def _redirect_to_result(ctx: Context) -> Response:
+    return RedirectResponse(local_url(ctx.request, f"/imports/{ctx.path('id')}"), 303)
 
 
-def press_cancel(call: Call) -> Response:
-    actions.cancel(call.visitor, call.path("id"))
-    return _back_to_result(call)
+def cancel_button(ctx: Context) -> Response:
+    actions.cancel(ctx)
+    return _redirect_to_result(ctx)
 
 
-def press_resume(call: Call) -> Response:
-    actions.resume(call.visitor, call.path("id"))
-    return _back_to_result(call)
+def resume_button(ctx: Context) -> Response:
+    actions.resume(ctx)
+    return _redirect_to_result(ctx)
 
 
-def press_undo(call: Call) -> Response:
-    actions.undo(call.visitor, call.path("id"))
-    return _back_to_result(call)
+def undo_button(ctx: Context) -> Response:
+    actions.undo(ctx)
+    return _redirect_to_result(ctx)
 
 
 ROUTES = [
@@ -94,7 +89,7 @@ ROUTES = [
     route("GET", "/resources/{name}", history),
     route("GET", "/imports/{id}", result),
     route("GET", "/imports/{id}/progress", progress),
-    route("POST", "/imports/{id}/cancel", press_cancel),
-    route("POST", "/imports/{id}/resume", press_resume),
-    route("POST", "/imports/{id}/undo", press_undo),
+    route("POST", "/imports/{id}/cancel", cancel_button),
+    route("POST", "/imports/{id}/resume", resume_button),
+    route("POST", "/imports/{id}/undo", undo_button),
 ]

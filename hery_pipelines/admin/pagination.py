@@ -1,4 +1,4 @@
-"""Any page of an import's errors or changes, filtered, without reading the whole list again.
+"""Reads any page of an import's errors or changes, filtered, without reading the whole list again.
 
 The list's file is read once, to note where each line begins. A page is then a few seeks.
 """
@@ -20,7 +20,7 @@ from hery_pipelines.outcome import LISTED, Change, Outcome, RowError
 PAGE_SIZE = 50
 
 Group = tuple[str, str]
-"""A column, or "" for none; and an error's code or a change's action."""
+"""A column ("" for none) and a kind, which is an error's code or a change's action."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Page(Generic[Item]):
     number: int
     pages: int
     total: int
-    """Of the lines that pass the filter."""
+    """How many lines pass the filter."""
     columns: dict[str, int]
     """How many lines each column has of the chosen kind."""
     kinds: dict[str, int]
@@ -37,27 +37,28 @@ class Page(Generic[Item]):
 
 
 class Listing(Generic[Item]):
+    """An import's errors or changes. `first` is what the outcome lists; the file is read only if it may hold more."""
+
     def __init__(self, model: type[Item], kind: str, first: list[Item], path: Path) -> None:
-        """`first` is what the outcome lists. The file is used only if it may hold more, and has not been pruned."""
         self._model: type[Item] = model
         self._first: list[Item] = first
-        self._path: Path | None = path if len(first) >= LISTED and path.exists() else None
-        self._places: dict[Group, array[int]] = {}
+        self._path: Path | None = path if len(first) >= LISTED and path.exists() else None  # It may have been pruned.
+        self._positions: dict[Group, array[int]] = {}
         if self._path:
             stat = path.stat()
-            self._places = _index(path, model, kind, (stat.st_mtime_ns, stat.st_size))
+            self._positions = _index(path, model, kind, (stat.st_mtime_ns, stat.st_size))
         else:
-            for place, line in enumerate(first):
-                self._places.setdefault((line.column or "", getattr(line, kind)), array("Q")).append(place)
+            for position, line in enumerate(first):
+                self._positions.setdefault((line.column or "", getattr(line, kind)), array("Q")).append(position)
 
     def page(self, number: int = 1, column: str | None = None, kind: str | None = None) -> Page[Item]:
-        """A number past the end gives the last page."""
+        """Returns one page of the lines that pass the filter. A number past the end gives the last page."""
         columns, kinds, chosen = Counter[str](), Counter[str](), []
-        for (its_column, its_kind), places in self._places.items():
-            column_fits, kind_fits = column in (None, its_column), kind in (None, its_kind)
-            columns[its_column] += len(places) * kind_fits
-            kinds[its_kind] += len(places) * column_fits
-            chosen += [places] if column_fits and kind_fits else []
+        for (group_column, group_kind), positions in self._positions.items():
+            column_matches, kind_matches = column in (None, group_column), kind in (None, group_kind)
+            columns[group_column] += len(positions) * kind_matches
+            kinds[group_kind] += len(positions) * column_matches
+            chosen += [positions] if column_matches and kind_matches else []
         ordered = chosen[0] if len(chosen) == 1 else sorted(chain.from_iterable(chosen))
         pages = max(1, -(-len(ordered) // PAGE_SIZE))
         number = min(max(number, 1), pages)
@@ -65,17 +66,17 @@ class Listing(Generic[Item]):
         return Page(lines, number, pages, len(ordered), dict(+columns), dict(+kinds))
 
     def first_of_each_column(self, kind: str) -> list[Item]:
-        groups = (places[:PAGE_SIZE] for (_, its_kind), places in self._places.items() if its_kind == kind)
+        groups = (positions[:PAGE_SIZE] for (_, group_kind), positions in self._positions.items() if group_kind == kind)
         return self._read(sorted(chain.from_iterable(groups)))
 
-    def _read(self, places: Sequence[int]) -> list[Item]:
+    def _read(self, positions: Sequence[int]) -> list[Item]:
         if self._path is None:
-            return [self._first[place] for place in places]
+            return [self._first[position] for position in positions]
         lines = []
         with self._path.open("rb") as file:
             items = iter(ListReader(file, self._model))
-            for place in places:
-                file.seek(place)
+            for position in positions:
+                file.seek(position)
                 lines.append(next(items))
         return lines
 
@@ -90,14 +91,14 @@ def changes_of(outcome: Outcome) -> Listing[Change]:
 
 @lru_cache(maxsize=8)
 def _index(path: Path, model: type[Item], kind: str, version: object) -> "dict[Group, array[int]]":
-    """Eight bytes a line. `version` keeps a list that a resumed import has rewritten from being taken for the old."""
-    places: dict[Group, array[int]] = {}
+    """Returns each group's line offsets, eight bytes a line. `version` renews the cache if the file is rewritten."""
+    positions: dict[Group, array[int]] = {}
     with path.open("rb") as file:
         reader = ListReader(file, model)
-        column_at, kind_at, start = reader.titles.index("column"), reader.titles.index(kind), file.tell()
+        column_index, kind_index, start = reader.titles.index("column"), reader.titles.index(kind), file.tell()
         for cells in reader.records:
-            if (group := (cells[column_at], cells[kind_at])) not in places:
-                places[group] = array("Q")
-            places[group].append(start)
+            if (group := (cells[column_index], cells[kind_index])) not in positions:
+                positions[group] = array("Q")
+            positions[group].append(start)
             start = file.tell()
-    return {(unescape_formula(column), unescape_formula(code)): each for (column, code), each in places.items()}
+    return {(unescape_formula(column), unescape_formula(code)): each for (column, code), each in positions.items()}

@@ -1,4 +1,4 @@
-"""A file that has been uploaded, and waits in `HERY_HOME` for its owner to confirm the import."""
+"""Keeps uploaded files in `HERY_HOME` until their owners confirm the import."""
 
 import shutil
 import time
@@ -29,7 +29,7 @@ def _root() -> Path:
 
 class StagedFile(BaseModel):
     id: str
-    """Also that of the import which it becomes, so that confirming twice imports once."""
+    """The import gets the same id, so that confirming twice imports once."""
     resource: str
     file_name: str | None
     format: str
@@ -55,7 +55,7 @@ class StagedFile(BaseModel):
         self.folder.mkdir(mode=0o770, parents=True)
 
     def save(self) -> None:
-        """Until the first call, which comes after the last byte, the upload cannot be loaded."""
+        """Writes the metadata, without which the upload cannot be loaded. Call it after the last byte is stored."""
         write_atomically(self.folder / "about.json", [self.model_dump_json().encode()])
 
     def remove(self) -> None:
@@ -63,22 +63,22 @@ class StagedFile(BaseModel):
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
-        """The upload as it is now. Raises if another request has confirmed or discarded it meanwhile."""
+        """Locks the upload and yields its current state. Raises if another request has confirmed or discarded it."""
         with FileLock(self.folder / "lock"):
             yield self.load(self.id)
 
 
 def all_staged() -> list[StagedFile]:
-    """The one that was last used comes first."""
-    found = []
+    """Returns every pending upload, the most recently used first."""
+    uploads = []
     for folder in sorted(_root().glob("*"), key=_last_used, reverse=True):
         with suppress(UnknownUploadError):
-            found.append(StagedFile.load(folder.name))
-    return found
+            uploads.append(StagedFile.load(folder.name))
+    return uploads
 
 
 def remove_abandoned(owner: str) -> None:
-    """Everybody's uploads that have lain too long, and the oldest of an owner who has too many."""
+    """Removes everybody's expired uploads, and this owner's oldest if there are too many."""
     for folder in _root().glob("*"):
         if time.time() - _last_used(folder) > KEPT_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)

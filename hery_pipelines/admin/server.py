@@ -1,4 +1,4 @@
-"""Serves the admin by itself."""
+"""Serves the admin with uvicorn, outside any host application."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ STOP_SECONDS = 3
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
-    """`flag` is the one by which another port is given."""
+    """Opens the listening socket. `flag` is the command's flag for the port, which the error message names."""
     if not is_loopback(host) and load_settings().admin_token is None:
         raise OptionsError(
             f"On {host}, anyone who reaches this machine could read and change the data. Set HERY_ADMIN_TOKEN first."
@@ -38,14 +38,14 @@ def _server(app: ASGIApp) -> uvicorn.Server:
 
 
 def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Until this process is told to stop."""
+    """Serves the app until this process is told to stop."""
     with suppress(KeyboardInterrupt):
         _server(app).run([listener])
 
 
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
-    """In a thread, which leaves the signals to the caller."""
+    """Serves the app in a thread, so that the caller still handles the signals."""
     server = _server(app)
     thread = threading.Thread(target=server.run, args=([listener],), name="hery-admin", daemon=True)
     thread.start()

@@ -1,4 +1,4 @@
-"""Who is let in where no application identifies its users: this machine, or whoever has `HERY_ADMIN_TOKEN`."""
+"""Authenticates requests when no application does: it admits this machine, or whoever has `HERY_ADMIN_TOKEN`."""
 
 import hmac
 import ipaddress
@@ -10,13 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from hery_pipelines.admin.rendering import render, wants_page
-from hery_pipelines.admin.routing import address, form_of, own_path, read_body
+from hery_pipelines.admin.web import local_url, parse_form, read_body, relative_path, render, wants_html
 from hery_pipelines.errors import OptionsError
 
 COOKIE = "hery_admin"
 SESSION_SECONDS = 12 * 3600
-SHORTEST_TOKEN = 16
+MIN_TOKEN_LENGTH = 16
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 _PAGE = re.compile(r"/(imports|resources)/\w+", re.ASCII)
@@ -32,25 +31,25 @@ def is_loopback(host: str) -> bool:
 
 class TokenAuth:
     def __init__(self, token: SecretStr | None) -> None:
-        if token is not None and len(token.get_secret_value()) < SHORTEST_TOKEN:
+        if token is not None and len(token.get_secret_value()) < MIN_TOKEN_LENGTH:
             raise OptionsError(
-                f"HERY_ADMIN_TOKEN is short enough to guess. Give it {SHORTEST_TOKEN} characters or more, "
+                f"HERY_ADMIN_TOKEN is short enough to guess. Give it {MIN_TOKEN_LENGTH} characters or more, "
                 "such as `openssl rand -hex 24` prints."
             )
         self._token = token
 
-    async def stop(self, request: Request) -> Response | None:
-        """None for a request that may go on."""
+    async def challenge(self, request: Request) -> Response | None:
+        """Returns the sign-in response to send, or None if the request may continue. Raises to refuse."""
         if self._token is None:
             _check_is_local(request)
             return None
-        if request.method == "POST" and own_path(request) == "/sign-in":
-            return self._sign_in(request, form_of(await read_body(request)))
+        if request.method == "POST" and relative_path(request) == "/sign-in":
+            return self._sign_in(request, parse_form(await read_body(request)))
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (scheme.lower() == "bearer" and self._is_token(given)) or self._is_session(request.cookies.get(COOKIE, "")):
             return None
-        if wants_page(request):
-            return render(request, "sign_in.html", 401, back=own_path(request), wrong=False)
+        if wants_html(request):
+            return render(request, "sign_in.html", 401, back=relative_path(request), wrong=False)
         message = 'Reload the page to sign in. A program sends the header "Authorization: Bearer" with the token.'
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
@@ -58,10 +57,12 @@ class TokenAuth:
         back = form["back"] if _PAGE.fullmatch(form.get("back", "")) else "/"
         if not self._is_token(form.get("token", "")):
             return render(request, "sign_in.html", 401, back=back, wrong=True)
-        response = RedirectResponse(address(request, back), 303)
+        response = RedirectResponse(local_url(request, back), 303)
         session = self._session(str(int(time.time()) + SESSION_SECONDS))
         secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, session, SESSION_SECONDS, path=address(request, "/"), secure=secure, httponly=True)
+        response.set_cookie(
+            COOKIE, session, SESSION_SECONDS, path=local_url(request, "/"), secure=secure, httponly=True
+        )
         return response
 
     def _is_token(self, given: str) -> bool:
@@ -69,7 +70,7 @@ class TokenAuth:
         return hmac.compare_digest(given.strip().encode(), self._token.get_secret_value().strip().encode())
 
     def _session(self, expiry: str) -> str:
-        """The cookie proves that the token was known, without holding it."""
+        """Returns a session cookie, which proves that the token was known but does not contain it."""
         assert self._token is not None
         return f"{expiry}.{hmac.new(self._token.get_secret_value().encode(), expiry.encode(), 'sha256').hexdigest()}"
 

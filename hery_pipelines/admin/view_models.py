@@ -1,143 +1,118 @@
-"""What the pages and the JSON routes both tell of a resource and of an import."""
+"""Describes resources and imports, for both the pages and the JSON routes."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from hery_pipelines.admin.access import Principal
-from hery_pipelines.admin.option_hints import doubts_in
+from hery_pipelines.admin.option_hints import errors_by_option
 from hery_pipelines.admin.pagination import changes_of, errors_of
-from hery_pipelines.admin.routing import Call, address
+from hery_pipelines.admin.web import Context, local_url
 from hery_pipelines.database.existing_rows import count_rows
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, count_running, place_in_line, utc_now
-from hery_pipelines.outcome import UNFINISHED, Outcome
-from hery_pipelines.resource import Export, Exportable, Importable, Resource, has_secrets, mapping_of
+from hery_pipelines.outcome import UNFINISHED
+from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of
 from hery_pipelines.runs import control
 from hery_pipelines.runs.api import outcome_of
 from hery_pipelines.settings import load_settings
 from hery_pipelines.undo.api import has_leftovers, undo_outcome
 
-
-@dataclass(frozen=True)
-class ResourceView:
-    """A name, and what the visitor can do with it."""
-
-    name: str
-    importable: Resource | Importable | None
-    exportable: Resource | Exportable | Export | None
-    rows: int | None
-    scope: tuple[str, ...]
-    """The columns that the visitor must give a value for."""
-
-    @property
-    def is_table(self) -> bool:
-        return isinstance(self.importable, Resource)
-
-    @property
-    def is_scheduled(self) -> bool:
-        return isinstance(self.exportable, Export) and self.exportable.schedule is not None
-
-
-def resource_views(visitor: Principal) -> list[ResourceView]:
-    imports, exports = visitor.imports(), visitor.exports()
-    return [offer(visitor, name, imports.get(name), exports.get(name)) for name in sorted({*imports, *exports})]
-
-
-def offer(
-    visitor: Principal,
-    name: str,
-    importable: Resource | Importable | None,
-    exportable: Resource | Exportable | Export | None,
-) -> ResourceView:
-    rows, source = None, exportable.source if isinstance(exportable, Export) else exportable
-    if isinstance(source, Resource):
-        fixed = exportable.options.scope if isinstance(exportable, Export) and exportable.options else None
-        given = fixed or visitor.scope_for(source)
-        scope = scope_values(source, given, visitor.engine) if given else {}
-        rows = count_rows(visitor.engine, mapping_of(source), scope)
-    return ResourceView(name, importable, exportable, rows, visitor.scope_to_choose(importable))
-
-
-@dataclass(frozen=True)
-class ImportView:
-    """An import as it is now."""
-
-    entry: LedgerEntry
-    outcome: Outcome
-    place: int | None
-    """In line, while it is queued."""
-    files: dict[str, Path]
-    """Those that the visitor may download."""
-
-    @classmethod
-    def of(cls, visitor: Principal, entry: LedgerEntry) -> Self:
-        outcome = outcome_of(visitor.engine, entry)
-        if outcome.status != entry.status:  # It was found abandoned, and has just been ended.
-            entry = visitor.entry(entry.id)
-        place = place_in_line(visitor.engine, entry) if outcome.status == "queued" else None
-        return cls(entry, outcome, place, _files(visitor, entry, outcome))
-
-    @property
-    def is_over(self) -> bool:
-        return self.outcome.status not in UNFINISHED
-
-
-def _files(visitor: Principal, entry: LedgerEntry, outcome: Outcome) -> dict[str, Path]:
-    recorded = {"errors": outcome.errors_file, "changes": outcome.changes_file, "rejected": outcome.rejected_file}
-    recorded["conflicts"] = str(ImportFolder(entry.id).conflicts)
-    # The rejected rows keep their secret cells, so they go back only to whoever sent them.
-    if entry.request.requested_by != visitor.name and has_secrets(visitor.importable(entry.resource)):
-        del recorded["rejected"]
-    # By name, since the process that wrote them may see HERY_HOME at another path.
-    paths = {kind: ImportFolder(entry.id).path / Path(path).name for kind, path in recorded.items() if path}
-    return {kind: path for kind, path in paths.items() if path.exists()}
-
-
 SHOWN_CAUSES = 5
-UNATTENDED = timedelta(minutes=1)
+STALLED_AFTER = timedelta(minutes=1)
 
 
-def progress_values(visitor: Principal, standing: ImportView) -> dict[str, Any]:
-    entry = standing.entry
-    running = count_running(visitor.engine) if standing.place else 0
-    unattended = standing.place == 1 and not running and utc_now() - entry.queued_at > UNATTENDED
-    return {"it": standing, "running": running, "unattended": unattended, "run_url": _run_url(visitor, entry)}
+class ResourceView:
+    """What a user can import and export under one name."""
+
+    def __init__(self, principal: Principal, name: str) -> None:
+        self.name = name
+        self.importable = principal.find_importable(name)
+        self.exportable = principal.find_exportable(name)
+        self.is_table = isinstance(self.importable, Resource)
+        self.is_scheduled = isinstance(self.exportable, Export) and self.exportable.schedule is not None
+        self.rows = _row_count(principal, self.exportable)
+        self.scope = principal.scope_to_choose(self.importable)
 
 
-def result_values(call: Call, standing: ImportView, path: str) -> dict[str, Any]:
-    """`path` is where the links of the filters and the pagers lead."""
-    outcome = standing.outcome
-    chosen = {name: call.query(name) for name in ("column", "code", "page", "changes")}
-    errors = errors_of(outcome)
-    causes = [each for each in outcome.errors if each.row is None][:SHOWN_CAUSES]
-    return {
-        "it": standing,
-        "is_table": isinstance(call.visitor.importable(outcome.resource), Resource),
-        "causes": causes,
-        "doubts": doubts_in([*causes, *errors.first_of_each_column("ambiguous_value")]),
-        "errors": errors.page(call.page_number(), chosen["column"], chosen["code"]),
-        "changes": changes_of(outcome).page(call.page_number("changes")),
-        "chosen": chosen,
-        "link": lambda **changed: address(call.request, path, **(chosen | changed)),
-    }
+def _row_count(principal: Principal, exportable: Resource | Exportable | Export | None) -> int | None:
+    source = exportable.source if isinstance(exportable, Export) else exportable
+    if not isinstance(source, Resource):
+        return None
+    fixed = exportable.options.scope if isinstance(exportable, Export) and exportable.options else None
+    given = fixed or principal.scope_for(source)
+    scope = scope_values(source, given, principal.engine) if given else {}
+    return count_rows(principal.engine, mapping_of(source), scope)
 
 
-def action_values(visitor: Principal, standing: ImportView) -> dict[str, Any]:
-    entry, outcome = standing.entry, standing.outcome
-    is_left_over = outcome.status == "undone" and has_leftovers(visitor.engine, entry.id)
-    return {
-        "can_amend": control.can_amend(entry, outcome),
-        "can_resume": control.can_resume(visitor.engine, entry),
-        "can_undo": control.can_undo(entry, outcome) or is_left_over,
-        "run_url": _run_url(visitor, entry),
-        "undo": undo_outcome(visitor.engine, entry.id) if standing.is_over else None,
-    }
+def resource_views(principal: Principal) -> list[ResourceView]:
+    registry = principal.deployment.registry
+    views = (ResourceView(principal, name) for name in sorted({*registry.imports, *registry.exports}))
+    return [view for view in views if view.importable is not None or view.exportable is not None]
 
 
-def _run_url(visitor: Principal, entry: LedgerEntry) -> str | None:
-    """Not for somebody with a scope, since Dagster's UI shows the runs of every scope."""
-    base = load_settings().dagster_url
-    return f"{base.rstrip('/')}/runs/{entry.run_id}" if base and entry.run_id and visitor.scope is None else None
+class ImportView:
+    """The current state of an import, as one user may see it."""
+
+    def __init__(self, principal: Principal, entry: LedgerEntry) -> None:
+        self._principal, self._engine = principal, principal.engine
+        self.outcome = outcome_of(self._engine, entry)
+        # The statuses differ if `outcome_of` found the import abandoned, and has just ended it.
+        self.entry = entry if self.outcome.status == entry.status else principal.entry(entry.id)
+        self.is_finished = self.outcome.status not in UNFINISHED
+        self.queue_position = place_in_line(self._engine, self.entry) if self.outcome.status == "queued" else None
+        self.files = self._downloadable_files()
+
+    def _downloadable_files(self) -> dict[str, Path]:
+        principal, entry, outcome, folder = self._principal, self.entry, self.outcome, ImportFolder(self.entry.id)
+        recorded = {"errors": outcome.errors_file, "changes": outcome.changes_file, "rejected": outcome.rejected_file}
+        recorded["conflicts"] = str(folder.conflicts)
+        # The rejected rows keep their secret cells, so they go back only to whoever sent them.
+        if entry.request.requested_by != principal.name and has_secrets(principal.importable(entry.resource)):
+            del recorded["rejected"]
+        # By name, since the process that wrote them may see HERY_HOME at another path.
+        paths = {kind: folder.path / Path(path).name for kind, path in recorded.items() if path}
+        return {kind: path for kind, path in paths.items() if path.exists()}
+
+    def progress_values(self) -> dict[str, Any]:
+        """Returns the template values for an unfinished import."""
+        running = count_running(self._engine) if self.queue_position else 0
+        stalled = self.queue_position == 1 and not running and utc_now() - self.entry.queued_at > STALLED_AFTER
+        return {"view": self, "running": running, "stalled": stalled, "run_url": self._run_url()}
+
+    def result_values(self, ctx: Context, path: str) -> dict[str, Any]:
+        """Returns the template values for a finished import. The filters and the pagers link to `path`."""
+        chosen = {name: ctx.query(name) for name in ("column", "code", "page", "changes")}
+        errors = errors_of(self.outcome)
+        causes = [each for each in self.outcome.errors if each.row is None][:SHOWN_CAUSES]
+        return {
+            "view": self,
+            "is_table": isinstance(self._principal.importable(self.outcome.resource), Resource),
+            "causes": causes,
+            "questions": errors_by_option([*causes, *errors.first_of_each_column("ambiguous_value")]),
+            "errors": errors.page(ctx.page_number(), chosen["column"], chosen["code"]),
+            "changes": changes_of(self.outcome).page(ctx.page_number("changes")),
+            "chosen": chosen,
+            "link": lambda **changed: local_url(ctx.request, path, **(chosen | changed)),
+        }
+
+    def action_values(self) -> dict[str, Any]:
+        """Returns the template values for the buttons of the import's page."""
+        is_partly_undone = self.outcome.status == "undone" and has_leftovers(self._engine, self.entry.id)
+        return {
+            "can_amend": control.can_amend(self.entry, self.outcome),
+            "can_resume": control.can_resume(self._engine, self.entry),
+            "can_undo": control.can_undo(self.entry, self.outcome) or is_partly_undone,
+            "run_url": self._run_url(),
+            "undo": undo_outcome(self._engine, self.entry.id) if self.is_finished else None,
+        }
+
+    def _run_url(self) -> str | None:
+        """Returns the link to the Dagster run. A user with a scope gets none, since that UI shows every scope."""
+        base, run_id = load_settings().dagster_url, self.entry.run_id
+        return f"{base.rstrip('/')}/runs/{run_id}" if base and run_id and self._principal.scope is None else None
+
+
+def requested_import(ctx: Context) -> ImportView:
+    return ImportView(ctx.principal, ctx.entry())

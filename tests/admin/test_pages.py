@@ -87,7 +87,7 @@ def test_import_that_nothing_launches_says_to_check_dagster(admin, shop):
 
 
 def test_history_is_paged_newest_first(admin, monkeypatch):
-    monkeypatch.setattr("hery_pipelines.admin.pages.HISTORY", 2)
+    monkeypatch.setattr("hery_pipelines.admin.pages.HISTORY_PAGE_SIZE", 2)
     for name in "abc":
         admin.queue(ONE_ROW, file_name=f"{name}.csv")
 
