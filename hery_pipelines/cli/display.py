@@ -1,4 +1,4 @@
-"""What the commands print. Whatever came from a file is printed as plain text."""
+"""Prints the commands' output. Whatever came from a file is printed as plain text."""
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,39 +13,39 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from hery_pipelines.cli.flags import spelled
+from hery_pipelines.cli.flags import as_shell_flags
 from hery_pipelines.messages import counted, printable
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import BROKEN_OFF, STAGES, Outcome, Progress, rows_done, summary_lines
 from hery_pipelines.runs.submit import TO_REPEAT
 
-SHOWN = 20
+MAX_SHOWN = 20
 PIPED_WIDTH = 200
 
 _COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
 _STAGES = {"waiting": "Waiting for another import", **STAGES}
 
 
-def say(text: str = "", colour: str | None = None) -> None:
+def echo(text: str = "", colour: str | None = None) -> None:
     click.secho(printable(text), fg=colour, bold=colour is not None or None)
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in titles:
-        shown.add_column(title, overflow="fold", no_wrap=title in ("Row", "Id"))
+        grid.add_column(title, overflow="fold", no_wrap=title in ("Row", "Id"))
     for row in rows:
-        shown.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+        grid.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
     console = Console()
     console.width = console.width if console.is_terminal else PIPED_WIDTH
     with console.capture() as capture:
-        console.print(shown)
+        console.print(grid)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()), color=console.is_terminal)
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[Progress], None]]:
-    """On a terminal. Elsewhere, only a wait is mentioned."""
+    """Yields a callback that shows progress on a terminal. Without a terminal, it only reports a wait."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[rows]}"), TimeElapsedColumn())
     with Bar(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
@@ -65,29 +65,32 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
 
 def show_outcome(outcome: Outcome, options: ImportOptions) -> None:
     headline, *counts = summary_lines(outcome)
-    say(headline, "yellow" if outcome.status == "completed" and outcome.error_count else _COLOURS.get(outcome.status))
+    echo(headline, "yellow" if outcome.status == "completed" and outcome.error_count else _COLOURS.get(outcome.status))
     for line in counts:
-        say(line)
+        echo(line)
     if outcome.progress is not None and outcome.status == "running":
-        say(f"{_STAGES[outcome.progress.stage]}: {outcome.progress.done:,} rows so far.")
+        echo(f"{_STAGES[outcome.progress.stage]}: {outcome.progress.done:,} rows so far.")
     for warning in outcome.warnings:
-        say(f"Note: {warning}")
+        echo(f"Note: {warning}")
     if outcome.dry_run and outcome.changes:
-        changes = [(each.sheet_row, each.action, each.column, each.old, each.new) for each in outcome.changes[:SHOWN]]
+        changes = [
+            (each.sheet_row, each.action, each.column, each.old, each.new) for each in outcome.changes[:MAX_SHOWN]
+        ]
         table(("Row", "Action", "Column", "Old", "New"), changes)
-    errors = outcome.errors[:SHOWN]
+    errors = outcome.errors[:MAX_SHOWN]
     for error in errors:
         if error.row is None:
-            say(error.message)
+            echo(error.message)
     if rows := [(each.sheet_row, each.column, each.message) for each in errors if each.row is not None]:
         table(("Row", "Column", "Problem"), rows)
     if outcome.error_count > len(errors):
-        say(f"Shown: {len(errors)} of {counted(outcome.error_count, 'error')}.")
-    for label, text in _leads(outcome, options):
-        say(f"{label + ':':<15}{text}")
+        echo(f"Shown: {len(errors)} of {counted(outcome.error_count, 'error')}.")
+    for label, text in _footer_lines(outcome, options):
+        echo(f"{label + ':':<15}{text}")
 
 
-def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]]:
+def _footer_lines(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]]:
+    """Yields a label and a text for the import's id, its files, and the commands to run next."""
     yield "Import", outcome.id
     files = {
         "All errors": outcome.errors_file,
@@ -96,7 +99,7 @@ def _leads(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]
     }
     yield from ((label, short_path(path)) for label, path in files.items() if path)
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
-        flags = spelled(options, {*TO_REPEAT, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
+        flags = as_shell_flags(options, {*TO_REPEAT, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
         path = shlex.quote(short_path(outcome.rejected_file))
         yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
     if outcome.status in BROKEN_OFF:

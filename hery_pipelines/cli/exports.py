@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from hery_pipelines.cli.flags import flags_of, given, json_flag, pairs
+from hery_pipelines.cli.flags import json_flag, option_flags, parse_flags, parse_pairs
 from hery_pipelines.database.engines import open_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.exporting import api
@@ -30,10 +30,10 @@ from hery_pipelines.resource import Export, Resource
     help="Only rows with exactly this value. Give it once for each field.",
 )
 @json_flag
-@flags_of(ExportOptions)
+@option_flags(ExportOptions)
 def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Export RESOURCE to FILE, or to standard output."""
-    options, registry = ExportOptions(**given(ExportOptions, flags)), load_registry()
+    options, registry = parse_flags(ExportOptions, flags), load_registry()
     source = registry.exportable(resource)
     filtered = source.source if isinstance(source, Export) else source
     if where and not isinstance(filtered, Resource):
@@ -41,7 +41,9 @@ def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **fl
     if as_json and file == "-":
         raise OptionsError("--json needs a FILE, since the export itself would go to standard output.")
     with open_engine(registry) as engine:
-        condition = condition_for(filtered, pairs("where", where), engine) if isinstance(filtered, Resource) else None
+        condition = (
+            condition_for(filtered, parse_pairs("where", where), engine) if isinstance(filtered, Resource) else None
+        )
         exporter = api.Exporter(source, engine, options, condition, None if file == "-" else file)
         if file == "-":
             if sys.stdout.isatty() and not exporter.format.media_type.startswith("text/"):

@@ -1,4 +1,4 @@
-"""Flags, made from the options' models."""
+"""Makes command-line flags from the options' models, and reads them back."""
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -11,6 +11,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.option_shapes import Option, options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+Model = TypeVar("Model", bound=BaseModel)
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -21,7 +22,9 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def flags_of(model: type[BaseModel], without: Collection[str] = ()) -> Callable[[F], F]:
+def option_flags(model: type[BaseModel], without: Collection[str] = ()) -> Callable[[F], F]:
+    """Returns a decorator that gives a command a flag for each option of the model."""
+
     def decorate(command: F) -> F:
         for option in reversed(options_of(model)):
             if option.name not in without:
@@ -44,20 +47,18 @@ def _as_flag(option: Option) -> Callable[[F], F]:
     )
 
 
-def given(model: type[BaseModel], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that were given, as their model takes them."""
+def parse_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
+    """Returns the model, built from the flags that were given."""
     values: dict[str, Any] = {}
-    for option in options_of(model):
-        if (value := flags.get(option.name)) not in (None, ()):
+    for name, shape, *_ in options_of(model):
+        if (value := flags.get(name)) not in (None, ()):
             # A header may hold an equals sign; a field's name never does.
-            values[option.name] = (
-                pairs(option.name, value, option.name == "column_map") if option.shape == "mapping" else value
-            )
-    return values
+            values[name] = parse_pairs(name, value, name == "column_map") if shape == "mapping" else value
+    return model(**values)
 
 
-def pairs(name: str, words: Iterable[str], at_last: bool = False) -> dict[str, str]:
-    parts = [word.rpartition("=") if at_last else word.partition("=") for word in words]
+def parse_pairs(name: str, words: Iterable[str], split_at_last: bool = False) -> dict[str, str]:
+    parts = [word.rpartition("=") if split_at_last else word.partition("=") for word in words]
     if not all(key and sign for key, sign, _ in parts):
         raise OptionsError(f"{_flag(name)} takes NAME=VALUE.")
     values = {key: value for key, _, value in parts}
@@ -66,8 +67,8 @@ def pairs(name: str, words: Iterable[str], at_last: bool = False) -> dict[str, s
     return values
 
 
-def spelled(options: BaseModel, names: Collection[str]) -> str:
-    """These options as flags for a shell, each with a space before it."""
+def as_shell_flags(options: BaseModel, names: Collection[str]) -> str:
+    """Returns the named options as quoted flags, each with a space before it."""
     words: list[str] = []
     for name, value in options.model_dump(mode="json", include=set(names), exclude_none=True).items():
         words += [f"{_flag(name)}={each}" for each in (value if isinstance(value, list) else [value])]

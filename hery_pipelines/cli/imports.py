@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.cli import display
 from hery_pipelines.cli.exit_codes import ExitCode, exit_code_of
-from hery_pipelines.cli.flags import flags_of, given, json_flag
+from hery_pipelines.cli.flags import json_flag, option_flags, parse_flags
 from hery_pipelines.database.engines import open_engine
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.options import ImportOptions
@@ -45,10 +45,10 @@ def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool) -> NoReturn:
 @click.argument("file")
 @json_flag
 @click.option("--queue", is_flag=True, help="Leave it to the Dagster daemon, and return at once.")
-@flags_of(ImportOptions)
+@option_flags(ImportOptions)
 def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) -> None:
     """Import FILE into RESOURCE, as a Dagster run. A FILE of - is standard input."""
-    options, registry = ImportOptions(**given(ImportOptions, flags)), load_registry()
+    options, registry = parse_flags(ImportOptions, flags), load_registry()
     declaration, source = registry.importable(resource), sys.stdin.buffer if file == "-" else file
     check_source(source)
     with open_engine(registry) as engine:
@@ -60,13 +60,13 @@ def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) 
 @click.argument("file")
 @click.argument("resources", nargs=-1)
 @json_flag
-@flags_of(ImportOptions, without=("format", "sheet", "amends", "encoding", "delimiter"))
+@option_flags(ImportOptions, without=("format", "sheet", "amends", "encoding", "delimiter"))
 def workbook(file: str, resources: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Import a workbook's sheets, parents first.
 
     Each sheet goes into the resource of its name. Name RESOURCES to import only those.
     """
-    options, registry = ImportOptions(**given(ImportOptions, flags)), load_registry()
+    options, registry = parse_flags(ImportOptions, flags), load_registry()
     targets = list(map(registry.importable, resources or registry.imports))
     with open_engine(registry) as engine:
 
@@ -74,14 +74,14 @@ def workbook(file: str, resources: tuple[str, ...], as_json: bool, **flags: Any)
             outcome = _run(declaration, import_id, engine)
             if not as_json:
                 display.show_outcome(outcome, options)
-                display.say()
+                display.echo()
             return outcome
 
         outcomes = import_sheets(targets, file, engine, options, run, only_those_with_a_sheet=not resources)
     if as_json:
         click.echo(json.dumps({name: each.model_dump(mode="json") for name, each in outcomes.items()}, indent=2))
-    statuses = set(map(exit_code_of, outcomes.values()))
-    sys.exit(ExitCode.FAILED if ExitCode.FAILED in statuses else max(statuses, default=ExitCode.ACCEPTED))
+    exit_codes = set(map(exit_code_of, outcomes.values()))
+    sys.exit(ExitCode.FAILED if ExitCode.FAILED in exit_codes else max(exit_codes, default=ExitCode.ACCEPTED))
 
 
 @click.command()
@@ -110,20 +110,21 @@ def undo(import_id: str, as_json: bool) -> None:
     registry = load_registry()
     with open_engine(registry) as engine:
         outcome = undo_import(registry.importable(get_import(import_id, engine).resource), import_id, engine)
-        status = get_import(import_id, engine)
-    is_untouched = status.status not in ("undone", "refused") and not status.dry_run
+        imported = get_import(import_id, engine)
+    is_untouched = imported.status not in ("undone", "refused") and not imported.dry_run
     if as_json:
         click.echo(outcome.model_dump_json(indent=2))
     else:
-        display.say(f"Restored {outcome.restored:,}, removed {outcome.removed:,}, left {outcome.conflict_count:,}.")
+        display.echo(f"Restored {outcome.restored:,}, removed {outcome.removed:,}, left {outcome.conflict_count:,}.")
         if outcome.conflicts:
-            display.table(
-                ("Row", "Conflict"), [(each.sheet_row, each.message) for each in outcome.conflicts[: display.SHOWN]]
-            )
+            rows = [(each.sheet_row, each.message) for each in outcome.conflicts[: display.MAX_SHOWN]]
+            display.table(("Row", "Conflict"), rows)
         if is_untouched:
-            display.say("Nothing could be undone. If a later import changed these rows, undo that one first.", "yellow")
+            display.echo(
+                "Nothing could be undone. If a later import changed these rows, undo that one first.", "yellow"
+            )
         if outcome.conflicts_file:
-            display.say(f"All conflicts: {display.short_path(outcome.conflicts_file)}")
+            display.echo(f"All conflicts: {display.short_path(outcome.conflicts_file)}")
     sys.exit(ExitCode.REJECTED_ROWS if outcome.conflict_count or is_untouched else ExitCode.ACCEPTED)
 
 

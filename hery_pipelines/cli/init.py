@@ -25,8 +25,8 @@ def init() -> None:
     sample = folder / "samples" / "contacts.csv"
     if has_example := _wants_example(location, folder):
         _create(folder / "__init__.py", "")  # Without it, any installed package of this name would win.
-        _create(folder / "example.py", _shipped("cli/starter/example.py"))
-        _create(sample, _shipped("cli/starter/contacts.csv"))
+        _create(folder / "example.py", _package_text("cli/starter/example.py"))
+        _create(sample, _package_text("cli/starter/contacts.csv"))
     else:
         click.echo(f"Wrote no example, since the declarations are to be in {location}.")
     if _is_dagster_project():
@@ -34,14 +34,14 @@ def init() -> None:
         click.echo("Kept this folder's Dagster configuration.")
     else:
         _create(Path("workspace.yaml"), _WORKSPACE)
-        _create(Path("dagster.yaml"), _shipped("orchestration/dagster.yaml"))
-    _ignore_data()
+        _create(Path("dagster.yaml"), _package_text("orchestration/dagster.yaml"))
+    _write_gitignore()
     first = f"hery import contacts {shlex.quote(str(sample))}" if has_example else "hery check"
     click.echo(f"\nNext:\n  {first}\n  hery dev")
 
 
 def _wants_example(location: str, folder: Path) -> bool:
-    """Only a folder with no code of its own does. A file or a dotted module is the application's."""
+    """Whether the location is a folder without code. A file or a dotted module belongs to the application."""
     if folder.is_dir():
         return not any(each.name != "__init__.py" or each.stat().st_size for each in folder.rglob("*.py"))
     is_module = folder.name == location and "." in location
@@ -50,19 +50,20 @@ def _wants_example(location: str, folder: Path) -> bool:
 
 def _is_dagster_project() -> bool:
     names = ("workspace.yaml", "dagster.yaml", "dg.toml")
-    declared = re.search(r"^\[tool\.(dagster|dg)\b", _text_of(Path("pyproject.toml")), re.MULTILINE)
+    declared = re.search(r"^\[tool\.(dagster|dg)\b", _read_if_present(Path("pyproject.toml")), re.MULTILINE)
     return bool(declared) or any(Path(name).exists() for name in names)
 
 
-def _ignore_data() -> None:
+def _write_gitignore() -> None:
     path = Path(".gitignore")
-    present = {line.strip("/ ") for line in _text_of(path).splitlines()}
-    lacking = [line for line in _IGNORED if line.strip("/") not in present]
-    if not _create(path, "\n".join(("__pycache__/", *_IGNORED, ""))) and lacking:
-        click.echo(f"  To keep data and passwords out of git, add to it: {' '.join(lacking)}")
+    present = {line.strip("/ ") for line in _read_if_present(path).splitlines()}
+    missing = [line for line in _IGNORED if line.strip("/") not in present]
+    if not _create(path, "\n".join(("__pycache__/", *_IGNORED, ""))) and missing:
+        click.echo(f"  To keep data and passwords out of git, add to it: {' '.join(missing)}")
 
 
 def _create(path: Path, text: str) -> bool:
+    """Writes a file unless it exists, and returns whether it did."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -74,11 +75,11 @@ def _create(path: Path, text: str) -> bool:
     return True
 
 
-def _shipped(name: str) -> str:
+def _package_text(name: str) -> str:
     return files("hery_pipelines").joinpath(name).read_text("utf-8")
 
 
-def _text_of(path: Path) -> str:
+def _read_if_present(path: Path) -> str:
     return path.read_text("utf-8", "replace") if path.is_file() else ""
 
 

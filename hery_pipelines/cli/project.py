@@ -23,9 +23,10 @@ from hery_pipelines.messages import counted, listed
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Export, mapping_of
 from hery_pipelines.scaffold.generate import generate_declaration
-from hery_pipelines.settings import load_settings
+from hery_pipelines.settings import BROKER_VARIABLE, load_settings
 
 LOOPBACK = "127.0.0.1"
+_PORT = click.IntRange(1, 65535)
 
 
 @click.command()
@@ -50,10 +51,10 @@ def check(create: bool, as_json: bool) -> None:
         click.echo(json.dumps({"declarations": names, "findings": [each._asdict() for each in findings]}, indent=2))
     else:
         for finding in findings:
-            display.say(f"{finding.level.title()}, {finding.resource}: {finding.message}")
-        verdict = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-        display.say(f"Database: {shown_url(engine)}")
-        display.say(f"Checked {listed(names, most=50) or 'no declarations'}: {verdict}.", "red" if errors else "green")
+            display.echo(f"{finding.level.title()}, {finding.resource}: {finding.message}")
+        summary = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+        display.echo(f"Database: {shown_url(engine)}")
+        display.echo(f"Checked {listed(names, most=50) or 'no declarations'}: {summary}.", "red" if errors else "green")
     sys.exit(ExitCode.FAILED if errors else ExitCode.ACCEPTED)
 
 
@@ -85,18 +86,18 @@ def make(table: str, file: str | None, schema: str | None) -> None:
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
-@click.option("--admin-port", type=click.IntRange(1, 65535), default=3001, show_default=True, help="Of the admin.")
+@click.option("--port", type=_PORT, default=3000, show_default=True, help="Of Dagster's UI.")
+@click.option("--admin-port", type=_PORT, default=3001, show_default=True, help="Of the admin.")
 def dev(port: int, admin_port: int) -> None:
     """Run the admin, and Dagster's UI and daemon, until Ctrl-C."""
-    if differing := [
+    differing = [
         name
         for name, value in dotenv_values(".env").items()
         if name.startswith(("HERY_", "IMPORT_", "DAGSTER_HOME")) and value not in (None, os.environ.get(name))
-    ]:
-        raise OptionsError(
-            f".env and the shell disagree on {listed(differing)}, and Dagster would follow .env. Unset one."
-        )
+    ]
+    if differing:
+        names = listed(differing)
+        raise OptionsError(f".env and the shell disagree on {names}, and Dagster would follow .env. Unset one.")
     if port == admin_port:
         raise OptionsError(f"Dagster and the admin cannot share port {port}. Give another with --admin-port.")
     from hery_pipelines.admin import create_app, server
@@ -119,7 +120,7 @@ def dev(port: int, admin_port: int) -> None:
 
 @click.command()
 @click.option("--host", default=LOOPBACK, show_default=True, help="Any other address needs HERY_ADMIN_TOKEN.")
-@click.option("--port", type=click.IntRange(1, 65535), default=3001, show_default=True)
+@click.option("--port", type=_PORT, default=3001, show_default=True)
 def admin(host: str, port: int) -> None:
     """Run the admin alone, until Ctrl-C.
 
@@ -136,8 +137,25 @@ def admin(host: str, port: int) -> None:
 def _declared_names() -> list[str]:
     try:
         return load_registry().names
-    except DeclarationError:  # As before the first declaration.
+    except DeclarationError:  # There may be no declarations yet.
         return []
 
 
-COMMANDS = [check, make, dev, admin]
+@click.command()
+@click.option("--runs", type=click.IntRange(min=1), default=2, show_default=True, help="How many to run at once.")
+@click.option("--name", help="Shown in each run's tag hery/worker. By default the host's name and the process id.")
+def worker(runs: int, name: str | None) -> None:
+    """Run the imports and exports that Dagster sends to HERY_BROKER_URL.
+
+    SIGTERM lets the running ones finish. Ctrl-C cancels them.
+    """
+    from hery_pipelines.orchestration.launcher import broker_url
+
+    if (url := broker_url()) is None:
+        raise OptionsError(f"A worker needs {BROKER_VARIABLE}, as in redis://:password@host:6379/0.")
+    from hery_pipelines.orchestration.celery_workers import work
+
+    sys.exit(work(url, runs, name))
+
+
+COMMANDS = [check, make, dev, admin, worker]
