@@ -1,4 +1,4 @@
-"""Runs on Celery workers: the launcher that sends them, and the worker that takes them. It needs the extra `celery`."""
+"""Runs jobs on Celery workers: it has the launcher and the worker. It needs the extra `celery`."""
 
 import hashlib
 import os
@@ -50,13 +50,13 @@ class WorkerLauncher(CeleryRunLauncher):
         super().__init__(QUEUE, url, config_source=config, inst_data=inst_data)
 
     def launch_run(self, context: Any) -> None:
-        self._instance.add_run_tags(context.dagster_run.run_id, {tags.HOME: _home_mark()})
+        self._instance.add_run_tags(context.dagster_run.run_id, {tags.HOME: _home_id()})
         # Dagster declares its task anew for each launch.
         warnings.filterwarnings("ignore", "Task name 'execute_job' is already registered")
         super().launch_run(context)
 
     def terminate(self, run_id: str) -> bool:
-        """Dagster's own only signals the worker, so the run would count as failed."""
+        """Cancels a run. Dagster's own method only signals the worker, so the run would count as failed."""
         run = self._instance.get_run_by_id(run_id)
         if run is None or run.is_finished:
             return False
@@ -66,7 +66,7 @@ class WorkerLauncher(CeleryRunLauncher):
 
     @property
     def supports_check_run_worker_health(self) -> bool:
-        """Celery calls a killed worker's task started for ever. `hery_recovery` goes by the run's lock."""
+        """Returns False: Celery shows a killed worker's task as started for ever. `hery_recovery` checks the lock."""
         return False
 
     @property
@@ -83,7 +83,7 @@ class WorkerLauncher(CeleryRunLauncher):
             raise HeryError(f"The broker in {BROKER_VARIABLE} cannot be reached: {error}") from None
 
     def has_backlog(self) -> bool:
-        """Also if the broker does not say."""
+        """Whether runs are waiting in the broker. An unreachable broker counts as having some."""
         try:
             return self._waiting_runs() > 0
         except _UNREACHABLE:
@@ -98,8 +98,8 @@ class WorkerLauncher(CeleryRunLauncher):
                 return 0
 
 
-def _home_mark() -> str:
-    """The same on two machines only if they have one `HERY_HOME`, at one path."""
+def _home_id() -> str:
+    """Returns an id that two machines share only if they have the same `HERY_HOME` at the same path."""
     path = dagster_home() / "home-id"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
@@ -108,7 +108,7 @@ def _home_mark() -> str:
 
 
 class _RunTask(Task):  # type: ignore[misc]
-    """Surrounds Dagster's task, in the run's own process."""
+    """Wraps Dagster's task, in the run's own process, to tag the run and check its `HERY_HOME`."""
 
     def __call__(self, execute_job_args_packed: Any) -> Any:
         # As Dagster's other launchers do, so that a signal cannot fall between two ops.
@@ -116,8 +116,8 @@ class _RunTask(Task):  # type: ignore[misc]
             run = instance.get_run_by_id(run_id_in(execute_job_args_packed))
             if run is not None and not run.is_finished:
                 instance.add_run_tags(run.run_id, {tags.WORKER: self.request.hostname.partition("@")[2]})
-                # Its locks would be unseen, and its stored file would pass for a new one.
-                if run.tags.get(tags.HOME) != _home_mark():
+                # With another home, nobody would see its locks, and its stored file would look like a new one.
+                if run.tags.get(tags.HOME) != _home_id():
                     cause = "The worker does not share the daemon's HERY_HOME. Mount that folder at the same path."
                     instance.report_run_failed(run, cause)
                     return 1

@@ -1,4 +1,4 @@
-"""The Launchpad's config, made from the options' models."""
+"""Builds and reads the run config that Dagster's Launchpad shows, from the options' models."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,7 +34,7 @@ IMPORT_CONFIG = {
 
 
 def stored_config(import_id: str, options: ImportOptions) -> dict[str, Any]:
-    """For an import that has been taken in. It travels as its stored file; the options are here to be seen."""
+    """Returns the config of a recorded import. The stored file identifies it; the options are only for display."""
     return {"path": str(ImportFolder(import_id).upload), **options.model_dump(mode="json", exclude_none=True)}
 
 
@@ -46,7 +46,7 @@ def run_config_for(import_id: str, options: ImportOptions) -> dict[str, Any]:
     return {"ops": {"parse": {"config": stored_config(import_id, options)}}}
 
 
-def parse_config(run: dg.DagsterRun) -> dict[str, Any]:
-    """From the run, since one that re-executes from a failure may not run `parse`."""
+def parse_op_config(run: dg.DagsterRun) -> dict[str, Any]:
+    """Returns the config of the op `parse`. It reads the run, since a re-execution may skip that op."""
     ops: Mapping[str, Any] = run.run_config.get("ops") or {}  # type: ignore[assignment]
     return dict(ops.get("parse", {}).get("config", {}))

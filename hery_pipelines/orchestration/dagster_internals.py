@@ -1,4 +1,4 @@
-"""Every name that is taken from outside Dagster's public API."""
+"""Holds every name that is used from outside Dagster's public API."""
 
 from functools import partial
 from typing import Any
@@ -18,8 +18,8 @@ __all__ = [
     "DagsterSqliteStorage",
     "capture_interrupts",
     "enqueue_again",
-    "file_runs_under",
     "run_id_in",
+    "set_code_location",
     "was_launched",
 ]
 
@@ -37,11 +37,11 @@ def enqueue_again(instance: DagsterInstance, run: DagsterRun) -> None:
 
 
 def run_id_in(message: Any) -> str:
-    """Of the run that a launcher has sent to a worker."""
+    """Returns the id of the run in a launcher's message to a worker."""
     return unpack_value(message, as_type=ExecuteRunArgs).run_id
 
 
-def file_runs_under(instance: DagsterInstance, location: str, job_name: str) -> None:
-    """The UI can re-execute only a run that names its code location, and `execute_in_process` takes none."""
+def set_code_location(instance: DagsterInstance, location: str, job_name: str) -> None:
+    """Makes new runs name their code location, which the UI needs to re-execute. `execute_in_process` takes none."""
     origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__"), job_name)
     vars(instance)["create_run_for_job"] = partial(instance.create_run_for_job, remote_job_origin=origin)

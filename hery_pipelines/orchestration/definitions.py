@@ -1,4 +1,4 @@
-"""Everything that a set of declarations yields on Dagster."""
+"""Builds the Dagster definitions for a set of declarations."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ from hery_pipelines.resource import Declaration, Export
 def build_definitions(
     declarations: Iterable[Declaration] | None = None, *, database: HeryDatabase | None = None
 ) -> dg.Definitions:
-    """Jobs, assets, schedules and sensors, ready for `Definitions.merge`. It does not connect to the database.
+    """Returns jobs, assets, schedules and sensors for `Definitions.merge`. It does not connect to the database.
 
     By default the declarations are those of `HERY_RESOURCES`, and the database that of `HERY_DATABASE_URL`.
     """

@@ -1,4 +1,4 @@
-"""Dagster's command line, less its warning that the project's `dagster.yaml` is unused: `prepare_home` merged it."""
+"""Runs Dagster's command line without its warning that `dagster.yaml` is unused: `prepare_home` has merged it."""
 
 import logging
 import runpy

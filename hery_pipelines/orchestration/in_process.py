@@ -7,7 +7,7 @@ from hery_pipelines.errors import HeryError
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
-from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, file_runs_under
+from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, set_code_location
 from hery_pipelines.orchestration.instance import LOCATION, open_instance
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import HeryDatabase
@@ -20,19 +20,18 @@ from hery_pipelines.runs.runner import CANCELLED, end_if_abandoned
 def run_job(
     declaration: Resource | Importable, import_id: str, engine: sa.Engine, on_progress: OnProgress | None = None
 ) -> Outcome:
-    """Starts or resumes a recorded import. However it ends, returns its outcome."""
+    """Starts or resumes a recorded import. Returns its outcome, also if it failed or was cancelled."""
     entry = get_entry(engine, import_id, declaration.name)
-    config = run_config_for(import_id, entry.request.options) | {
-        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}
-    }
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    config = run_config_for(import_id, entry.request.options) | quiet
     run_tags = {tags.IMPORT_ID: import_id} | ({tags.RESUMES: import_id} if entry.stage or entry.outcome else {})
     job = import_job(declaration, HeryDatabase(), on_progress)
     try:
         with open_instance() as instance:
-            file_runs_under(instance, LOCATION, job.name)
+            set_code_location(instance, LOCATION, job.name)
             result = job.execute_in_process(config, instance, tags=run_tags, raise_on_error=False)
             if result.dagster_run.status == dg.DagsterRunStatus.CANCELED:
-                end_if_abandoned(engine, entry, "cancelled", CANCELLED)  # If that was before its first op.
+                end_if_abandoned(engine, entry, "cancelled", CANCELLED)  # Needed if no op has run.
                 return outcome_of(engine, get_entry(engine, import_id))
     except (KeyboardInterrupt, DagsterExecutionInterruptedError):
         end_if_abandoned(engine, get_entry(engine, import_id), "cancelled", CANCELLED)

@@ -14,7 +14,7 @@ from hery_pipelines.database.connection import connect
 from hery_pipelines.database.engines import make_engine
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.config import is_stored_file, parse_config
+from hery_pipelines.orchestration.config import is_stored_file, parse_op_config
 from hery_pipelines.orchestration.dagster_internals import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
 from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import write_atomically
@@ -22,7 +22,7 @@ from hery_pipelines.storage.atomic import write_atomically
 LOCATION = "hery_pipelines.orchestration.location"
 HISTORY_VARIABLE = "HERY_DAGSTER_DATABASE_URL"
 
-_DISPLACED_BY = {"storage": ("run_storage", "event_log_storage", "schedule_storage"), "run_coordinator": ("run_queue",)}
+_REPLACED_BY = {"storage": ("run_storage", "event_log_storage", "schedule_storage"), "run_coordinator": ("run_queue",)}
 
 
 class History(DagsterSqliteStorage):
@@ -48,17 +48,17 @@ class ImportQueue(dg.QueuedRunCoordinator):
 
     @classmethod
     def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Self:
-        own = {"key": tags.IMPORT, "limit": load_settings().import_concurrency}
-        others = [each for each in config_value.get("tag_concurrency_limits") or () if each["key"] != tags.IMPORT]
-        # Imports must not be able to take up all of the queue's room, or exports would wait behind them.
-        room = {"max_concurrent_runs": load_settings().import_concurrency + 10}
-        return super().from_config_value(inst_data, {**room, **config_value, "tag_concurrency_limits": [own, *others]})
+        limits = [{"key": tags.IMPORT, "limit": load_settings().import_concurrency}]
+        limits += [each for each in config_value.get("tag_concurrency_limits") or () if each["key"] != tags.IMPORT]
+        # Imports must not be able to fill the whole queue, or exports would wait behind them.
+        defaults = {"max_concurrent_runs": load_settings().import_concurrency + 10}
+        return super().from_config_value(inst_data, {**defaults, **config_value, "tag_concurrency_limits": limits})
 
     def submit_run(self, context: dg.SubmitRunContext) -> dg.DagsterRun:
         """Tags an import as waiting. A run that was copied from another still has that one's result and file."""
         run = context.dagster_run
         if tags.IMPORT in run.tags and run.status == dg.DagsterRunStatus.NOT_STARTED:
-            path = Path(parse_config(run).get("path", ""))
+            path = Path(parse_op_config(run).get("path", ""))
             file = {} if is_stored_file(path) else {tags.FILE: path.name}
             self._instance.add_run_tags(run.run_id, {tags.RESULT: "waiting", **file})
         return super().submit_run(context)
@@ -78,33 +78,30 @@ def dagster_home() -> Path:
 
 
 def prepare_home() -> Path:
-    """Gives Dagster's home its `dagster.yaml`: the default one, under whatever the project's own sets."""
+    """Writes `dagster.yaml` to Dagster's home, and returns that folder. The project's file overrides the defaults."""
     config = yaml.safe_load(files(__package__).joinpath("dagster.yaml").read_text())
     if (path := Path("dagster.yaml")).exists():
         try:
             own = dict(yaml.safe_load(path.read_bytes()) or {})
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise OptionsError(f"dagster.yaml cannot be read: {error}") from None
-        config = {
-            key: value for key, value in config.items() if own.keys().isdisjoint(_DISPLACED_BY.get(key, ()))
-        } | own
+        kept = {key: value for key, value in config.items() if own.keys().isdisjoint(_REPLACED_BY.get(key, ()))}
+        config = kept | own
     if (url := _history_url()) is not None:
         engine = make_engine(url.set(drivername="postgresql").render_as_string(hide_password=False))
-        connect(engine, HISTORY_VARIABLE).close()  # Dagster's own error would come late and at length.
+        connect(engine, HISTORY_VARIABLE).close()  # Dagster's own error would be late and long.
         engine.dispose()
     home = dagster_home()
     home.mkdir(parents=True, exist_ok=True)
-    write_atomically(
-        home / "dagster.yaml",
-        [b"# Generated. Edit dagster.yaml in the project's root.\n", yaml.safe_dump(config).encode()],
-    )
+    header = b"# Generated. Edit dagster.yaml in the project's root.\n"
+    write_atomically(home / "dagster.yaml", [header, yaml.safe_dump(config).encode()])
     return home
 
 
 def open_instance() -> dg.DagsterInstance:
-    """For a run in this process, which keeps its standard output and error to itself."""
+    """Opens the instance for a run in this process. Dagster does not capture its standard output or error."""
     home = prepare_home()
-    with FileLock(home / "lock"):  # Two processes that create the history at once trip over each other.
+    with FileLock(home / "lock"):  # Two processes that create the history at once would conflict.
         instance = dg.DagsterInstance.local_temp(str(home), overrides={"compute_logs": NO_CAPTURE})
         instance.get_runs(limit=1)
     return instance

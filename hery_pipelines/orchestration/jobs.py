@@ -1,4 +1,4 @@
-"""The job `import_<name>`: five ops that share one process, one slot and one attempt."""
+"""The job `import_<name>`: five ops that share one process, one slot and one runner."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,12 +15,11 @@ from hery_pipelines.orchestration.config import IMPORT_CONFIG
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.op_runner import OpRunner
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
-from hery_pipelines.orchestration.run_state import RunState
 from hery_pipelines.outcome import OnProgress, summary_lines
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.runs.runner import StageFunction
 
-ATTEMPT = "hery_attempt"
+RUNNER = "hery_attempt"
 
 
 def _op(stage: StageFunction, description: str) -> dg.OpDefinition:
@@ -31,10 +30,10 @@ def _op(stage: StageFunction, description: str) -> dg.OpDefinition:
         ins={} if stage is parse else {"after": dg.In(dg.Nothing)},
         out=dg.Out(dg.Nothing),
         config_schema=IMPORT_CONFIG if stage is parse else None,
-        required_resource_keys={ATTEMPT, DATABASE},
+        required_resource_keys={RUNNER, DATABASE},
     )
     def op(context: dg.OpExecutionContext) -> None:
-        if (outcome := getattr(context.resources, ATTEMPT).advance(context, stage)) is None:
+        if (outcome := getattr(context.resources, RUNNER).advance(context, stage)) is None:
             return
         summary = " ".join(summary_lines(outcome))
         if outcome.status == "refused":
@@ -66,16 +65,14 @@ def import_job(
 ) -> dg.JobDefinition:
     # It depends on the database so that it is closed first.
     @dg.resource(required_resource_keys={DATABASE}, description="Holds the import's lock and slot across the ops.")
-    def attempt(context: dg.InitResourceContext) -> Iterator[OpRunner]:
-        assert context.instance is not None and context.run is not None
-        state = RunState(context.instance, context.run)
-        with closing(OpRunner(declaration, getattr(context.resources, DATABASE), state, on_progress)) as each:
-            yield each
+    def runner(context: dg.InitResourceContext) -> Iterator[OpRunner]:
+        with closing(OpRunner(context, declaration, on_progress)) as op_runner:
+            yield op_runner
 
     @dg.job(
         name=job_name(declaration.name),
         description=f"Imports a file into {declaration.name}. A path is all that a launch needs.",
-        resource_defs={ATTEMPT: attempt, DATABASE: database},
+        resource_defs={RUNNER: runner, DATABASE: database},
         executor_def=dg.in_process_executor,
         tags={tags.IMPORT: declaration.name, "dagster/max_retries": "0"},
     )

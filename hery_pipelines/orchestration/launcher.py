@@ -1,4 +1,4 @@
-"""Where runs get their process: on this machine, or with `HERY_BROKER_URL` on whichever worker is free."""
+"""Chooses where runs get their process: on this machine, or with `HERY_BROKER_URL` on a free worker."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from hery_pipelines.settings import BROKER_VARIABLE, load_settings
 
 
 class Launcher(dg.DefaultRunLauncher):
-    """What `dagster.yaml` names. It has no config, so that the broker's URL is in none."""
+    """The run launcher that `dagster.yaml` names. It takes no config, so that no config holds the broker's URL."""
 
     @classmethod
     def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Any:
@@ -27,7 +27,7 @@ class Launcher(dg.DefaultRunLauncher):
 
 
 def broker_url() -> str | None:
-    """Raises if it is set and cannot be used. No message quotes it."""
+    """Returns the broker's URL, or None if it is not set. Raises if it cannot be used, without quoting it."""
     settings = load_settings()
     if settings.broker_url is None:
         return None
@@ -46,7 +46,7 @@ def broker_url() -> str | None:
 
 
 def _is_redis_url(url: str) -> bool:
-    """Strict, since Celery hides a password only where it expects one, and quotes what it takes for a port."""
+    """Whether the URL is strictly a Redis URL. Celery would quote a misplaced password, or one taken for a port."""
     try:
         parts = urlsplit(url)
         addressed = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
@@ -56,7 +56,7 @@ def _is_redis_url(url: str) -> bool:
 
 
 def check_broker() -> None:
-    """Celery would keep trying in silence, and Dagster would fail one run after another."""
+    """Raises if the broker is unreachable. Celery would retry silently, and Dagster would fail run after run."""
     if (url := broker_url()) is not None:
         from hery_pipelines.orchestration.celery_workers import WorkerLauncher
 

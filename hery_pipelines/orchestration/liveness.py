@@ -1,4 +1,4 @@
-"""Whether a run's process is still there, told by a lock that dies with it."""
+"""Detects whether a run's process is alive, by a lock that is released when the process dies."""
 
 import uuid
 from collections.abc import Iterator
@@ -15,30 +15,30 @@ def _folder() -> Path:
 
 
 @contextmanager
-def alive(run_id: str) -> Iterator[None]:
-    """A process that leaves this in any orderly way takes its file with it."""
+def run_lock(run_id: str) -> Iterator[None]:
+    """Holds the run's lock and marker file. Only a process that dies abruptly leaves the marker behind."""
     _folder().mkdir(parents=True, exist_ok=True)
-    mark = _folder() / f"{run_id}.{uuid.uuid4().hex[:8]}.alive"
-    with FileLock(mark.with_suffix(".lock"), thread_local=False):
-        mark.touch()
+    marker = _folder() / f"{run_id}.{uuid.uuid4().hex[:8]}.alive"
+    with FileLock(marker.with_suffix(".lock"), thread_local=False):
+        marker.touch()
         try:
             yield
         finally:
-            mark.unlink(missing_ok=True)
-    mark.with_suffix(".lock").unlink(missing_ok=True)
+            marker.unlink(missing_ok=True)
+    marker.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def marked_runs() -> dict[str, bool]:
-    """For each run that has a process or has lost one, whether it has lost one."""
+def lost_by_run() -> dict[str, bool]:
+    """Returns, for each run that has a marker file, whether its process has died."""
     lost: dict[str, bool] = {}
-    for mark in _folder().glob("*.alive"):
-        run_id = mark.name.partition(".")[0]
+    for marker in _folder().glob("*.alive"):
+        run_id = marker.name.partition(".")[0]
         lost.setdefault(run_id, False)
-        with suppress(Timeout), FileLock(mark.with_suffix(".lock"), timeout=0):
-            lost[run_id] |= mark.exists()
+        with suppress(Timeout), FileLock(marker.with_suffix(".lock"), timeout=0):
+            lost[run_id] |= marker.exists()
     return lost
 
 
-def forget(run_id: str) -> None:
+def remove_markers(run_id: str) -> None:
     for path in _folder().glob(f"{run_id}.*"):
         path.unlink(missing_ok=True)

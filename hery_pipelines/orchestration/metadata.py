@@ -1,13 +1,13 @@
-"""An outcome as Dagster's UI shows it. Nothing from a file goes into Markdown, which would render its links."""
+"""Turns an outcome into Dagster metadata. Nothing from a file goes into Markdown, which would render its links."""
 
 from typing import Any
 
 import dagster as dg
 
-from hery_pipelines.outcome import Outcome
+from hery_pipelines.outcome import Change, Outcome, RowError
 
 SHOWN_ROWS = 50
-"""The UI does not page a table."""
+"""How many rows a table shows, since the UI does not paginate."""
 
 _COUNTS = ("total", "accepted", "rejected", "created", "updated", "unchanged", "deleted", "error_count")
 
@@ -22,20 +22,17 @@ def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
             metadata[name] = dg.MetadataValue.path(path)
     tables: dict[str, list[dict[str, Any]]] = {
         "warnings": [{"warning": warning} for warning in outcome.warnings],
-        "first_changes": [
-            {"row": each.sheet_row, **each.model_dump(include={"action", "column", "old", "new"})}
-            for each in outcome.changes[:SHOWN_ROWS]
-        ],
-        "first_errors": [
-            {"row": each.sheet_row, **each.model_dump(include={"column", "code", "message"})}
-            for each in outcome.errors[:SHOWN_ROWS]
-        ],
+        "first_changes": _first_rows(outcome.changes, {"action", "column", "old", "new"}),
+        "first_errors": _first_rows(outcome.errors, {"column", "code", "message"}),
     }
     return metadata | {name: _table(rows) for name, rows in tables.items() if rows}
 
 
+def _first_rows(items: list[Change] | list[RowError], fields: set[str]) -> list[dict[str, Any]]:
+    return [{"row": each.sheet_row, **each.model_dump(include=fields)} for each in items[:SHOWN_ROWS]]
+
+
 def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
-    records = [
-        dg.TableRecord({name: "" if value is None else str(value) for name, value in row.items()}) for row in rows
-    ]
+    texts = [{name: "" if value is None else str(value) for name, value in row.items()} for row in rows]
+    records = [dg.TableRecord(row) for row in texts]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in rows[0]]))

@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr
 from hery_pipelines.database.connection import URL_VARIABLE
 from hery_pipelines.database.engines import create_tables_if_embedded, open_engine
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.orchestration.liveness import alive
+from hery_pipelines.orchestration.liveness import run_lock
 from hery_pipelines.registry import Registry
 
 DATABASE = "hery_database"
@@ -33,7 +33,7 @@ class HeryDatabase(dg.ConfigurableResource):  # type: ignore[type-arg]
     def yield_for_execution(self, context: dg.InitResourceContext) -> Generator[Self, None, None]:
         with ExitStack() as stack:
             if context.run is not None:
-                stack.enter_context(alive(context.run.run_id))
+                stack.enter_context(run_lock(context.run.run_id))
             self._engine = stack.enter_context(open_engine(variable=self.url_variable))
             yield self
 
@@ -43,5 +43,6 @@ class HeryDatabase(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 
 def engine_for(database: HeryDatabase, registry: Registry) -> sa.Engine:
+    """Returns the engine, after creating the declared tables if the database is the embedded one."""
     create_tables_if_embedded(database.engine, registry, database.url_variable)
     return database.engine

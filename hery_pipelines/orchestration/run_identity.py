@@ -1,4 +1,4 @@
-"""Which import a run is for."""
+"""Finds out which import a Dagster run is for."""
 
 import filecmp
 import uuid
@@ -13,7 +13,7 @@ from hery_pipelines.ledger.entries import LedgerEntry, Request, add_entry, find_
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.config import is_stored_file, parse_config, stored_config
+from hery_pipelines.orchestration.config import is_stored_file, parse_op_config, stored_config
 from hery_pipelines.outcome import RESUMABLE, Outcome, Status
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.runs.runner import end_if_abandoned
@@ -21,14 +21,14 @@ from hery_pipelines.runs.submit import name_of, submit_import
 
 
 def own_import_id(run: dg.DagsterRun) -> str:
-    """The id of an import that this run takes in itself. Whoever records it, it is recorded once."""
+    """Returns the id for an import that this run submits. It follows from the run's id, so it is recorded once."""
     return uuid.uuid5(uuid.NAMESPACE_OID, run.run_id).hex
 
 
 def _parent_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dg.DagsterRun | None:
-    """The run that this one re-executes, unless its config was changed."""
+    """Returns the run that this one re-executes, or None if there is none or the config was changed."""
     parent = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
-    return parent if parent is not None and parse_config(parent) == parse_config(run) else None
+    return parent if parent is not None and parse_op_config(parent) == parse_op_config(run) else None
 
 
 def _with_stored_file(engine: sa.Engine, import_id: str) -> LedgerEntry | None:
@@ -37,34 +37,36 @@ def _with_stored_file(engine: sa.Engine, import_id: str) -> LedgerEntry | None:
 
 
 def recorded_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> LedgerEntry | None:
-    """The import that the run was launched for, if the ledger had it before.
+    """Returns the import that the run was launched for, if the ledger already had it.
 
-    A tag alone does not say: the Launchpad copies tags to a run whose path or options may have been edited.
+    The tag alone is not enough: the Launchpad copies tags to a run whose path or options may have been edited.
     """
     if parent := _parent_of(instance, run):
         return _with_stored_file(engine, parent.tags.get(tags.IMPORT_ID, ""))
     entry = find_entry(engine, run.tags.get(tags.IMPORT_ID, ""))
-    return entry if entry is not None and parse_config(run) == stored_config(entry.id, entry.request.options) else None
+    return (
+        entry if entry is not None and parse_op_config(run) == stored_config(entry.id, entry.request.options) else None
+    )
 
 
-def turn_of(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
-    """The run key, if the run is for a queued import's turn. The attempt checks it under the import's lock."""
+def queued_run_key(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
+    """Returns the run key if the run was launched for a queued import. The runner checks it under the import's lock."""
     return run.tags.get(tags.RUN_KEY) if run.parent_run_id is None and recorded_import(engine, instance, run) else None
 
 
 def import_for(
     declaration: Resource | Importable, engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun
 ) -> str:
-    """Takes a new import in, or names the one to carry on with. Raises if the run would repeat one unasked."""
+    """Returns the id of the import to run, submitting it if it is new. Raises if it would be repeated by accident."""
     ensure_ledger(engine)
-    config = parse_config(run)
+    config = parse_op_config(run)
     path = Path(config.pop("path", "")).expanduser()
     earlier = recorded_import(engine, instance, run)
     if earlier is not None and _starts_at_parse(run):
         _check_same_file(path, earlier)
     if earlier is None:
         earlier = _with_stored_file(engine, path.parent.name) if is_stored_file(path) else None
-    elif turn_of(engine, instance, run) or not _imports_anew(earlier, _parent_of(instance, run), run):
+    elif queued_run_key(engine, instance, run) or not _makes_new_import(earlier, _parent_of(instance, run), run):
         return earlier.id
     source = ImportFolder(earlier.id).upload if earlier else path
     file_name = earlier.request.file_name if earlier else name_of(path)
@@ -89,7 +91,7 @@ def _check_same_file(path: Path, entry: LedgerEntry) -> None:
     )
 
 
-def _imports_anew(entry: LedgerEntry, parent: dg.DagsterRun | None, run: dg.DagsterRun) -> bool:
+def _makes_new_import(entry: LedgerEntry, parent: dg.DagsterRun | None, run: dg.DagsterRun) -> bool:
     """Whether the run makes a second import of the entry's file. If not, it starts or resumes the entry itself."""
     if entry.status in RESUMABLE:
         if entry.awaits_launch or parent is not None or run.tags.get(tags.RESUMES) == entry.id:
@@ -105,9 +107,9 @@ def _imports_anew(entry: LedgerEntry, parent: dg.DagsterRun | None, run: dg.Dags
 
 
 def record_unstarted(engine: sa.Engine, run: dg.DagsterRun, status: Status, cause: str) -> Outcome | None:
-    """Puts in the ledger a run that ended before it had taken its file in, so that it is announced like any other."""
+    """Records a run that ended before it stored its file, so that it is notified like any other import."""
     import_id = own_import_id(run)
-    request = Request(options=ImportOptions(), file_name=name_of(str(parse_config(run).get("path", ""))))
+    request = Request(options=ImportOptions(), file_name=name_of(str(parse_op_config(run).get("path", ""))))
     ImportFolder(import_id).create()
     add_entry(engine, import_id, run.tags.get(tags.IMPORT) or run.job_name.removeprefix("import_"), request, run.run_id)
     return end_if_abandoned(engine, get_entry(engine, import_id), status, cause)

@@ -21,7 +21,7 @@ from hery_pipelines.settings import load_settings
 
 TICK_SECONDS = 5
 BUDGET_SECONDS = 25
-"""Dagster gives a tick 60. What is left over waits for the next."""
+"""How long a tick may work. Dagster allows 60 seconds; the remaining work waits for the next tick."""
 
 
 def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
@@ -35,12 +35,12 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
         engine = engine_for(hery_database, registry)
         ensure_ledger(engine)
         try:
-            # The UI's preview is a tick too, and may come beside the daemon's.
+            # The UI's preview is a tick too, and may run at the same time as the daemon's.
             with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
                 deadline = time.monotonic() + BUDGET_SECONDS
                 before = {path: SeenFile(*each) for path, each in json.loads(context.cursor or "{}").items()}
-                sightings = open_drop_folder(registry, engine).sweep(before, deadline)
-                context.update_cursor(json.dumps(sightings))
+                seen = open_drop_folder(registry, engine).sweep(before, deadline)
+                context.update_cursor(json.dumps(seen))
         except Timeout:
             context.log.info("Another tick is at the drop folder.")
         for entry in entries_with_status(engine, ["queued"]):
@@ -63,9 +63,8 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
         description="Fails runs whose process is gone, records how their imports ended, and repeats notifications.",
     )
     def hery_recovery(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> dg.SkipReason:
-        recovery = Recovery(
-            context.instance, hery_database.engine, list(registry.imports), time.monotonic() + BUDGET_SECONDS
-        )
+        deadline = time.monotonic() + BUDGET_SECONDS
+        recovery = Recovery(context.instance, hery_database.engine, list(registry.imports), deadline)
         try:
             with recovery_lock():
                 recovery.end_lost_runs()  # First, since the queue must move on even if the database is down.
@@ -74,7 +73,7 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
                 context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
         except Timeout:
             return dg.SkipReason("The deployment is stopping, or another tick is at work.")
-        recovery.repeat_what_is_due()
-        return dg.SkipReason(" ".join(recovery.deeds) or "Nothing was lost.")
+        recovery.resend_notifications()
+        return dg.SkipReason(" ".join(recovery.actions) or "Nothing was lost.")
 
     return hery_recovery

@@ -3,7 +3,7 @@
 from hery_pipelines.outcome import Outcome
 
 IMPORT = "hery/import"
-"""On every import run, with the resource's name. The run queue's limit is on this tag."""
+"""Every import run has this tag, with the resource's name. The run queue limits runs by it."""
 EXPORT = "hery/export"
 PERIOD_END = "hery/period_end"
 IMPORT_ID = "hery/import_id"

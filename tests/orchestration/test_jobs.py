@@ -11,7 +11,7 @@ from shop import Product, Shop, catalogue, counts
 
 from hery_pipelines import resume_import
 from hery_pipelines.ledger.locks import ConcurrencySlot
-from hery_pipelines.orchestration import HeryDatabase, jobs, op_runner, run_state
+from hery_pipelines.orchestration import HeryDatabase, jobs, op_runner
 from hery_pipelines.orchestration.in_process import run_job
 from hery_pipelines.runs.submit import submit_import
 
@@ -206,7 +206,7 @@ def test_reexecuting_only_the_report_imports_nothing(deployment):
 
 
 def test_run_marked_as_cancelling_stops_at_the_next_batch(deployment, listener, monkeypatch):
-    monkeypatch.setattr(run_state, "CANCEL_SECONDS", -1)
+    monkeypatch.setattr(op_runner, "CANCEL_SECONDS", -1)
 
     def terminate(progress):
         if (progress.stage, progress.done) == ("write", 2):
