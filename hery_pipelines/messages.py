@@ -35,6 +35,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 
-def legible(name: PurePath | str) -> str:
+def replace_surrogates(name: PurePath | str) -> str:
     """Returns a name that files and databases accept: each unpaired surrogate becomes a question mark."""
     return str(name).encode(errors="replace").decode()

@@ -12,12 +12,12 @@ Status = Literal["queued", "running", "completed", "refused", "failed", "cancell
 Stage = Literal["waiting", "parse", "validate", "resolve", "write", "report"]
 
 UNFINISHED = ("queued", "running")
-BROKEN_OFF = ("failed", "cancelled")
-RESUMABLE = (*UNFINISHED, *BROKEN_OFF)
+INTERRUPTED = ("failed", "cancelled")
+RESUMABLE = (*UNFINISHED, *INTERRUPTED)
 REPORTED = ("completed", "refused")
 """The statuses of an import that went through all five stages."""
 
-LISTED = 1000
+MAX_LISTED = 1000
 """How many errors and changes an outcome lists. Its files hold them all."""
 
 
@@ -69,7 +69,7 @@ class RowError(BaseModel):
 
 
 def first_in_row_order(errors: list[RowError]) -> list[RowError]:
-    return sorted(errors, key=lambda error: (error.row is None, error.row or 0))[:LISTED]
+    return sorted(errors, key=lambda error: (error.row is None, error.row or 0))[:MAX_LISTED]
 
 
 class Change(BaseModel):
@@ -123,7 +123,13 @@ class UndoOutcome(BaseModel):
     conflicts_file: str | None = None
 
 
-STAGES = {"parse": "Reading", "validate": "Checking", "resolve": "Comparing", "write": "Saving", "report": "Finishing"}
+STAGE_LABELS = {
+    "parse": "Reading",
+    "validate": "Checking",
+    "resolve": "Comparing",
+    "write": "Saving",
+    "report": "Finishing",
+}
 
 _HEADLINES = {
     "queued": "is waiting its turn",

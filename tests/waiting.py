@@ -7,10 +7,10 @@ PATIENCE = 240
 """Seconds after which a test takes it for hung. Dagster needs a good part of them on a busy machine."""
 
 
-def until(condition, patience=PATIENCE, not_yet=(OSError,)):
+def until(condition, timeout=PATIENCE, not_yet=(OSError,)):
     """What `condition` returns, once that is true. A file or a port that is not there yet counts as false."""
     start = time.monotonic()
-    while (waited := time.monotonic() - start) < patience:
+    while (waited := time.monotonic() - start) < timeout:
         with suppress(*not_yet):
             if found := condition():
                 return found
@@ -20,4 +20,4 @@ def until(condition, patience=PATIENCE, not_yet=(OSError,)):
 
 def soon(condition):
     """For what needs no other process to start, so that a minute is a hang and any error is a fault."""
-    return until(condition, patience=60, not_yet=())
+    return until(condition, timeout=60, not_yet=())

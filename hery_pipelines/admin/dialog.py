@@ -14,12 +14,12 @@ from hery_pipelines.admin.web import SCOPE_PREFIX, Context, local_url, parse_for
 from hery_pipelines.formats.base import file_too_large
 from hery_pipelines.formats.registry import format_names
 from hery_pipelines.importing.parse.headers import header_rules
-from hery_pipelines.importing.parse.sniff import corrected, inspect_file
+from hery_pipelines.importing.parse.sniff import inspect_file, with_column_choices
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.option_shapes import options_of
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
-from hery_pipelines.runs.submit import TO_REPEAT
+from hery_pipelines.runs.submit import NOT_INHERITED
 from hery_pipelines.settings import load_settings
 
 COLUMN_PREFIX = "column."
@@ -35,7 +35,7 @@ def choose_file(ctx: Context) -> Response:
     principal, settings = ctx.principal, load_settings()
     declaration, amends = ctx.importable(), ctx.query("amends")
     amended = principal.entry(amends) if amends else None
-    inherited = amended.request.options.model_dump(include=TO_REPEAT, exclude_none=True) if amended else {}
+    inherited = amended.request.options.model_dump(include=NOT_INHERITED, exclude_none=True) if amended else {}
     return render(
         ctx.request,
         "dialog.html",
@@ -123,7 +123,7 @@ def _form_options(ctx: Context, staged: StagedFile) -> ImportOptions:
         for title, choice in with_prefix(form, COLUMN_PREFIX).items()
         if choice
     }
-    return corrected(principal.importable(staged.resource), options, choices)
+    return with_column_choices(principal.importable(staged.resource), options, choices)
 
 
 def _control_text(value: object) -> str:

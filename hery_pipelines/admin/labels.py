@@ -5,7 +5,7 @@ from functools import reduce
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.outcome import Outcome, RowError
 from hery_pipelines.remedies import Remedy
-from hery_pipelines.runs.runner import REMEDY
+from hery_pipelines.runs.runner import RESUME_HINT
 
 KINDS = {
     "required": "Empty",
@@ -56,7 +56,7 @@ CHOICES = {
 
 def without_resuming(message: str) -> str:
     """Removes the advice to resume, since a preview has committed nothing and is never resumed."""
-    return message.removesuffix(REMEDY)
+    return message.removesuffix(RESUME_HINT)
 
 
 def label(name: str) -> str:
@@ -95,7 +95,7 @@ _REMEDIES: dict[str, str] = {
     Remedy.IGNORE_COLUMN: "Choose its field, or leave it out.",
     Remedy.RAISE_MAX_DELETED: 'Check that the file is whole, or raise "Most deleted rows" under More options.',
     Remedy.RAISE_MAX_REJECTED: 'Mend them and import the whole file again, or raise "Most rejected rows".',
-    REMEDY: " The rows saved so far are kept, and it can be resumed.",
+    RESUME_HINT: " The rows saved so far are kept, and it can be resumed.",
 }
 
 

@@ -15,7 +15,7 @@ from typing import Generic
 from hery_pipelines.formats.cell_text import unescape_formula
 from hery_pipelines.importing.report.result_files import Item, ListReader
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.outcome import LISTED, Change, Outcome, RowError
+from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError
 
 PAGE_SIZE = 50
 
@@ -42,7 +42,9 @@ class Listing(Generic[Item]):
     def __init__(self, model: type[Item], kind: str, first: list[Item], path: Path) -> None:
         self._model: type[Item] = model
         self._first: list[Item] = first
-        self._path: Path | None = path if len(first) >= LISTED and path.exists() else None  # It may have been pruned.
+        self._path: Path | None = (
+            path if len(first) >= MAX_LISTED and path.exists() else None
+        )  # It may have been pruned.
         self._positions: dict[Group, array[int]] = {}
         if self._path:
             stat = path.stat()

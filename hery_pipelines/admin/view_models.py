@@ -11,7 +11,7 @@ from hery_pipelines.admin.web import Context, local_url
 from hery_pipelines.database.existing_rows import count_rows
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger.entries import LedgerEntry, count_running, place_in_line, utc_now
+from hery_pipelines.ledger.entries import LedgerEntry, count_running, queue_position, utc_now
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of
 from hery_pipelines.runs import control
@@ -61,7 +61,7 @@ class ImportView:
         # The statuses differ if `outcome_of` found the import abandoned, and has just ended it.
         self.entry = entry if self.outcome.status == entry.status else principal.entry(entry.id)
         self.is_finished = self.outcome.status not in UNFINISHED
-        self.queue_position = place_in_line(self._engine, self.entry) if self.outcome.status == "queued" else None
+        self.queue_position = queue_position(self._engine, self.entry) if self.outcome.status == "queued" else None
         self.files = self._downloadable_files()
 
     def _downloadable_files(self) -> dict[str, Path]:

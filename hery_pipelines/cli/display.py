@@ -16,14 +16,14 @@ from rich.text import Text
 from hery_pipelines.cli.flags import as_shell_flags
 from hery_pipelines.messages import counted, printable
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import BROKEN_OFF, STAGES, Outcome, Progress, rows_done, summary_lines
-from hery_pipelines.runs.submit import TO_REPEAT
+from hery_pipelines.outcome import INTERRUPTED, STAGE_LABELS, Outcome, Progress, rows_done, summary_lines
+from hery_pipelines.runs.submit import NOT_INHERITED
 
 MAX_SHOWN = 20
 PIPED_WIDTH = 200
 
 _COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
-_STAGES = {"waiting": "Waiting for another import", **STAGES}
+_STAGES = {"waiting": "Waiting for another import", **STAGE_LABELS}
 
 
 def echo(text: str = "", colour: str | None = None) -> None:
@@ -99,10 +99,10 @@ def _footer_lines(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[st
     }
     yield from ((label, short_path(path)) for label, path in files.items() if path)
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
-        flags = as_shell_flags(options, {*TO_REPEAT, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
+        flags = as_shell_flags(options, {*NOT_INHERITED, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
         path = shlex.quote(short_path(outcome.rejected_file))
         yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
-    if outcome.status in BROKEN_OFF:
+    if outcome.status in INTERRUPTED:
         yield "To carry on", f"hery resume {outcome.id}"
 
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from hery_pipelines.outcome import BROKEN_OFF, Outcome
+from hery_pipelines.outcome import INTERRUPTED, Outcome
 
 
 class ExitCode(IntEnum):
@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 def exit_code_of(outcome: Outcome) -> ExitCode:
-    if outcome.status in BROKEN_OFF:
+    if outcome.status in INTERRUPTED:
         return ExitCode.FAILED
     if outcome.status == "refused":
         return ExitCode.REFUSED

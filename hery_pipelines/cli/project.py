@@ -12,7 +12,7 @@ from hery_pipelines.cli import display
 from hery_pipelines.cli.exit_codes import ExitCode
 from hery_pipelines.cli.flags import json_flag
 from hery_pipelines.database.check import check_resource
-from hery_pipelines.database.connection import shown_url, transaction
+from hery_pipelines.database.connection import redacted_url, transaction
 from hery_pipelines.database.engines import open_engine
 from hery_pipelines.database.preflight import create_tables
 from hery_pipelines.errors import DeclarationError, OptionsError
@@ -53,7 +53,7 @@ def check(create: bool, as_json: bool) -> None:
         for finding in findings:
             display.echo(f"{finding.level.title()}, {finding.resource}: {finding.message}")
         summary = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-        display.echo(f"Database: {shown_url(engine)}")
+        display.echo(f"Database: {redacted_url(engine)}")
         display.echo(f"Checked {listed(names, most=50) or 'no declarations'}: {summary}.", "red" if errors else "green")
     sys.exit(ExitCode.FAILED if errors else ExitCode.ACCEPTED)
 

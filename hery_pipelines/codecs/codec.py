@@ -114,7 +114,7 @@ class Codec:
     def are_equal(self, one: Any, other: Any) -> bool:
         return self.identity([one]) == self.identity([other])
 
-    def are_equal_but_for_the_clock(self, one: Any, other: Any) -> bool:
+    def are_equal_ignoring_clock(self, one: Any, other: Any) -> bool:
         """Whether two values are equal, or are timestamps taken a short time apart."""
         if isinstance(one, datetime) and isinstance(other, datetime):
             return abs(one - other) < CLOCK_TOLERANCE
@@ -122,7 +122,7 @@ class Codec:
             return one == other or max(abs(time.time() - other), abs(one - other)) < CLOCK_TOLERANCE.seconds
         return self.are_equal(one, other)
 
-    def counts_up(self, before: Any, after: Any) -> bool:
+    def is_increment(self, before: Any, after: Any) -> bool:
         """Whether a validator added one to an integer, as for a revision number. That is not a conversion."""
         return type(before) is type(after) is int and after == before + 1
 
@@ -130,7 +130,7 @@ class Codec:
         """Converts a stored value into the schema's input."""
         return value if value is None or self.separator else self.value_type.to_schema(self._as_value_type(value))
 
-    def as_made_by_schema(self, stored: Any, made: Any) -> Any:
+    def cast_like(self, stored: Any, made: Any) -> Any:
         """Returns a stored text or number in the class of the schema's result. Any other value gives `made`."""
         if type(made) is type(stored) is str:
             return stored

@@ -35,13 +35,13 @@ class ColumnCodec:
         rules: TypeRules,
         live: LiveColumn | None = None,
         zone: tzinfo = UTC,
-        is_sought: bool = False,
+        is_search_key: bool = False,
     ) -> None:
-        """Set `is_sought` for a column by which rows are found: a key, a scope or a lookup's target."""
+        """Set `is_search_key` for a column by which rows are found: a key, a scope or a lookup's target."""
         live, declared = live or LiveColumn(), column.type
         self._declared, self._plain, self._dialect = declared, undecorated(declared), rules.dialect
         self._type, self._locale = type_of_column(declared), Locale(decimal_mark=".", is_stated=True, zone=zone)
-        self._is_sought, self._clock_zone = is_sought, zone_added_on_reading(declared)
+        self._is_search_key, self._clock_zone = is_search_key, zone_added_on_reading(declared)
         self._is_decorated = transforms_values(declared)
         self._final_converter = self._canonical if self._is_decorated else _class_converter(self._plain)
         variant, self._items = undecorated(declared.dialect_impl(rules.dialect)), None
@@ -129,7 +129,7 @@ class ColumnCodec:
         if not is_stable or getattr(loaded, "tzinfo", None) != getattr(value, "tzinfo", None):
             return value
         # A decorator that only hides something on reading must not have its output stored.
-        is_safe = loaded == value or self._is_sought or self._to_plain(loaded) == self._to_plain(value)
+        is_safe = loaded == value or self._is_search_key or self._to_plain(loaded) == self._to_plain(value)
         return loaded if is_safe else value
 
 

@@ -44,7 +44,7 @@ def type_of_column(column_type: TypeEngine[Any]) -> ValueType:
     return found(aware=bool(getattr(plain, "timezone", False)))
 
 
-def processed(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
+def bind_values(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
     """Converts values as the column's type does on their way to the driver. None stays SQL's NULL."""
     process = column.type.dialect_impl(dialect).bind_processor(dialect)
     return values if process is None else [None if value is None else process(value) for value in values]

@@ -30,11 +30,11 @@ def cast_checks(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -> list
         is_cast = live is not None and type_of_column(live).kind in ("integer", "decimal")
     else:
         is_cast = isinstance(declared, sa.Numeric) and not declared.asdecimal
-    return [only((float, Decimal), float_cast_check)] if is_cast else []
+    return [for_classes((float, Decimal), float_cast_check)] if is_cast else []
 
 
 @cache
-def only(classes: Any, check: Check) -> Check:
+def for_classes(classes: Any, check: Check) -> Check:
     """Applies a check only to values of these classes, since the live column may not be of the declared kind."""
     return lambda values: check(values) if isinstance(values[0], classes) else None
 

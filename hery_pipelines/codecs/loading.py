@@ -88,13 +88,13 @@ def row_loader(columns: Iterable[Expression], dialect: sa.Dialect) -> Callable[[
     return load
 
 
-def value_loader(column: Expression, codec: Codec | None, unpads: bool) -> Callable[[Any], Any] | None:
+def value_loader(column: Expression, codec: Codec | None, strip_padding: bool) -> Callable[[Any], Any] | None:
     """Returns a function that converts a loaded value to the form that was written, or None if they are the same."""
     if zone := zone_added_on_reading(column.type):
         return lambda value: value and value.astimezone(zone).replace(tzinfo=None)
     if type_of_column(column.type).aware or (codec and codec.value_type.aware and converts_values(column.type)):
         return _normal_form
-    return partial(_normal_form, padded=True) if unpads else None
+    return partial(_normal_form, padded=True) if strip_padding else None
 
 
 def key_normaliser(

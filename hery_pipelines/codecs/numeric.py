@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import SHEET_DIGITS, Cell
-from hery_pipelines.formats.cell_text import LIKE_THOUSANDS
+from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL
 from hery_pipelines.remedies import Remedy
 
 MAX_LENGTH = 1000
@@ -22,7 +22,7 @@ FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)
 _LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 _UNIT = re.compile(r"[%$€£¥₹₽₩]|\b[A-Z]{3}\b")
 
-WITH_POINT = rf"(?!{LIKE_THOUSANDS})-?[0-9]{{1,15}}+(?:\.[0-9]{{1,30}}+)?+"
+WITH_POINT = rf"(?!{AMBIGUOUS_DECIMAL})-?[0-9]{{1,15}}+(?:\.[0-9]{{1,30}}+)?+"
 GROUPED_WITH_POINT = r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4}|[0-9]{1,15})\.[0-9]{1,2}"
 WITH_COMMA = r"-?(?:[0-9]{1,15}(?:,[0-9]{1,2})?|[1-9][0-9]{0,2}(?:\.[0-9]{3}){1,4},[0-9]{1,2})"
 _NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
@@ -161,7 +161,7 @@ class ExactDecimal(Number):
     def packed_pattern(self, locale: Locale) -> str | None:
         if locale.is_stated and locale.decimal_mark == ",":
             return None
-        return rf"(?!{LIKE_THOUSANDS})-?(?:0|[1-9][0-9]{{0,14}}+)(?:\.[0-9]{{1,6}}+)?+"
+        return rf"(?!{AMBIGUOUS_DECIMAL})-?(?:0|[1-9][0-9]{{0,14}}+)(?:\.[0-9]{{1,6}}+)?+"
 
     def parse_sheet_column(self, cells: Sequence[Any]) -> list[Decimal]:
         if type(cells[0]) is not float or not all(map((10.0**SHEET_DIGITS).__gt__, map(abs, cells))):

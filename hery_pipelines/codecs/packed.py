@@ -51,18 +51,20 @@ class PackedColumn(Sequence[Any]):
     @cached_property
     def values(self) -> list[Any]:
         if self.value_class is str:
-            return [text or None for text in self.texts] if self.has_gaps else self.texts
+            return [text or None for text in self.texts] if self.has_nulls else self.texts
         parse = _CONVERTERS[self.value_class][1]
-        return [parse(text) if text else None for text in self.texts] if self.has_gaps else list(map(parse, self.texts))
+        return (
+            [parse(text) if text else None for text in self.texts] if self.has_nulls else list(map(parse, self.texts))
+        )
 
     @cached_property
     def filled(self) -> list[Any]:
         """The values other than None."""
-        texts = list(filter(None, self.texts)) if self.has_gaps else self.texts
+        texts = list(filter(None, self.texts)) if self.has_nulls else self.texts
         return texts if self.value_class is str else list(map(_CONVERTERS[self.value_class][1], texts))
 
     @cached_property
-    def has_gaps(self) -> bool:
+    def has_nulls(self) -> bool:
         return self._size > 0 and "\0\0" in f"\0{self.joined}\0"
 
     @cached_property

@@ -12,7 +12,7 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.codecs import limits
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import undecorated
-from hery_pipelines.codecs.limits import Check, only
+from hery_pipelines.codecs.limits import Check, for_classes
 from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.messages import listed
 from hery_pipelines.sql_types import Column
@@ -39,21 +39,23 @@ class TypeRules:
     def checks(self, column_type: TypeEngine[Any]) -> list[Check]:
         """Returns the checks that a value must pass to be stored unaltered."""
         if isinstance(column_type, sa.String) and column_type.length:
-            return [only(str, limits.length_check(column_type.length))]
+            return [for_classes(str, limits.length_check(column_type.length))]
         if isinstance(column_type, sa.Integer):
             bits = self.integer_bits(column_type)
             lowest = 0 if getattr(column_type, "unsigned", False) else -(2 ** (bits - 1))
-            return [only((int, float, Decimal), limits.range_check(lowest, lowest + 2**bits - 1))]
+            return [for_classes((int, float, Decimal), limits.range_check(lowest, lowest + 2**bits - 1))]
         if isinstance(column_type, sa.Float):
-            checks = [only((int, float, Decimal), each) for each in self.float_checks(column_type)]
-            return [only((int, Decimal), limits.double_float_check), *checks]
+            checks = [for_classes((int, float, Decimal), each) for each in self.float_checks(column_type)]
+            return [for_classes((int, Decimal), limits.double_float_check), *checks]
         if isinstance(column_type, sa.Numeric):
             places = column_type.scale if column_type.scale is not None else 0 if column_type.precision else None
-            return [only((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
+            return [for_classes((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
         if isinstance(column_type, sa.DateTime | sa.Time):
             places = self.second_places(column_type)
-            checks = [] if places is None or places >= 6 else [only((datetime, time), limits.seconds_check(places))]
-            return checks + ([] if self.keeps_zones else [only(time, limits.utc_check)])
+            checks = (
+                [] if places is None or places >= 6 else [for_classes((datetime, time), limits.seconds_check(places))]
+            )
+            return checks + ([] if self.keeps_zones else [for_classes(time, limits.utc_check)])
         return []
 
     def integer_bits(self, column_type: sa.Integer) -> int:
@@ -72,9 +74,9 @@ class TypeRules:
         is_float = isinstance(column_type, sa.Float)
         return isinstance(column_type, sa.REAL) or (is_float and (getattr(column_type, "precision", 0) or 53) <= 24)
 
-    def errors(self, column: Column, live: LiveColumn, is_sought: bool, is_written: bool) -> Iterator[str]:
+    def errors(self, column: Column, live: LiveColumn, is_search_key: bool, is_written: bool) -> Iterator[str]:
         """Yields each way in which the live column would alter values, or fail to find them again."""
-        if is_sought and self.is_single_float(live.type):
+        if is_search_key and self.is_single_float(live.type):
             yield (
                 f'Rows are found by "{column.name}", which is a float of single precision: a stored 0.1 would not be '
                 "found again. Make it NUMERIC or DOUBLE PRECISION."

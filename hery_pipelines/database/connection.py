@@ -24,12 +24,12 @@ def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
         return engine.connect()
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
-            f"The database {shown_url(engine)} cannot be reached: {first_line(error)}. "
+            f"The database {redacted_url(engine)} cannot be reached: {first_line(error)}. "
             f"Check that it is running, and that its URL ({variable}) is right."
         ) from error
 
 
-def shown_url(engine: sa.Engine) -> str:
+def redacted_url(engine: sa.Engine) -> str:
     """Returns the URL for messages: without the password, and without the query, which may also hold it."""
     return engine.url.set(query={}).render_as_string(hide_password=True)
 

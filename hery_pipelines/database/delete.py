@@ -17,7 +17,7 @@ REFUSED = ""
 """Replaces the name of a referring table when the database refuses a deletion for another reason."""
 
 
-def why_it_stays(table: str) -> str:
+def reason_not_deleted(table: str) -> str:
     return "the database refuses to delete it" if table == REFUSED else f"rows in {table} refer to it"
 
 

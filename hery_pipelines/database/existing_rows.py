@@ -25,9 +25,6 @@ class ExistingColumns:
     keys: list[Key]
     values: dict[str, Sequence[Any]]
 
-    def row(self, index: int) -> dict[str, Any]:
-        return {name: column[index] for name, column in self.values.items()}
-
 
 class ExistingRows:
     """Queries a resource's stored rows within one scope."""

@@ -10,7 +10,7 @@ from hery_pipelines.database.names import untyped
 from hery_pipelines.database.raw_rows import RawTable
 from hery_pipelines.database.select import fetch
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.columns import referred_by, refers_to
+from hery_pipelines.mapping.columns import referred_column, refers_to
 from hery_pipelines.mapping.fields import Association
 from hery_pipelines.messages import listed
 from hery_pipelines.sql_types import Key
@@ -116,6 +116,6 @@ def referred_columns(connection: sa.Connection, raw: RawTable) -> dict[str, tupl
         pairs = zip(key["constrained_columns"], key["referred_columns"], strict=False)
         found |= {own: (table, referred) for own, referred in pairs}
     for declared in raw.table.foreign_keys:
-        if (column := referred_by(declared)) is not None:
+        if (column := referred_column(declared)) is not None:
             found[declared.parent.name] = column.table.fullname, column.name
     return found

@@ -55,7 +55,7 @@ class Inserter:
                 identities[position] = identity
         return identities
 
-    def as_one_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
+    def prepare_copy(self, connection: sa.Connection, values: Values, size: int) -> Copy | None:
         """Prepares the rows as a single COPY. Returns None, without using up any id, if one COPY is not enough."""
         if self._using_server_defaults(values) or not self._copy.suits({*values, *self._defaults}):
             return None

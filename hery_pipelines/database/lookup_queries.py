@@ -17,7 +17,7 @@ class LookupQueries:
 
     def __init__(self, field: LinkedField, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
         self._id, self._name = field.link.referred, field.link.target
-        self._load = value_loader(self._name, field.codec, unpads=live.column(self._name).pads)
+        self._load = value_loader(self._name, field.codec, strip_padding=live.column(self._name).pads)
         columns = selectable(self._id).label("id"), selectable(self._name).label("name")
         self._query = sa.select(*columns).where(*in_scope(self._id.table, scope))
         self._auto_increments = self._id.table.autoincrement_column is self._id
@@ -28,11 +28,11 @@ class LookupQueries:
     def with_ids(self, connection: sa.Connection, ids: Iterable[Any]) -> Rows:
         return self._loaded(fetch(connection, self._query, [self._id], zip(ids)))
 
-    def everything(self, connection: sa.Connection) -> Iterator[Rows]:
+    def read_all(self, connection: sa.Connection) -> Iterator[Rows]:
         """Reads all records in chunks. Loose matching needs that, since databases normalise text differently."""
         return map(self._loaded, scan(connection, self._query))
 
-    def mark(self, connection: sa.Connection) -> Any:
+    def watermark(self, connection: sa.Connection) -> Any:
         """Returns a value that changes when a record is added."""
         measure = sa.func.max(self._id) if self._auto_increments else sa.func.count(self._id)
         return connection.scalar(self._query.with_only_columns(measure))
@@ -41,7 +41,7 @@ class LookupQueries:
         """Reads the records that were added since the mark, and perhaps older ones."""
         if self._auto_increments and mark is not None:
             return map(self._loaded, scan(connection, self._query.where(self._id > mark)))
-        return iter(()) if self.mark(connection) == mark else self.everything(connection)
+        return iter(()) if self.watermark(connection) == mark else self.read_all(connection)
 
     def _loaded(self, rows: Rows) -> Rows:
         return [(each, self._load(name)) for each, name in rows] if self._load else rows

@@ -35,7 +35,7 @@ def _check(connection: sa.Connection, mapping: TableMapping, live: Mapping[sa.Ta
     for table in mapping.tables:
         if table not in live:
             yield f'The database has no table "{table.name}". Run your migrations, or `hery check --create-tables`.'
-    value_columns = {field.holder for field in mapping.stored_fields}
+    value_columns = {field.value_column for field in mapping.stored_fields}
     linked = [column for _, link in mapping.links for column in (link.target, link.referred)]
     searched = {*mapping.scoped_key, *mapping.identity, *linked}
     dialect = dialect_of(connection)

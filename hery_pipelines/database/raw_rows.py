@@ -44,7 +44,7 @@ class RawTable:
         return [name for name, column in self._live.columns.items() if "computed" not in column]
 
     @property
-    def stamps(self) -> list[str]:
+    def onupdate_columns(self) -> list[str]:
         """The columns that the model sets on every update."""
         return [column.name for column in self.table.columns if column.onupdate is not None]
 

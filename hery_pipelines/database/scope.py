@@ -28,7 +28,7 @@ def scope_values(
         raise OptionsError(f"{name} is scoped. Set scope to a value for {listed(absent)}.")
     values = {}
     for attribute, column in columns.items():
-        coerced, errors = ColumnCodec(column, dialect_of(bind).rules, is_sought=True).coerce([given[attribute]])
+        coerced, errors = ColumnCodec(column, dialect_of(bind).rules, is_search_key=True).coerce([given[attribute]])
         if errors:
             raise OptionsError(f"The scope's {attribute}, {quoted(str(given[attribute]))}, {errors[0].reason}")
         values[column.name] = coerced[0]

@@ -36,7 +36,7 @@ class Updater:
             if missed and not (len(rows) == 1 and self._has_values(connection, columns, rows[0])):
                 raise SkippedRowError
 
-    def as_whole_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
+    def bulk_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
         """Returns the bulk statements that `update` would send, each with its row count.
 
         Every `onupdate` has been called by then. Returns None if some rows need a statement each.

@@ -12,7 +12,7 @@ from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, He
 from hery_pipelines.formats.base import FileRefusal, file_too_large
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, find_entry
-from hery_pipelines.messages import legible, listed
+from hery_pipelines.messages import listed, replace_surrogates
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome
 from hery_pipelines.registry import Registry
@@ -53,7 +53,7 @@ def observe(states: Mapping[str, tuple[int, float]], before: Mapping[str, SeenFi
     return seen
 
 
-def ready_files(seen: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) -> list[str]:
+def ready_files(seen: SeenFiles, now: float, may_be_partial: Callable[[str], bool]) -> list[str]:
     """Returns the files that have been unchanged for long enough to import, in their order of arrival."""
     seconds = load_settings().settle_seconds
     paths = [path for path, each in seen.items() if now - each.since >= seconds]
@@ -62,7 +62,7 @@ def ready_files(seen: SeenFiles, now: float, may_be_cut: Callable[[str], bool]) 
         # Later files wait behind a held one, or its older values would overwrite theirs.
         if (folder := PurePath(path).parent) in blocked_folders:
             continue
-        if now - seen[path].since < seconds * INCOMPLETE_FILE_FACTOR and may_be_cut(path):
+        if now - seen[path].since < seconds * INCOMPLETE_FILE_FACTOR and may_be_partial(path):
             blocked_folders.add(folder)
         else:
             ready.append(path)
@@ -96,7 +96,7 @@ def logging_errors(path: PurePath | str) -> Iterator[None]:
     except (DatabaseUnavailableError, sa.exc.DBAPIError):
         raise
     except Exception as error:
-        log.warning("%s could not be taken from the drop folder: %s", legible(path), error)
+        log.warning("%s could not be taken from the drop folder: %s", replace_surrogates(path), error)
 
 
 def queue_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Callable[[], None]) -> Outcome | None:
@@ -108,8 +108,8 @@ def queue_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Call
         raise
     except (HeryError, FileRefusal) as cause:
         ImportFolder(import_id).remove()
-        log.warning("%s was not imported. %s", legible(dropped), cause)
-        resource = legible(next(iter(dropped.parent.parts), "this file"))
+        log.warning("%s was not imported. %s", replace_surrogates(dropped), cause)
+        resource = replace_surrogates(next(iter(dropped.parent.parts), "this file"))
         error = (cause if isinstance(cause, FileRefusal) else FileRefusal(str(cause))).as_error()
         return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
     return None
@@ -127,8 +127,8 @@ def queue_file(
     folder = dropped.parent
     if not folder.parts:
         raise OptionsError(f"Drop the file in the folder of its resource: {listed(list(registry.imports), 'or')}.")
-    if legible(folder) != str(folder):
-        raise OptionsError(f'The name of the folder "{legible(folder)}" is not UTF-8. Rename it.')
+    if replace_surrogates(folder) != str(folder):
+        raise OptionsError(f'The name of the folder "{replace_surrogates(folder)}" is not UTF-8. Rename it.')
     name, *values = folder.parts
     declaration = registry.importable(name)
     scope = scope_of(declaration)

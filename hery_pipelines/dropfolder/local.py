@@ -21,11 +21,11 @@ from hery_pipelines.dropfolder.s3 import DropBucket
 from hery_pipelines.errors import HeryError, OptionsError
 from hery_pipelines.formats.base import Upload
 from hery_pipelines.formats.registry import choose_format
-from hery_pipelines.importing.cut_files import TAKEN, may_be_cut
 from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.importing.partial_files import TAKEN, may_be_partial
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import get_entry
-from hery_pipelines.messages import legible
+from hery_pipelines.messages import replace_surrogates
 from hery_pipelines.outcome import RESUMABLE
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import own_options
@@ -59,7 +59,7 @@ class DropFolder:
             with suppress(OSError):
                 states[str(path)] = _state(path)
         seen = common.observe(states, before, now)
-        ready = common.ready_files(seen, now, lambda path: self._may_be_cut(Path(path), seen[path].grew))
+        ready = common.ready_files(seen, now, lambda path: self._may_be_partial(Path(path), seen[path].grew))
         being_written = _open_for_writing() if ready else set()
 
         for path in [*claims, *(Path(path) for path in ready if path not in being_written)]:
@@ -74,7 +74,7 @@ class DropFolder:
                     del seen[str(path)]
         return seen
 
-    def _may_be_cut(self, path: Path, seen_growing: bool) -> bool:
+    def _may_be_partial(self, path: Path, seen_growing: bool) -> bool:
         dropped = path.relative_to(self._root)
         declaration = common.declaration_for(self._registry, dropped)
         if declaration is None or path.is_symlink() or not path.is_file():
@@ -83,7 +83,7 @@ class DropFolder:
             options = own_options(declaration)
             options = options.model_copy(update={"format": choose_format(options.format, path.name).name})
             upload = Upload(path, options, load_settings(), header_rules(declaration, options).count_known)
-            return options.mode == "sync" or may_be_cut(upload, seen_growing)
+            return options.mode == "sync" or may_be_partial(upload, seen_growing)
         except (HeryError, OSError):  # Taking it will say why.
             return False
 
@@ -130,7 +130,7 @@ class DropFolder:
         queue = partial(self._queue, claimed, import_id, dropped)
         if refusal := common.queue_once(self._engine, import_id, dropped, queue):
             stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
-            base = write_result(self._root / dropped.parent, legible(dropped.name), stamp, refusal)
+            base = write_result(self._root / dropped.parent, replace_surrogates(dropped.name), stamp, refusal)
             claimed.rename(f"{base}{original_suffix(dropped)}")
             return
         entry, upload = get_entry(self._engine, import_id), ImportFolder(import_id).upload

@@ -17,7 +17,7 @@ from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.exporting.sources import export_table
 from hery_pipelines.formats.base import Cell, Format, Sheet
-from hery_pipelines.formats.csv import USUAL_DELIMITERS
+from hery_pipelines.formats.csv import DEFAULT_DELIMITERS
 from hery_pipelines.formats.registry import choose_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import (
@@ -93,7 +93,7 @@ class Exporter:
             log.warning(self.advice)
 
     def _write(self, sheet: Sheet) -> Iterator[bytes]:
-        usual = USUAL_DELIMITERS.get(self.format.name)
+        usual = DEFAULT_DELIMITERS.get(self.format.name)
         if not (usual and (copy_out := self._table.copy_out(sheet.delimiter or usual))):
             yield from self.format.write(sheet)
             return
@@ -158,6 +158,6 @@ def template(declaration: Resource | Importable, file_format: Format) -> Generat
     key = mapping_of(declaration).key if isinstance(declaration, Resource) else None
     headings = []
     for field in fields_of(declaration).values():
-        required = key is None or (not field.has_default and (not field.takes_null or key == (field,)))
+        required = key is None or (not field.has_default and (not field.nullable or key == (field,)))
         headings.append(field.codec.heading(field.heading, required, field.description))
     yield from file_format.write(Sheet(declaration.name, headings, [], "template"))

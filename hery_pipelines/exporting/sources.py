@@ -126,7 +126,9 @@ def condition_for(resource: Resource, values: Mapping[str, str], engine: sa.Engi
     fields, conditions = mapping_of(resource).stored_fields, []
     for title, text in values.items():
         field = fields[_column_index([each.heading for each in fields], title)]
-        (value,), errors = ColumnCodec(field.holder, dialect_of(engine).rules, is_sought=True).coerce([text or None])
+        (value,), errors = ColumnCodec(field.value_column, dialect_of(engine).rules, is_search_key=True).coerce(
+            [text or None]
+        )
         if errors:
             cause = errors[0].cause  # Its remedy may name an option of an import.
             raise OptionsError(f"where cannot be used: {quoted(text)} {cause} Write it as an export does.")

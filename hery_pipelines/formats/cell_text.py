@@ -8,10 +8,10 @@ from typing import Any
 
 from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
 
-RUNNABLE = re.compile(r"'*[=+\-@\t\r]")
+FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 """Matches the start of text that a spreadsheet would run as a formula, or of such text already escaped."""
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-LIKE_THOUSANDS = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
+AMBIGUOUS_DECIMAL = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
 """Matches a decimal, such as 1.234, that could also be a whole number with a thousands separator."""
 
 
@@ -51,8 +51,8 @@ def _duration_text(duration: timedelta) -> str:
 
 
 def escape_formula(text: str) -> str:
-    return "'" + text if RUNNABLE.match(text) else text
+    return "'" + text if FORMULA_START.match(text) else text
 
 
 def unescape_formula(text: str) -> str:
-    return text[1:] if text.startswith("'") and RUNNABLE.match(text) else text
+    return text[1:] if text.startswith("'") and FORMULA_START.match(text) else text

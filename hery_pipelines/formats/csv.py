@@ -19,13 +19,13 @@ from hery_pipelines.formats.base import (
     cell_too_long,
     too_many_columns,
 )
-from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text, escape_formula, unescape_formula
-from hery_pipelines.formats.csv_reader import CsvError, allow_cells_of, csv_reader
+from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL, cell_text, escape_formula, unescape_formula
+from hery_pipelines.formats.csv_reader import CsvError, csv_reader, raise_field_size_limit
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
 DELIMITERS = ",;\t|"
-USUAL_DELIMITERS = {"csv": ",", "tsv": "\t"}
+DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
 SAMPLE_LINES = 100
 LINE_LENGTH_FACTOR = 8
 """A line may be this many times as long as the longest allowed cell."""
@@ -38,7 +38,7 @@ _END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _ESCAPE = re.compile(r"'[=+\-@\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
-_LIKE_THOUSANDS = re.compile(LIKE_THOUSANDS)
+_LIKE_THOUSANDS = re.compile(AMBIGUOUS_DECIMAL)
 _SIGNATURES = {
     b"PK\x03\x04": "a workbook or a zip archive. If it is an Excel workbook, end its name in .xlsx",
     b"\xd0\xcf\x11\xe0": "an old or protected Excel workbook. Open it and save it as .xlsx or CSV, with no password",
@@ -55,7 +55,7 @@ def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None
     for signature, description in _SIGNATURES.items():
         if start.startswith(signature):
             raise FileRefusal(f"This file is not text but {description}.")
-    allow_cells_of(upload.settings.max_cell_length)
+    raise_field_size_limit(upload.settings.max_cell_length)
     with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
         try:
             yield from _rows(_blocks(file, upload.settings), upload, usual_delimiter)
@@ -171,7 +171,7 @@ def _guess_header(sample: list[str], delimiter: str, upload: Upload) -> list[str
 def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
     """Guesses the delimiter and the header from the start of a file."""
     sample = list(islice(_lines(text.removeprefix("\ufeff")), SAMPLE_LINES))
-    delimiter = upload.options.delimiter or _sniff(sample, upload, USUAL_DELIMITERS[upload.options.format or "csv"])
+    delimiter = upload.options.delimiter or _sniff(sample, upload, DEFAULT_DELIMITERS[upload.options.format or "csv"])
     return delimiter, _guess_header(sample, delimiter, upload)
 
 
@@ -213,7 +213,7 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
 
 
 def _format(name: str, media_type: str) -> Format:
-    usual = USUAL_DELIMITERS[name]
+    usual = DEFAULT_DELIMITERS[name]
     return Format(name, partial(read, usual_delimiter=usual), partial(write, usual_delimiter=usual), media_type)
 
 

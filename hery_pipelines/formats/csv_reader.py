@@ -18,6 +18,6 @@ csv_reader: Callable[..., Any] = _module.reader
 CsvError: type[Exception] = _module.Error
 
 
-def allow_cells_of(length: int) -> None:
+def raise_field_size_limit(length: int) -> None:
     """Increases the reader's limit on a cell's length. Other imports share it, so it is never lowered."""
     _module.field_size_limit(max(_module.field_size_limit(), length))

@@ -75,7 +75,7 @@ class LaterImports:
         """Reads the batches that are new. Call it under the table's lock, since a later import may be running."""
         for later in later_entries(connection, self._entry, without=self._finished):
             is_relevant = later.writes_to(self._mapping.table.fullname, self._entry.resource)
-            for number in checkpoints.numbers_of(connection, later.id) if is_relevant else ():
+            for number in checkpoints.read_batch_numbers(connection, later.id) if is_relevant else ():
                 if number > self._last_batch.get(later.id, 0):
                     self._read_batch(connection, later, number)
                     self._last_batch[later.id] = number
@@ -92,17 +92,17 @@ class LaterImports:
         in_file = frozenset(journal.columns or [EVERY_COLUMN])
         self._add((repr(journal.created.ids[index]), in_file) for index in created)
         self._add((repr(journal.updated.ids[index]), in_file) for index in updated)
-        if later.status != "undone" and not (undo and undo.took_back):
+        if later.status != "undone" and not (undo and undo.undid_rows):
             self._add((digest, in_file) for digest in journal.key_digests)
 
     def _add(self, rows: Iterable[tuple[str, frozenset[str]]]) -> None:
         new = dict(rows)
-        known = self._columns.pick(new)
+        known = self._columns.get_many(new)
         self._columns.update((name, columns | known.get(name, columns)) for name, columns in new.items())
 
     def columns_of(self, raw_ids: Sequence[Key | None], keys: Sequence[Key | None]) -> list[frozenset[str]]:
         """Returns, for each row, the columns that later imports had for it. They are empty if none had the row."""
         digests = key_digests(self._mapping, self._scope, (key or () for key in keys))
         names = list(zip(map(repr, raw_ids), digests, strict=True))
-        known, nothing = self._columns.pick(name for pair in names for name in pair), frozenset[str]()
+        known, nothing = self._columns.get_many(name for pair in names for name in pair), frozenset[str]()
         return [known.get(by_id, nothing) | known.get(by_key, nothing) for by_id, by_key in names]

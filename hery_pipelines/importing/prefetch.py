@@ -38,7 +38,9 @@ class Prefetcher:
         if len(self._results) < len(batches):
             values = batches[len(self._results)].values
             key = {column: values.packed(name) for column, name in self._differ.key_fields.items()}
-            self._running = BackgroundTransaction(self._slot.transaction(), partial(self._differ.ask, values=key))
+            self._running = BackgroundTransaction(
+                self._slot.transaction(), partial(self._differ.prepare_read, values=key)
+            )
 
     def texts_of(self, batches: Spool[Batch], index: int) -> StoredTexts | None:
         """Waits for a batch's stored rows and returns them, or None if they could not be read ahead."""

@@ -32,7 +32,7 @@ class ImportFolder:
         self.confirmed_deletions = self.path / "confirmed-deletions"
         """The deletions of the preview that this import was confirmed from."""
         self.work = self.path / "work"
-        self.foreseen = self.path / "foreseen"
+        self.new_names = self.path / "foreseen"
         """The names that a dry run of a workbook's sheet would create."""
 
     def create(self) -> None:
@@ -55,11 +55,11 @@ class ImportFolder:
         return True
 
     @contextmanager
-    def locked(self, patience: float = 0) -> Iterator[bool]:
+    def locked(self, timeout: float = 0) -> Iterator[bool]:
         """Tries to lock the import, and yields whether it did. The lock is released if the process dies."""
         lock = FileLock(self.path / "lock", thread_local=False)
         with suppress(Timeout):
-            lock.acquire(timeout=patience)
+            lock.acquire(timeout=timeout)
         try:
             yield lock.is_locked
         finally:

@@ -92,7 +92,7 @@ def add_batch(
 
 
 def batch_numbers(engine: sa.Engine, import_id: str, **flags: bool) -> list[int]:
-    return with_retry(engine, lambda connection: numbers_of(connection, import_id, **flags))
+    return with_retry(engine, lambda connection: read_batch_numbers(connection, import_id, **flags))
 
 
 def batch_document(connection: sa.Connection, import_id: str, number: int, part: str) -> Any:
@@ -163,7 +163,7 @@ class UndoRecord(BaseModel):
     """The undo that wrote this, so that it does not repeat a commit whose answer was lost."""
 
     @property
-    def took_back(self) -> bool:
+    def undid_rows(self) -> bool:
         return self.restored + self.removed + self.parents_removed > 0
 
 
@@ -182,10 +182,10 @@ def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
 
 def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
     """Whether any row of the import has been undone."""
-    return any(record.took_back for record in undo_records(engine, import_id))
+    return any(record.undid_rows for record in undo_records(engine, import_id))
 
 
-def numbers_of(connection: sa.Connection, import_id: str, **flags: bool) -> list[int]:
+def read_batch_numbers(connection: sa.Connection, import_id: str, **flags: bool) -> list[int]:
     query = sa.select(BATCHES.c.number).filter_by(import_id=import_id, **flags).order_by(BATCHES.c.number)
     return list(connection.scalars(query))
 

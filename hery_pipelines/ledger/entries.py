@@ -220,7 +220,7 @@ def delete_preview(engine: sa.Engine, import_id: str) -> None:
     with_retry(engine, lambda connection: connection.execute(statement), writing=True)
 
 
-def place_in_line(engine: sa.Engine, entry: LedgerEntry) -> int:
+def queue_position(engine: sa.Engine, entry: LedgerEntry) -> int:
     """Returns an import's position in the queue, where 1 is the import that starts next."""
     ahead = IMPORTS.c.status == "queued", IMPORTS.c.preview == sa.false(), IMPORTS.c.queued_at < entry.queued_at
     return _count(engine, *ahead) + 1

@@ -34,7 +34,7 @@ class ConcurrencySlot:
         self._file: BaseFileLock | None = None
         self._in_transaction = False
 
-    def take(self, while_waiting: Callable[[], None]) -> None:
+    def acquire(self, while_waiting: Callable[[], None]) -> None:
         try_one = self._try_advisory_lock if dialect_of(self._engine).has_advisory_locks else self._try_file
         last_reply = started = time.monotonic()
         while True:
@@ -66,7 +66,7 @@ class ConcurrencySlot:
         finally:
             self._in_transaction = False
 
-    def keep(self, while_waiting: Callable[[], None]) -> None:
+    def reacquire_if_lost(self, while_waiting: Callable[[], None]) -> None:
         """Takes a slot again if this one was lost with its connection."""
         if self._connection is not None and not self._in_transaction:
             try:
@@ -74,7 +74,7 @@ class ConcurrencySlot:
                     connection.exec_driver_sql("select 1")
             except (sa.exc.DBAPIError, DatabaseUnavailableError):
                 self.release()
-                self.take(while_waiting)
+                self.acquire(while_waiting)
 
     def release(self) -> None:
         if self._connection is not None:

@@ -123,13 +123,15 @@ def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder
         raise DeclarationError(f'The field "{name}" is computed by the database. Take it out of the schema.')
 
     sees_id = link is not None and link.schema_sees_id
-    holder = link.target if link else column
-    takes_null = allows_none(info.annotation) and (column is None or is_nullable(column))
+    value_column = link.target if link else column
+    nullable = allows_none(info.annotation) and (column is None or is_nullable(column))
     has_default = not info.is_required()
     if column is not None and not is_nullable(column) and allows_none(info.annotation):
         has_schema_default = has_default and info.default is not None
         has_default = has_insert_default(column, defaults_of(finder.mapper)) or has_schema_default
-    codec = select_codec(Any if sees_id else annotation, holder, link.separator if link and link.association else None)
+    codec = select_codec(
+        Any if sees_id else annotation, value_column, link.separator if link and link.association else None
+    )
     if (reason := type_mismatch(codec)) and not (prepared or has_validators(schema, name)):
         raise DeclarationError(f'The field "{name}" {reason}. Give both one type, or convert in a TypeDecorator.')
     if link and not codec.can_be_key:
@@ -141,7 +143,7 @@ def _map_field(schema: type[BaseModel], name: str, lookup: Lookup | None, finder
         aliases=() if sees_id else _aliases(info),  # A column headed team_id holds ids, which are not names.
         column=column,
         link=link,
-        takes_null=takes_null,
+        nullable=nullable,
         has_default=has_default,
         secret=input_only or codec.is_one_way or holds_secret(annotation),
         description=info.description,
@@ -191,7 +193,7 @@ def _scope_name_errors(mapping: TableMapping, mapper: Mapper[Any] | None) -> Ite
     The scope is applied by column name, so it would silently skip such a table.
     """
     mappers = {each.local_table: each for each in mapper.registry.mappers} if mapper and mapping.scope else {}
-    for table in mapping.named_tables:
+    for table in mapping.referenced_tables:
         columns = _columns_by_attribute(table, mappers.get(table))
         for name, own in mapping.scope.items():
             if name in columns and all(column.name != own.name for column in table.columns):

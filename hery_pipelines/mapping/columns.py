@@ -12,7 +12,7 @@ from hery_pipelines.sql_types import Column
 Defaults = Mapping[Column, Callable[[], Any]]
 
 
-def referred_by(key: sa.ForeignKey) -> Column | None:
+def referred_column(key: sa.ForeignKey) -> Column | None:
     """Returns the column that a foreign key refers to, or None if its table is not in the metadata."""
     try:
         return key.column
@@ -21,7 +21,7 @@ def referred_by(key: sa.ForeignKey) -> Column | None:
 
 
 def refers_to(key: sa.ForeignKey, table: sa.Table) -> bool:
-    referred = referred_by(key)
+    referred = referred_column(key)
     return referred is not None and referred.table is table
 
 

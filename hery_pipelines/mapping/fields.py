@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.packed import PackedColumn
-from hery_pipelines.mapping.columns import Defaults, referred_by
+from hery_pipelines.mapping.columns import Defaults, referred_column
 from hery_pipelines.sql_types import Column
 
 ERRORS_COLUMN = "hery_errors"
@@ -35,7 +35,9 @@ class Association:
         keys = [
             constraint.elements
             for constraint in self.table.foreign_key_constraints
-            if any(key.parent is self.owner and referred_by(key) is self.owner_referred for key in constraint.elements)
+            if any(
+                key.parent is self.owner and referred_column(key) is self.owner_referred for key in constraint.elements
+            )
         ]
         return {key.parent: key.column for key in max(keys, key=len)}
 
@@ -65,7 +67,7 @@ class Field:
     heading: str
     codec: Codec = field(default_factory=Codec)
     aliases: tuple[str, ...] = ()
-    takes_null: bool = True
+    nullable: bool = True
     has_default: bool = False
     """Whether the schema or the table supplies a value for an empty cell or a missing column."""
     secret: bool = False
@@ -88,7 +90,7 @@ class StoredField(Field, ABC):
 
     @property
     @abstractmethod
-    def holder(self) -> Column:
+    def value_column(self) -> Column:
         """The column whose type must hold the cell's value."""
 
     @property
@@ -103,7 +105,7 @@ class ColumnField(StoredField):
     column: Column
 
     @property
-    def holder(self) -> Column:
+    def value_column(self) -> Column:
         return self.column
 
 
@@ -113,7 +115,7 @@ class LinkedField(StoredField):
     link: Link
 
     @property
-    def holder(self) -> Column:
+    def value_column(self) -> Column:
         return self.link.target
 
     @abstractmethod

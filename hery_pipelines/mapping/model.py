@@ -5,7 +5,7 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from hery_pipelines.mapping.columns import Defaults, referred_by
+from hery_pipelines.mapping.columns import Defaults, referred_column
 from hery_pipelines.mapping.fields import Association, ColumnField, Field, Link, LinkedField, ListField, StoredField
 from hery_pipelines.sql_types import Column
 
@@ -49,7 +49,7 @@ class TableMapping:
         return [(field, field.association) for field in self.stored_fields if isinstance(field, ListField)]
 
     @property
-    def inner_links(self) -> list[LinkedField]:
+    def self_links(self) -> list[LinkedField]:
         """The lookups that name rows of the resource's own table."""
         return [field for field, link in self.links if link.target.table is self.table]
 
@@ -78,8 +78,8 @@ class TableMapping:
         return [self.table, *(link.target.table for _, link in self.links if link.create)]
 
     @property
-    def named_tables(self) -> list[sa.Table]:
+    def referenced_tables(self) -> list[sa.Table]:
         """The tables whose rows the cells refer to, by a lookup or by a plain id."""
         keys = [key for field in self.stored_fields if field.column is not None for key in field.column.foreign_keys]
-        columns = [*(link.target for _, link in self.links), *map(referred_by, keys)]
+        columns = [*(link.target for _, link in self.links), *map(referred_column, keys)]
         return list(dict.fromkeys(column.table for column in columns if column is not None))

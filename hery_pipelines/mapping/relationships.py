@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapper, QueryableAttribute, RelationshipProperty
 from sqlalchemy.sql import visitors
 
 from hery_pipelines.errors import DeclarationError
-from hery_pipelines.mapping.columns import Defaults, needs_value, referred_by, refers_to
+from hery_pipelines.mapping.columns import Defaults, needs_value, referred_column, refers_to
 from hery_pipelines.mapping.fields import Association, Link
 from hery_pipelines.messages import listed
 from hery_pipelines.sql_types import Column
@@ -128,7 +128,7 @@ class LinkFinder:
         In a scoped table, the id may be another tenant's. In the resource's own table, it may be that of a later row.
         """
         for key in column.foreign_keys:
-            referred = referred_by(key)
+            referred = referred_column(key)
             if referred is None and self.scope:
                 raise DeclarationError(
                     f'The column "{column.name}" refers to {key.target_fullname}, which is not declared, so it cannot '

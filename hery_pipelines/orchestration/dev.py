@@ -21,7 +21,7 @@ from hery_pipelines.orchestration import liveness, tags
 from hery_pipelines.orchestration.dagster_internals import enqueue_again, was_launched
 from hery_pipelines.orchestration.instance import LOCATION, open_instance, prepare_home
 from hery_pipelines.orchestration.launcher import check_broker
-from hery_pipelines.orchestration.op_runner import INTERRUPTED
+from hery_pipelines.orchestration.op_runner import INTERRUPTED_MESSAGE
 from hery_pipelines.orchestration.recovery import recovery_lock
 from hery_pipelines.settings import load_settings
 
@@ -107,7 +107,7 @@ def requeueing_unstarted_runs(instance: dg.DagsterInstance, since: datetime) -> 
 def _was_ended_by_shutdown(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     """Whether the shutdown ended the run, and not a user who terminated it."""
     cancellations = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.RUN_CANCELING)
-    if not was_launched(run) or any(each.get_dagster_event().message != INTERRUPTED for each in cancellations):
+    if not was_launched(run) or any(each.get_dagster_event().message != INTERRUPTED_MESSAGE for each in cancellations):
         return False
     return run.is_finished or load_settings().broker_url is None  # A worker carries on without this process.
 

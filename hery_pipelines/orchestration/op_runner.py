@@ -14,7 +14,7 @@ from hery_pipelines.orchestration import run_identity, tags
 from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, was_launched
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase, engine_for
-from hery_pipelines.outcome import BROKEN_OFF, OnProgress, Outcome, Progress, rows_done, summary_lines
+from hery_pipelines.outcome import INTERRUPTED, OnProgress, Outcome, Progress, rows_done, summary_lines
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.runs.runner import ImportRunner, StageFunction, StaleLaunchError
@@ -25,7 +25,7 @@ CANCEL_SECONDS = 1
 """How often to ask whether the run has been cancelled."""
 SIGNAL_SECONDS = 10
 """How long a cancelled run waits for its launcher's signal, which must not come while it records its end."""
-INTERRUPTED = "The run's process was interrupted."
+INTERRUPTED_MESSAGE = "The run's process was interrupted."
 
 
 class RunState:
@@ -46,7 +46,7 @@ class RunState:
     def mark_cancelling(self) -> None:
         """Marks the run as being cancelled. Otherwise Dagster would report an interrupted run as failed."""
         if not self.is_cancelling():
-            self._instance.report_run_canceling(self._run, INTERRUPTED)
+            self._instance.report_run_canceling(self._run, INTERRUPTED_MESSAGE)
 
     def was_interrupted(self) -> bool:
         """Whether a signal failed an op. It reads the log: a signal between ops fails the next before its code runs."""
@@ -105,7 +105,7 @@ class OpRunner:
                 runner.advance()  # It stops at its next progress report, where it sees the request.
         if runner is not None and runner.outcome is not None:
             self._state.tag({tags.RESULT: tags.result_of(runner.outcome)})
-            if runner.outcome.status in BROKEN_OFF:  # It never reaches `report`, which would give the counts.
+            if runner.outcome.status in INTERRUPTED:  # It never reaches `report`, which would give the counts.
                 remedy = f"To carry on, re-execute this run, or run `hery resume {runner.id}`."
                 self._context.log.warning(" ".join([*summary_lines(runner.outcome), remedy]))
             self._warn_if_not_notified(runner.id)

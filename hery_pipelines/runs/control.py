@@ -7,7 +7,7 @@ from hery_pipelines.importing.later_imports import check_not_overtaken
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
-from hery_pipelines.outcome import BROKEN_OFF, UNFINISHED, Outcome
+from hery_pipelines.outcome import INTERRUPTED, UNFINISHED, Outcome
 from hery_pipelines.runs.runner import CANCELLED, LOCK_WAIT_SECONDS, end_if_abandoned
 
 
@@ -26,12 +26,12 @@ def can_amend(entry: LedgerEntry, outcome: Outcome) -> bool:
 def can_undo(entry: LedgerEntry, outcome: Outcome) -> bool:
     """Whether the import wrote rows that can be undone. An `Importable` reports no such counts, so it has no undo."""
     wrote = not outcome.dry_run and outcome.created + outcome.updated + outcome.deleted > 0
-    return wrote and outcome.status in ("completed", *BROKEN_OFF) and not entry.pruned
+    return wrote and outcome.status in ("completed", *INTERRUPTED) and not entry.pruned
 
 
 def can_resume(engine: sa.Engine, entry: LedgerEntry) -> bool:
     return (
-        entry.status in BROKEN_OFF
+        entry.status in INTERRUPTED
         and not entry.preview
         and ImportFolder(entry.id).upload.exists()
         and not checkpoints.undo_has_begun(engine, entry.id)

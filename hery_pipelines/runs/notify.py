@@ -12,7 +12,7 @@ from hery_pipelines.importing.report.result_files import ListReader
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import transitions
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
-from hery_pipelines.outcome import BROKEN_OFF, Outcome, RowError, summary_lines
+from hery_pipelines.outcome import INTERRUPTED, Outcome, RowError, summary_lines
 from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import copy_atomically, write_atomically
 from hery_pipelines.storage.s3 import AnyPath
@@ -80,7 +80,7 @@ def write_result(
     if original:
         copy_atomically(original, results / f"{base}{original_suffix(PurePath(file_name))}")
     lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
-    lines += [f"To resume it, run: hery resume {outcome.id}"] * (outcome.status in BROKEN_OFF)
+    lines += [f"To resume it, run: hery resume {outcome.id}"] * (outcome.status in INTERRUPTED)
     write_atomically(results / f"{base}.txt", ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
     write_atomically(results / f"{base}.json", [outcome.model_dump_json(indent=2).encode()])
     return results / base

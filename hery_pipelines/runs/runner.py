@@ -37,7 +37,7 @@ LOCK_WAIT_SECONDS = 2
 """How long to wait for an import's lock. A process that only checks whether the import is alive holds it briefly."""
 
 
-REMEDY = " What it had committed is kept, and it can be resumed."
+RESUME_HINT = " What it had committed is kept, and it can be resumed."
 CANCELLED = "The import was cancelled."
 ABANDONED = "Its process ended before it had finished."
 
@@ -112,7 +112,7 @@ class ImportRunner:
                 self._stages_done += 1
         except CancelRequested:
             outcome = self._abort("cancelled", CANCELLED)
-            raise ImportFailedError(f"The import {self.id} was cancelled.{REMEDY}", outcome) from None
+            raise ImportFailedError(f"The import {self.id} was cancelled.{RESUME_HINT}", outcome) from None
         except Exception as error:
             outcome = self._abort("failed", _describe(error))
             raise ImportFailedError(f"The import {self.id} failed. {outcome.errors[0].message}", outcome) from error
@@ -140,7 +140,7 @@ class ImportRunner:
             uninterrupted=deferred_interrupts if self._owns_process else nullcontext,
         )
         self._resources.callback(self._slot.release)
-        self._slot.take(self._wait)
+        self._slot.acquire(self._wait)
         if isinstance(declaration, Resource) and context.options.mode == "sync":
             save_baseline(declaration, engine, entry)
         transitions.mark_running(engine, self.id)
@@ -153,11 +153,11 @@ class ImportRunner:
         if self._on_progress is not None:
             self._on_progress(progress)
         if progress.stage == "write":
-            self._slot.keep(self._wait)
+            self._slot.reacquire_if_lost(self._wait)
 
     def _abort(self, status: Status, cause: str) -> Outcome:
         self._resources.close()
-        cause += REMEDY
+        cause += RESUME_HINT
         try:
             self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause)
         except (HeryError, sa.exc.DBAPIError):
@@ -199,6 +199,6 @@ def end_if_abandoned(
             return None
         if current.run_id != entry.run_id:
             return None
-        outcome = report_interruption(engine, current, status, cause + REMEDY * folder.upload.exists())
+        outcome = report_interruption(engine, current, status, cause + RESUME_HINT * folder.upload.exists())
         send_notifications(engine, entry.id, attempts=1)
         return outcome

@@ -17,7 +17,7 @@ from hery_pipelines.importing.parse.headers import header_rules
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, Target, add_entry, get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
-from hery_pipelines.messages import legible
+from hery_pipelines.messages import replace_surrogates
 from hery_pipelines.options import ImportOptions, merge_options
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Importable, Resource, mapping_of, own_options
@@ -27,7 +27,7 @@ Source = str | os.PathLike[str] | BinaryIO
 
 INHERITED = ("scope", "column_map", "ignore_columns", "timezone", "null_values")
 """The options that an amending import inherits from the amended one."""
-TO_REPEAT = {"mode", "on_duplicate"}
+NOT_INHERITED = {"mode", "on_duplicate"}
 """The options that an amending import does not inherit, but usually needs again."""
 
 
@@ -37,7 +37,7 @@ def new_import_id() -> str:
 
 def name_of(source: Source) -> str | None:
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return legible(Path(name).name) if isinstance(name, str | os.PathLike) else None
+    return replace_surrogates(Path(name).name) if isinstance(name, str | os.PathLike) else None
 
 
 def check_source(source: Source) -> None:

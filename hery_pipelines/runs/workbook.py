@@ -15,7 +15,7 @@ from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import BROKEN_OFF, Outcome
+from hery_pipelines.outcome import INTERRUPTED, Outcome
 from hery_pipelines.resource import Importable, Resource, fields_of, mapping_of, scope_of
 from hery_pipelines.runs import submit
 from hery_pipelines.runs.api import run_import
@@ -66,9 +66,9 @@ def import_sheets(
             ]
             request |= {"earlier_sheets": earlier, "warnings": warnings + refused}
             import_id = submit.submit_import(target, copy.upload, engine, chosen[target.name], **request)
-            stack.callback(ImportFolder(import_id).foreseen.unlink, missing_ok=True)
+            stack.callback(ImportFolder(import_id).new_names.unlink, missing_ok=True)
             outcomes[target.name] = run(target, import_id)
-            if outcomes[target.name].status in BROKEN_OFF:
+            if outcomes[target.name].status in INTERRUPTED:
                 break
         return outcomes
 
@@ -110,7 +110,7 @@ def _parents_first(targets: Sequence[Target]) -> list[Target]:
     parents: dict[str, list[str]] = {name: [] for name in by_name}
     for name, target in by_name.items():
         if isinstance(target, Resource):
-            needed = set(mapping_of(target).named_tables) - {tables[name]}
+            needed = set(mapping_of(target).referenced_tables) - {tables[name]}
             parents[name] = [other for other, table in tables.items() if table in needed]
         else:
             parents[name] = list(tables)  # What it needs is not known, so it goes last.

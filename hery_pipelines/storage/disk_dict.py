@@ -85,7 +85,7 @@ class DiskDict(Generic[K, V]):
         rows = ((key, _packed(value)) for key, value in items)
         self._size += self._connection.executemany(f"replace into {self._table} values (?, ?)", rows).rowcount
 
-    def pick(self, keys: Iterable[K]) -> dict[K, V]:
+    def get_many(self, keys: Iterable[K]) -> dict[K, V]:
         """Returns the items for these keys. Missing keys are left out."""
         found: dict[K, V] = {}
         for chunk in chunks(keys if self else (), CHUNK):
@@ -94,18 +94,18 @@ class DiskDict(Generic[K, V]):
         return found
 
     def get(self, key: K) -> V | None:
-        return self.pick([key]).get(key)
+        return self.get_many([key]).get(key)
 
-    def items(self, at_a_time: int = CHUNK) -> Iterator[tuple[K, V]]:
+    def items(self, page_size: int = CHUNK) -> Iterator[tuple[K, V]]:
         """Yields the items in key order. Values may be replaced during the iteration."""
-        select, order = f"select key, value from {self._table}", f"order by key limit {at_a_time}"
+        select, order = f"select key, value from {self._table}", f"order by key limit {page_size}"
         rows = self._connection.execute(f"{select} {order}").fetchall()
         while rows:
             yield from map(_unpacked, rows)
             rows = self._connection.execute(f"{select} where key > ? {order}", rows[-1][:1]).fetchall()
 
-    def values(self, at_a_time: int = CHUNK) -> Iterator[V]:
-        return map(itemgetter(1), self.items(at_a_time))
+    def values(self, page_size: int = CHUNK) -> Iterator[V]:
+        return map(itemgetter(1), self.items(page_size))
 
 
 def _packed(value: object) -> object:

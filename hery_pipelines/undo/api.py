@@ -59,12 +59,12 @@ def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engi
 
 def _undo_batches(resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch) -> None:
     slot, attempt = ConcurrencySlot(engine), uuid.uuid4().hex
-    slot.take(lambda: None)
+    slot.acquire(lambda: None)
     try:
         with_retry(engine, partial(lock_tables, declaration=resource), writing=True)
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
         for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
-            slot.keep(lambda: None)
+            slot.reacquire_if_lost(lambda: None)
             if commit_isolating(engine, partial(_undo_batch, context, number, attempt)):
                 with_retry(engine, partial(context.load_deletions, number=number))
     finally:
@@ -91,7 +91,7 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
     took_back = has_leftovers = False
     for record in checkpoints.undo_records(engine, import_id):
         lines.add(list(map(ErrorLine.of, record.conflicts)))
-        took_back, has_leftovers = took_back or record.took_back, has_leftovers or bool(record.left)
+        took_back, has_leftovers = took_back or record.undid_rows, has_leftovers or bool(record.left)
     if lines:
         write_list(path, ErrorLine._fields, lines)
     else:

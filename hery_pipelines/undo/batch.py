@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
-from hery_pipelines.database.delete import REFUSED, why_it_stays
+from hery_pipelines.database.delete import REFUSED, reason_not_deleted
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
 from hery_pipelines.errors import DeclarationError
@@ -146,7 +146,7 @@ class BatchUndo:
 
     def _why_absent(self, raw: RawTable, row_id: Key) -> Reason | None:
         """Returns why a row that cannot be found may still exist or come back, or None if it is gone for good."""
-        if GONE in row_id or (raw is self._raw.own and self._context.deleted_later.pick([repr(row_id)])):
+        if GONE in row_id or (raw is self._raw.own and self._context.deleted_later.get_many([repr(row_id)])):
             return _DELETED_BY_SYNC
         return _HIDDEN if raw.has_row_security else None
 
@@ -184,7 +184,7 @@ class BatchUndo:
         reasons = {}
         for index in indexes:
             if (table := held.get(rows.ids[index])) is not None:
-                reasons[index] = "constraint" if table == REFUSED else "referenced", why_it_stays(table)
+                reasons[index] = "constraint" if table == REFUSED else "referenced", reason_not_deleted(table)
         return _record_results(rows, indexes, reasons)
 
     def _reinsert(self, record: UndoRecord) -> None:
@@ -263,7 +263,9 @@ class BatchUndo:
             repr(tuple(row[column.name] for column in own.identity)): tuple(row[name] for name in names)
             for row in own.read_where(self._connection, names, {key for key in keys.values() if GONE not in key})
         }
-        also_deleted = self._context.returned.pick(holders)  # This import deleted them too, so they have taken nothing.
+        also_deleted = self._context.returned.get_many(
+            holders
+        )  # This import deleted them too, so they have taken nothing.
         taken = {key for row_id, key in holders.items() if row_id not in also_deleted}
         return {index for index, key in keys.items() if key in taken}
 
@@ -275,7 +277,7 @@ class BatchUndo:
         names = read_names(self._context, self._connection, ids=ids) if ids else {}
         written, conflicts = rows.written, []
         if rows.raw is self._raw.own:
-            later = self._context.deleted_later.pick(repr(written.ids[index]) for index in rows.reasons)
+            later = self._context.deleted_later.get_many(repr(written.ids[index]) for index in rows.reasons)
             journal_keys = {**{n: later.get(repr(written.ids[n])) for n in rows.reasons}, **dict(enumerate(keys))}
         for index, reason in sorted(rows.reasons.items()):
             name = names.get(rows.ids[index]) or journal_keys.get(index)

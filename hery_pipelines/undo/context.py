@@ -47,7 +47,7 @@ class UndoContext:
         self._histories = {column: IdHistory(scratch) for column in wanted}
         for each in (entry, *later_entries(connection, entry)):
             if each.request.options.mode == "sync":
-                for number in checkpoints.numbers_of(connection, each.id):
+                for number in checkpoints.read_batch_numbers(connection, each.id):
                     self.load_deletions(connection, number, each)
 
     @property

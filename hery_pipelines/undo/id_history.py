@@ -43,7 +43,7 @@ class IdHistory:
         deletions = list(deletions)
         moves = [(each.new_id, each) for each in deletions if each.new_id is not None and each.new_id != each.old_id]
         for index, items in ((self._by_old, [(each.old_id, each) for each in deletions]), (self._by_new, moves)):
-            known = index.pick(key for key, _ in items)
+            known = index.get_many(key for key, _ in items)
             for key, deletion in items:
                 known.setdefault(key, {})[deletion.deleted_at] = deletion
             index.update(known.items())

@@ -157,7 +157,7 @@ def test_refused_upload_says_why_and_another_can_follow(page, admin, monkeypatch
 def test_waiting_preview_can_be_skipped_but_not_by_a_double_click(page, admin, shop):
     admin.queue(ONE_ROW)
     slot = ConcurrencySlot(shop.engine)
-    slot.take(lambda: None)
+    slot.acquire(lambda: None)
     try:
         begin(page, admin, ONE_ROW)
         button(page, "Preview").click()

@@ -88,7 +88,7 @@ def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
 
 def test_preview_waits_for_a_slot_while_the_admin_answers_and_stops_when_discarded(admin, shop):
     slot, upload = ConcurrencySlot(shop.engine), admin.upload(ONE_ROW)
-    slot.take(lambda: None)
+    slot.acquire(lambda: None)
     try:
         preview = admin.step(upload, "preview")["id"]
         soon(lambda: get_entry(shop.engine, preview).stage == "waiting")

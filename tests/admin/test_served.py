@@ -45,7 +45,7 @@ def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
         slot = ConcurrencySlot(
             engine
         )  # Held, so that the first run waits in its process and the second in Dagster's queue.
-        slot.take(lambda: None)
+        slot.acquire(lambda: None)
         try:
             button(page, "Import 1 row").click()
             expect(page.get_by_role("link", name="Open the Dagster run")).to_be_visible(**slowly)

@@ -64,7 +64,7 @@ def test_evidence_misses_no_cell_that_proves_or_needs_a_reading(column):
     evidence = LocaleEvidence([Field(name="v", heading="v", codec=Codec(Date() if kind == "date" else ExactDecimal()))])
     for cell in cells:
         evidence.gather({"v": [cell]})
-    notation, warnings = evidence.settle(None, None, ",", FileLocale())
+    notation, warnings = evidence.infer(None, None, ",", FileLocale())
     readings = list(map((Date() if kind == "date" else ExactDecimal()).interpretations, cells))
     proved = {next(iter(each)) for each in readings if len(each) == 1}
     settled = proved.pop() if len(proved) == 1 else None

@@ -73,10 +73,10 @@ def test_other_threads_run_while_an_export_waits_for_the_server(postgres):
     def let_go_once_awaited():
         until(lambda: shop.sql("select count(*) from pg_locks where not granted") != [(0,)])
         shop.sql("select pg_sleep(0.3)")  # So that the export has read all that was sent.
-        holder.execute(sa.text("select pg_advisory_unlock(7)"))
+        value_column.execute(sa.text("select pg_advisory_unlock(7)"))
 
-    with postgres.connect() as holder:
-        holder.execute(sa.text("select pg_advisory_lock(7)"))
+    with postgres.connect() as value_column:
+        value_column.execute(sa.text("select pg_advisory_lock(7)"))
         (thread := threading.Thread(target=let_go_once_awaited)).start()
         try:
             text = shop.dump(resource, where=sa.text("(id <> 2500 or pg_advisory_xact_lock(7) is not null)"))

@@ -55,7 +55,7 @@ def test_crowd_takes_turns_and_leaves_the_application_its_connections(request, d
         application = stack.enter_context(engine.connect().execution_options(isolation_level="AUTOCOMMIT"))
         for slot in slots:
             stack.callback(slot.release)
-            slot.take(lambda: pytest.fail("The slots were free"))
+            slot.acquire(lambda: pytest.fail("The slots were free"))
         sources = (content(f"owner{n}", ROWS).getvalue() for n in range(IMPORTS))
         children = [stack.enter_context(Child(one_of_the_crowd, engine.url, each)) for each in sources]
         for child in children:

@@ -46,7 +46,7 @@ def test_xlsx_export_opens_as_a_workbook(embedded):
 
 def test_exportable_is_an_asset_that_does_not_wait_for_the_slot(embedded):
     slot = ConcurrencySlot(embedded)
-    slot.take(pytest.fail)
+    slot.acquire(pytest.fail)
     result = materialise(Rows())
     slot.release()
     assert lines(result) == ["n", "1"]

@@ -115,7 +115,7 @@ def test_progress_is_logged_while_it_runs(deployment, monkeypatch):
 
 def test_run_that_finds_the_slot_taken_is_shown_as_waiting(deployment):
     slot, seen = ConcurrencySlot(deployment.engine), []
-    slot.take(pytest.fail)
+    slot.acquire(pytest.fail)
 
     def watch(progress):
         seen.append((current_run(deployment).tags["hery/result"], *deployment.statuses()))

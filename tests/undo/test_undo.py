@@ -144,7 +144,7 @@ def test_undo_waits_for_the_gate(firm, monkeypatch):
         seen_while_waiting.extend(firm.sql("select code from staff where code = 'cy'"))
         slot.release()
 
-    slot.take(lambda: None)
+    slot.acquire(lambda: None)
     monkeypatch.setattr(locks, "time", SimpleNamespace(monotonic=time.monotonic, sleep=look_and_make_way))
     assert (undo(firm, outcome.id), seen_while_waiting) == ((0, 1, []), [("cy",)])
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.column_types import processed
+from hery_pipelines.codecs.column_types import bind_values
 from hery_pipelines.codecs.decorated import undecorated
 from hery_pipelines.codecs.limits import Check, digits_check, float_cast_check
 from hery_pipelines.codecs.rules import NUMBERS, TypeRules
@@ -83,7 +83,7 @@ class SQLite(Dialect):
         columns = list(columns)
         for index, column in enumerate(columns):
             if isinstance(undecorated(column.type), sa.DateTime | sa.Time):
-                texts = processed(column, [key[index] for key in keys], self.sqlalchemy)
+                texts = bind_values(column, [key[index] for key in keys], self.sqlalchemy)
                 keys = [
                     (*key[:index], form, *key[index + 1 :])
                     for key, text in zip(keys, texts, strict=True)

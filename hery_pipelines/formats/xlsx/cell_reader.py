@@ -9,7 +9,7 @@ from hery_pipelines.formats.xlsx.number_formats import temporal_kind, zero_padde
 from hery_pipelines.formats.xlsx.styles import BOOLEAN
 from hery_pipelines.formats.xlsx.text import decode_escapes
 from hery_pipelines.formats.xlsx.workbook import Workbook
-from hery_pipelines.messages import legible
+from hery_pipelines.messages import replace_surrogates
 
 Converter = Callable[[str], Cell]
 """Converts a cell's text, which must not be empty. Raises ValueError for a damaged cell, or `CellTooLong`."""
@@ -32,7 +32,7 @@ def text_cell(text: str, max_length: int) -> str | BadCell:
         try:
             text.encode()
         except UnicodeEncodeError:
-            return BadCell(legible(text), "has a broken character. Type it again.")
+            return BadCell(replace_surrogates(text), "has a broken character. Type it again.")
     return text
 
 

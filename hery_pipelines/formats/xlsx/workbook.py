@@ -14,7 +14,7 @@ from hery_pipelines.formats.xlsx.dates import EPOCH_1900, EPOCH_1904
 from hery_pipelines.formats.xlsx.number_formats import BUILT_IN
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, elements, refuse_doctypes
 from hery_pipelines.formats.xlsx.text import decode_escapes
-from hery_pipelines.messages import legible, suggestion
+from hery_pipelines.messages import replace_surrogates, suggestion
 from hery_pipelines.settings import Settings
 
 _MAX_NAMES_SHOWN = 20
@@ -138,7 +138,7 @@ def _worksheet(attributes: Attributes, related: _Related) -> Worksheet | None:
     if kind in ("chartsheet", "dialogsheet", "xlMacrosheet", "xlIntlMacrosheet"):
         return None
     visible = attributes.get("state") not in ("hidden", "veryHidden")
-    name = legible(decode_escapes(attributes.get("name", "")[:_MAX_NAME_LENGTH]))
+    name = replace_surrogates(decode_escapes(attributes.get("name", "")[:_MAX_NAME_LENGTH]))
     return Worksheet(name, part, visible)
 
 

@@ -7,7 +7,7 @@ from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.codecs.codec import LocaleClues
 from hery_pipelines.codecs.packed import PackedCells
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text
+from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL, cell_text
 from hery_pipelines.importing.parse.headers import Header
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.messages import quoted
@@ -36,11 +36,11 @@ class LocaleEvidence:
             listed_errors = cell_text(row[errors]) if len(row) > errors else ""
             for name, each in self._fields.items():
                 text = cell_text(row[position]).strip() if (position := header.positions[name]) < len(row) else ""
-                is_ambiguous = re.fullmatch(LIKE_THOUSANDS, text.strip("+()- "))
+                is_ambiguous = re.fullmatch(AMBIGUOUS_DECIMAL, text.strip("+()- "))
                 if is_ambiguous and f"{each.heading}: {quoted(text)}" in listed_errors:
                     self._uncorrected.add(name)
 
-    def settle(
+    def infer(
         self, date_order: str | None, decimal_mark: str | None, delimiter: str | None, amended: FileLocale
     ) -> tuple[FileLocale, list[str]]:
         """Returns the locale, and a warning for each inference that a cell depends on."""

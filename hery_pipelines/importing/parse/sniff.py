@@ -94,7 +94,7 @@ def _column(
     )
 
 
-def corrected(
+def with_column_choices(
     declaration: Resource | Importable, options: ImportOptions, choices: Mapping[str, str | None]
 ) -> ImportOptions:
     """Returns options under which each header goes to the field with the chosen heading. None ignores it."""

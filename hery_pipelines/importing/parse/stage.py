@@ -118,7 +118,7 @@ class _FileParser:
             batches.append(batch)
             context.progress("parse", self._total)
         amended = get_entry(context.engine, options.amends).findings.notation if options.amends else FileLocale()
-        locale, inferences = evidence.settle(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
+        locale, inferences = evidence.infer(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
         warnings = [*self._warnings, *builder.warnings(), *inferences, *self._upload.warnings]
         findings = Findings(notation=locale).with_warnings(*warnings)
         return ParsedFile(self._upload, header, self._total, findings, batches)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 from hery_pipelines.formats.base import Heading, Sheet
 from hery_pipelines.formats.cell_text import unescape_formula
 from hery_pipelines.formats.csv import CSV
-from hery_pipelines.formats.csv_reader import allow_cells_of, csv_reader
+from hery_pipelines.formats.csv_reader import csv_reader, raise_field_size_limit
 from hery_pipelines.ledger.checkpoints import ChangeLine, ErrorLine
 from hery_pipelines.outcome import Change, RowError
 from hery_pipelines.storage.atomic import write_atomically
@@ -46,9 +46,9 @@ class SortedLines(Generic[Line]):
     def __iter__(self) -> Iterator[Line]:
         if not self._in_order:  # Rows that waited for their parents were written late.
             pieces, self._pieces, self._in_order = self._pieces, self._scratch.dictionary(), True
-            for piece in pieces.values(at_a_time=1):
+            for piece in pieces.values(page_size=1):
                 self._pieces.update((row, list(lines)) for row, lines in groupby(piece, itemgetter(0)))
-        return map(self._kind._make, map(itemgetter(1), chain.from_iterable(self._pieces.values(at_a_time=1))))
+        return map(self._kind._make, map(itemgetter(1), chain.from_iterable(self._pieces.values(page_size=1))))
 
     def by_row(self) -> Iterator[list[Line]]:
         return (list(lines) for _, lines in groupby(self, attrgetter("row")))
@@ -66,7 +66,7 @@ class ListReader(Generic[Item]):
     """Reads a list from the file's position. After each item, that position is the start of the next line."""
 
     def __init__(self, file: BinaryIO, model: type[Item]) -> None:
-        allow_cells_of(os.fstat(file.fileno()).st_size)
+        raise_field_size_limit(os.fstat(file.fileno()).st_size)
         self._model: type[Item] = model
         self.titles = file.readline().decode("utf-8-sig").strip().split(",")
         self.records = csv_reader(map(bytes.decode, file))

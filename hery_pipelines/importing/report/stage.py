@@ -16,7 +16,7 @@ from hery_pipelines.importing.write.stage import WrittenFile
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
-from hery_pipelines.outcome import LISTED, Change, Outcome, RowError, Status
+from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError, Status
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.disk_dict import Scratch
 
@@ -106,8 +106,8 @@ def _summarise(
     outcome.error_count += len(causes)
 
     folder = ImportFolder(outcome.id)
-    outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), LISTED)]
-    outcome.changes = [Change(**line._asdict()) for line in islice(changes, LISTED)]
+    outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), MAX_LISTED)]
+    outcome.changes = [Change(**line._asdict()) for line in islice(changes, MAX_LISTED)]
     for path in (folder.errors, folder.changes):  # An earlier attempt may have left them.
         path.unlink(missing_ok=True)
     if outcome.errors:

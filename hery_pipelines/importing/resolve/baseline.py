@@ -56,7 +56,7 @@ class RowSet:
         if self.count and not self._digests:  # Many syncs have nothing to delete, and never ask.
             self._digests.update((each, None) for each in self._read())
         digests = [_DIGEST.unpack(_digest(row))[0] for row in rows]
-        return list(map(self._digests.pick(digests).__contains__, digests))
+        return list(map(self._digests.get_many(digests).__contains__, digests))
 
     def _read(self) -> Iterator[int]:
         with self._path.open("rb") as file:

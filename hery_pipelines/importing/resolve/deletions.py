@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.catalog import Reference
-from hery_pipelines.database.delete import REFUSED, Deleter, why_it_stays
+from hery_pipelines.database.delete import REFUSED, Deleter, reason_not_deleted
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import ImportContext
 from hery_pipelines.importing.resolve.baseline import RowSet
@@ -108,7 +108,7 @@ class DeletionFinder:
         missing: DiskDict[str, MissingRow] = scratch.dictionary()
         children: DiskDict[str, list[str]] = scratch.dictionary()
         for stored in self._stored:
-            seen = self._seen.pick(repr(identity) for identity, _ in stored)
+            seen = self._seen.get_many(repr(identity) for identity, _ in stored)
             if rows := [row for row in stored if repr(row[0]) not in seen]:
                 found, edges = self._context.read(partial(self._read_missing, rows))
                 found = self._deletable(found)
@@ -118,10 +118,10 @@ class DeletionFinder:
         # Rows that refer to one another stay: none could be deleted first, or brought back first.
         table = self._mapping.table.name
         for names in chunks((name for name, _ in cyclic.items()), size):
-            missing.update((name, row._replace(held_by=table)) for name, row in missing.pick(names).items())
+            missing.update((name, row._replace(held_by=table)) for name, row in missing.get_many(names).items())
         ordered: DiskDict[str, MissingRow] = scratch.dictionary()
         for chunk in chunks(missing.items(), size):
-            levels = depth.pick(name for name, _ in chunk)
+            levels = depth.get_many(name for name, _ in chunk)
             ordered.update((f"{levels.get(name, 0):012} {len(name):04} {name}", row) for name, row in chunk)
         batches, holders = self._context.workspace.spool("missing"), Counter[str | None]()
         for batch in chunks(self._propagate_holds(ordered, children, missing), size):
@@ -149,7 +149,7 @@ class DeletionFinder:
         self, rows: list[tuple[Key, Key]], connection: sa.Connection
     ) -> tuple[list[MissingRow], dict[str, list[str]]]:
         raw_ids = self._raw.to_raw(connection, [identity for identity, _ in rows])
-        imported = self._imported.pick(map(repr, raw_ids))
+        imported = self._imported.get_many(map(repr, raw_ids))
         candidates = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in imported}
         identities = {each: identity for each, (identity, _) in candidates.items()}
         held = self._referrers.from_other_tables(connection, list(candidates))
@@ -166,13 +166,13 @@ class DeletionFinder:
         for _, _, referred in self._inner:
             values = self._planner.stored.values_of(connection, referred, list(identities.values()))
             cells = [_value_key(referred, value) for value in values]
-            needed = self._needed.pick(cells)
+            needed = self._needed.get_many(cells)
             yield from (raw_id for raw_id, cell in zip(identities, cells, strict=True) if cell in needed)
 
     def _children(self, connection: sa.Connection, raw_ids: Iterable[Key]) -> dict[str, list[str]]:
         """Returns, for each row, the stored rows that will still refer to it once the file is written."""
         edges = list(self._referrers.from_own_table(connection, list(raw_ids)))
-        moved = self._moved.pick(repr((child, reference)) for _, child, reference in edges)
+        moved = self._moved.get_many(repr((child, reference)) for _, child, reference in edges)
         children: dict[str, list[str]] = {}
         for parent, child, reference in edges:
             if repr((child, reference)) not in moved:
@@ -192,7 +192,7 @@ class DeletionFinder:
         """Yields the rows in order. A row is held if one of its children stays."""
         for row in ordered.values():
             if row.held_by in (None, NOT_PREVIEWED) and (child_ids := children.get(repr(row.raw_id))):
-                deleted = [child for child in missing.pick(child_ids).values() if child.held_by is None]
+                deleted = [child for child in missing.get_many(child_ids).values() if child.held_by is None]
                 if len(deleted) < len(set(child_ids)):
                     row = row._replace(held_by=self._mapping.table.name)
                     missing.update([(repr(row.raw_id), row)])
@@ -211,7 +211,7 @@ def deletion_record(mapping: TableMapping, rows: Sequence[MissingRow]) -> BatchR
 
 def _not_deleted_error(heading: str, key: str, held_by: str | None) -> ErrorLine:
     is_conflict = held_by == IN_LATER_IMPORT
-    cause = "a later import has it" if is_conflict else why_it_stays(held_by or REFUSED)
+    cause = "a later import has it" if is_conflict else reason_not_deleted(held_by or REFUSED)
     message = f"{quoted(key)} is not in the file, but it stays, because {cause}."
     return ErrorLine(None, None, heading, "conflict" if is_conflict else "constraint", message, key)
 

@@ -71,7 +71,7 @@ class DerivedValueFinder:
         converted = {n for field in numbers for n in altered.get(field.name, ()) if self._is_converted(field, n)}
         for name, altered_rows in altered.items():
             field, from_others = self._fields[name], self._validate_without(name, altered_rows)
-            equal, close = field.codec.are_equal, field.codec.are_equal_but_for_the_clock
+            equal, close = field.codec.are_equal, field.codec.are_equal_ignoring_clock
             for n in altered_rows:
                 new, stored_is_valid = self._result.values[name][n], (name, n) in from_stored
                 by_own_rules = equal(self._validate_alone(field, n), new)
@@ -93,7 +93,7 @@ class DerivedValueFinder:
         """Returns the row's instance with its kept values put back, since a validator may have converted them again."""
         instance, shown = self._result.instances[n], self._merged.shown
         restored = {
-            name: self._fields[name].codec.as_made_by_schema(shown[name][n], getattr(instance, name))
+            name: self._fields[name].codec.cast_like(shown[name][n], getattr(instance, name))
             for name in self._altered([n], self._fields)
             if n not in derived[name]
         }
@@ -107,9 +107,9 @@ class DerivedValueFinder:
             return
         for (name, n), again in self._validate_results(altered).items():
             field, old, new = self._fields[name], self._merged.shown[name][n], self._result.values[name][n]
-            if cells[name][n] == "" or None in (old, new) or field.codec.are_equal_but_for_the_clock(again, new):
+            if cells[name][n] == "" or None in (old, new) or field.codec.are_equal_ignoring_clock(again, new):
                 continue  # The schema only normalises it, or derives it.
-            if not field.codec.counts_up(old, new):
+            if not field.codec.is_increment(old, new):
                 yield n, cell_fault(field, cells[name][n], _CONVERTED)
 
     def _altered(self, rows: list[int], names: Iterable[str]) -> RowsByField:
@@ -129,7 +129,7 @@ class DerivedValueFinder:
     def _is_from_factory(self, field: Field, stored: Any) -> bool:
         """Whether the field's default factory has replaced a stored null."""
         factory = self._validator.resource.schema.model_fields[field.name].default_factory
-        return stored is None and not field.takes_null and factory is not None
+        return stored is None and not field.nullable and factory is not None
 
     def _validate_stored(self, altered: RowsByField) -> Results:
         """Validates the rows as they are stored, without the file's changes. Leaves out those that are invalid."""
@@ -170,11 +170,11 @@ class DerivedValueFinder:
     def _validate_alone(self, field: StoredField, n: int) -> Any:
         """Applies only the field's own rules to its stored value. If they need other fields, returns that value."""
         stored = self._merged.stored_input(field, n)
-        inputs = [UNSET if stored is None and not field.takes_null else stored]
+        inputs = [UNSET if stored is None and not field.nullable else stored]
         outputs, errors = self._validator.schema.column(field.name, inputs, set())
         if errors:
             return self._merged.shown[field.name][n]
-        (value,), _ = self._validator.converter.coerce(field.holder, outputs)
+        (value,), _ = self._validator.converter.coerce(field.value_column, outputs)
         return value
 
     def _is_converted(self, field: StoredField, n: int) -> bool:

@@ -164,9 +164,9 @@ class RowDiffer:
             values = take(result.values[field.name], written)
             new = self.lookups.identity(field, values)
             old = stored_identity(field, take(merged.stored[field.name], written))
-            takes_null = field.column is None or is_nullable(field.column)
+            nullable = field.column is None or is_nullable(field.column)
             for n, value, one, other in zip(written, values, new, old, strict=True):
-                if one != other and (value is not None or takes_null):
+                if one != other and (value is not None or nullable):
                     changed[n][field.name] = value
         return changed
 
@@ -221,7 +221,7 @@ class RowDiffer:
             return set(range(len(shown)))
         column = cells[field.name]
         values, errors = self.validator.converter.parse(field.name, column)
-        keeps_if_empty = field.has_default and not field.takes_null and field.column is not None
+        keeps_if_empty = field.has_default and not field.nullable and field.column is not None
         identities = field.codec.identity(values), field.codec.identity(shown)
         kept = set()
         for n, (cell, value, new, old) in enumerate(zip(column, values, *identities, strict=True)):

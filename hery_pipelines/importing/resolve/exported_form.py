@@ -11,7 +11,7 @@ from typing import Literal
 from hery_pipelines.codecs.base import CellError, FileLocale
 from hery_pipelines.codecs.cells import as_imported
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.formats.cell_text import LIKE_THOUSANDS, cell_text
+from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL, cell_text
 from hery_pipelines.importing.batch import Fault
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.row_errors import cell_fault
@@ -38,7 +38,7 @@ class ExportedForm:
         text = cell_text(cell)
         if text != as_imported(field.codec.to_cell(stored)) or text in self._null_values:
             return "other"
-        if field.name in self._with_comma and isinstance(cell, str) and re.fullmatch(LIKE_THOUSANDS, text):
+        if field.name in self._with_comma and isinstance(cell, str) and re.fullmatch(AMBIGUOUS_DECIMAL, text):
             return self._thousands
         return "same"
 

@@ -54,7 +54,7 @@ class LookupCache:
         unmatched: DiskDict[str, list[str]] | None = None
         for chunk in chunks(names, NAMES_PER_QUERY):
             new = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
-            new = {text: new[text] for text in new.keys() - self._queried.pick(new).keys()}
+            new = {text: new[text] for text in new.keys() - self._queried.get_many(new).keys()}
             rows = self._try_read(connection, self._queries.named, new.values()) if new else []
             succeeded, rows = rows is not None, rows or []
             if new:
@@ -64,7 +64,7 @@ class LookupCache:
             self._queried.update((text, int(not succeeded)) for text in new.keys() - waiting)
             if waiting:
                 unmatched = self._scratch.dictionary() if unmatched is None else unmatched
-                spellings = unmatched.pick({fold(text) for text in waiting})
+                spellings = unmatched.get_many({fold(text) for text in waiting})
                 for text in waiting:
                     spellings.setdefault(fold(text), []).append(text)
                 unmatched.update(spellings.items())
@@ -73,10 +73,10 @@ class LookupCache:
             self._queried.update((text, int(not succeeded)) for texts in unmatched.values() for text in texts)
 
     def _scan(self, connection: sa.Connection, wanted: DiskDict[str, Any]) -> bool:
-        self._mark = self._queries.mark(connection)
-        for rows in self._queries.everything(connection):
+        self._mark = self._queries.watermark(connection)
+        for rows in self._queries.read_all(connection):
             folded = [fold(name) for _, name in rows]
-            hits = wanted.pick(folded)
+            hits = wanted.get_many(folded)
             self._add_rows(row for row, each in zip(rows, folded, strict=True) if each in hits)
         return True
 
@@ -113,7 +113,7 @@ class LookupCache:
 
     def _known(self, keys: set[str]) -> dict[str, list[Match]]:
         tentative = self._tentative or {}
-        return self._records.pick(keys) | {key: tentative[key] for key in keys & tentative.keys()}
+        return self._records.get_many(keys) | {key: tentative[key] for key in keys & tentative.keys()}
 
     def match(self, names: Sequence[Any]) -> dict[Any, Match]:
         """Returns the match of each name. The names must have been loaded."""
@@ -121,7 +121,7 @@ class LookupCache:
             return {name: self._recent[name] for name in names}
         matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
         folded = {name: fold(name) for name in names if name not in matches}
-        known, failed = self._known(set(folded.values())), self._queried.pick(map(value_text, folded))
+        known, failed = self._known(set(folded.values())), self._queried.get_many(map(value_text, folded))
         for name, key in folded.items():
             records = known.get(key, [])
             candidates = [record for record in records if record.name == name] or (records if self._loose else [])
@@ -137,7 +137,7 @@ class LookupCache:
     def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
         """Returns each id's name, or None if the table cannot be read. An unknown or out-of-scope id has no name."""
         texts = {value_text(each): each for each in ids if each is not None}
-        known = self._names.pick(texts)
+        known = self._names.get_many(texts)
         if unknown := [each for text, each in texts.items() if text not in known]:
             if (rows := self._try_read(connection, self._queries.with_ids, unknown)) is None:
                 return None
@@ -163,7 +163,7 @@ class LookupCache:
 
     def mark_up_to_date(self, connection: sa.Connection) -> None:
         """Records that the cache has seen every record so far, so that `reload` reads only newer ones."""
-        self._tentative_mark = self._queries.mark(connection)
+        self._tentative_mark = self._queries.watermark(connection)
 
     def ids_of_new(self, connection: sa.Connection, names: Sequence[Any]) -> dict[str, Match]:
         """Returns new records by folded name. They are not cached, since they may be rolled back."""

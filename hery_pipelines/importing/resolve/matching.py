@@ -73,7 +73,7 @@ def literal_keys(
     A stored key may have outer spaces, capitals or an empty text that no import would give it. Its export must still
     find it.
     """
-    texts = [(index, field) for index, field in enumerate(mapping.key) if holds_text(field.holder)]
+    texts = [(index, field) for index, field in enumerate(mapping.key) if holds_text(field.value_column)]
     spellings: dict[int, dict[int, list[Any]]] = {}
     for index, field in texts:
         variants = _padded_parent_ids(connection, field, batch, lookups) if field.link else _spellings(field, batch)

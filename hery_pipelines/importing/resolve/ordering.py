@@ -26,11 +26,11 @@ GIVEN_IDS = 0
 def add_pending_names(context: ImportContext, planner: Planner, batches: Spool[Batch]) -> None:
     """Adds to the lookup caches the new names that the file's own rows will write."""
     mapping = planner.tables.mapping
-    for cache in dict.fromkeys(planner.lookups.cache[field.name] for field in mapping.inner_links):
+    for cache in dict.fromkeys(planner.lookups.cache[field.name] for field in mapping.self_links):
         if source := mapping.field_of(cache.link.target):
             for batch in batches:
                 matches = context.read(partial(planner.match, batch=batch))
-                cache.add(_new_names(batch, source, matches, planner.kept_row.pick(batch.rows)))
+                cache.add(_new_names(batch, source, matches, planner.kept_row.get_many(batch.rows)))
 
 
 def _new_names(batch: Batch, source: Field, matches: Matches, kept_row: Mapping[int, int]) -> Iterator[Match]:
@@ -54,7 +54,7 @@ def in_writing_order(context: ImportContext, planner: Planner, source: Spool[Bat
     ordered: Spool[Batch] = workspace.spool("ordered")
     order: DiskDict[str, int] = workspace.scratch.dictionary()  # A piece's index, by its level and its first row.
     for batch in source:
-        levels, in_cycle = depth.pick(batch.rows), cyclic.pick(batch.rows)
+        levels, in_cycle = depth.get_many(batch.rows), cyclic.get_many(batch.rows)
         if in_cycle:
             _reject_cycles(planner, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
         by_level: dict[int, list[int]] = {}
@@ -79,10 +79,10 @@ def _dependencies(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> 
     ids = mapping.field_of(mapping.table.autoincrement_column)
     if ids and all(each is None for batch in batches for each in batch.values[ids.name]):
         ids = None
-    for batch in batches if mapping.inner_links or ids else ():
+    for batch in batches if mapping.self_links or ids else ():
         blank = positions_of(None, batch.values[ids.name]) if ids else []
         waits = {batch.rows[position]: [GIVEN_IDS] for position in blank}
-        for field in mapping.inner_links:
+        for field in mapping.self_links:
             for position, row, _ in _parent_rows(
                 planner.lookups, batch, field, dict(enumerate(batch.values[field.name]))
             ):
@@ -92,7 +92,7 @@ def _dependencies(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> 
 
 
 def _reject_cycles(planner: Planner, batch: Batch, positions: list[int]) -> None:
-    for field in planner.tables.mapping.inner_links:
+    for field in planner.tables.mapping.self_links:
         values = {position: batch.values[field.name][position] for position in positions}
         for position, _, match in _parent_rows(planner.lookups, batch, field, values):
             batch.broken.setdefault(position, [_cycle_fault(field, match)])
@@ -100,7 +100,7 @@ def _reject_cycles(planner: Planner, batch: Batch, positions: list[int]) -> None
 
 def reject_orphans(planner: Planner, batch: Batch, plan: Plan, rejected: DiskDict[int, None]) -> None:
     """Rejects the rows whose parent, earlier in the order, will not be written; and adds them to `rejected`."""
-    if not (fields := planner.tables.mapping.inner_links):
+    if not (fields := planner.tables.mapping.self_links):
         return
     parents = [
         (position, row, field, match)
@@ -110,7 +110,7 @@ def reject_orphans(planner: Planner, batch: Batch, plan: Plan, rejected: DiskDic
     # A row that an earlier attempt dealt with, and whose name is still not stored, was rejected then.
     planned = set(plan.positions)
     lost = {row for n, row in enumerate(batch.rows) if n in plan.faults or n not in planned}
-    lost_earlier, orphans = rejected.pick(row for _, row, _, _ in parents), Faults()
+    lost_earlier, orphans = rejected.get_many(row for _, row, _, _ in parents), Faults()
     for position, row, field, match in sorted(parents, key=itemgetter(0)):
         if row in lost or row in lost_earlier:
             orphans.setdefault(position, []).append(not_found_fault(field, match))

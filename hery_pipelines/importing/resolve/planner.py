@@ -66,7 +66,7 @@ class Planner:
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
     ) -> tuple[Plan, Matches]:
         plan, keys = Plan(positions), self.keys(batch)
-        kept_row = self.kept_row.pick(batch.rows)
+        kept_row = self.kept_row.get_many(batch.rows)
         matches = self._match_changed(connection, batch, keys, kept_row, stored)
         key_faults = self._key_faults(connection, batch, keys, matches, kept_row)
         for position in key_faults.keys() & positions:
@@ -97,7 +97,7 @@ class Planner:
         """Reads only the stored rows that a comparison as text does not show to be the same."""
         mapping = self.tables.mapping
         if self.text_differ and stored is None:
-            stored = self.text_differ.ask(connection, self._columns_with_ids(batch, mapping.key, set()))()
+            stored = self.text_differ.prepare_read(connection, self._columns_with_ids(batch, mapping.key, set()))()
         if self.text_differ is None or stored is None:
             return self.match(connection, batch, keys)
         literal = literal_keys(connection, mapping, batch, keys, self.lookups)
@@ -159,7 +159,7 @@ class Planner:
             reject(position, "ambiguous_match", _AMBIGUOUS)
         if self.amended and matches.indexes:
             ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
-            imported = self.amended.pick(ids)
+            imported = self.amended.get_many(ids)
             for position, index in matches.indexes.items():
                 if ids[index] in imported:
                     reject(position, "duplicate_key", _AMENDED)

@@ -27,7 +27,7 @@ def validate_with_ids(
         if field.schema_sees_id and field.name in cells:
             values, _ = validator.converter.parse(field.name, cells[field.name])
             written = field.names_in(values)
-            names, _ = validator.converter.coerce(field.holder, written)
+            names, _ = validator.converter.coerce(field.value_column, written)
             matches = lookups.match(field, [names] if isinstance(field, ListField) else names, connection)
             placeholder = lookups.cache[field.name].placeholder
             pairs = zip(written, names, strict=True)

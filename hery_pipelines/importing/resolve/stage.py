@@ -14,10 +14,10 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import ImportContext, Refusal
-from hery_pipelines.importing.cut_files import CONTINUED, was_continued
 from hery_pipelines.importing.later_imports import follows_unfinished_import, key_digests
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.baseline import write_rows
 from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, deletion_record
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
@@ -103,7 +103,7 @@ class _TableResolver:
         self._counted_parents: DiskDict[str, None] = context.workspace.scratch.dictionary()
         self._finder = None
         if context.options.mode == "sync":
-            imported = imported_rows(context, [context.id], mapping.inner_links)
+            imported = imported_rows(context, [context.id], mapping.self_links)
             self._finder = with_retry(context.engine, partial(DeletionFinder, context, planner, imported))
 
     def resolve(self) -> tuple[ResolvedFile, int]:
@@ -147,7 +147,7 @@ class _TableResolver:
                 f"{lookups.caches.index(lookups.cache[field.name])} {fold(name)}": (field, name)
                 for field, name in lookups.missing(partial(plan.written_values, batch))
             }
-            counted_earlier = self._counted_parents.pick(needed)
+            counted_earlier = self._counted_parents.get_many(needed)
             self._counted_parents.update((each, None) for each in needed)
             new_parents = [use for each, use in needed.items() if each not in counted_earlier]
             record.counts.related.update(field.heading for field, _ in new_parents)

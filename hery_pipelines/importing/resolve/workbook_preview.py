@@ -27,7 +27,7 @@ def save_new_names(
 ) -> None:
     if context.entry.request.earlier_sheets is None:
         return
-    with context.folder.foreseen.open("a", encoding="utf-8") as file:
+    with context.folder.new_names.open("a", encoding="utf-8") as file:
         for column, names in _new_names(mapping, batch, plan, new_parents):
             texts = [cell_text(to_cell(name)) for name in names if name is not None]
             print(json.dumps([_full_name(column), texts]), file=file)
@@ -48,7 +48,7 @@ def _new_names(
 
 
 def load_earlier_names(context: ImportContext, planner: Planner) -> None:
-    context.folder.foreseen.unlink(missing_ok=True)
+    context.folder.new_names.unlink(missing_ok=True)
     serials = count()  # Two rows with one name are two records, and so an ambiguous match.
     for column_name, texts in _read_new_names(context.entry.request.earlier_sheets or ()):
         for cache in planner.lookups.caches:
@@ -58,7 +58,7 @@ def load_earlier_names(context: ImportContext, planner: Planner) -> None:
 
 
 def _read_new_names(import_ids: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
-    for path in (ImportFolder(each).foreseen for each in import_ids):
+    for path in (ImportFolder(each).new_names for each in import_ids):
         if path.exists():
             with path.open(encoding="utf-8") as file:
                 yield from map(json.loads, file)

@@ -43,9 +43,9 @@ class DuplicateFinder:
         for index in range(len(batches))[:: self._direction]:
             batch = batches[index]
             keys = {position: key for position, key in enumerate(keys_of(batch)) if key}
-            candidates = repeated.pick(map(hash, keys.values()))
+            candidates = repeated.get_many(map(hash, keys.values()))
             texts = [(position, key_text(key)) for position, key in keys.items() if hash(key) in candidates]
-            first, kept_rows = kept.pick(text for _, text in texts), {}
+            first, kept_rows = kept.get_many(text for _, text in texts), {}
             for position, text in texts[:: self._direction]:
                 row, sheet_row = first.setdefault(text, (batch.rows[position], batch.sheet_rows[position]))
                 if row != batch.rows[position]:

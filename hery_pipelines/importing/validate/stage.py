@@ -80,7 +80,7 @@ def _set_up(context: ImportContext, resource: Resource, parsed: ParsedFile) -> V
     validator = RowValidator(converter)
     differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None
     # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
-    is_final = not (mapping.inner_links or mapping.key_has_lookup)
+    is_final = not (mapping.self_links or mapping.key_has_lookup)
     prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection
     prefetcher = Prefetcher(context.workspace, context.slot, differ if prefetches else None)
     duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
@@ -99,7 +99,7 @@ def _text_differ(
         each.has_default or (name in in_file and (validator.schema.by_column or not each.input_only))
         for name, each in mapping.fields.items()
     )
-    if is_unique and is_validated_whole and not needs_every_id and TextDiffer.suits(mapping, columns):
+    if is_unique and is_validated_whole and not needs_every_id and TextDiffer.supports(mapping, columns):
         return TextDiffer(mapping, in_scope(mapping.table, tables.scope), columns)
     return None
 

@@ -108,12 +108,12 @@ class ValidationPass:
                 inputs[position] = UNSET
         for position, value in given.items():
             inputs[position] = value
-        if each.takes_null and in_file:
+        if each.nullable and in_file:
             return inputs
 
         default = None if self._infos[each.name].is_required() else UNSET
         for position in positions_of(None, inputs):
-            if each.takes_null and position in given:
+            if each.nullable and position in given:
                 continue
             inputs[position] = default if each.has_default else UNSET
             if not each.has_default and (self._final or (in_file and not each.input_only)):
@@ -165,7 +165,7 @@ class ValidationPass:
         other parent.
         """
         mapping = self._mapping
-        named_by = [mapping.field_of(each.holder) for each in mapping.inner_links]
+        named_by = [mapping.field_of(each.value_column) for each in mapping.self_links]
         for each in self._fields.values():
             failed = self._failed[each.name]
             if not (each.link or each in mapping.key or each in named_by):
@@ -199,11 +199,11 @@ class ValidationPass:
             outputs[position] = None
         validated = self._names.get(each.name, outputs)
         if isinstance(each, ListField):
-            coerced = [self._converter.coerce(each.holder, list(names or ())) for names in validated]
+            coerced = [self._converter.coerce(each.value_column, list(names or ())) for names in validated]
             values: list[Any] = [[name for name in dict.fromkeys(names) if name is not None] for names, _ in coerced]
             errors = {n: next(iter(found.values())) for n, (_, found) in enumerate(coerced) if found}
         else:
-            values, errors = self._converter.coerce(each.holder, validated)
+            values, errors = self._converter.coerce(each.value_column, validated)
         if each.name in self._names:
             for position in [n for n, name in enumerate(validated) if name is None and outputs[n] is not None]:
                 default = outputs[position]
@@ -219,9 +219,9 @@ class ValidationPass:
     def _fill_or_fail_empty(self, each: StoredField, values: list[Any]) -> None:
         """Gives an empty key its column's default, and adds a fault for an empty value that the column requires."""
         failed, given, column = self._failed[each.name], self._given.get(each.name, {}), each.column
-        if each in self._mapping.key and not (each.link or (each.takes_null and each.name in self._cells)):
+        if each in self._mapping.key and not (each.link or (each.nullable and each.name in self._cells)):
             # The row is stored under this default, so it must be looked for under it.
-            (default,), _ = self._converter.coerce(each.holder, [constant_default(each.holder)])
+            (default,), _ = self._converter.coerce(each.value_column, [constant_default(each.value_column)])
             for position in positions_of(None, values) if default is not None else ():
                 values[position] = None if position in failed or position in given else default
         if column is None or is_nullable(column) or has_insert_default(column, self._mapping.defaults):

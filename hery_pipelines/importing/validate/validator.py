@@ -36,13 +36,13 @@ class RowValidator:
         if field.column is None or field.schema_sees_id or not self.schema.is_plain(field.name):
             return None
         column = self.converter.parse_packed(field.name, cells.packed(field.name))
-        if column is None or (column.has_gaps and not (field.takes_null and is_nullable(field.column))):
+        if column is None or (column.has_nulls and not (field.nullable and is_nullable(field.column))):
             return None
         values = column.distinct if field.link else column.filled  # A lookup's few names are wanted again later.
-        codec = self.converter.codec(field.holder)
+        codec = self.converter.codec(field.value_column)
         accepted = self.schema.accepts_unchanged(field.name, values) and codec.accepts(column, values)
         return (
-            column if accepted and (not column.has_gaps or self.schema.accepts_unchanged(field.name, [None])) else None
+            column if accepted and (not column.has_nulls or self.schema.accepts_unchanged(field.name, [None])) else None
         )
 
     def prepare(self, result: ValidationResult, cells: Cells, position: int) -> dict[str, Any] | Fault:

@@ -47,9 +47,9 @@ class BulkRowWriter:
         return self._inserter.insert(connection, self._new_columns(batch, plan, ids), len(plan.creates))
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
-        statements, copy = self._updater.as_whole_statements(connection, self._changes(plan, ids)), None
+        statements, copy = self._updater.bulk_statements(connection, self._changes(plan, ids)), None
         if statements is not None and plan.creates:
-            copy = self._inserter.as_one_copy(connection, self._new_columns(batch, plan, ids), len(plan.creates))
+            copy = self._inserter.prepare_copy(connection, self._new_columns(batch, plan, ids), len(plan.creates))
         if statements is None or (plan.creates and copy is None):
             return None
 
@@ -70,7 +70,7 @@ class BulkRowWriter:
             if each.column is not None:
                 values = take(ids[each.name], positions) if each.link else new.part(each.name, positions)
                 # Only an empty cell of a field that takes null means null; any other gap is the column's to fill.
-                means_null = each.takes_null and each.name in batch.cells
+                means_null = each.nullable and each.name in batch.cells
                 if has_insert_default(each.column, mapping.defaults) and not means_null:
                     values = [OMITTED if value is None else value for value in values]
                 columns[each.column] = values

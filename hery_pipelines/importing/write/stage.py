@@ -6,9 +6,9 @@ from functools import partial
 
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import ImportContext
-from hery_pipelines.importing.cut_files import CONTINUED, was_continued
 from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.stage import ResolvedFile

@@ -25,7 +25,7 @@ class UndoCapture:
 
     def read_before(self, plan: Plan) -> None:
         """Reads the values that the plan's updates are about to replace."""
-        own, stamps = self._raw.own, self._raw.own.stamps
+        own, stamps = self._raw.own, self._raw.own.onupdate_columns
         changed = ((n, changed_columns(self._mapping, plan, n, {})) for n in plan.updates)
         names = {n: [*(column.name for column in columns), *stamps] for n, columns in changed}
         indexes = {name: index for index, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
@@ -45,7 +45,10 @@ class UndoCapture:
         journal.parent_names = self._parent_names
         journal.key_digests = [digest for n, digest in plan.key_digests.items() if n not in plan.faults]
         journal.columns = [each.place for each in self._mapping.stored_fields if each.name in self._batch.cells]
-        journal.columns += {name for row, _ in self._before.values() for name in row} - {*journal.columns, *own.stamps}
+        journal.columns += {name for row, _ in self._before.values() for name in row} - {
+            *journal.columns,
+            *own.onupdate_columns,
+        }
         keys = (self._batch.cells.part(each.name, list(plan.updates)) for each in self._mapping.key if plan.updates)
         journal.updated_keys = [", ".join(map(cell_text, key)) for key in zip(*keys, strict=True)]
         journal.created = self._written(own, list(created.values()), list(created))

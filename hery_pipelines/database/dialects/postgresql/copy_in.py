@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.column_types import processed
+from hery_pipelines.codecs.column_types import bind_values
 from hery_pipelines.codecs.packed import pack_column
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.postgresql import text_format
@@ -70,7 +70,7 @@ class CopyPlanner:
             if column not in values and text_format.is_current_time(column, column.default):
                 values[column] = [connection.scalar(sa.select(sa.cast(sa.func.now(), column.type)))] * size
         columns = [
-            processed(column, text_format.in_session_zone(connection, live.column(column), cells), connection.dialect)
+            bind_values(column, text_format.in_session_zone(connection, live.column(column), cells), connection.dialect)
             for column, cells in values.items()
         ]
         identities = list(zip(*(values.get(column, [None] * size) for column in self.identity), strict=True))

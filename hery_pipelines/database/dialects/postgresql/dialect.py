@@ -15,7 +15,7 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, undecorated
-from hery_pipelines.codecs.limits import Check, digits_check, only, seconds_check
+from hery_pipelines.codecs.limits import Check, digits_check, for_classes, seconds_check
 from hery_pipelines.codecs.rules import TypeRules
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.base import Condition, Dialect, GuardedDelete, is_untyped
@@ -39,11 +39,11 @@ class PostgreSQLRules(TypeRules):
 
     def checks(self, column_type: TypeEngine[Any]) -> list[Check]:
         if isinstance(column_type, MONEY):
-            return [only((Decimal, float), digits_check(None, 2))]
+            return [for_classes((Decimal, float), digits_check(None, 2))]
         if isinstance(column_type, INTERVAL):
             unit = (column_type.fields or "second").split()[-1].lower()
             places = 6 if column_type.precision is None else column_type.precision
-            return [only(timedelta, seconds_check(places) if unit == "second" else _unit_check(unit))]
+            return [for_classes(timedelta, seconds_check(places) if unit == "second" else _unit_check(unit))]
         return super().checks(column_type)
 
     def alters(self, declared: TypeEngine[Any], live: TypeEngine[Any]) -> bool:

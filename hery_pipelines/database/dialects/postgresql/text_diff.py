@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.column_types import processed, type_of_column
+from hery_pipelines.codecs.column_types import bind_values, type_of_column
 from hery_pipelines.codecs.decorated import converts_values
 from hery_pipelines.codecs.packed import pack_column
 from hery_pipelines.database.dialects.postgresql.text_format import array_text, as_array_of
@@ -57,14 +57,14 @@ class TextDiffer:
         self._query = sa.select(*joined).select_from(keys.join(row, sa.true()))
 
     @staticmethod
-    def suits(mapping: TableMapping, columns: Sequence[Column]) -> bool:
+    def supports(mapping: TableMapping, columns: Sequence[Column]) -> bool:
         plain = all(type_of_column(column.type).kind not in ("any", "json") for column in columns)
         return plain and not any(converts_values(column.type) for column in mapping.key_columns)
 
-    def ask(self, connection: sa.Connection, values: Values) -> Callable[[], StoredTexts | None]:
+    def prepare_read(self, connection: sa.Connection, values: Values) -> Callable[[], StoredTexts | None]:
         """Returns a function that reads the stored rows with these keys. It runs none of the application's code."""
         arrays = {
-            f"key_{n}": array_text(processed(column, values[column], connection.dialect))
+            f"key_{n}": array_text(bind_values(column, values[column], connection.dialect))
             for n, column in enumerate(self._key)
         }
 
@@ -83,7 +83,7 @@ class TextDiffer:
         found: dict[Column, list[int]] = {column: [] for column in self._columns}
         in_order = positions == list(range(len(values[self._key[0]])))
         for column, stored_text in zip(self._columns, stored, strict=True):
-            packed = pack_column(processed(column, values[column], dialect))
+            packed = pack_column(bind_values(column, values[column], dialect))
             if packed is None or _SEPARATOR in packed.joined or _EMPTY_STRING in packed.joined:
                 return None
             packed = packed if in_order else packed.take(positions)

@@ -14,7 +14,7 @@ from sqlalchemy.sql import functions
 from sqlalchemy.sql.schema import ColumnElementColumnDefault
 
 from hery_pipelines.codecs.base import ANY
-from hery_pipelines.codecs.column_types import processed, type_of_column
+from hery_pipelines.codecs.column_types import bind_values, type_of_column
 from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.codecs.packed import PackedColumn, pack_column
 from hery_pipelines.codecs.rules import DATES, NUMBERS
@@ -62,7 +62,7 @@ def as_array_of(column: Expression, parameter: Expression) -> Expression:
 
 
 def array_parameter(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> str | list[Any]:
-    sent = processed(column, values, dialect)
+    sent = bind_values(column, values, dialect)
     return array_text(sent) or list(sent)
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.formats.base import Upload
-from hery_pipelines.formats.csv import USUAL_DELIMITERS, sample_header, sample_last_row
+from hery_pipelines.formats.csv import DEFAULT_DELIMITERS, sample_header, sample_last_row
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, later_entries
@@ -24,7 +24,7 @@ SAMPLE_BYTES = 64 * 1024
 CONTINUED = "The dropped file has grown or been continued since it was taken, so it was not whole"
 
 
-def may_be_cut(upload: Upload, seen_growing: bool) -> bool:
+def may_be_partial(upload: Upload, seen_growing: bool) -> bool:
     """Whether a file that has stopped changing seems to end in the middle."""
     with upload.path.open("rb") as file:
         head = file.read(SAMPLE_BYTES)
@@ -35,7 +35,7 @@ def may_be_cut(upload: Upload, seen_growing: bool) -> bool:
         text = _decoded(head + file.read(), upload)
     if text.removesuffix("\x1a").endswith(("\n", "\r")):
         return False
-    if seen_growing or not text or upload.options.format not in USUAL_DELIMITERS:
+    if seen_growing or not text or upload.options.format not in DEFAULT_DELIMITERS:
         return seen_growing or not text
     delimiter, header = sample_header(text, upload)
     last_row = sample_last_row(text, delimiter)
@@ -83,7 +83,7 @@ def _later_files(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractCont
 
 def _continues(file: BinaryIO, upload: Upload) -> bool:
     """Whether a file is the rest of the upload, with no header, or the same bytes with more after them."""
-    if upload.options.format in USUAL_DELIMITERS:
+    if upload.options.format in DEFAULT_DELIMITERS:
         _, header = sample_header(_decoded(file.read(SAMPLE_BYTES), upload), upload)
         if not upload.count_known_headers(header):
             return True
