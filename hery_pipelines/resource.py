@@ -181,3 +181,8 @@ def _raise_if_invalid(name: object, errors: list[str]) -> None:
         errors = [*errors, "A name takes letters, digits and _. Give it another."]
     if errors:
         raise DeclarationError("\n- ".join([f'The declaration of "{name}" cannot be used:', *errors]))
+
+
+def source_of(declaration: object) -> object:
+    """Returns what an `Export` exports. Any other declaration is its own source."""
+    return declaration.source if isinstance(declaration, Export) else declaration

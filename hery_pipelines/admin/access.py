@@ -18,7 +18,7 @@ from hery_pipelines.ledger.entries import LedgerEntry, find_entry, recent_entrie
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.registry import Registry
-from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of
+from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of, source_of
 
 
 class Deployment:
@@ -69,7 +69,7 @@ class Principal:
         """Whether the user may see it. With a scope, only what that scope limits: the rest may hold anybody's rows."""
         if self.scope is None:
             return True
-        source = declaration.source if isinstance(declaration, Export) else declaration
+        source = source_of(declaration)
         if not isinstance(source, Resource) or not source.scope:
             return False
         try:

@@ -13,7 +13,7 @@ from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, count_running, queue_position, utc_now
 from hery_pipelines.outcome import UNFINISHED
-from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of
+from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of, source_of
 from hery_pipelines.runs import control
 from hery_pipelines.runs.api import outcome_of
 from hery_pipelines.settings import load_settings
@@ -37,7 +37,7 @@ class ResourceView:
 
 
 def _row_count(principal: Principal, exportable: Resource | Exportable | Export | None) -> int | None:
-    source = exportable.source if isinstance(exportable, Export) else exportable
+    source = source_of(exportable)
     if not isinstance(source, Resource):
         return None
     fixed = exportable.options.scope if isinstance(exportable, Export) and exportable.options else None

@@ -17,7 +17,7 @@ from hery_pipelines.formats.registry import choose_format
 from hery_pipelines.messages import counted
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.registry import load_registry
-from hery_pipelines.resource import Export, Resource
+from hery_pipelines.resource import Resource, source_of
 
 
 @click.command()
@@ -35,7 +35,7 @@ def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **fl
     """Export RESOURCE to FILE, or to standard output."""
     options, registry = parse_flags(ExportOptions, flags), load_registry()
     source = registry.exportable(resource)
-    filtered = source.source if isinstance(source, Export) else source
+    filtered = source_of(source)
     if where and not isinstance(filtered, Resource):
         raise OptionsError(f"{resource} is not a table's resource, so it takes no --where.")
     if as_json and file == "-":

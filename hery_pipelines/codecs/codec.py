@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from hery_pipelines.codecs.base import ANY, CellError, CellErrors, Locale, ValueType
-from hery_pipelines.codecs.cells import in_utc, list_text, to_cell
+from hery_pipelines.codecs.cells import in_utc, list_text, to_cell, value_text
 from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.documents import to_document
 from hery_pipelines.codecs.json import Json
@@ -171,6 +171,8 @@ class Codec:
         """Converts a value from the form in which a column of another type holds it."""
         if self._is_plain_in_json:
             return value if (converted := self._from_document(value)) is None else converted
+        if isinstance(value, Decimal) and isinstance(self.value_type, Choice):
+            return self.value_type.by_text.get(value_text(value), value)
         if isinstance(value, bool) and isinstance(self.value_type, Number | Choice):
             return value if any(value is each for each in self.value_type.choices) else int(value)
         return value

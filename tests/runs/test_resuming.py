@@ -1,5 +1,6 @@
 """An import that fails, is stopped or loses its connection keeps its batches, and carries on from them."""
 
+import io
 import os
 import signal
 import subprocess
@@ -11,6 +12,9 @@ from places import ROOT
 from shop import Base, Brand, Product, Shop, catalogue, counts, faults, products
 
 from hery_pipelines import ImportFailedError, OptionsError, Resource, get_import, resume_import
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.runs.runner import ImportRunner
+from hery_pipelines.runs.submit import submit_import
 
 
 def fail_at(stage, done, error=RuntimeError):
@@ -51,8 +55,8 @@ def test_killed_process_frees_its_slot_and_shows_as_failed(shop):
     assert resume_import(products, outcome.id, shop.engine).created == 50
 
 
-def test_ctrl_c_in_a_batch_stops_at_its_edge(shop, interruptible):
-    seen = []
+@pytest.mark.parametrize("owns_process", [True, False])
+def test_ctrl_c_waits_for_the_end_of_a_batch_only_in_a_process_of_our_own(shop, interruptible, owns_process):
     resource = Resource(
         Product,
         products.schema,
@@ -60,13 +64,17 @@ def test_ctrl_c_in_a_batch_stops_at_its_edge(shop, interruptible):
         lookups=products.lookups,
         after_commit=lambda ids: signal.raise_signal(signal.SIGINT),
     )
-    with pytest.raises(KeyboardInterrupt):
-        shop.load(catalogue(9), resource, on_progress=seen.append, batch_size=4)
-    outcome = get_import(seen[0].import_id, shop.engine)
+    import_id = submit_import(resource, io.BytesIO(catalogue(9).encode()), shop.engine, ImportOptions(batch_size=4))
+    with (
+        pytest.raises(KeyboardInterrupt),
+        ImportRunner(resource, import_id, shop.engine, owns_process=owns_process) as runner,
+    ):
+        runner.advance()
+    outcome = get_import(import_id, shop.engine)
     assert (outcome.status, outcome.created, shop.sql("select hook_pending from hery_batches")) == (
         "cancelled",
         4,
-        [(False,)],
+        [(not owns_process,)],
     )
 
 

@@ -34,6 +34,8 @@ class LocaleEvidence:
             return
         for row in rows:
             listed_errors = cell_text(row[errors]) if len(row) > errors else ""
+            if Remedy.SET_DECIMAL_MARK.option not in listed_errors:
+                continue
             for name, each in self._fields.items():
                 text = cell_text(row[position]).strip() if (position := header.positions[name]) < len(row) else ""
                 is_ambiguous = re.fullmatch(AMBIGUOUS_DECIMAL, text.strip("+()- "))

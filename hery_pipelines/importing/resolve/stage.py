@@ -56,18 +56,22 @@ class ResolvedFile:
 
 def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | Refusal:
     context.progress("resolve", 0)
-    if validated.table is None:
-        resolved, rejected = _resolve_importable(context, validated)
-    else:
-        resolved, rejected = _TableResolver(context, validated, validated.table).resolve()
+    resolver = validated.table and _TableResolver(context, validated, validated.table)
+    resolved, rejected = resolver.resolve() if resolver else _resolve_importable(context, validated)
     is_resumed, options, total = bool(context.committed.rows), context.options, validated.parsed.total
     cause = None
-    if not is_resumed and resolved.deletions and was_continued(context.engine, context.entry, validated.parsed.upload):
+    if (
+        not is_resumed
+        and options.mode == "sync"
+        and was_continued(context.engine, context.entry, resolved.parsed.upload)
+    ):
         cause = ErrorLine.of_file("partial_file", f"{CONTINUED}.", "Drop the whole file again.")
     elif not is_resumed:
         cause = _check_max_rejected(options, rejected, total)
-    if cause is None and resolved.deletions:
-        cause = _check_max_deleted(options, resolved.deletions, context.committed.rows["deleted"])
+    if cause is None and resolver and resolver.finder:
+        deletions = resolver.finder.plan()
+        resolved = replace(resolved, deletions=deletions, findings=resolved.findings.with_warnings(*deletions.warnings))
+        cause = _check_max_deleted(options, deletions, context.committed.rows["deleted"])
     findings = resolved.findings
     if options.dry_run:
         unchecked = "the database's constraints" if resolved.planner else f"{context.declaration.name} itself"
@@ -101,10 +105,10 @@ class _TableResolver:
         is_keyed = bool(mapping.key) and not context.options.dry_run
         self._records_keys = is_keyed and follows_unfinished_import(context.engine, context.entry, mapping.table)
         self._counted_parents: DiskDict[str, None] = context.workspace.scratch.dictionary()
-        self._finder = None
+        self.finder = None
         if context.options.mode == "sync":
             imported = imported_rows(context, [context.id], mapping.self_links)
-            self._finder = with_retry(context.engine, partial(DeletionFinder, context, planner, imported))
+            self.finder = with_retry(context.engine, partial(DeletionFinder, context, planner, imported))
 
     def resolve(self) -> tuple[ResolvedFile, int]:
         """Returns the plans, and how many rows they reject."""
@@ -117,22 +121,21 @@ class _TableResolver:
                 plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
-                if options.dry_run or options.max_rejected is not None or self._finder:
+                if options.dry_run or options.max_rejected is not None or self.finder:
                     forecast.append(self._forecast(batch, plan))
                 rejected += len(plan.faults)
-        deletions = self._finder.plan() if self._finder else None
-        warnings = [*key_warnings(self._planner.tables), *(deletions.warnings if deletions else ())]
-        findings = self._parsed.findings.with_warnings(*warnings)
-        return ResolvedFile(
-            self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys, deletions
-        ), rejected
+        findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables))
+        resolved = ResolvedFile(
+            self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys
+        )
+        return resolved, rejected
 
     def _plan(self, batch: Batch, positions: list[int], stored: StoredTexts | None, connection: sa.Connection) -> Plan:
-        if not positions and self._finder is None:
+        if not positions and self.finder is None:
             return Plan([])
         plan, matches = self._planner.plan(connection, batch, positions, stored)
-        if self._finder:
-            self._finder.add_batch(connection, batch, plan, matches)
+        if self.finder:
+            self.finder.add_batch(connection, batch, plan, matches)
         if self._records_keys:
             all_keys = self._planner.keys(batch)
             keys = {n: key for n in positions if (key := all_keys[n])}

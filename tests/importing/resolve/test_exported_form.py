@@ -2,7 +2,9 @@
 
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
+import pydantic
 import pytest
 import sqlalchemy as sa
 from firm import schema
@@ -82,3 +84,10 @@ def test_importing_again_with_null_values_clears_the_text_unless_they_are_the_re
     assert counts(shop.load(file, with_defaults(resource, null_values=["#N/A"]))) == (0, 0, 1, 0)
     assert counts(shop.load(file, resource, null_values=["#N/A"])) == (0, 1, 0, 0)
     assert shop.column(column) == [None]
+
+
+def test_number_that_was_rejected_for_another_reason_does_not_make_the_corrected_file_ambiguous(app):
+    resource, _ = app.one_column(sa.Numeric(9, 3), Annotated[Decimal, pydantic.Field(lt=5)])
+    rejected = Path(app.load("k,v\na,7.250\nb,8.250\n", resource).rejected_file).read_text("utf-8")
+    outcome = app.load(rejected.replace("a,7.250", "a,1.250"), resource)
+    assert (outcome.created, [each.code for each in outcome.errors]) == (1, ["invalid"])
