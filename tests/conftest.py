@@ -20,11 +20,16 @@ SLOW = (
     "tests/faults/",
     "tests/admin/test_browser.py",
     "tests/admin/test_served.py",
+    "tests/cli/test_commands.py",
+    "tests/manual/test_application.py::test_application_gets",
+    "tests/manual/test_shell_examples.py",
     "tests/orchestration/test_daemon.py",
+    "tests/orchestration/test_recovery.py",
+    "tests/test_against_a_model.py::test_imports_edits_and_undos_do_what_the_model_does[postgres]",
     "tests/orchestration/test_object_storage.py",
     "tests/orchestration/test_workers.py",
 )
-"""The system tests, which start daemons, workers or a browser, or kill processes. `-m slow` runs them."""
+"""The system tests, which start commands, daemons or a browser, or take half a minute. `-m slow` runs them."""
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
