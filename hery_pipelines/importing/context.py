@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class ImportContext:
+class StageContext:
     """What is known before the first stage of an attempt. Each stage returns what it finds out."""
 
     declaration: Resource | Importable

@@ -11,7 +11,7 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.errors import describe_database_error, first_line
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
-from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.later_imports import check_not_overtaken
 from hery_pipelines.importing.options import resolve_options
 from hery_pipelines.importing.parse.stage import parse
@@ -68,7 +68,7 @@ class ImportRunner:
         self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
         self._progress = ProgressReporter(engine, import_id, self._forward_progress)
         self._lock, self._resources = ExitStack(), ExitStack()
-        self._context: ImportContext | None = None
+        self._context: StageContext | None = None
         self._stages_done = 0
         self._result: object = None
         self.outcome: Outcome | None = None
@@ -123,9 +123,9 @@ class ImportRunner:
             self.outcome = self._result
             self._finish()
 
-    def _start(self) -> ImportContext:
+    def _start(self) -> StageContext:
         declaration, engine, entry = self._declaration, self._engine, self._entry
-        context = ImportContext(
+        context = StageContext(
             declaration=declaration,
             engine=engine,
             entry=entry,

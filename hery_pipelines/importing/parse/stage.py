@@ -9,7 +9,7 @@ from itertools import chain, islice
 from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.formats.base import Cell, FileRefusal, Upload, file_too_large
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.parse.headers import Header, NumberedRow, find_header, first_rows, header_rules
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
 from hery_pipelines.importing.parse.row_checks import is_blank
@@ -40,7 +40,7 @@ class ParsedFile:
     batches: Spool[Batch]
 
 
-def parse(context: ImportContext) -> ParsedFile | Refusal:
+def parse(context: StageContext) -> ParsedFile | Refusal:
     context.progress("parse", 0)
     result = _FileParser(context).parse()
     context.progress("parse", result.total, result.total)
@@ -50,7 +50,7 @@ def parse(context: ImportContext) -> ParsedFile | Refusal:
 class _FileParser:
     """Reads a file. It keeps its row count and warnings, so that a refusal halfway through can report them."""
 
-    def __init__(self, context: ImportContext) -> None:
+    def __init__(self, context: StageContext) -> None:
         self._context, self._options, request = context, context.options, context.entry.request
         self._rules = header_rules(context.declaration, self._options.given)
         self._upload = Upload(

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.mapping.fields import ERRORS_COLUMN
@@ -14,7 +14,7 @@ from hery_pipelines.mapping.fields import ERRORS_COLUMN
 _AMBIGUOUS_NUMBER = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
 
 
-def rejected_rows(context: ImportContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]]) -> Sheet:
+def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]]) -> Sheet:
     """Returns the sheet of rejected rows. `errors` has one list for each row, in the order of the rows."""
     header = parsed.header
     indexes = [index for index in range(len(header.titles)) if index != header.errors_position]
@@ -32,7 +32,7 @@ def rejected_rows(context: ImportContext, parsed: ParsedFile, errors: Iterable[l
 
 
 def _rows(
-    context: ImportContext, parsed: ParsedFile, indexes: list[int], errors: Iterable[list[ErrorLine]]
+    context: StageContext, parsed: ParsedFile, indexes: list[int], errors: Iterable[list[ErrorLine]]
 ) -> Iterator[Sequence[Cell | Faulty]]:
     width = len(parsed.header.titles)
     index_of = {context.fields[name].heading: index for name, index in parsed.header.positions.items()}

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import sqlalchemy as sa
 
 from hery_pipelines.errors import ExportError
-from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
@@ -23,7 +23,7 @@ from hery_pipelines.storage.disk_dict import Scratch
 log = logging.getLogger("hery_pipelines")
 
 
-def report(context: ImportContext, result: WrittenFile | Refusal) -> Outcome:
+def report(context: StageContext, result: WrittenFile | Refusal) -> Outcome:
     context.progress("report", 0)
     entry, scratch = get_entry(context.engine, context.id), context.workspace.scratch
     if isinstance(result, Refusal):
@@ -40,7 +40,7 @@ def report(context: ImportContext, result: WrittenFile | Refusal) -> Outcome:
 
 
 def _write_rejected_file(
-    context: ImportContext, parsed: ParsedFile, errors: SortedLines[ErrorLine], outcome: Outcome
+    context: StageContext, parsed: ParsedFile, errors: SortedLines[ErrorLine], outcome: Outcome
 ) -> None:
     path = context.folder.rejected(context.options.format.name)
     try:

@@ -13,7 +13,7 @@ from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.catalog import Reference
 from hery_pipelines.database.delete import REFUSED, Deleter, reason_not_deleted
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
@@ -58,7 +58,7 @@ class DeletionFinder:
     """Records which stored rows each batch has, and then plans the deletion of the others."""
 
     def __init__(
-        self, context: ImportContext, planner: Planner, imported: DiskDict[str, None], connection: sa.Connection
+        self, context: StageContext, planner: Planner, imported: DiskDict[str, None], connection: sa.Connection
     ) -> None:
         """`imported` has the raw ids of the rows that an earlier attempt wrote or kept."""
         self._context, self._planner, self._imported, scratch = context, planner, imported, context.workspace.scratch

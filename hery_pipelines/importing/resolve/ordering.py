@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from hery_pipelines.codecs.cells import as_imported, to_cell, value_text
 from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.lookup_cache import Match
 from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.matching import Matches
@@ -23,7 +23,7 @@ GIVEN_IDS = 0
 """A pseudo row number. A row with a blank id waits for it, and so for the rows that have ids."""
 
 
-def add_pending_names(context: ImportContext, planner: Planner, batches: Spool[Batch]) -> None:
+def add_pending_names(context: StageContext, planner: Planner, batches: Spool[Batch]) -> None:
     """Adds to the lookup caches the new names that the file's own rows will write."""
     mapping = planner.tables.mapping
     for cache in dict.fromkeys(planner.lookups.cache[field.name] for field in mapping.self_links):
@@ -43,7 +43,7 @@ def _new_names(batch: Batch, source: Field, matches: Matches, kept_row: Mapping[
             yield Match("pending", name, row=batch.rows[n])
 
 
-def in_writing_order(context: ImportContext, planner: Planner, source: Spool[Batch], total: int) -> Spool[Batch]:
+def in_writing_order(context: StageContext, planner: Planner, source: Spool[Batch], total: int) -> Spool[Batch]:
     """Returns batches in which every row comes after those that it waits for. New ones replace `source`."""
     workspace = context.workspace
     if not (waits_for := _dependencies(planner, source, workspace.scratch)):

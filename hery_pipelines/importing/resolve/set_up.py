@@ -7,7 +7,7 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache
 from hery_pipelines.importing.resolve.lookups import Lookups
@@ -24,7 +24,7 @@ from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 
 
-def make_planner(context: ImportContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
+def make_planner(context: StageContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
     """Looks up every name and finds every repeated key, and returns a planner that knows them."""
     tables, scratch = table.validator.converter.tables, context.workspace.scratch
     planner = Planner(
@@ -67,7 +67,7 @@ def key_warnings(tables: TargetTables) -> Iterator[str]:
 
 
 def imported_rows(
-    context: ImportContext, import_ids: Iterable[str], lookups: Sequence[Field] = ()
+    context: StageContext, import_ids: Iterable[str], lookups: Sequence[Field] = ()
 ) -> DiskDict[str, None]:
     """Returns the raw ids of the rows that these imports wrote or kept, and of those that `lookups` created."""
     imported = context.workspace.scratch.dictionary()
@@ -80,7 +80,7 @@ def imported_rows(
     return imported
 
 
-def _amended_imports(context: ImportContext) -> Iterator[str]:
+def _amended_imports(context: StageContext) -> Iterator[str]:
     amended = context.options.amends
     while amended:
         if (entry := get_entry(context.engine, amended)).status != "undone":
@@ -88,7 +88,7 @@ def _amended_imports(context: ImportContext) -> Iterator[str]:
         amended = entry.request.options.amends
 
 
-def _load_names(context: ImportContext, lookups: Lookups, cache: LookupCache, batches: Spool[Batch]) -> None:
+def _load_names(context: StageContext, lookups: Lookups, cache: LookupCache, batches: Spool[Batch]) -> None:
     fields = [field for field in lookups.fields if lookups.cache[field.name] is cache]
     names: DiskDict[str, object] = context.workspace.scratch.dictionary()
     before: dict[object, None] = {}

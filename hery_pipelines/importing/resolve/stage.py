@@ -13,7 +13,7 @@ from hery_pipelines.codecs.cells import fold
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext, Refusal
+from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.later_imports import follows_unfinished_import, key_digests
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
@@ -54,7 +54,7 @@ class ResolvedFile:
     """The reason why a resumed sync must not delete any more rows."""
 
 
-def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | Refusal:
+def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | Refusal:
     context.progress("resolve", 0)
     resolver = validated.table and _TableResolver(context, validated, validated.table)
     resolved, rejected = resolver.resolve() if resolver else _resolve_importable(context, validated)
@@ -85,7 +85,7 @@ def resolve(context: ImportContext, validated: ValidatedFile) -> ResolvedFile | 
     return replace(resolved, findings=findings, halted=cause)
 
 
-def _resolve_importable(context: ImportContext, validated: ValidatedFile) -> tuple[ResolvedFile, int]:
+def _resolve_importable(context: StageContext, validated: ValidatedFile) -> tuple[ResolvedFile, int]:
     plans, forecast, rejected = context.workspace.spool("plans"), context.workspace.spool("forecast"), 0
     for _, batch, positions in _remaining_rows(context, validated.batches, validated.parsed.total):
         plan, faults = Plan(positions, creates=positions), batch.faults | batch.broken
@@ -97,7 +97,7 @@ def _resolve_importable(context: ImportContext, validated: ValidatedFile) -> tup
 
 
 class _TableResolver:
-    def __init__(self, context: ImportContext, validated: ValidatedFile, table: ValidatedTable) -> None:
+    def __init__(self, context: StageContext, validated: ValidatedFile, table: ValidatedTable) -> None:
         self._context, self._parsed, self._prefetcher = context, validated.parsed, table.prefetcher
         self._planner = planner = make_planner(context, validated, table)
         self._mapping = mapping = planner.tables.mapping
@@ -158,9 +158,7 @@ class _TableResolver:
         return record
 
 
-def _remaining_rows(
-    context: ImportContext, batches: Spool[Batch], total: int
-) -> Iterator[tuple[int, Batch, list[int]]]:
+def _remaining_rows(context: StageContext, batches: Spool[Batch], total: int) -> Iterator[tuple[int, Batch, list[int]]]:
     """Yields each batch with its index and the positions that no earlier attempt committed. Reports progress."""
     written, done = bytearray(total + 1 if context.committed.rows else 0), 0
     for record in checkpoints.batch_records(context.engine, context.id) if written else ():
@@ -173,7 +171,7 @@ def _remaining_rows(
 
 
 def _forecast_deletions(
-    context: ImportContext, mapping: TableMapping, deletions: DeletionPlan, forecast: Spool[BatchRecord]
+    context: StageContext, mapping: TableMapping, deletions: DeletionPlan, forecast: Spool[BatchRecord]
 ) -> None:
     deleted = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in deletions.batches)
     write_rows(context.folder.deletions, deleted)

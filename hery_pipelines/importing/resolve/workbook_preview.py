@@ -8,7 +8,7 @@ from typing import Any
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.lookup_cache import Match
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -23,7 +23,7 @@ def _full_name(column: Column) -> str:
 
 
 def save_new_names(
-    context: ImportContext, mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
+    context: StageContext, mapping: TableMapping, batch: Batch, plan: Plan, new_parents: Sequence[tuple[Field, Any]]
 ) -> None:
     if context.entry.request.earlier_sheets is None:
         return
@@ -47,7 +47,7 @@ def _new_names(
         yield link.target, [name for owner, name in new_parents if owner is lookup]
 
 
-def load_earlier_names(context: ImportContext, planner: Planner) -> None:
+def load_earlier_names(context: StageContext, planner: Planner) -> None:
     context.folder.new_names.unlink(missing_ok=True)
     serials = count()  # Two rows with one name are two records, and so an ambiguous match.
     for column_name, texts in _read_new_names(context.entry.request.earlier_sheets or ()):

@@ -11,7 +11,7 @@ from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.scope import in_scope
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.keys import key_is_guarded, keys_of
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
@@ -42,7 +42,7 @@ class ValidatedFile:
     """Set for a resource, and None for an `Importable`."""
 
 
-def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
+def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile:
     context.progress("validate", 0)
     batches: Spool[Batch] = context.workspace.spool("validated")
     if not isinstance(context.declaration, Resource):
@@ -65,7 +65,7 @@ def validate(context: ImportContext, parsed: ParsedFile) -> ValidatedFile:
     return ValidatedFile(parsed, batches, table)
 
 
-def _with_progress(context: ImportContext, parsed: ParsedFile) -> Iterator[Batch]:
+def _with_progress(context: StageContext, parsed: ParsedFile) -> Iterator[Batch]:
     done = 0
     for batch in parsed.batches:
         yield batch
@@ -73,7 +73,7 @@ def _with_progress(context: ImportContext, parsed: ParsedFile) -> Iterator[Batch
     parsed.batches.discard()
 
 
-def _set_up(context: ImportContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
+def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
     tables = TargetTables(resource, mapping, reflect_or_raise(context.engine, resource), context.scope)
     converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
@@ -104,7 +104,7 @@ def _text_differ(
     return None
 
 
-def _with_raw_values(context: ImportContext, batch: Batch) -> Batch:
+def _with_raw_values(context: StageContext, batch: Batch) -> Batch:
     """Gives an `Importable` each cell as it is, with None for an empty one."""
     for name, cells in batch.cells.items():
         batch.values.add(name, [None if cell == "" else cell for cell in context.options.without_nulls(cells)])

@@ -14,7 +14,7 @@ from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.background import BackgroundTransaction
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext, TargetTables
+from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.resolve.lookups import Lookups
 from hery_pipelines.importing.resolve.plan import Plan
@@ -38,7 +38,7 @@ class _PendingBatch:
     """A batch that is being written, on the slot's connection or on one from the pool."""
 
     def __init__(
-        self, context: ImportContext, new_writer: NewWriter, batch: Batch, plan: Plan, number: int, on_slot: bool
+        self, context: StageContext, new_writer: NewWriter, batch: Batch, plan: Plan, number: int, on_slot: bool
     ) -> None:
         self._context, self._new_writer, self._number = context, new_writer, number
         self.batch, self.plan, self.on_slot = batch, plan, on_slot
@@ -74,7 +74,7 @@ class PipelinedWriter:
     """Writes a resource's batches, two at once if `overlaps` and the batches allow it."""
 
     def __init__(
-        self, context: ImportContext, committer: Committer, lookups: Lookups, new_writer: NewWriter, overlaps: bool
+        self, context: StageContext, committer: Committer, lookups: Lookups, new_writer: NewWriter, overlaps: bool
     ) -> None:
         self._context, self._committer, self._lookups = context, committer, lookups
         self._new_writer, self._overlaps = new_writer, overlaps

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.partial_files import CONTINUED, was_continued
@@ -34,7 +34,7 @@ class WrittenFile:
     """Why a sync deleted nothing, though it wrote its rows."""
 
 
-def write_batches(context: ImportContext, resolved: ResolvedFile) -> WrittenFile:
+def write_batches(context: StageContext, resolved: ResolvedFile) -> WrittenFile:
     transitions.record_findings(context.engine, context.id, resolved.findings, resolved.parsed.total)
     if context.options.dry_run:
         return WrittenFile(resolved.parsed, resolved.findings, resolved.forecast)
@@ -57,7 +57,7 @@ def _remaining_batches(resolved: ResolvedFile) -> Iterator[tuple[Batch, Plan]]:
 
 
 def _write_table(
-    context: ImportContext, resolved: ResolvedFile, planner: Planner, committer: Committer
+    context: StageContext, resolved: ResolvedFile, planner: Planner, committer: Committer
 ) -> ErrorLine | None:
     """Writes the rows and then deletes. Returns why a sync did not delete."""
     tables, later = planner.tables, None
@@ -81,7 +81,7 @@ def _write_table(
     return None
 
 
-def _why_not_delete(context: ImportContext, resolved: ResolvedFile) -> ErrorLine | None:
+def _why_not_delete(context: StageContext, resolved: ResolvedFile) -> ErrorLine | None:
     if checkpoints.committed_counts(context.engine, context.id).rows["rejected"]:
         cause = "Nothing was deleted, because rows were rejected."
         return ErrorLine.of_file("too_many_rejected", cause, "Mend them, and sync the whole file again.")

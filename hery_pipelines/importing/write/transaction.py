@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.constraint_errors import commit_isolating
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.importing.context import ImportContext
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.checkpoints import BatchRecord
@@ -22,7 +22,7 @@ Step = Callable[[sa.Connection], tuple[BatchRecord, Journal | None]]
 class Committer:
     """Commits each batch with its checkpoint exactly once, and retries if the connection is lost."""
 
-    def __init__(self, context: ImportContext, planner: Planner | None) -> None:
+    def __init__(self, context: StageContext, planner: Planner | None) -> None:
         self._context, self._planner = context, planner
         self._hook = planner.tables.resource.after_commit if planner else None
         self._caches = planner.lookups.caches if planner else []
