@@ -11,10 +11,10 @@ from hery_pipelines.errors import (
     UnknownResourceError,
 )
 from hery_pipelines.exporting.api import export_file, stream_export
-from hery_pipelines.mapping.relationships import Lookup
+from hery_pipelines.mapping.lookup import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions
 from hery_pipelines.outcome import Outcome, Progress, RowError, UndoOutcome
-from hery_pipelines.resource import Consumed, Export, Exportable, Importable, Resource, Row
+from hery_pipelines.resource import Consumed, Export, Exportable, Importable, ImportContext, Resource, Row
 from hery_pipelines.runs.api import get_import, import_file, resume_import
 from hery_pipelines.runs.workbook import import_workbook
 from hery_pipelines.undo.api import undo_import
@@ -27,6 +27,7 @@ __all__ = [
     "ExportOptions",
     "Exportable",
     "HeryError",
+    "ImportContext",
     "ImportFailedError",
     "ImportOptions",
     "Importable",

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from hery_pipelines.errors import DeclarationError, UnknownResourceError
 from hery_pipelines.messages import suggestion
-from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, fields_of
+from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, fields_of, scope_of
 from hery_pipelines.settings import load_settings
 
 T = TypeVar("T")
@@ -33,7 +33,9 @@ class Registry:
                 fields_of(declaration)
             if isinstance(declaration, Resource | Importable):
                 _add(self.imports, declaration.name, declaration)
-            if isinstance(declaration, Resource | Exportable | Export):
+            if isinstance(declaration, Resource | Export) or (
+                isinstance(declaration, Exportable) and not scope_of(declaration)
+            ):
                 _add(self.exports, declaration.name, declaration)
 
     @property

@@ -1,23 +1,43 @@
 """The declarations: plain values that describe what is imported and exported."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
+from functools import partial
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 import sqlalchemy as sa
 from pydantic import BaseModel
+from sqlalchemy.orm import QueryableAttribute, Session, sessionmaker
 
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.build import build_mapping
+from hery_pipelines.mapping.declared import Declared
 from hery_pipelines.mapping.fields import Field, header_key
+from hery_pipelines.mapping.lookup import Lookup
 from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.mapping.relationships import Lookup
+from hery_pipelines.mapping.tables import tables_of
 from hery_pipelines.options import ExportOptions, ImportOptions, validate_timezone
 from hery_pipelines.outcome import RowError
-from hery_pipelines.sql_types import Query
+from hery_pipelines.sql_types import Column, Query
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ImportContext:
+    """What `prepare`, `build` and `consume` may know of the import that calls them."""
+
+    import_id: str
+    scope: Mapping[str, Any]
+    requested_by: str | None
+    dry_run: bool
+    session: Session | None = None
+    """The session that will save the instance. It is set only for `build`."""
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -35,7 +55,12 @@ class Resource:
     name: str
     options: ImportOptions | None
     scope: tuple[str, ...]
-    prepare: Callable[[Any], Mapping[str, Any] | None] | None
+    exclude: tuple[str, ...]
+    attributes: Mapping[str, str]
+    orm: bool | sessionmaker[Any] | None
+    soft_delete: Column | QueryableAttribute[Any] | str | Literal[False] | None
+    prepare: Callable[..., Mapping[str, Any] | None] | None
+    build: Callable[[Any, ImportContext], Any] | None
     after_commit: Callable[[list[Any]], object] | None
     _mapping: TableMapping
 
@@ -49,20 +74,23 @@ class Resource:
         name: str | None = None,
         options: ImportOptions | None = None,
         scope: str | Sequence[str] = (),
-        prepare: Callable[[Any], Mapping[str, Any] | None] | None = None,
+        prepare: Callable[..., Mapping[str, Any] | None] | None = None,
         after_commit: Callable[[list[Any]], object] | None = None,
+        exclude: str | Collection[str] = (),
+        attributes: Mapping[str, str] | None = None,
+        orm: bool | sessionmaker[Any] | None = None,
+        build: Callable[[Any, ImportContext], Any] | None = None,
+        soft_delete: Column | QueryableAttribute[Any] | str | Literal[False] | None = None,
     ) -> None:
-        key, scope, lookups = _names(key), _names(scope), MappingProxyType(dict(lookups or {}))
-        mapping, errors = build_mapping(model, schema, key, lookups, scope, prepared=prepare is not None)
-        name = str(mapping.table.name) if name is None else name
-        if not isinstance(options, ImportOptions | None):
-            errors.append("options must be an ImportOptions.")
-        for role, function in (("prepare", prepare), ("after_commit", after_commit)):
-            if function is not None and not callable(function):
-                errors.append(f"{role} must be a function.")
-        _raise_if_invalid(name, errors)
-        vars(self).update(model=model, schema=schema, key=key, lookups=lookups, name=name, options=options)
-        vars(self).update(scope=scope, prepare=prepare, after_commit=after_commit, _mapping=mapping)
+        vars(self).update(model=model, schema=schema, key=_names(key), scope=_names(scope), options=options)
+        vars(self).update(exclude=_names(list(exclude) if isinstance(exclude, Set) else exclude), orm=orm)
+        vars(self).update(lookups=MappingProxyType(dict(lookups or {})), soft_delete=soft_delete, build=build)
+        vars(self).update(
+            attributes=MappingProxyType(dict(attributes or {})), prepare=prepare, after_commit=after_commit
+        )
+        mapping, errors = build_mapping(_declared(self))
+        vars(self).update(name=str(mapping.model.tables[-1].name) if name is None else name, _mapping=mapping)
+        _raise_if_invalid(self.name, [*errors, *_argument_errors(self)])
 
     def __repr__(self) -> str:
         return f"<Resource {self.name}>"
@@ -86,7 +114,10 @@ class Consumed:
 
 @runtime_checkable
 class Importable(Protocol):
-    """A custom destination for rows. `consume` manages its own transactions and is never retried automatically."""
+    """A custom destination for rows. `consume` manages its own transactions and is never retried automatically.
+
+    It may also have `scope`, the names of values that the caller must give. Each row then holds those values too.
+    """
 
     @property
     def name(self) -> str: ...
@@ -153,11 +184,11 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
         _raise_if_invalid(declaration.name, ["columns must be a list of different names."])
     _raise_if_invalid(declaration.name, [])
-    return {name: Field(name=name, heading=name) for name in columns}
+    return {name: Field(name=name, heading=name) for name in columns if name not in scope_of(declaration)}
 
 
 def scope_of(declaration: object) -> tuple[str, ...]:
-    return declaration.scope if isinstance(declaration, Resource) else ()
+    return _names(getattr(declaration, "scope", None)) if isinstance(declaration, Resource | Importable) else ()
 
 
 def own_options(declaration: Resource | Importable) -> ImportOptions:
@@ -168,12 +199,58 @@ def has_secrets(declaration: Resource | Importable) -> bool:
     return any(field.secret for field in fields_of(declaration).values())
 
 
-def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+def has_confidential_fields(declaration: Resource | Importable) -> bool:
+    return any(field.confidential for field in fields_of(declaration).values())
+
+
+def with_context(function: Callable[..., T], context: ImportContext) -> Callable[[Any], T]:
+    """Gives `prepare` or `consume` the context, if its second parameter is required or is named `context`."""
+    with suppress(ValueError):  # A built-in may have no signature.
+        for second in list(inspect.signature(function).parameters.values())[1:2]:
+            if second.kind is second.KEYWORD_ONLY and second.name == "context":
+                return partial(function, context=context)
+            is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+            if is_positional and (second.default is second.empty or second.name == "context"):
+                return lambda first: function(first, context)
+    return function
+
+
+def _declared(resource: Resource) -> Declared:
+    model, schema = tables_of(resource.model), resource.schema
+    if model is None:
+        raise DeclarationError(f"A resource's first argument is a SQLAlchemy model or Table, not {resource.model!r}.")
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise DeclarationError(f"A resource's second argument is a pydantic model class, not {schema!r}.")
+    if not schema.__pydantic_complete__ and not schema.model_rebuild(raise_errors=False):
+        raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
+    shared = {
+        name: getattr(resource, name) for name in ("key", "lookups", "scope", "exclude", "attributes", "soft_delete")
+    }
+    has_prepare, has_build = resource.prepare is not None, resource.build is not None
+    orm = True if has_build or resource.orm else resource.orm
+    return Declared(model, schema, **shared, orm=orm, has_prepare=has_prepare, has_build=has_build)  # type: ignore[arg-type]
+
+
+def _argument_errors(resource: Resource) -> Iterator[str]:
+    if not isinstance(resource.options, ImportOptions | None):
+        yield "options must be an ImportOptions."
+    for role in ("prepare", "build", "after_commit"):
+        if (function := getattr(resource, role)) is not None and not callable(function):
+            yield f"{role} must be a function."
+        elif inspect.iscoroutinefunction(function):
+            yield f"{role} must be a plain function, and not async."
+    if not isinstance(resource.orm, bool | sessionmaker | None):
+        yield "orm must be True, False or a sessionmaker. For a scoped_session, give its session_factory."
+    if resource.build is not None and resource.orm is False:
+        yield "build makes instances for the ORM. Remove orm=False."
+
+
+def _names(names: str | Collection[str] | None) -> tuple[str, ...]:
     if isinstance(names, str):
         return (names,)
     if isinstance(names, list | tuple | None) and all(isinstance(name, str) for name in names or ()):
         return tuple(names or ())
-    raise DeclarationError('A key or a scope is given by name, as in key="email" or key=("year", "code").')
+    raise DeclarationError('A key, a scope or an exclude is given by name, as in key="email" or key=("year", "code").')
 
 
 def _raise_if_invalid(name: object, errors: list[str]) -> None:

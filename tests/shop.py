@@ -82,6 +82,14 @@ class Shop:
             result = connection.execute(sa.text(statement) if isinstance(statement, str) else statement)
             return [tuple(row) for row in result] if result.returns_rows else None
 
+    def create(self, model):
+        """Makes the tables of a model's base, and returns the model."""
+        model.metadata.create_all(self.engine)
+        return model
+
+    def text(self, resource, **options):
+        return self.dump(resource, bom=False, **options).decode().replace("\r\n", "\n")
+
     def one_column(self, column_type, annotation, default=None, **column_arguments):
         """A resource with the key `k` and the one column `v`, and that column."""
         table = sa.Table(
@@ -93,6 +101,35 @@ class Shop:
         )
         table.metadata.create_all(self.engine)
         return Resource(table, create_model("Row", k=(str, ...), v=(annotation, default)), key="k"), table.c.v
+
+
+def new_base(*mixins):
+    """A declarative base with no models yet, and a `Model` that gives its subclasses an id and a table's name."""
+
+    class Own(*mixins, DeclarativeBase):
+        pass
+
+    class Model(Own):
+        __abstract__ = True
+        id = sa.Column(sa.Integer, primary_key=True)
+
+        def __init_subclass__(cls, **arguments):
+            if Model in cls.__bases__:
+                cls.__tablename__ = f"{cls.__name__.lower()}s"
+            super().__init_subclass__(**arguments)
+
+    return Model
+
+
+def schema(**fields):
+    """A schema of required fields, and of optional ones where a pair of a type and a default is given."""
+    return create_model(
+        "RowIn", **{name: each if isinstance(each, tuple) else (each, ...) for name, each in fields.items()}
+    )
+
+
+def changes(outcome):
+    return [(each.column, each.old, each.new) for each in outcome.changes]
 
 
 def keyed(*columns, annotation=str, key=sa.Text):

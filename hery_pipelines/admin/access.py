@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 from starlette.exceptions import HTTPException
@@ -70,10 +70,10 @@ class Principal:
         if self.scope is None:
             return True
         source = source_of(declaration)
-        if not isinstance(source, Resource) or not source.scope:
+        if not scope_of(source):
             return False
         try:
-            user_key = self.scope_key_for(source)
+            user_key = self.scope_key_for(cast("Declaration", source))
         except OptionsError:  # The user's scope lacks one of the resource's scope columns.
             return False
         if isinstance(declaration, Export):
@@ -86,7 +86,7 @@ class Principal:
             return dict(requested) if requested else None
         if requested:
             raise HTTPException(403, "Your scope comes from your sign-in, and cannot be chosen. Leave scope out.")
-        return {name: self.scope.get(name) for name in declaration.scope} if isinstance(declaration, Resource) else None
+        return {name: self.scope.get(name) for name in scope_of(declaration)} or None
 
     def scope_to_choose(self, declaration: Declaration | None) -> tuple[str, ...]:
         """Returns the scope columns for which the user must give a value."""

@@ -34,7 +34,7 @@ def create_app(
     By default the declarations are those of `HERY_RESOURCES`, and the database that of `HERY_DATABASE_URL`.
 
     `identify`, plain or async, is called with each request. It returns the user's name and scope, such as
-    `("Ada", {"tenant_id": 7})`; a scope of None can_see everything. To refuse, it returns None or raises Starlette's
+    `("Ada", {"tenant_id": 7})`; a scope of None sees everything. To refuse, it returns None or raises Starlette's
     `HTTPException`. Without it the admin answers this machine alone, or whoever gives `HERY_ADMIN_TOKEN`.
     """
     if not isinstance(engine, sa.Engine | None):

@@ -17,7 +17,7 @@ from hery_pipelines.formats.registry import choose_format
 from hery_pipelines.messages import counted
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.registry import load_registry
-from hery_pipelines.resource import Resource, source_of
+from hery_pipelines.resource import Export, Resource, source_of
 
 
 @click.command()
@@ -41,9 +41,10 @@ def export(resource: str, file: str, where: tuple[str, ...], as_json: bool, **fl
     if as_json and file == "-":
         raise OptionsError("--json needs a FILE, since the export itself would go to standard output.")
     with open_engine(registry) as engine:
-        condition = (
-            condition_for(filtered, parse_pairs("where", where), engine) if isinstance(filtered, Resource) else None
-        )
+        condition = None
+        if isinstance(filtered, Resource):
+            scope = options.scope or (source.options.scope if isinstance(source, Export) and source.options else None)
+            condition = condition_for(filtered, parse_pairs("where", where), scope, engine)
         exporter = api.Exporter(source, engine, options, condition, None if file == "-" else file)
         if file == "-":
             if sys.stdout.isatty() and not exporter.format.media_type.startswith("text/"):

@@ -74,3 +74,13 @@ def has_validators(schema: type[pydantic.BaseModel], name: str) -> bool:
     of_field = any({name, "*"} & set(each.info.fields) for each in validators)
     of_model = decorators.model_validators or decorators.root_validators or schema.__pydantic_post_init__
     return bool(of_model) or of_field or "Validator(" in repr(info)
+
+
+def nested_model(annotation: Any) -> type[pydantic.BaseModel] | None:
+    """Returns the pydantic model that an annotation asks for, if it allows nothing else but None."""
+    first, *others = [plain for plain in alternatives(annotation) if plain is not types.NoneType] or [None]
+    return first if isinstance(first, type) and issubclass(first, pydantic.BaseModel) and not others else None
+
+
+def without_wrapper(value: Any) -> Any:
+    return value.get_secret_value() if isinstance(value, SECRETS) else value

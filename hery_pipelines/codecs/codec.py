@@ -1,6 +1,7 @@
 """Converts a field's values between cells, the schema and storage. `codecs.column` applies the column's limits."""
 
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -129,6 +130,14 @@ class Codec:
     def to_schema(self, value: Any) -> Any:
         """Converts a stored value into the schema's input."""
         return value if value is None or self.separator else self.value_type.to_schema(self._as_value_type(value))
+
+    def placeholder_id(self, digest: bytes) -> Any:
+        """Makes an id from 16 bytes, for a record that is yet to be created. The schema takes it as a real one."""
+        kinds = self.value_type.kind, self.stored_type.kind
+        is_uuid = "uuid" in kinds or kinds == ("text", "any")
+        return self.to_schema(
+            uuid.UUID(bytes=digest, version=4) if is_uuid else 2**30 | int.from_bytes(digest[:4]) >> 2
+        )
 
     def cast_like(self, stored: Any, made: Any) -> Any:
         """Returns a stored text or number in the class of the schema's result. Any other value gives `made`."""

@@ -1,6 +1,5 @@
 """Finds the value type of a SQLAlchemy column type."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,7 +14,6 @@ from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
 from hery_pipelines.codecs.scalar import Binary, Boolean, Uuid
 from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
 from hery_pipelines.codecs.text import Text
-from hery_pipelines.sql_types import Expression
 
 # The first match wins, so a subclass comes before its base.
 _COLUMN_TYPES: list[tuple[Any, type[ValueType]]] = [
@@ -42,9 +40,3 @@ def type_of_column(column_type: TypeEngine[Any]) -> ValueType:
         return Choice(choices=tuple(plain.enum_class or plain.enums))
     found = next((each for classes, each in _COLUMN_TYPES if isinstance(plain, classes)), ValueType)
     return found(aware=bool(getattr(plain, "timezone", False)))
-
-
-def bind_values(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
-    """Converts values as the column's type does on their way to the driver. None stays SQL's NULL."""
-    process = column.type.dialect_impl(dialect).bind_processor(dialect)
-    return values if process is None else [None if value is None else process(value) for value in values]

@@ -1,4 +1,4 @@
-"""Reads stored values back in the form in which they were written."""
+"""Sends values to the driver, and reads them back in the form in which they were written."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.cells import in_utc
+from hery_pipelines.codecs.cells import in_utc, value_text
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, undecorated, zone_added_on_reading
@@ -107,6 +107,11 @@ def key_normaliser(
     return lambda key: tuple(map(_normal_form, key, padded))
 
 
+def loose_key_normaliser(key: Sequence[Any], padded: bool = False) -> tuple[Any, ...]:
+    """Gives a key the same form whether it was read by a query or by the ORM."""
+    return tuple(value if type(value) is int else value_text(_normal_form(value, padded)) for value in key)
+
+
 def _normal_form(value: Any, padded: bool = False) -> Any:
     if isinstance(value, datetime | time):
         return in_utc(value)
@@ -127,3 +132,9 @@ def _without_noise(value: Any) -> Any:
         return value
     places = max(-int(value.as_tuple().exponent), 0)
     return Decimal(f"{short:.{places}f}") if Decimal(f"{float(short):.{places}f}") == value else value
+
+
+def bind_values(column: Expression, values: Sequence[Any], dialect: sa.Dialect) -> Sequence[Any]:
+    """Converts values as the column's type does on their way to the driver. None stays SQL's NULL."""
+    process = column.type.dialect_impl(dialect).bind_processor(dialect)
+    return values if process is None else [None if value is None else process(value) for value in values]

@@ -108,3 +108,10 @@ def _type_of_plain(plain: Any) -> ValueType:
         return Json()
     # Any other class, such as EmailStr or HttpUrl, reads text by itself.
     return next((each for classes, each in _CLASSES if issubclass(cls, classes)), Text)()
+
+
+def select_id_codec(annotation: Any, column: Expression) -> Codec:
+    """Chooses the codec by which the schema is given the ids in a column."""
+    stored = type_of_column(column.type)
+    declared = _common_type([_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType])
+    return Codec(stored if declared == ANY else declared, stored)

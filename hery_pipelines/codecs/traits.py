@@ -1,13 +1,12 @@
 """Answers the few questions about a column's type on which a query or a plan depends."""
 
-import uuid
-from typing import Any
+from datetime import UTC, date, datetime
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import CITEXT
 
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import converts_values, undecorated
+from hery_pipelines.codecs.decorated import converts_values, keeps_zones, undecorated
 from hery_pipelines.codecs.numeric import Integer
 from hery_pipelines.codecs.scalar import Uuid
 from hery_pipelines.codecs.text import Text
@@ -49,9 +48,17 @@ def is_json(column: Expression) -> bool:
     return isinstance(undecorated(column.type), sa.JSON) and not converts_values(column.type)
 
 
-def placeholder_id(column: Expression, digest: bytes) -> Any:
-    """Makes an id of the column's type from 16 bytes, for a record that is yet to be created."""
-    if holds_uuids(column):
-        return uuid.UUID(bytes=digest, version=4)
-    number = 2**30 | int.from_bytes(digest[:4]) >> 2
-    return number if holds_integers(column) else str(number)
+def holds_flags(column: Expression) -> bool:
+    return type_of_column(undecorated(column.type)).kind == "boolean"
+
+
+def holds_times(column: Expression) -> bool:
+    return type_of_column(undecorated(column.type)).kind in ("date", "datetime")
+
+
+def current_time(column: Expression) -> date:
+    """Returns the time in UTC, in the form that the column takes."""
+    now, stored = datetime.now(UTC), type_of_column(undecorated(column.type))
+    if stored.kind == "date":
+        return now.date()
+    return now if stored.aware or keeps_zones(column.type) else now.replace(tzinfo=None)

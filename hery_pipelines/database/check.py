@@ -1,23 +1,23 @@
 """Compares a declaration with the database for `hery check`, and warns of what may surprise a developer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapper
 
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.base import Dialect
-from hery_pipelines.database.preflight import reflect_tables
+from hery_pipelines.database.preflight import has_unique_key, own_table, reflect_tables
 from hery_pipelines.database.reflection import reflect_table
+from hery_pipelines.mapping.checks import unfilled_columns
 from hery_pipelines.mapping.columns import has_insert_default
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.mapping.model_code import own_code, register_listeners, sessionmaker_events
+from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.messages import listed
 from hery_pipelines.resource import Resource, mapping_of
 from hery_pipelines.sql_types import Column
-
-_WRITE_EVENTS = ("before_insert", "after_insert", "before_update", "after_update", "before_delete", "after_delete")
 
 
 class Finding(NamedTuple):
@@ -35,21 +35,22 @@ def check_resource(connection: sa.Connection, resource: Resource) -> list[Findin
     if unmet:
         return [Finding("error", resource.name, each) for each in unmet]
     findings = []
-    for table, filled in _filled_columns(mapping, resource.prepare is not None).items():
+    for table, filled in _filled_columns(mapping).items():
         errors = _unfilled_column_errors(table, filled, mapping, live[table], dialect_of(connection))
         findings += [Finding("error", resource.name, each) for each in errors]
-    warnings = _warnings(connection, resource, live[mapping.table])
+    warnings = _warnings(connection, resource, own_table(mapping, live))
     return findings + [Finding("warning", resource.name, each) for each in warnings]
 
 
 def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable) -> Iterator[str]:
     mapping = mapping_of(resource)
-    for column in mapping.table.columns:
+    columns = [each for each in mapping.columns.values() if not each.system]
+    for column in columns:
         yield from dialect_of(connection).rules.warnings(column, own.columns[column.name])
-    for column in mapping.table.columns:
+    for column in columns:
         if column.nullable and not own.columns[column.name]["nullable"] and not has_insert_default(column):
             yield f'"{column.name}" takes null in the model but not in the database, which will reject an empty cell.'
-    if mapping.key and not own.is_unique(mapping.scoped_key):
+    if mapping.key and not has_unique_key(mapping, own):
         yield (
             f"The key has no unique index. Add one on {listed([each.name for each in mapping.scoped_key])}: "
             "without it two rows can share a key, and an import may have to read the whole table for each batch."
@@ -65,23 +66,35 @@ def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable
             for column in table.columns
             if column.name in scope and column.nullable
         )
-    for name, field in mapping.fields.items():
-        if field.input_only and not isinstance(resource.model, sa.Table) and name in dir(resource.model):
-            yield (
-                f'The field "{name}" is no column, though the model has such an attribute. Its setter does not run, '
-                "so it is stored only as prepare returns it."
-            )
-    for model in _models(resource):
-        yield from _code_that_will_not_run(model)
+    yield from _model_code_warnings(resource)
 
 
-def _filled_columns(mapping: TableMapping, prepared: bool) -> dict[sa.Table, set[Column]]:
+def _model_code_warnings(resource: Resource) -> Iterator[str]:
+    mapping = mapping_of(resource)
+    models = {each.mapper: each for each in (mapping.model, *(link.model for _, link in mapping.links if link.create))}
+    for mapper, model in models.items():
+        if mapper and mapping.orm is False:
+            register_listeners(mapper)
+            if skipped := [each for each in own_code(model) if each != "inheritance"]:
+                yield f"{model.name} has {listed(skipped)}. With orm=False that does not run."
+    if mapping.model.mapper and resource.orm in (None, True) and (events := sessionmaker_events()):
+        yield f"A sessionmaker has listeners for {listed(events)}. They run only if you give it as orm."
+    if not (resource.prepare or resource.build) and (unfilled := unfilled_columns(mapping)):
+        yield f"No field fills {listed(unfilled)}. Unless the model's own code does, every new row will be rejected."
+
+
+def _filled_columns(mapping: TableMapping) -> dict[sa.Table, set[Column]]:
     """Returns each table that an import inserts into, with the columns that it may fill."""
-    own = {field.column for field in mapping.stored_fields if field.column is not None}
-    filled = {mapping.table: set(mapping.table.columns) if prepared else {*own, *mapping.defaults}}
+
+    def filled_in(model: ModelTables, columns: Iterable[Column], by_code: bool) -> dict[sa.Table, set[Column]]:
+        given = {*columns, *model.defaults}
+        return {table: set(table.columns) if by_code or mapping.uses_orm(model) else given for table in model.tables}
+
+    own = (field.column for field in mapping.stored_fields if field.column is not None)
+    filled = filled_in(mapping.model, own, mapping.code_fills_columns)
     for _, link in mapping.links:
         if link.create:
-            filled.setdefault(link.target.table, {link.target, *link.defaults})
+            filled = filled_in(link.model, [link.target, *link.records.filled_columns()], by_code=False) | filled
         if link.association:
             filled.setdefault(link.association.table, {link.association.owner, link.association.item})
     return filled
@@ -103,21 +116,3 @@ def _unfilled_column_errors(
         auto_increments = column is table.autoincrement_column and not dialect.has_sequences
         if not (auto_increments or column in filled or name in scope or column.default is not None):
             yield f"{subject} and has no default, and nothing fills it."
-
-
-def _models(resource: Resource) -> list[Mapper[object]]:
-    """Returns the resource's own model, and the models of the related records that it may create."""
-    related = (getattr(each.target, "class_", None) for each in resource.lookups.values() if each.create)
-    mappers = (sa.inspect(model, raiseerr=False) for model in dict.fromkeys([resource.model, *related]))
-    return [each for each in mappers if isinstance(each, Mapper)]
-
-
-def _code_that_will_not_run(mapper: Mapper[object]) -> Iterator[str]:
-    skipped = [f"@validates for {listed(sorted(mapper.validators))}"] if mapper.validators else []
-    skipped += [f"a listener for {name}" for name in _WRITE_EVENTS if len(getattr(mapper.dispatch, name))]
-    skipped += ["a version counter"] if mapper.version_id_col is not None and mapper.version_id_generator else []
-    if skipped:
-        yield (
-            f"{mapper.class_.__name__} has {listed(skipped)}. Rows are written in bulk, so that does not run. "
-            "Put what must happen in the schema, in prepare or in after_commit."
-        )

@@ -7,6 +7,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
+from hery_pipelines.database.caller_transaction import callers_connection
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_out_of_space, is_transient
 from hery_pipelines.errors import DatabaseUnavailableError
@@ -37,15 +38,23 @@ def redacted_url(engine: sa.Engine) -> str:
 @contextmanager
 def transaction(engine: sa.Engine, writing: bool = False) -> Iterator[sa.Connection]:
     """Opens a real transaction, even on an engine that the application has set to commit each statement."""
-    with connect(engine) as connection, dialect_of(connection).transaction(connection, writing):
-        yield connection
+    if connection := callers_connection(engine):
+        with dialect_of(connection).savepoint(connection):
+            yield connection
+    else:
+        with connect(engine) as connection, dialect_of(connection).transaction(connection, writing):
+            yield connection
 
 
 @contextmanager
 def snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
     """Opens a transaction in which every query sees the same state of the database."""
-    with connect(engine) as connection, dialect_of(connection).snapshot(connection):
-        yield connection
+    if callers_connection(engine):  # Its isolation is the caller's to choose.
+        with transaction(engine) as connection:
+            yield connection
+    else:
+        with connect(engine) as connection, dialect_of(connection).snapshot(connection):
+            yield connection
 
 
 def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: bool = False) -> T:
@@ -60,7 +69,7 @@ def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: b
             return work(connection)
 
     wait = wait_exponential(multiplier=0.25) + wait_random(0, 0.2)  # Random, so that clients do not retry together.
-    stop = stop_after_attempt(ATTEMPTS)
+    stop = stop_after_attempt(1 if callers_connection(engine) else ATTEMPTS)
     try:
         return Retrying(retry=retry_if_exception(is_transient), stop=stop, wait=wait, reraise=True)(attempt)
     except sa.exc.DBAPIError as error:
@@ -68,3 +77,10 @@ def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: b
             raise
         what = "that it is running, and that nothing keeps it locked" if is_transient(error) else "its disk"
         raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. Check {what}.") from error
+
+
+def prepare_to_write(connection: sa.Connection, engine: sa.Engine) -> None:
+    """Sets up a transaction that writes a batch. In the caller's own, deferred constraints wait for its commit."""
+    dialect_of(connection).prefer_indexes(connection)
+    if not callers_connection(engine):
+        dialect_of(connection).check_constraints_now(connection)

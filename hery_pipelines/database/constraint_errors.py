@@ -11,7 +11,14 @@ import sqlalchemy as sa
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.errors import SkippedRowError, error_number, first_line, is_transient, sql_state
+from hery_pipelines.database.errors import (
+    RefusedRowError,
+    SkippedRowError,
+    error_number,
+    first_line,
+    is_transient,
+    sql_state,
+)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,6 +43,8 @@ class Violation(NamedTuple):
     columns: list[str]
     """The database's names of the columns involved, if it reports them."""
     message: str
+    is_null: bool = False
+    """Whether a required value is missing."""
 
 
 def is_row_error(error: BaseException) -> bool:
@@ -47,7 +56,7 @@ def is_row_error(error: BaseException) -> bool:
             or _violates_policy(error)
         )
     # A column's type or default raised an exception over a value, or the driver could not encode it.
-    return isinstance(error, SkippedRowError | sa.exc.StatementError | UnicodeEncodeError)
+    return isinstance(error, SkippedRowError | RefusedRowError | sa.exc.StatementError | UnicodeEncodeError)
 
 
 def _violates_policy(error: sa.exc.DBAPIError) -> bool:
@@ -149,7 +158,9 @@ def explain(error: Exception, table: sa.Table, live: ReflectedTable) -> Violatio
         "not null": "The database needs a value that this row does not give. Fill it in.",
         "check": f"The database does not allow these values{named}. Check the row against that rule.",
     }
-    return Violation(columns, messages.get(kind, f"The database refused this row: {first_line(error)}."))
+    return Violation(
+        columns, messages.get(kind, f"The database refused this row: {first_line(error)}."), kind == "not null"
+    )
 
 
 def _diagnose(error: sa.exc.DBAPIError, table: sa.Table, live: ReflectedTable) -> tuple[str, str | None, list[str]]:

@@ -1,6 +1,6 @@
 """Deletes rows for a sync or an undo, and never lets a deletion cascade to other rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import sqlalchemy as sa
@@ -9,12 +9,15 @@ from hery_pipelines.database.constraint_errors import isolate_bad_rows, referrin
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import CascadeError
 from hery_pipelines.database.foreign_keys import Referrers
-from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.owned_rows import OwnedRows
 from hery_pipelines.sql_types import Key
 
 REFUSED = ""
 """Replaces the name of a referring table when the database refuses a deletion for another reason."""
+
+
+DeleteRows = Callable[[sa.Connection, Sequence[Key]], int]
+"""Deletes the rows with these raw ids, and returns their count."""
 
 
 def reason_not_deleted(table: str) -> str:
@@ -22,24 +25,36 @@ def reason_not_deleted(table: str) -> str:
 
 
 class Deleter:
-    """Deletes rows from one table. With `owner`, it is a resource's own table, and a row's links are deleted too."""
+    """Deletes rows from one table, together with the rows that they own."""
 
-    def __init__(self, connection: sa.Connection, raw: RawTable, owner: RawTables | None = None) -> None:
-        self._raw, self._owner = raw, owner
-        self.referrers = Referrers(connection, raw, [link for _, link in owner.lists.values()] if owner else ())
-        self._guard = dialect_of(connection).cascade_guard(connection, raw.table, self.referrers.searched)
+    def __init__(self, connection: sa.Connection, owned: OwnedRows) -> None:
+        self._raw, self._owned, tables = owned.owner, owned, owned.tables.values()
+        lists = [each.association for each in tables if each.association]
+        self.referrers = Referrers(connection, self._raw, [each.owner for each in tables], lists)
+        self._guard = dialect_of(connection).cascade_guard(connection, self._raw.table, self.referrers.searched)
 
-    def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+    def held_by_other_tables(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        return self._owned.referenced(connection, ids) | self.referrers.from_other_tables(connection, ids)
+
+    def delete(
+        self, connection: sa.Connection, ids: Sequence[Key], through_model: DeleteRows | None = None
+    ) -> dict[Key, str]:
         """Deletes the rows that it can, in order. Returns the others, each with a table that refers to it."""
-        kept = self.referrers.undeletable(connection, ids) if ids else {}
+        kept = self._owned.referenced(connection, ids) | self.referrers.undeletable(connection, ids) if ids else {}
         deletable = [each for each in ids if each not in kept]
-        for piece, result in isolate_bad_rows(connection, deletable, partial(self._delete_all, connection)):
+        for piece, result in isolate_bad_rows(
+            connection, deletable, partial(self._delete_all, connection, through_model)
+        ):
             if isinstance(result, Exception):
                 table = result.table if isinstance(result, CascadeError) else referring_table(result)
                 kept[piece[0]] = table or REFUSED
         return kept
 
-    def _delete_all(self, connection: sa.Connection, ids: Sequence[Key]) -> None:
-        if self._owner:
-            self._owner.replace_lists(connection, self._owner.read_lists(connection, ids), [])
-        self._guard(connection, partial(self._raw.delete, connection, ids))
+    def _delete_all(self, connection: sa.Connection, through_model: DeleteRows | None, ids: Sequence[Key]) -> None:
+        owned = self._owned.read(connection, ids)
+        if through_model:  # The ORM deletes the other parts itself, and needs them to load the instances.
+            owned = [
+                {name: rows for name, rows in each.items() if self._owned.tables[name].association} for each in owned
+            ]
+        self._owned.replace(connection, owned, [])
+        self._guard(connection, partial(through_model or self._raw.delete, connection, ids))

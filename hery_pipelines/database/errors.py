@@ -15,6 +15,10 @@ class SkippedRowError(Exception):
     """A trigger, a policy or a conflict clause skipped a row without an error."""
 
 
+class RefusedRowError(Exception):
+    """The application's own code refused a row."""
+
+
 def first_line(error: BaseException) -> str:
     """Returns a driver's message without the statement, its parameters or the row that PostgreSQL adds as detail."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")

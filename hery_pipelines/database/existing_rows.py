@@ -10,11 +10,15 @@ from hery_pipelines.codecs.loading import selectable, value_loader
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.errors import SkippedRowError
-from hery_pipelines.database.scope import in_scope, scope_columns
+from hery_pipelines.database.orm import read_attributes
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.mapping.fields import Association, Link
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.mapping.scope import in_scope, scope_columns
 from hery_pipelines.sql_types import Column, Key
+
+DELETED = "\0deleted"
+"""Among stored values, the name for a deleted row's marks. The other rows have None there."""
 
 
 @dataclass
@@ -25,6 +29,9 @@ class ExistingColumns:
     keys: list[Key]
     values: dict[str, Sequence[Any]]
 
+    def deleted_indexes(self) -> set[int]:
+        return {index for index, marks in enumerate(self.values.get(DELETED, ())) if marks}
+
 
 class ExistingRows:
     """Queries a resource's stored rows within one scope."""
@@ -33,8 +40,12 @@ class ExistingRows:
         self._mapping, self._live, self._scope = mapping, live, scope
         self._field_columns = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
         owners = [association.owner_referred for _, association in mapping.lists]
-        self._columns = list(dict.fromkeys([*self._field_columns.values(), *mapping.identity, *owners]))
-        self._query = sa.select(*map(selectable, self._columns)).where(*in_scope(mapping.table, scope))
+        # Where the index leaves no room for a new row, a key also finds a deleted one, which is then restored.
+        restores = mapping.soft_delete if live.is_unique(mapping.scoped_key) else None
+        self._marks = list(restores.columns.values()) if restores else []
+        self._columns = list(dict.fromkeys([*self._field_columns.values(), *mapping.identity, *owners, *self._marks]))
+        conditions = mapping.model.rows_in(scope) if restores else mapping.live_rows_in(scope)
+        self._query = sa.select(*map(selectable, self._columns)).where(*conditions)
         codecs = {each.column: each.codec for each in mapping.stored_fields if not each.link}
         key = set(mapping.key_columns)
         loaders = ((c, value_loader(c, codecs.get(c), c in key and live.column(c).pads)) for c in self._columns)
@@ -52,7 +63,8 @@ class ExistingRows:
         """Yields the identity and the key of every row in the scope, in chunks."""
         identity, key = self._mapping.identity, self._mapping.key_columns
         columns = list(dict.fromkeys([*identity, *key]))
-        for rows in scan(connection, self._query.with_only_columns(*map(selectable, columns)).order_by(*identity)):
+        query = sa.select(*map(selectable, columns)).where(*self._mapping.live_rows_in(self._scope))
+        for rows in scan(connection, query.order_by(*identity)):
             values = self._transpose(columns, rows)
             yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
 
@@ -70,6 +82,12 @@ class ExistingRows:
             if association := link.association:
                 values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
         identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
+        if self._marks:
+            values[DELETED] = [marks if any(marks) else None for marks in _tuples(columns, self._marks)]
+        if properties := self._mapping.attribute_fields:
+            read = read_attributes(connection, self._mapping, identities, [each.attribute for each in properties])
+            for each, column in zip(properties, read, strict=True):
+                values[each.name] = [None if isinstance(value, Exception) else value for value in column]
         return ExistingColumns(identities, keys, values)
 
     def _items(
@@ -77,7 +95,8 @@ class ExistingRows:
     ) -> list[frozenset[Any]]:
         """Returns the ids in each owner's list. Items that an export omits are left out, so no import removes them."""
         has_name = link.target.is_not(None)
-        named = sa.and_(link.referred == association.item, has_name, *in_scope(link.target.table, self._scope))
+        usable = link.records.restrict(link.target.table, self._scope, usable=True)
+        named = sa.and_(link.referred == association.item, has_name, *usable)
         query = sa.select(association.owner, association.item).join_from(association.table, link.target.table, named)
         query = query.where(*in_scope(association.table, self._scope))
         normalise = self._live.normaliser([association.owner_referred])
@@ -87,12 +106,13 @@ class ExistingRows:
         return [frozenset(items.get(normalise([owner]), ())) for owner in owners]
 
     def values_of(self, connection: sa.Connection, column: Column, identities: Sequence[Key]) -> list[Any]:
-        """Returns each row's value in a column that other rows refer to."""
+        """Returns each row's value in any one column."""
         identity = self._mapping.identity
         for index, part in enumerate(identity):
             if part is column:
                 return [each[index] for each in identities]
-        rows = fetch(connection, sa.select(column.label(None), *identity), identity, identities)
+        query = sa.select(selectable(column).label(None), *identity).where(*self._mapping.model.conditions)
+        rows = fetch(connection, query, identity, identities)
         normalise = self._live.normaliser(identity)
         found = {normalise(row[1:]): row[0] for row in rows}
         return list(map(found.get, map(normalise, identities)))
@@ -121,7 +141,7 @@ def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -
 
 def count_rows(engine: sa.Engine, mapping: TableMapping, scope: Mapping[str, Any]) -> int | None:
     """Counts the rows in the scope. Returns None if the table cannot be read, for example if it does not exist."""
-    query = sa.select(sa.func.count()).select_from(mapping.table).where(*in_scope(mapping.table, scope))
+    query = sa.select(sa.func.count()).select_from(mapping.model.source).where(*mapping.live_rows_in(scope))
     try:
         with transaction(engine) as connection:
             return connection.execute(query).scalar_one()

@@ -12,11 +12,12 @@ from hery_pipelines.codecs.loading import row_loader, selectable
 from hery_pipelines.codecs.traits import holds_integers, holds_text
 from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.scope import in_scope
+from hery_pipelines.database.orm import read_attributes
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.errors import ExportError, OptionsError
-from hery_pipelines.mapping.fields import Association, Field, Link, ListField
+from hery_pipelines.mapping.fields import Association, AttributeField, Field, Link, ListField
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.mapping.scope import Scope, in_scope
 from hery_pipelines.sql_types import Expression, Query, Select
 
 EXPORT_ROWS = 2000
@@ -41,24 +42,30 @@ def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None
 
 
 def resource_query(
-    mapping: TableMapping, fields: Sequence[Field], scope: Mapping[str, Any], where: Expression | None
+    mapping: TableMapping, fields: Sequence[Field], scope: Scope, where: Expression | None, with_deleted: bool = False
 ) -> Select:
-    """Builds an export's query, with one column per field. A lookup gives its name, and a list its owner's key."""
-    source: sa.FromClause = mapping.table
+    """Builds an export's query, with one column per field. A lookup gives its name, and a list its owner's key.
+
+    A property gives nothing, and the row's identity follows in further columns.
+    """
+    source = mapping.model.source
     names: dict[str, Expression] = {}
     single = [(each, link) for each, link in mapping.links if each.column is not None]
     single = [(each, link) for each, link in single if link.target is not link.referred]
-    uses = Counter([mapping.table, *(link.target.table for _, link in single)])
+    uses = Counter([*mapping.model.tables, *(link.target.table for _, link in single)])
     for field, link in single:
         # The table gets no alias unless it is used twice, so that `where` can refer to it.
         parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
         refers = parent.c[link.referred.key] == field.column
-        source = source.outerjoin(parent, sa.and_(refers, *in_scope(parent, scope)))
+        source = source.outerjoin(parent, sa.and_(refers, *link.records.restrict(parent, scope, usable=False)))
         names[field.name] = parent.c[link.target.key]
     own = (field.association.owner_referred if isinstance(field, ListField) else field.column for field in fields)
     chosen = (names.get(field.name, column) for field, column in zip(fields, own, strict=True))
-    columns = [column.label(None) for column in chosen if column is not None]
-    query = sa.select(*columns).select_from(source).where(*in_scope(mapping.table, scope)).order_by(*mapping.identity)
+    columns = [(sa.null() if column is None else column).label(None) for column in chosen]
+    if any(isinstance(each, AttributeField) for each in fields):
+        columns += [column.label(None) for column in mapping.identity]
+    rows = mapping.model.rows_in(scope) if with_deleted else mapping.live_rows_in(scope)
+    query = sa.select(*columns).select_from(source).where(*rows).order_by(*mapping.identity)
     return query if where is None else with_where(query, where, mapping.table.name)
 
 
@@ -75,13 +82,14 @@ def with_where(query: Select, where: Expression, name: str = "the query") -> Sel
 
 
 def resource_chunks(
-    engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]
+    engine: sa.Engine, mapping: TableMapping, query: Select, fields: Sequence[Field], scope: Scope
 ) -> Generator[ColumnChunk, None, None]:
     lists = [(index, each.link, each.association) for index, each in enumerate(fields) if isinstance(each, ListField)]
+    properties = {index: each.attribute for index, each in enumerate(fields) if isinstance(each, AttributeField)}
     query = readable(query)
     with snapshot(engine) as connection:
-        if lists and not dialect_of(connection).can_query_while_streaming:
-            chunks = _pages(connection, query, lists[0][2].owner_referred.table)
+        if (lists or properties) and not dialect_of(connection).can_query_while_streaming:
+            chunks = _pages(connection, query, mapping.table)
         else:
             chunks = scan(connection, query, EXPORT_ROWS)
         with closing(chunks):
@@ -89,7 +97,12 @@ def resource_chunks(
                 columns: ColumnChunk = list(zip(*rows, strict=True))
                 for index, link, association in lists:
                     columns[index] = _read_lists(connection, link, association, columns[index], scope)
-                yield columns
+                if properties:
+                    identities = list(zip(*columns[len(fields) :], strict=True))
+                    read = read_attributes(connection, mapping, identities, list(properties.values()))
+                    for index, values in zip(properties, read, strict=True):
+                        columns[index] = values
+                yield columns[: len(fields)]
 
 
 def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
@@ -116,24 +129,32 @@ def _read_lists(
         owner = own.c[association.owner_referred.key]
         joined = joined.join(own, sa.and_(owner == association.owner, *in_scope(own, scope)))
     query = sa.select(owner, selectable(link.target)).select_from(joined).where(link.target.is_not(None))
-    query = query.where(*in_scope(association.table, scope), *in_scope(link.target.table, scope))
+    query = query.where(
+        *in_scope(association.table, scope), *link.records.restrict(link.target.table, scope, usable=True)
+    )
     names: dict[Any, list[Any]] = {}
     for each, name in fetch(connection, query, [owner], zip(owners)):
         names.setdefault(each, []).append(name)
     return [names.get(each, []) for each in owners]
 
 
-def has_value(mapping: TableMapping, field: Field, value: Any) -> Expression:
+def has_value(mapping: TableMapping, field: Field, value: Any, scope: Scope) -> Expression:
     """Returns the condition that a field's exported value equals `value`, or that a list contains it."""
     link, association = field.link, field.link and field.link.association
     if link is None or (link.target is link.referred and association is None):
         assert field.column is not None
         return field.column.is_(None) if value is None else field.column == value
-    # Ids may repeat from scope to scope, so each related row must be of the exported row's own.
-    scope, parent = {column.name: column for column in mapping.scope.values()}, link.target.table.alias()
+    parent = link.target.table.alias()
     name, referring = parent.c[link.target.key], association.item if association else field.column
-    related = [parent.c[link.referred.key] == referring, *in_scope(parent, scope)]
+    related = [
+        parent.c[link.referred.key] == referring,
+        *link.records.restrict(parent, scope, usable=association is not None),
+    ]
     if association:
         related += [association.owner == association.owner_referred, *in_scope(association.table, scope)]
-    named = sa.exists().where(*related, name.is_not(None) if value is None else name == value).correlate(mapping.table)
+    named = (
+        sa.exists()
+        .where(*related, name.is_not(None) if value is None else name == value)
+        .correlate(*mapping.model.tables)
+    )
     return ~named if value is None else named

@@ -13,13 +13,24 @@ from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.columns import referred_column, refers_to
 from hery_pipelines.mapping.fields import Association
 from hery_pipelines.messages import listed
-from hery_pipelines.sql_types import Key
+from hery_pipelines.sql_types import Column, Key
 
 
 class Referrers:
-    """Finds references to one table's rows, except those from the rows' own many-to-many lists."""
+    """Finds references to one table's rows, except those from the rows that are part of them."""
 
-    def __init__(self, connection: sa.Connection, raw: RawTable, lists: Collection[Association] = ()) -> None:
+    def __init__(
+        self,
+        connection: sa.Connection,
+        raw: RawTable,
+        owners: Collection[Column] = (),
+        lists: Collection[Association] = (),
+        in_order: bool = True,
+    ) -> None:
+        """Takes as `owners` the columns by which the parts refer to their row.
+
+        Unless the rows are deleted `in_order`, children first, a reference among them counts like any other.
+        """
         self._raw = raw
         self.inner: dict[Reference, Reference | None] = {}
         """The references between the table's own rows. One from a list's item maps to that from the list's owner."""
@@ -37,12 +48,12 @@ class Referrers:
                 self._unreadable.append(reference)
         self.searched = {each.table for each in enforced} - hidden
         """The referring tables in which a query finds every reference. In the others, only a deletion does."""
-        owners = {each: reference for each in lists for reference in found if reference.is_from(each.owner)}
+        from_owners = {each: reference for each in lists for reference in found if reference.is_from(each.owner)}
         for reference in found:
-            if any(reference.is_from(each.owner) for each in lists):
+            if any(map(reference.is_from, owners)):
                 continue
-            owner = next((owners[each] for each in owners if reference.is_from(each.item)), None)
-            if owner or (reference.schema, reference.table) == (raw.clause.schema, raw.table.name):
+            owner = next((from_owners[each] for each in from_owners if reference.is_from(each.item)), None)
+            if in_order and (owner or (reference.schema, reference.table) == (raw.clause.schema, raw.table.name)):
                 self.inner[reference] = owner
             else:
                 self._outer.append(reference)

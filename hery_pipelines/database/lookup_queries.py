@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.loading import Rows, selectable, value_loader
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.scope import in_scope
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.mapping.fields import LinkedField
+from hery_pipelines.mapping.scope import scope_columns
+from hery_pipelines.sql_types import Key
 
 
 class LookupQueries:
@@ -19,14 +20,29 @@ class LookupQueries:
         self._id, self._name = field.link.referred, field.link.target
         self._load = value_loader(self._name, field.codec, strip_padding=live.column(self._name).pads)
         columns = selectable(self._id).label("id"), selectable(self._name).label("name")
-        self._query = sa.select(*columns).where(*in_scope(self._id.table, scope))
+        self._query = sa.select(*columns).where(*field.link.records.usable(scope))
+        self._visible = sa.select(*columns).where(*field.link.records.in_scope(scope))
+        self._identity, self._blocking = field.link.identity, None
+        is_unique = live.is_unique([self._name, *scope_columns(self._name.table, scope)])
+        if field.link.create and field.link.records.soft_delete and is_unique:
+            self._blocking = sa.select(*columns).where(*field.link.records.usable_or_deleted(scope))
         self._auto_increments = self._id.table.autoincrement_column is self._id
 
     def named(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
         return self._loaded(fetch(connection, self._query, [self._name], zip(names)))
 
     def with_ids(self, connection: sa.Connection, ids: Iterable[Any]) -> Rows:
-        return self._loaded(fetch(connection, self._query, [self._id], zip(ids)))
+        """Reads the records that stored rows refer to, even if a cell may no longer name them."""
+        return self._loaded(fetch(connection, self._visible, [self._id], zip(ids)))
+
+    def with_identities(self, connection: sa.Connection, identities: Iterable[Key]) -> Rows:
+        return self._loaded(fetch(connection, self._query, self._identity, identities))
+
+    def blocking(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
+        """Reads the records, deleted ones too, beside which a unique index allows no new one of these names."""
+        return (
+            [] if self._blocking is None else self._loaded(fetch(connection, self._blocking, [self._name], zip(names)))
+        )
 
     def read_all(self, connection: sa.Connection) -> Iterator[Rows]:
         """Reads all records in chunks. Loose matching needs that, since databases normalise text differently."""

@@ -17,19 +17,26 @@ from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.names import qualified_name, untyped
 from hery_pipelines.database.select import by_keys, fetch
 from hery_pipelines.mapping.columns import is_nullable
-from hery_pipelines.sql_types import Column, Expression, Key
+from hery_pipelines.sql_types import Column, Expression, Key, Select
 
 RawRow = dict[str, Any]
 Lists = dict[str, list[RawRow]]
-"""One row's rows in the association tables, by the name of the many-to-many field."""
+"""The rows that belong to one row, by the name of their table in `OwnedRows`."""
 
 
 class RawTable:
     """Reads and writes one table's raw values. Rows are identified by the raw values of `identity`."""
 
     def __init__(
-        self, connection: sa.Connection, table: sa.Table, identity: Sequence[Column], live: ReflectedTable
+        self,
+        connection: sa.Connection,
+        table: sa.Table,
+        identity: Sequence[Column],
+        live: ReflectedTable,
+        version: Column | None = None,
     ) -> None:
+        self.version = version
+        """The ORM's version counter, which an undo moves on and does not restore."""
         self.table, self.identity, self._live = table, identity, live
         self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
         self.id_columns = [self.clause.c[column.name] for column in identity]
@@ -51,7 +58,9 @@ class RawTable:
     @property
     def watched_columns(self) -> list[str]:
         """The columns in which a change counts as an edit."""
-        stamped = {each.name for each in self.table.columns if each.onupdate is not None or each.server_onupdate}
+        stamped = {
+            c.name for c in self.table.columns if c.onupdate is not None or c.server_onupdate or c is self.version
+        }
         return [name for name in self.writable_columns if name not in stamped]
 
     def raw(self, column: Expression, name: str) -> Expression:
@@ -83,6 +92,12 @@ class RawTable:
     ) -> list[tuple[Key, Key]]:
         query = sa.select(*map(selectable, self.identity), *(self.raw(column, column.name) for column in self.identity))
         return [(row[: len(by)], row[len(by) :]) for row in fetch(connection, query, by, keys)]
+
+    def with_raw_ids(self, connection: sa.Connection, query: Select, ids: Sequence[Key]) -> dict[Key, Key]:
+        """Returns the row that a query on the declared table gives for each raw id."""
+        size, by = len(self.identity), [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
+        query = query.add_columns(*(self.raw(column, column.name) for column in self.identity))
+        return {row[-size:]: row[:-size] for row in fetch(connection, query, by, ids)}
 
     def read(
         self, connection: sa.Connection, ids: Iterable[Key], names: Sequence[str], lock: bool = False

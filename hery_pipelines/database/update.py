@@ -13,7 +13,7 @@ from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.sql_types import Column, Key
 
-Changes = Iterable[tuple[Key, Mapping[Column, Any]]]
+RowChanges = Iterable[tuple[Key, Mapping[Column, Any]]]
 """Each row's identity, and the columns that it sets."""
 
 
@@ -23,7 +23,7 @@ class Updater:
     def __init__(self, table: sa.Table, identity: Sequence[Column], live: ReflectedTable) -> None:
         self._table, self._identity, self._live = table, identity, live
 
-    def update(self, connection: sa.Connection, changes: Changes) -> None:
+    def update(self, connection: sa.Connection, changes: RowChanges) -> None:
         """Applies the changes. Raises `SkippedRowError` if the database silently skipped a row."""
         for columns, rows in self._grouped(changes).items():
             if (statement := self._bulk_update(connection, columns, rows)) is not None:
@@ -36,7 +36,7 @@ class Updater:
             if missed and not (len(rows) == 1 and self._has_values(connection, columns, rows[0])):
                 raise SkippedRowError
 
-    def bulk_statements(self, connection: sa.Connection, changes: Changes) -> list[tuple[sa.Update, int]] | None:
+    def bulk_statements(self, connection: sa.Connection, changes: RowChanges) -> list[tuple[sa.Update, int]] | None:
         """Returns the bulk statements that `update` would send, each with its row count.
 
         Every `onupdate` has been called by then. Returns None if some rows need a statement each.
@@ -46,7 +46,7 @@ class Updater:
         found = [(statement, count) for statement, count in statements if statement is not None]
         return found if len(found) == len(groups) else None
 
-    def _grouped(self, changes: Changes) -> dict[tuple[Column, ...], list[Key]]:
+    def _grouped(self, changes: RowChanges) -> dict[tuple[Column, ...], list[Key]]:
         """Groups the rows by the columns that they set. Each holds its identity and then its values."""
         groups: dict[tuple[Column, ...], list[Key]] = {}
         for identity, values in changes:

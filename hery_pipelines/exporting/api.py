@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.caller_transaction import Bind, as_engine
 from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.errors import ExportError, OptionsError
@@ -46,7 +47,7 @@ class Exporter:
     def __init__(
         self,
         source: ExportSource | Export,
-        engine: sa.Engine,
+        engine: Bind,
         options: ExportOptions | None = None,
         where: Expression | None = None,
         file_name: str | None = None,
@@ -64,8 +65,8 @@ class Exporter:
             options = (source.options or ExportOptions()).model_copy(update=given)
             source = self._source_of(source, moment)
         self._options, self.format = options, choose_format(options.format, file_name)
-        self._engine = engine
-        self._table = export_table(source, engine, options, where)
+        self._engine = as_engine(engine, source)
+        self._table = export_table(source, self._engine, options, where)
         self.scope = [(options.scope or {})[name] for name in scope_of(source)]
         self.rows = 0
 
@@ -124,7 +125,7 @@ def save(path: AnyPath, chunks: Generator[bytes, None, None]) -> int:
 def export_file(
     resource: ExportSource | Export,
     target: str | os.PathLike[str] | BinaryIO,
-    engine: sa.Engine,
+    engine: Bind,
     options: ExportOptions | None = None,
     *,
     where: Expression | None = None,
@@ -144,7 +145,7 @@ def export_file(
 
 def stream_export(
     resource: ExportSource | Export,
-    engine: sa.Engine,
+    engine: Bind,
     options: ExportOptions | None = None,
     *,
     where: Expression | None = None,

@@ -18,10 +18,13 @@ from hery_pipelines.database.export_queries import has_value, query_chunks, reso
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError
 from hery_pipelines.formats.base import Cell, Heading
-from hery_pipelines.mapping.fields import Field, header_key
+from hery_pipelines.mapping.fields import AttributeField, Field, header_key
+from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.mapping.model_code import normaliser
+from hery_pipelines.mapping.scope import Scope
 from hery_pipelines.messages import listed, quoted, suggestion
 from hery_pipelines.options import ExportOptions
-from hery_pipelines.resource import QUERIES, Exportable, ExportSource, Resource, fields_of, mapping_of
+from hery_pipelines.resource import QUERIES, Exportable, ExportSource, Resource, fields_of, mapping_of, scope_of
 from hery_pipelines.sql_types import Expression, Query, Select
 
 Rows = Generator[Sequence[Cell], None, None]
@@ -38,6 +41,8 @@ class Table(NamedTuple):
 
 
 def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
+    if scope_of(source) and not isinstance(source, Resource):
+        raise DeclarationError(f"{source.name} has a scope, which its rows() is not told, so it cannot be exported.")  # type: ignore[union-attr]
     scope = scope_values(source, options.scope, engine)
     if isinstance(source, Resource):
         stored = mapping_of(source).stored_fields
@@ -46,7 +51,7 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
         headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
-        return Table(headings, _resource_rows(engine, select, fields, scope), copy_out)
+        return Table(headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out)
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")
@@ -67,7 +72,7 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
 def _plan_copy(
     engine: sa.Engine, query: Select, fields: Sequence[Field], escape: bool, delimiter: str
 ) -> CopyOut | None:
-    if not dialect_of(engine).has_copy:
+    if not dialect_of(engine).has_copy or any(isinstance(each, AttributeField) for each in fields):
         return None
     with snapshot(engine) as connection:
         return CopyOut.plan(connection, query, [field.codec for field in fields], delimiter, escape)
@@ -95,16 +100,31 @@ def _reading_values() -> Iterator[None]:
         raise ExportError(f"A stored value cannot be exported as its column's type: {first_line(error)}.") from error
 
 
-def _resource_rows(engine: sa.Engine, query: Select, fields: Sequence[Field], scope: Mapping[str, Any]) -> Rows:
+def _resource_rows(
+    engine: sa.Engine, mapping: TableMapping, query: Select, fields: Sequence[Field], scope: Scope
+) -> Rows:
     def cells(field: Field, values: Sequence[Any]) -> Sequence[Cell]:
         try:
+            if isinstance(field, AttributeField):
+                _check_property(mapping, field, values)
             return field.codec.export(values)
         except ValueError as error:
             raise ExportError(f"A stored value of {field.heading} cannot be exported: {error}.") from None
 
-    with _reading_values(), closing(resource_chunks(engine, query, fields, scope)) as chunks:
+    with _reading_values(), closing(resource_chunks(engine, mapping, query, fields, scope)) as chunks:
         for columns in chunks:
             yield from zip(*map(cells, fields, columns), strict=True)
+
+
+def _check_property(mapping: TableMapping, field: AttributeField, values: Sequence[Any]) -> None:
+    """Raises ValueError if a getter failed, or if its setter would make something else of what it gives."""
+    assert mapping.model.mapper is not None
+    remedy = "Annotate the field as SecretStr, or leave it out with columns"
+    if failure := next((each for each in values if isinstance(each, Exception)), None):
+        raise ValueError(f"its property raised {type(failure).__name__}. {remedy}")
+    first, normalise = next(filter(None, values), None), normaliser(mapping.model.mapper, field.attribute)
+    if normalise and first is not None and normalise(once := normalise(first)) != once:
+        raise ValueError(f"its setter works one way, so the export could not be imported. {remedy}")
 
 
 def _query_rows(engine: sa.Engine, query: Query, indexes: list[int]) -> Rows:
@@ -121,9 +141,12 @@ def _exportable_rows(source: Exportable, names: list[str], indexes: list[int]) -
         yield [to_cell(values[index]) for index in indexes]
 
 
-def condition_for(resource: Resource, values: Mapping[str, str], engine: sa.Engine) -> Expression:
+def condition_for(
+    resource: Resource, values: Mapping[str, str], given_scope: Mapping[str, Any] | None, engine: sa.Engine
+) -> Expression:
     """Returns the condition that these columns have these values, which are written as in an export."""
-    fields, conditions = mapping_of(resource).stored_fields, []
+    fields = [each for each in mapping_of(resource).stored_fields if not isinstance(each, AttributeField)]
+    scope, conditions = scope_values(resource, given_scope, engine), []
     for title, text in values.items():
         field = fields[_column_index([each.heading for each in fields], title)]
         (value,), errors = ColumnCodec(field.value_column, dialect_of(engine).rules, is_search_key=True).coerce(
@@ -132,5 +155,5 @@ def condition_for(resource: Resource, values: Mapping[str, str], engine: sa.Engi
         if errors:
             cause = errors[0].cause  # Its remedy may name an option of an import.
             raise OptionsError(f"where cannot be used: {quoted(text)} {cause} Write it as an export does.")
-        conditions.append(has_value(mapping_of(resource), field, value))
+        conditions.append(has_value(mapping_of(resource), field, value, scope))
     return sa.and_(sa.true(), *conditions)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -11,6 +13,7 @@ from hery_pipelines.codecs.traits import runs_application_code
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.preflight import own_table
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.progress import ProgressReporter
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
@@ -18,8 +21,8 @@ from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
 from hery_pipelines.ledger.entries import Findings, LedgerEntry
 from hery_pipelines.ledger.locks import ConcurrencySlot
 from hery_pipelines.mapping.fields import Field
-from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.mapping.model import TableMapping, needs_orm
+from hery_pipelines.resource import Importable, ImportContext, Resource, mapping_of
 
 T = TypeVar("T")
 
@@ -46,6 +49,16 @@ class StageContext:
     @property
     def id(self) -> str:
         return self.entry.id
+
+    @cached_property
+    def public(self) -> ImportContext:
+        """The context that the application's own functions are given."""
+        scope = (
+            mapping_of(self.declaration).named_scope(self.scope)
+            if isinstance(self.declaration, Resource)
+            else self.scope
+        )
+        return ImportContext(self.id, MappingProxyType(scope), self.entry.request.requested_by, self.options.dry_run)
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         """Runs queries that read by key, and retries them if the connection is lost."""
@@ -77,12 +90,30 @@ class TargetTables:
     reflected: Mapping[sa.Table, ReflectedTable]
     scope: Mapping[str, Any]
 
-    @property
+    @cached_property
     def live(self) -> ReflectedTable:
         """The resource's own table, as the database has it."""
-        return self.reflected[self.mapping.table]
+        return own_table(self.mapping, self.reflected)
+
+    @cached_property
+    def uses_orm(self) -> bool:
+        return self.mapping.uses_orm(self.mapping.model)
+
+    @property
+    def resolve_makes_keys(self) -> bool:
+        """Whether the keys are known only once `resolve` has the lookups' ids, and has run the model's setters."""
+        return self.mapping.key_has_lookup or (self.uses_orm and bool(self.mapping.key))
+
+    @cached_property
+    def needs_instances(self) -> bool:
+        """Whether the ORM needs each written row as an instance of the schema."""
+        return self.resource.build is not None or any(map(needs_orm, self.mapping.input_fields))
 
     @property
     def allows_second_thread(self) -> bool:
         # A type's own code may depend on the thread that it runs on.
-        return self.live.takes_copy and not any(map(runs_application_code, self.mapping.table.columns))
+        return (
+            self.live.takes_copy
+            and not self.uses_orm
+            and not any(map(runs_application_code, self.mapping.table.columns))
+        )

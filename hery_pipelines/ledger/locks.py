@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 from filelock import BaseFileLock, FileLock, Timeout
 
+from hery_pipelines.database.caller_transaction import callers_connection
 from hery_pipelines.database.connection import connect
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.locks import lock_for_import, try_to_lock_slot, unlock_slots
@@ -35,6 +36,8 @@ class ConcurrencySlot:
         self._in_transaction = False
 
     def acquire(self, while_waiting: Callable[[], None]) -> None:
+        if callers_connection(self._engine):  # It may hold locks for which the import in the slot is waiting.
+            return
         try_one = self._try_advisory_lock if dialect_of(self._engine).has_advisory_locks else self._try_file
         last_reply = started = time.monotonic()
         while True:

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import DATETIME
 
+from hery_pipelines.database.caller_transaction import callers_connection
 from hery_pipelines.database.connection import transaction, with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_out_of_connections
@@ -57,6 +58,11 @@ def ensure_ledger(engine: sa.Engine) -> None:
     try:
         version, has_default_grants = _stored_state(engine)
         if version is None or version < VERSION or has_default_grants:
+            if callers_connection(engine) and dialect_of(engine).creating_tables_commits:
+                raise DatabaseUnavailableError(
+                    "The hery_* tables must be set up, which on this database would commit your transaction. "
+                    "Run `hery check` first, or make one call with the Engine."
+                )
             version = with_retry(engine, _set_up, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import QueryableAttribute
 from sqlalchemy.sql.schema import CallableColumnDefault, ScalarElementColumnDefault
 
 from hery_pipelines.sql_types import Column
@@ -62,3 +63,10 @@ def plain_default(default: sa.schema.DefaultGenerator | None) -> Callable[[], An
     except ValueError:
         pass  # A built-in, such as dict.
     return lambda: default.arg(None)  # type: ignore[arg-type]
+
+
+def table_column(value: object) -> Column | None:
+    """Returns the table's column for a column or a model's attribute, or None for anything else."""
+    if isinstance(value, QueryableAttribute):
+        value = next(iter(getattr(getattr(value, "property", None), "columns", ())), None)
+    return value if isinstance(value, sa.Column) and isinstance(value.table, sa.Table) else None

@@ -5,14 +5,18 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.packed import PackedColumn
-from hery_pipelines.mapping.columns import Defaults, referred_column
+from hery_pipelines.mapping.columns import referred_column
+from hery_pipelines.mapping.record_filter import RecordFilter
+from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.sql_types import Column
 
 ERRORS_COLUMN = "hery_errors"
@@ -47,16 +51,35 @@ class Link:
     """A lookup whose foreign key has been found."""
 
     target: Column
-    referred: Column
-    """The column that the foreign key refers to. The engine calls its value the id."""
+    records: RecordFilter
     create: bool
     schema_sees_id: bool = False
+    """Whether the schema is given the record's id, or with `nested` the record itself, in place of its name."""
+    nested: type[BaseModel] | None = None
+    id_codec: Codec = field(default_factory=Codec)
+    """The codec of an id, as the schema takes it."""
     association: Association | None = None
     separator: str = ","
     exact: bool = False
     """Whether this is a plain foreign key, whose cell is stored as it is written."""
-    defaults: Defaults = field(default_factory=dict)
-    """The defaults that the target's model gives a new record, besides those of its columns."""
+
+    @property
+    def referred(self) -> Column:
+        """The column that the foreign key refers to. The engine calls its value the id."""
+        return self.records.id_column
+
+    @property
+    def model(self) -> ModelTables:
+        return self.records.model
+
+    @property
+    def identity(self) -> list[Column]:
+        """The columns that identify a record."""
+        return list(self.model.table.primary_key) or [self.referred]
+
+    @property
+    def id_attribute(self) -> str:
+        return self.model.attributes[self.referred]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,6 +94,13 @@ class Field:
     has_default: bool = False
     """Whether the schema or the table supplies a value for an empty cell or a missing column."""
     secret: bool = False
+    """Whether its cells are kept out of messages and exports. That holds for every input-only field."""
+    confidential: bool = False
+    """Whether it is known to be a password or the like, so that even what is made from it is hidden."""
+    attribute: str = ""
+    """The model's attribute that takes the value: a column's, a relationship or a setter."""
+    argument: str = ""
+    """For an input-only field, the parameter of the model's constructor that takes the value."""
     description: str | None = None
     column: Column | None = None
     """The column of the resource's own table that the field fills."""
@@ -107,6 +137,14 @@ class ColumnField(StoredField):
     @property
     def value_column(self) -> Column:
         return self.column
+
+
+class AttributeField(StoredField):
+    """A field that is written and read through a property of the model."""
+
+    @cached_property
+    def value_column(self) -> Column:
+        return sa.Column(self.name)  # In no table, and without a type, so that it takes any value.
 
 
 class LinkedField(StoredField):
@@ -158,12 +196,6 @@ class ListField(LinkedField):
 
     def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
         return [[each for each in map(table.get, names or ()) if each is not None] for names in values]
-
-
-def field_class(column: Column | None, link: Link | None) -> type[Field]:
-    if link is None:
-        return Field if column is None else ColumnField
-    return ListField if column is None else LookupField
 
 
 def header_key(header: str) -> str:

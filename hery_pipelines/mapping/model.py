@@ -2,26 +2,71 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import sqlalchemy as sa
 
 from hery_pipelines.mapping.columns import Defaults, referred_column
-from hery_pipelines.mapping.fields import Association, ColumnField, Field, Link, LinkedField, ListField, StoredField
-from hery_pipelines.sql_types import Column
+from hery_pipelines.mapping.fields import (
+    Association,
+    AttributeField,
+    ColumnField,
+    Field,
+    Link,
+    LinkedField,
+    ListField,
+    StoredField,
+)
+from hery_pipelines.mapping.model_code import own_code, register_listeners
+from hery_pipelines.mapping.scope import Scope
+from hery_pipelines.mapping.soft_delete import SoftDelete
+from hery_pipelines.mapping.tables import ModelTables
+from hery_pipelines.sql_types import Column, Expression
 
 
 @dataclass(frozen=True, eq=False)
 class TableMapping:
     """A resource's fields, key and scope, in terms of its table."""
 
-    table: sa.Table
+    model: ModelTables
     fields: dict[str, Field]
     key: tuple[StoredField, ...]
     scope: dict[str, Column]
-    columns: dict[str, Column]
-    """Every column, by the name that the application's code uses."""
-    defaults: Defaults
-    """The defaults that the model gives a new row, besides those of its columns."""
+    """The scope's columns, by their attributes."""
+    scope_fields: dict[str, Column]
+    """The scope's columns that the schema has fields for, by the names of those."""
+    soft_delete: SoftDelete | None
+    orm: bool | None
+    """Whether rows go through the ORM. With None, they do if their model has code of its own."""
+    code_fills_columns: bool
+
+    @property
+    def table(self) -> sa.Table:
+        return self.model.table
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return self.model.columns
+
+    @property
+    def defaults(self) -> Defaults:
+        return self.model.defaults
+
+    def uses_orm(self, model: ModelTables) -> bool:
+        """Whether the rows of the resource's model, or of a related one, go through the ORM. Ask when importing."""
+        if model.mapper is None or self.orm is False:
+            return False
+        register_listeners(model.mapper)
+        has_setters = model is self.model and any(map(needs_orm, self.fields.values()))
+        return bool(self.orm or has_setters or own_code(model))
+
+    def live_rows_in(self, scope: Scope) -> list[Expression]:
+        """Returns the conditions for the resource's rows in a scope, without those that are marked as deleted."""
+        return [*self.model.rows_in(scope), *([self.soft_delete.is_alive] if self.soft_delete else ())]
+
+    def named_scope(self, scope: Scope) -> dict[str, Any]:
+        """Returns the scope's values by their attributes, as the application knows them."""
+        return {name: scope[column.name] for name, column in self.scope.items()}
 
     @property
     def key_columns(self) -> list[Column]:
@@ -51,12 +96,20 @@ class TableMapping:
     @property
     def self_links(self) -> list[LinkedField]:
         """The lookups that name rows of the resource's own table."""
-        return [field for field, link in self.links if link.target.table is self.table]
+        return [field for field, link in self.links if self.model.is_kind_of(link.model)]
 
     def field_of(self, column: Column | None) -> ColumnField | None:
         """Returns the field whose cells are this column's own values."""
         fields = (each for each in self.stored_fields if isinstance(each, ColumnField))
         return next((each for each in fields if each.column is column), None)
+
+    @cached_property
+    def attribute_fields(self) -> list[AttributeField]:
+        return [field for field in self.stored_fields if isinstance(field, AttributeField)]
+
+    @cached_property
+    def input_fields(self) -> list[Field]:
+        return [field for field in self.fields.values() if field.input_only]
 
     @property
     def key_has_lookup(self) -> bool:
@@ -69,13 +122,13 @@ class TableMapping:
     @property
     def tables(self) -> list[sa.Table]:
         """Every table that an import reads or writes."""
-        parents = [link.target.table for _, link in self.links]
-        return list(dict.fromkeys([self.table, *parents, *(each.table for _, each in self.lists)]))
+        parents = [table for _, link in self.links for table in link.model.tables]
+        return list(dict.fromkeys([*self.model.tables, *parents, *(each.table for _, each in self.lists)]))
 
     @property
     def written_tables(self) -> list[sa.Table]:
         """The tables that an import writes, except association tables, which are only written with the main table."""
-        return [self.table, *(link.target.table for _, link in self.links if link.create)]
+        return [self.table, *(link.model.table for _, link in self.links if link.create)]
 
     @property
     def referenced_tables(self) -> list[sa.Table]:
@@ -83,3 +136,8 @@ class TableMapping:
         keys = [key for field in self.stored_fields if field.column is not None for key in field.column.foreign_keys]
         columns = [*(link.target for _, link in self.links), *map(referred_column, keys)]
         return list(dict.fromkeys(column.table for column in columns if column is not None))
+
+
+def needs_orm(field: Field) -> bool:
+    """Whether only the model's own code can store the field."""
+    return isinstance(field, AttributeField) or (field.input_only and bool(field.attribute or field.argument))

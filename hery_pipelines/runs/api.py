@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.caller_transaction import Bind, as_engine, writing_through
 from hery_pipelines.importing.report.stage import running_outcome
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
@@ -15,27 +16,32 @@ from hery_pipelines.runs.submit import Source, submit_import
 def import_file(
     resource: Resource | Importable,
     source: Source,
-    engine: sa.Engine,
+    engine: Bind,
     options: ImportOptions | None = None,
     *,
     on_progress: OnProgress | None = None,
+    requested_by: str | None = None,
 ) -> Outcome:
     """Imports a path or a binary stream, after waiting for a free slot.
 
+    With a `Connection` or a `Session` as the engine, it works in their transaction and commits nothing.
     Whatever is wrong inside the file is in the outcome. Raises `ImportFailedError` if the import stops early.
     """
-    return run_import(resource, submit_import(resource, source, engine, options), engine, on_progress)
+    with writing_through(engine, resource) as bound:
+        import_id = submit_import(resource, source, bound, options, requested_by=requested_by)
+        return run_import(resource, import_id, bound, on_progress)
 
 
 def resume_import(
-    resource: Resource | Importable, import_id: str, engine: sa.Engine, *, on_progress: OnProgress | None = None
+    resource: Resource | Importable, import_id: str, engine: Bind, *, on_progress: OnProgress | None = None
 ) -> Outcome:
     """Continues an import after its last committed batch. For a finished import, returns its outcome."""
-    ensure_ledger(engine)
-    entry = get_entry(engine, import_id, resource.name)
-    if entry.outcome is not None and entry.status in REPORTED:
-        return entry.outcome
-    return run_import(resource, import_id, engine, on_progress)
+    with writing_through(engine, resource) as bound:
+        ensure_ledger(bound)
+        entry = get_entry(bound, import_id, resource.name)
+        if entry.outcome is not None and entry.status in REPORTED:
+            return entry.outcome
+        return run_import(resource, import_id, bound, on_progress)
 
 
 def run_import(
@@ -47,10 +53,10 @@ def run_import(
     return runner.outcome
 
 
-def get_import(import_id: str, engine: sa.Engine) -> Outcome:
+def get_import(import_id: str, engine: Bind) -> Outcome:
     """Returns an import's outcome. While it is queued or running, that has its counts and progress so far."""
-    ensure_ledger(engine)
-    return outcome_of(engine, get_entry(engine, import_id))
+    ensure_ledger(bound := as_engine(engine))
+    return outcome_of(bound, get_entry(bound, import_id))
 
 
 def outcome_of(engine: sa.Engine, entry: LedgerEntry) -> Outcome:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.caller_transaction import callers_connection
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.errors import describe_database_error, first_line
 from hery_pipelines.database.scope import scope_values
@@ -26,7 +27,7 @@ from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
-from hery_pipelines.resource import Importable, Resource, fields_of
+from hery_pipelines.resource import Importable, Resource, fields_of, has_confidential_fields
 from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.process_control import deferred_interrupts, reduced_gc
 
@@ -171,8 +172,13 @@ class ImportRunner:
 
     def _finish(self) -> None:
         self._resources.close()  # A slow listener must not hold the slot.
-        with suppress(HeryError, sa.exc.DBAPIError):
-            send_notifications(self._engine, self.id)
+        in_callers_transaction = callers_connection(self._engine) is not None
+        if not in_callers_transaction:  # Otherwise the sensor sends them, if the caller commits.
+            with suppress(HeryError, sa.exc.DBAPIError):
+                send_notifications(self._engine, self.id)
+        is_completed = self.outcome is not None and self.outcome.status == "completed"
+        if is_completed and (in_callers_transaction or has_confidential_fields(self._declaration)):
+            self._folder.upload.unlink(missing_ok=True)
 
 
 def nothing_to_resume(import_id: str, state: str) -> OptionsError:

@@ -58,10 +58,6 @@ def complete_options(
     """Returns the options that the import will run with. Raises if they are invalid, before anything is stored."""
     if not isinstance(declaration, Resource | Importable) or isinstance(declaration, type):
         raise DeclarationError(f"{declaration!r} is neither a Resource nor an Importable: name, columns and consume.")
-    if not isinstance(engine, sa.Engine):
-        raise OptionsError(
-            "The engine must be a SQLAlchemy Engine, from create_engine; not a session or an async engine."
-        )
     if not isinstance(options, ImportOptions | None):
         raise OptionsError("The options must be an ImportOptions.")
     resource = declaration if isinstance(declaration, Resource) else None

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.caller_transaction import Bind, writing_through
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.xlsx.reader import sheet_names
@@ -25,10 +26,12 @@ Target = Resource | Importable
 
 
 def import_workbook(
-    resources: Iterable[Target], source: submit.Source, engine: sa.Engine, options: ImportOptions | None = None
+    resources: Iterable[Target], source: submit.Source, engine: Bind, options: ImportOptions | None = None
 ) -> dict[str, Outcome]:
     """Imports each resource from the sheet of its name, parents first. Each sheet is an import of its own."""
-    return import_sheets(list(resources), source, engine, options, partial(run_import, engine=engine))
+    targets = list(resources)
+    with writing_through(engine, next(iter(targets), None)) as bound:
+        return import_sheets(targets, source, bound, options, partial(run_import, engine=bound))
 
 
 def import_sheets(
@@ -110,7 +113,7 @@ def _parents_first(targets: Sequence[Target]) -> list[Target]:
     parents: dict[str, list[str]] = {name: [] for name in by_name}
     for name, target in by_name.items():
         if isinstance(target, Resource):
-            needed = set(mapping_of(target).referenced_tables) - {tables[name]}
+            needed = set(mapping_of(target).referenced_tables) - set(mapping_of(target).model.tables)
             parents[name] = [other for other, table in tables.items() if table in needed]
         else:
             parents[name] = list(tables)  # What it needs is not known, so it goes last.

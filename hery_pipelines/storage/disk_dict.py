@@ -11,27 +11,33 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+from pydantic import BaseModel
+
 K = TypeVar("K", int, str)
 V = TypeVar("V")
 T = TypeVar("T")
 
 CHUNK = 900
 
-_enum_classes: dict[int, type] = {}
+_classes: dict[int, type] = {}
 
 
-def _enum_class(number: int) -> type:
-    return _enum_classes[number]
+def _class(number: int) -> type:
+    return _classes[number]
 
 
 def _by_number(cls: type) -> tuple[Any, ...]:
-    _enum_classes[id(cls)] = cls
-    return _enum_class, (id(cls),)
+    _classes[id(cls)] = cls
+    return _class, (id(cls),)
 
 
 class _Pickler(pickle.Pickler):
-    # An enum that is made in a function cannot be imported by name.
-    dispatch_table = copyreg.dispatch_table | {enum.EnumType: _by_number}
+    dispatch_table = copyreg.dispatch_table | {enum.EnumType: _by_number, type(BaseModel): _by_number}
+
+
+def pickle_by_number(metaclass: type) -> None:
+    """Lets instances be pickled whose classes have this metaclass. A class that is made in a function has no name."""
+    _Pickler.dispatch_table[metaclass] = _by_number
 
 
 def pickle_value(value: object) -> bytes:

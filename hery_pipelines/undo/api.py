@@ -5,9 +5,9 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.caller_transaction import Bind, writing_through
+from hery_pipelines.database.connection import prepare_to_write, with_retry
 from hery_pipelines.database.constraint_errors import commit_isolating
-from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
@@ -28,13 +28,18 @@ from hery_pipelines.undo.batch import BatchUndo
 from hery_pipelines.undo.context import UndoContext
 
 
-def undo_import(resource: Resource | Importable, import_id: str, engine: sa.Engine) -> UndoOutcome:
+def undo_import(resource: Resource | Importable, import_id: str, engine: Bind) -> UndoOutcome:
     """Restores what an import changed or deleted, and removes what it created.
 
     Calling it again tries the rows that it had to leave.
     """
     if not isinstance(resource, Resource):
         raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")
+    with writing_through(engine, resource) as bound:
+        return _undo(resource, import_id, bound)
+
+
+def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
     ensure_ledger(engine)
     entry = get_entry(engine, import_id, resource.name)
     if entry.pruned:
@@ -65,20 +70,19 @@ def _undo_batches(resource: Resource, entry: LedgerEntry, engine: sa.Engine, scr
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
         for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
             slot.reacquire_if_lost(lambda: None)
-            if commit_isolating(engine, partial(_undo_batch, context, number, attempt)):
+            if commit_isolating(engine, partial(_undo_batch, context, engine, number, attempt)):
                 with_retry(engine, partial(context.load_deletions, number=number))
     finally:
         slot.release()
 
 
-def _undo_batch(context: UndoContext, number: int, attempt: str, connection: sa.Connection) -> bool:
+def _undo_batch(context: UndoContext, engine: sa.Engine, number: int, attempt: str, connection: sa.Connection) -> bool:
     """Undoes one batch, and returns whether any of its deleted rows has been inserted again."""
     lock_tables(connection, context.resource)
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):
-        dialect_of(connection).prefer_indexes(connection)
-        dialect_of(connection).check_constraints_now(connection)
+        prepare_to_write(connection, engine)
         journal = checkpoints.read_journal(connection, import_id, number)
         record = BatchUndo(context, connection, number, journal).undo(record)
         record.attempt = attempt

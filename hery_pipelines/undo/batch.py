@@ -22,6 +22,7 @@ from hery_pipelines.sql_types import Key
 from hery_pipelines.undo import row_names
 from hery_pipelines.undo.context import UndoContext
 from hery_pipelines.undo.id_history import GONE
+from hery_pipelines.undo.model_rules import next_versions, with_live_twins
 
 Reason = tuple[str, str]
 """A conflict's code, and the text that follows "because"."""
@@ -107,9 +108,9 @@ class BatchUndo:
         return current
 
     def _current_lists(self, lists: Sequence[Lists], index: int) -> Lists:
-        known = (name for name in _lists_at(lists, index) if name in self._raw.lists)
+        known = (name for name in _lists_at(lists, index) if name in self._raw.owned.tables)
         return {
-            name: [self._with_current_ids(self._raw.lists[name][0], row) for row in lists[index][name]]
+            name: [self._with_current_ids(self._raw.owned.tables[name].raw, row) for row in lists[index][name]]
             for name in known
         }
 
@@ -125,7 +126,7 @@ class BatchUndo:
         digests = raw.digests(self._connection, ids, written.watched, lock=True, replace=self._former_id_function(raw))
         # Row security lets a role see rows that it may not lock.
         visible = raw.read(self._connection, [each for each in ids if each not in digests], [])
-        stored_lists = self._raw.read_lists(self._connection, ids) if written.new_lists else []
+        stored_lists = self._raw.owned.read(self._connection, ids) if written.new_lists else []
         lists = dict(zip(present, stored_lists, strict=False))
         unedited = []
         for index, each in list(rows.ids.items()):
@@ -167,16 +168,27 @@ class BatchUndo:
         written = rows.written
         old = {index: self._with_current_ids(rows.raw, written.old[index]) for index in indexes}
         old_lists = {index: self._current_lists(written.old_lists, index) for index in indexes}
+        if rows.raw.version is not None and rows.raw.version.name not in written.watched:
+            versions = next_versions(self._context, self._connection, take(rows.ids, indexes))
+            old = {index: row | versions[rows.ids[index]] for index, row in old.items()}
 
         def write(piece: Sequence[int]) -> None:
             rows.raw.update(self._connection, [(rows.ids[index], old[index]) for index in piece])
             current = [self._current_lists(written.new_lists, index) for index in piece]
-            self._raw.replace_lists(self._connection, current, take(old_lists, piece))
+            self._raw.owned.replace(self._connection, current, take(old_lists, piece))
 
         failed = {index for index in indexes if _refers_to_deleted_row(old[index], old_lists[index])}
         failed |= self._with_renamed_parents(written, indexes, written.new_lists)
+        failed |= self._unmarked_beside_another(rows, old)
         failed |= self._write_or_isolate([index for index in indexes if index not in failed], write)
         return _record_results(rows, indexes, dict.fromkeys(failed, _OLD_VALUES))
+
+    def _unmarked_beside_another(self, rows: _PendingRows, old: Mapping[int, RawRow]) -> set[int]:
+        """Returns the rows that a sync marked as deleted, and whose key a new row has taken since."""
+        if self._context.key_is_guarded or not self._context.mapping.soft_delete or rows.written.rows:
+            return set()
+        taken = with_live_twins(self._context, self._connection, take(rows.ids, old))
+        return {index for index in old if rows.ids[index] in taken}
 
     def _remove(self, rows: _PendingRows, indexes: list[int]) -> list[int]:
         """Deletes created rows. Returns the indexes of those that stay."""
@@ -207,7 +219,7 @@ class BatchUndo:
 
         def insert(piece: Sequence[int]) -> None:
             own.insert(self._connection, [rows[index][0] for index in piece])
-            self._raw.replace_lists(self._connection, [], [rows[index][1] for index in piece])
+            self._raw.owned.replace(self._connection, [], [rows[index][1] for index in piece])
 
         inserted = rows.keys() - self._write_or_isolate(list(rows), insert)
         record.restored += len(inserted)
@@ -226,7 +238,11 @@ class BatchUndo:
         then, parents, uses = self._journal.parent_names, self._raw.parent_names, []
         for index in indexes if then else ():
             row, unchanged = part.old[index], parents.ids_in({}, _lists_at(new_lists, index))
-            lists = {name: links for name, links in _lists_at(part.old_lists, index).items() if name in self._raw.lists}
+            lists = {
+                name: links
+                for name, links in _lists_at(part.old_lists, index).items()
+                if name in self._raw.owned.tables
+            }
             current = parents.ids_in(
                 self._with_current_ids(self._raw.own, row), self._current_lists(part.old_lists, index)
             )

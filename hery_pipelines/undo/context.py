@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.delete import Deleter
 from hery_pipelines.database.foreign_keys import referred_columns
+from hery_pipelines.database.preflight import own_table
 from hery_pipelines.database.raw_rows import RawTable
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.database.scope import scope_values
@@ -32,23 +33,24 @@ class UndoContext:
     ) -> None:
         self.resource, self.entry, self.mapping = resource, entry, mapping_of(resource)
         self.scope: dict[str, Any] = scope_values(resource, entry.request.options.scope, connection)
-        self.key_is_guarded = not self.mapping.key or key_is_guarded(self.mapping, live[self.mapping.table])
+        self.key_is_guarded = not self.mapping.key or key_is_guarded(self.mapping, own_table(self.mapping, live))
         self.raw = raw = RawTables(connection, self.mapping, live)
-        self.deleters = {raw.own: Deleter(connection, raw.own, raw)}
-        self.deleters |= {parent: Deleter(connection, parent) for parent in raw.parents.values()}
+        self.deleters = {each.owner: Deleter(connection, each) for each in (raw.owned, *raw.owned_by_parents)}
         self.returned: DiskDict[str, None] = scratch.dictionary()
         """The raw ids of the rows that this import deleted and that are back."""
         self.deleted_later: DiskDict[str, str] = scratch.dictionary()
         """By raw id, the keys of the rows that later syncs deleted and that are not back."""
         self._target = target_of(resource)
-        tables = [raw.own, *raw.parents.values(), *(each for each, _ in raw.lists.values())]
-        self._id_columns = {each: _id_columns(connection, each) for each in tables}
+        self._id_columns = {each: _id_columns(connection, each) for each in (raw.own, *raw.parents.values())}
+        for each in raw.owned.tables.values():
+            owners = {own.name: (other.table.fullname, other.name) for own, other in each.owner_key.items()}
+            self._id_columns[each.raw] = _id_columns(connection, each.raw) | owners
         wanted = {column for columns in self._id_columns.values() for column in columns.values()}
         self._histories = {column: IdHistory(scratch) for column in wanted}
-        for each in (entry, *later_entries(connection, entry)):
-            if each.request.options.mode == "sync":
-                for number in checkpoints.read_batch_numbers(connection, each.id):
-                    self.load_deletions(connection, number, each)
+        for sync in (entry, *later_entries(connection, entry)):
+            if sync.request.options.mode == "sync":
+                for number in checkpoints.read_batch_numbers(connection, sync.id):
+                    self.load_deletions(connection, number, sync)
 
     @property
     def own_history(self) -> IdHistory | None:

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.export_queries import readable, resource_query
 from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.select import fetch
 from hery_pipelines.sql_types import Key, Select
 from hery_pipelines.undo.context import UndoContext
 
@@ -16,18 +15,20 @@ def stored_keys(context: UndoContext, connection: sa.Connection, ids: Sequence[K
     """Returns the keys of the resource's rows as an export shows them, with names in place of ids."""
     if not context.mapping.key:
         return {}
-    query = resource_query(context.mapping, context.mapping.key, context.scope, None)
+    query = resource_query(context.mapping, context.mapping.key, context.scope, None, with_deleted=True)
     return _names(connection, context.raw.own, query, ids)
 
 
 def parent_names(context: UndoContext, connection: sa.Connection, field: str, ids: Sequence[Key]) -> dict[Key, str]:
     link = context.mapping.fields[field].link
     assert link is not None
-    return _names(connection, context.raw.parents[field], sa.select(link.target.label(None)), ids)
+    return _names(
+        connection, context.raw.parents[field], sa.select(link.target.label(None)).where(*link.model.conditions), ids
+    )
 
 
 def _names(connection: sa.Connection, raw: RawTable, query: Select, ids: Sequence[Key]) -> dict[Key, str]:
-    size, by = len(raw.identity), [sa.type_coerce(column, sa.types.NullType()) for column in raw.identity]
-    query = readable(query).add_columns(*(raw.raw(column, column.name) for column in raw.identity))
-    rows = fetch(connection, query, by, ids)
-    return {row[-size:]: ", ".join(map(value_text, row[:-size])) for row in rows}
+    return {
+        each: ", ".join(map(value_text, row))
+        for each, row in raw.with_raw_ids(connection, readable(query), ids).items()
+    }

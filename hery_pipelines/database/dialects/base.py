@@ -38,6 +38,7 @@ class Dialect:
     defers_foreign_keys: ClassVar[bool] = False
     """Whether a deferred foreign key can fail a commit in spite of `check_constraints_now`."""
     may_reuse_ids: ClassVar[bool] = False
+    creating_tables_commits: ClassVar[bool] = False
     counts_all_deletions: ClassVar[bool] = False
     """Whether a DELETE's row count includes rows deleted through a view, or by a cascade from another of its rows."""
     overriding_identity: ClassVar[str] = ""
@@ -66,6 +67,13 @@ class Dialect:
 
     def begin(self, connection: sa.Connection) -> AbstractContextManager[object]:
         return connection.begin()
+
+    def savepoint(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        """Stands in for a transaction inside the caller's own, and leaves that one's settings as they were."""
+        return connection.begin_nested()
+
+    def commits_each_statement(self, connection: sa.Connection) -> bool:
+        return getattr(connection.connection.dbapi_connection, "autocommit", False) is True
 
     def recoverable(self, connection: sa.Connection) -> AbstractContextManager[object]:
         """Wraps a query whose failure must not abort the rest of the transaction."""

@@ -44,12 +44,23 @@ def _six_digits_check(values: list[Any]) -> None:
 
 class MySQL(Dialect):
     rules_class, source_module, max_listed_keys = MySQLRules, "mysql", 5000
+    creating_tables_commits = True
 
     @contextmanager
     def transaction(self, connection: sa.Connection, writing: bool) -> Iterator[None]:
         connection.execution_options(isolation_level="READ COMMITTED")
-        with _strict_mode(connection) if writing else nullcontext(), connection.begin():
+        with _strict_mode(connection) if writing else nullcontext():
+            connection.commit()
+            with connection.begin():
+                yield
+
+    @contextmanager
+    def savepoint(self, connection: sa.Connection) -> Iterator[None]:
+        with _strict_mode(connection), connection.begin_nested():
             yield
+
+    def commits_each_statement(self, connection: sa.Connection) -> bool:
+        return bool(connection.exec_driver_sql("select @@autocommit").scalar())
 
     def snapshot(self, connection: sa.Connection) -> AbstractContextManager[object]:
         return connection.execution_options(isolation_level="REPEATABLE READ").begin()
@@ -89,7 +100,6 @@ def _strict_mode(connection: sa.Connection) -> Iterator[None]:
     """Keeps the server from truncating values, and from treating an id of 0 as "generate one"."""
     mode = connection.exec_driver_sql("select @@sql_mode").scalar_one()
     connection.exec_driver_sql(f"set sql_mode = {_STRICT}")
-    connection.commit()
     try:
         yield
     finally:

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from hery_pipelines.codecs.column_types import bind_values
 from hery_pipelines.codecs.decorated import undecorated
 from hery_pipelines.codecs.limits import Check, digits_check, float_cast_check
+from hery_pipelines.codecs.loading import bind_values
 from hery_pipelines.codecs.rules import NUMBERS, TypeRules
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.base import Dialect
@@ -60,6 +60,17 @@ class SQLite(Dialect):
 
     def snapshot(self, connection: sa.Connection) -> AbstractContextManager[object]:
         return _explicit_transaction(connection, "deferred")
+
+    def savepoint(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        driver: Any = connection.connection.driver_connection
+        if not driver.in_transaction:  # Or releasing the savepoint would commit.
+            connection.exec_driver_sql("begin")
+        return connection.begin_nested()
+
+    def commits_each_statement(self, connection: sa.Connection) -> bool:
+        driver: Any = connection.connection.driver_connection
+        begins_none = driver.isolation_level is None or super().commits_each_statement(connection)
+        return begins_none and not driver.in_transaction
 
     def count_broken_references(self, connection: sa.Connection) -> int:
         return len(connection.exec_driver_sql("pragma foreign_key_check").all())

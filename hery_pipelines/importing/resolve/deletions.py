@@ -51,7 +51,8 @@ class DeletionPlan:
     """The number of rows to be deleted."""
     baseline_count: int
     warnings: list[str]
-    deleter: Deleter
+    deleter: Deleter | None
+    """None if the rows are only marked."""
 
 
 class DeletionFinder:
@@ -63,8 +64,8 @@ class DeletionFinder:
         """`imported` has the raw ids of the rows that an earlier attempt wrote or kept."""
         self._context, self._planner, self._imported, scratch = context, planner, imported, context.workspace.scratch
         self._mapping, self._raw = planner.tables.mapping, planner.raw.own
-        self._deleter = Deleter(connection, self._raw, planner.raw)
-        self._referrers = self._deleter.referrers
+        # Nothing holds a row that is only marked as deleted, since references to it stay whole.
+        self._deleter = None if self._mapping.soft_delete else Deleter(connection, planner.raw.owned)
         self._baseline, previewed = RowSet(context.folder.baseline, scratch), context.folder.confirmed_deletions
         self._previewed = RowSet(previewed, scratch) if previewed.exists() else None
         self._newer_count = 0
@@ -85,7 +86,7 @@ class DeletionFinder:
         columns = {column.name: column for column in self._mapping.table.columns}
         for field in self._mapping.stored_fields:
             source = field.association.item if isinstance(field, ListField) else field.column
-            for reference in self._referrers.inner:
+            for reference in self._deleter.referrers.inner if self._deleter else ():
                 if source is not None and reference.is_from(source):
                     referred = reference.referred[reference.columns.index(source.name)]
                     if referred in columns:
@@ -152,7 +153,7 @@ class DeletionFinder:
         imported = self._imported.get_many(map(repr, raw_ids))
         candidates = {each: row for each, row in zip(raw_ids, rows, strict=True) if each and repr(each) not in imported}
         identities = {each: identity for each, (identity, _) in candidates.items()}
-        held = self._referrers.from_other_tables(connection, list(candidates))
+        held = self._deleter.held_by_other_tables(connection, list(candidates)) if self._deleter else {}
         held |= dict.fromkeys(self._referenced_by_file(connection, identities), self._mapping.table.name)
         shown = self._key_texts(connection, [key for _, key in candidates.values()])
         missing = [
@@ -171,7 +172,7 @@ class DeletionFinder:
 
     def _children(self, connection: sa.Connection, raw_ids: Iterable[Key]) -> dict[str, list[str]]:
         """Returns, for each row, the stored rows that will still refer to it once the file is written."""
-        edges = list(self._referrers.from_own_table(connection, list(raw_ids)))
+        edges = list(self._deleter.referrers.from_own_table(connection, list(raw_ids))) if self._deleter else []
         moved = self._moved.get_many(repr((child, reference)) for _, child, reference in edges)
         children: dict[str, list[str]] = {}
         for parent, child, reference in edges:

@@ -16,7 +16,6 @@ from pydantic import BaseModel
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.importing.batch import Columns, Fault, Faults, take
-from hery_pipelines.importing.resolve.lookups import schema_input
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.pydantic_adapter import UNSET
 from hery_pipelines.importing.validate.validation_pass import Given, ValidationResult
@@ -48,10 +47,12 @@ class MergedRows:
     """The stored values, with names in place of ids."""
     kept: Mapping[str, set[int]]
     """The rows in which the file does not change the field."""
+    related: Mapping[str, Sequence[Any]]
+    """The stored ids or records, for the lookups whose names the schema does not see."""
 
     def stored_input(self, field: Field, n: int) -> Any:
         """Returns a stored value in the form that the schema takes."""
-        return schema_input(field, self.stored[field.name][n], self.shown[field.name][n])
+        return self.related[field.name][n] if field.schema_sees_id else field.codec.to_schema(self.shown[field.name][n])
 
 
 class DerivedValueFinder:
@@ -148,7 +149,7 @@ class DerivedValueFinder:
         """Validates the rows with the schema's own results as its input."""
         rows, new = _index_rows(altered), self._result.values
         inputs = {
-            name: {n: schema_input(self._fields[name], None, new[name][n]) for n in altered[name]} for name in altered
+            name: {n: self._fields[name].codec.to_schema(new[name][n]) for n in altered[name]} for name in altered
         }
         result = self._validate_with(inputs, list(rows))
         return {(name, n): result.values[name][rows[n]] for name in altered for n in altered[name]}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from operator import itemgetter, ne
 from typing import Any
 
@@ -10,6 +10,9 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import fold, to_cell
+from hery_pipelines.codecs.loading import value_loader
+from hery_pipelines.codecs.select import query_codec
+from hery_pipelines.database.existing_rows import DELETED, ExistingRows
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.resolve.derived import DerivedValueFinder, MergedRows
@@ -23,12 +26,14 @@ from hery_pipelines.importing.resolve.lookups import (
     stored_identity,
 )
 from hery_pipelines.importing.resolve.matching import Matches
-from hery_pipelines.importing.resolve.plan import Plan, Update
+from hery_pipelines.importing.resolve.plan import HIDDEN, Changes, Plan, Update, change_text
+from hery_pipelines.importing.resolve.related_records import schema_inputs
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
-from hery_pipelines.importing.row_errors import LONGEST_VALUE, cell_fault
+from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import is_nullable
+from hery_pipelines.mapping.field_mapper import looks_confidential
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.messages import quoted
 
@@ -43,6 +48,7 @@ class RowDiffer:
     validator: RowValidator
     lookups: Lookups
     exported: ExportedForm
+    stored: ExistingRows
     connection: sa.Connection
     batch: Batch
     matches: Matches
@@ -52,7 +58,7 @@ class RowDiffer:
         self._mapping = mapping = self.validator.mapping
         self._fields, identity = mapping.stored_fields, set(mapping.identity)
         self._identity_fields = [field for field in self._fields if field.column in identity]
-        self._identity_names = {name for name, column in mapping.columns.items() if column in identity}
+        self._tables = self.validator.converter.tables
 
     def compare(self, positions: list[int]) -> None:
         """Plans these matched rows: simple edits by column, and the others by validating them with the stored row."""
@@ -60,6 +66,8 @@ class RowDiffer:
             return
         batch, matches = self.batch, self.matches
         to_validate = {position for position in positions if position in batch.faults}
+        self._inputs = self._filled_inputs(set(positions))
+        to_validate.update(self._inputs)
         indexes, differing = take(matches.indexes, positions), dict[Field, list[int]]()
         for field in self._fields:
             if field.name in batch.cells and field.column not in matches.equal_columns:
@@ -77,7 +85,32 @@ class RowDiffer:
             to_validate.update(*differing.values())
         if to_validate:
             self._plan_merged(sorted(to_validate))
+        self._plan_restorations(positions)
         self.plan.keep_stored(matches.stored, matches.indexes)
+
+    def _filled_inputs(self, positions: set[int]) -> dict[int, list[Field]]:
+        """Returns the rows' filled input-only fields, as far as `prepare` or a setter takes them."""
+        filled: dict[int, list[Field]] = {}
+        for field in self._mapping.input_fields:
+            for position in positions.intersection(self.validator.converter.filled(field.name, self.batch.cells)):
+                if field.attribute or self.validator.resource.prepare:
+                    filled.setdefault(position, []).append(field)
+                else:
+                    self.plan.passed_over.add(field.heading)
+        return filled
+
+    def _plan_restorations(self, positions: list[int]) -> None:
+        """Takes the marks off the deleted rows that the file has."""
+        if (soft_delete := self._mapping.soft_delete) is None or DELETED not in self.matches.stored.values:
+            return
+        for position in positions:
+            marks = self.matches.stored.values[DELETED][self.matches.indexes[position]]
+            if marks and position not in self.plan.faults:
+                update = self.plan.updates.setdefault(position, Update(self.matches.identity(position), {}, {}))
+                self.plan.prepared[position] = self.plan.prepared.get(position, {}) | soft_delete.cleared
+                for (name, new), old in zip(soft_delete.cleared.items(), marks, strict=True):
+                    codec = query_codec(soft_delete.columns[name])
+                    update.changes[name] = change_text(codec, old), change_text(codec, new)
 
     def _can_reuse_validation(self) -> bool:
         """Whether validating a row as a new one gives the same result as validating it as an update."""
@@ -107,21 +140,17 @@ class RowDiffer:
         for position, name, old, new in sorted(edits, key=itemgetter(0)):
             if position not in to_validate:
                 if position not in updates:
-                    updates[position] = Update(matches.identity(position), {}, [])
+                    updates[position] = Update(matches.identity(position), {}, {})
                 updates[position].values[name] = new
-                updates[position].changes.append(self._describe_change(name, old, new))
+                updates[position].changes |= self._describe_change(name, old, new)
 
     def _plan_merged(self, positions: list[int]) -> None:
         """Plans rows by validating the file's cells together with the stored values that they leave as they are."""
         rows, faults = range(len(positions)), Faults()  # From here on, `n` is an index into `positions`.
         merged = self._merge(positions, faults)
-        input_only = {name for name, field in self._mapping.fields.items() if field.input_only}
+        with_inputs = {n for n in rows if positions[n] in self._inputs}
         # A row that the file does not change stays accepted, even if today's schema would reject it.
-        unchanged = {
-            n
-            for n in set.intersection(*merged.kept.values()) - faults.keys()
-            if not any(fault.field in input_only for fault in self.batch.faults.get(positions[n], ()))
-        }
+        unchanged = set.intersection(*merged.kept.values()) - faults.keys() - with_inputs
         given = {each.name: {n: merged.stored_input(each, n) for n in merged.kept[each.name]} for each in self._fields}
         result = validate_with_ids(
             self.connection, self.validator, self.lookups, merged.cells, len(rows), given, faults, merged.kept
@@ -132,9 +161,10 @@ class RowDiffer:
             unchanged.discard(n)
 
         edits = self._changed_values([n for n in rows if n not in unchanged and n not in faults], result, merged)
-        edits = {n: changed for n, changed in edits.items() if changed}
+        edits = {n: changed for n, changed in edits.items() if changed or n in with_inputs}
         derived = finder.find(list(edits), faults)
         edits |= self._with_derived_values(derived, result, merged, faults)
+        extras: Edits = {}
         for n, changed in edits.items():
             if n in faults:
                 continue
@@ -145,7 +175,22 @@ class RowDiffer:
             elif isinstance(prepared := self.validator.prepare(result, merged.cells, n), Fault):
                 faults[n] = [prepared]
             else:
-                self._add_update(positions[n], changed, prepared, merged, n)
+                extras[n] = self._apply_prepared(changed, prepared, merged, n)
+        prepared_changes = self._prepared_changes({positions[n]: extras[n] for n in with_inputs & extras.keys()})
+        for n, extra in extras.items():
+            changes = {
+                k: v
+                for name, new in edits[n].items()
+                for k, v in self._describe_change(name, merged.shown[name][n], new).items()
+            }
+            changes |= prepared_changes.get(position := positions[n], {})
+            if setters := [each for each in self._inputs.get(position, ()) if each.attribute]:
+                self.plan.instances[position] = result.instances[n]
+                self.plan.inputs[position] = [each.name for each in setters]
+                changes |= {each.heading: HIDDEN for each in setters}
+            if changes:
+                self.plan.updates[position] = Update(self.matches.identity(position), edits[n], changes)
+                self.plan.prepared.update({position: extra} if extra else {})
         self.plan.faults.update((positions[n], each) for n, each in faults.items() if n not in unchanged)
 
     def _merge(self, positions: list[int], faults: Faults) -> MergedRows:
@@ -153,7 +198,13 @@ class RowDiffer:
         cells = self.batch.cells.take(positions)
         shown = {field.name: self._shown(field, stored[field.name], faults) for field in self._fields}
         kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
-        return MergedRows(cells, stored, shown, kept)
+        related = {
+            each.name: self._related(each, stored[each.name]) for each in self.lookups.fields if each.schema_sees_id
+        }
+        return MergedRows(cells, stored, shown, kept, related)
+
+    def _related(self, field: LinkedField, ids: Sequence[Any]) -> list[Any]:
+        return field.translate(ids, schema_inputs(self.connection, field.link, field.names_in(ids), self._tables.scope))
 
     def _changed_values(self, rows: list[int], result: ValidationResult, merged: MergedRows) -> Edits:
         """Returns each row's validated values that differ from the stored ones, other than those of kept fields."""
@@ -164,7 +215,7 @@ class RowDiffer:
             values = take(result.values[field.name], written)
             new = self.lookups.identity(field, values)
             old = stored_identity(field, take(merged.stored[field.name], written))
-            nullable = field.column is None or is_nullable(field.column)
+            nullable = is_nullable(field.column) if field.column is not None else field.nullable or bool(field.link)
             for n, value, one, other in zip(written, values, new, old, strict=True):
                 if one != other and (value is not None or nullable):
                     changed[n][field.name] = value
@@ -181,26 +232,36 @@ class RowDiffer:
         rows = list(set[int]().union(*derived.values()) - faults.keys())
         return self._changed_values(rows, result, replace(merged, kept=still_kept))
 
-    def _add_update(
-        self, position: int, changed: dict[str, Any], prepared: dict[str, Any], merged: MergedRows, n: int
-    ) -> None:
-        """Plans a row's update, if it changes. A value from the resource's `prepare` overrides that of its field."""
+    def _apply_prepared(
+        self, changed: dict[str, Any], prepared: dict[str, Any], merged: MergedRows, n: int
+    ) -> dict[str, Any]:
+        """Lets the values from `prepare` override those of their fields, and returns the values of other columns."""
         extra = {}
         for name, value in prepared.items():
-            field = self._mapping.fields.get(name)
-            if name in self._identity_names:
+            field = self._mapping.field_of(column := self._mapping.columns[name])
+            if column in set(self._mapping.identity):
                 continue  # A stored row keeps its primary key.
-            if field is None or field.link:
+            if field is None:
                 extra[name] = value
-            elif field.codec.are_equal(value, merged.stored[name][n]):
-                changed.pop(name, None)
+            elif field.codec.are_equal(value, merged.stored[field.name][n]):
+                changed.pop(field.name, None)
             else:
-                changed[name] = value
-        if changed:
-            changes = [self._describe_change(name, merged.shown[name][n], value) for name, value in changed.items()]
-            self.plan.updates[position] = Update(self.matches.identity(position), changed, changes)
-            if extra:
-                self.plan.prepared[position] = extra
+                changed[field.name] = value
+        return extra
+
+    def _prepared_changes(self, extras: Edits) -> dict[int, Changes]:
+        """Compares what `prepare` made of input-only cells with the stored columns, which no field shows."""
+        changes: dict[int, Changes] = {}
+        for name in dict.fromkeys(chain.from_iterable(extras.values())):
+            positions, column = [n for n in extras if name in extras[n]], self._mapping.columns[name]
+            stored = self.stored.values_of(self.connection, column, list(map(self.matches.identity, positions)))
+            codec, load = query_codec(column), value_loader(column, None, self._tables.live.column(column).pads)
+            for position, old in zip(positions, stored, strict=True):
+                if not codec.are_equal(old := load(old) if load else old, new := extras[position][name]):
+                    is_hidden = looks_confidential(name) or any(each.confidential for each in self._inputs[position])
+                    change = HIDDEN if is_hidden else (change_text(codec, old), change_text(codec, new))
+                    changes.setdefault(position, {})[name] = change
+        return changes
 
     def _shown(self, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
         """Returns stored values with names in place of ids, as in an export. Adds a fault if a lookup fails."""
@@ -221,7 +282,7 @@ class RowDiffer:
             return set(range(len(shown)))
         column = cells[field.name]
         values, errors = self.validator.converter.parse(field.name, column)
-        keeps_if_empty = field.has_default and not field.nullable and field.column is not None
+        keeps_if_empty = field.has_default and not field.nullable and not isinstance(field, ListField)
         identities = field.codec.identity(values), field.codec.identity(shown)
         kept = set()
         for n, (cell, value, new, old) in enumerate(zip(column, values, *identities, strict=True)):
@@ -232,16 +293,15 @@ class RowDiffer:
                 faults.setdefault(n, []).append(self.exported.fault(field, cell))
         return kept
 
-    def _describe_change(self, name: str, old: Any, new: Any) -> tuple[str, str | None, str | None]:
-        """Returns a field's heading, old text and new text, for the list of changes."""
+    def _describe_change(self, name: str, old: Any, new: Any) -> Changes:
+        """Returns a field's old and new text under its heading, for the list of changes."""
         field = self._mapping.fields[name]
         if isinstance(field, LinkedField) and new is not None:
             names = _names_once_stored(self.lookups.match(field, [new]))
             new = names if isinstance(field, ListField) else names[0]
-        if field.secret:
-            return field.heading, "***", "***"
-        before, after = cell_text(field.codec.to_cell(old)), cell_text(field.codec.to_cell(new))
-        return field.heading, before[:LONGEST_VALUE] or None, after[:LONGEST_VALUE] or None
+        return {
+            field.heading: HIDDEN if field.secret else (change_text(field.codec, old), change_text(field.codec, new))
+        }
 
 
 def _names_once_stored(matches: Mapping[Any, Match]) -> list[Any]:

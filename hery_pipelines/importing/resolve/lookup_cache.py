@@ -8,12 +8,15 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import fold, value_text
-from hery_pipelines.codecs.traits import holds_names, placeholder_id
+from hery_pipelines.codecs.codec import Codec
+from hery_pipelines.codecs.traits import holds_names
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_transient
 from hery_pipelines.database.lookup_queries import LookupQueries
+from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.validate.validation_pass import KnownId
 from hery_pipelines.mapping.fields import Link
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch, chunks
 
 T = TypeVar("T")
@@ -27,7 +30,7 @@ log = logging.getLogger("hery_pipelines")
 class Match(NamedTuple):
     """The result of looking up a name. A `pending` record is one that the file's `row` has yet to write."""
 
-    state: Literal["found", "missing", "pending", "ambiguous", "failed"]
+    state: Literal["found", "missing", "pending", "ambiguous", "deleted", "failed"]
     name: Any
     id: Any = None
     row: int | None = None
@@ -36,8 +39,13 @@ class Match(NamedTuple):
 class LookupCache:
     """Caches the lookups in one column. What is added after `begin` is kept only if `commit` follows."""
 
-    def __init__(self, link: Link, queries: LookupQueries, scratch: Scratch) -> None:
-        self.link, self._queries, self._scratch = link, queries, scratch
+    def __init__(
+        self, link: Link, queries: LookupQueries, scratch: Scratch, normalise: Callable[[Any], Any] | None
+    ) -> None:
+        """`normalise` gives a name as the related model would store it, if that model has code for it."""
+        self.link, self._queries, self._scratch, self._normalise = link, queries, scratch, normalise
+        self._blocked: DiskDict[str, None] = scratch.dictionary()
+        """The missing names that a deleted record keeps from being created."""
         self._loose = holds_names(link.target) and not link.exact
         self._queried: DiskDict[str, int] = scratch.dictionary()
         """The names that were looked up, with 1 where the lookup failed."""
@@ -49,10 +57,18 @@ class LookupCache:
         self._tentative: dict[str, list[Match]] | None = None
         self._tentative_mark: Any = None
 
+    def as_stored(self, name: Any) -> Any:
+        return name if self._normalise is None or isinstance(name, KnownId) else self._normalise(name)
+
+    def key(self, name: Any) -> str:
+        """Returns a text that is the same for the names that would become one new record."""
+        return fold(self.as_stored(name))
+
     def load(self, connection: sa.Connection, names: Iterable[Any]) -> None:
         """Looks up the new names exactly, and then those not found loosely, in one scan of the table."""
         unmatched: DiskDict[str, list[str]] | None = None
         for chunk in chunks(names, NAMES_PER_QUERY):
+            chunk += list(filter(None, map(self.as_stored, chunk))) if self._normalise else []
             new = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
             new = {text: new[text] for text in new.keys() - self._queried.get_many(new).keys()}
             rows = self._try_read(connection, self._queries.named, new.values()) if new else []
@@ -60,7 +76,10 @@ class LookupCache:
             if new:
                 self._recent = {}
             self._add_rows(rows)
-            waiting = new.keys() - {value_text(name) for _, name in rows} if succeeded and self._loose else set()
+            absent = new.keys() - {value_text(name) for _, name in rows} if succeeded else set()
+            blocking = self._queries.blocking(connection, take(new, absent))
+            self._blocked.update((value_text(name), None) for _, name in blocking)
+            waiting = absent if self._loose else set()
             self._queried.update((text, int(not succeeded)) for text in new.keys() - waiting)
             if waiting:
                 unmatched = self._scratch.dictionary() if unmatched is None else unmatched
@@ -119,6 +138,19 @@ class LookupCache:
         """Returns the match of each name. The names must have been loaded."""
         if self._recent.keys() >= set(names):
             return {name: self._recent[name] for name in names}
+        matches = self._match_as_written(names)
+        missing = {name: self.as_stored(name) for name, match in matches.items() if match.state == "missing"}
+        again = self._match_as_written(list(missing.values())) if self._normalise else {}
+        blocked = self._blocked.get_many(map(value_text, missing.values()))
+        for name, stored in missing.items():
+            if stored in again and again[stored].state != "missing":
+                matches[name] = again[stored]
+            elif blocked and value_text(stored) in blocked:
+                matches[name] = Match("deleted", name)
+        self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
+        return matches
+
+    def _match_as_written(self, names: Sequence[Any]) -> dict[Any, Match]:
         matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
         folded = {name: fold(name) for name in names if name not in matches}
         known, failed = self._known(set(folded.values())), self._queried.get_many(map(value_text, folded))
@@ -131,7 +163,6 @@ class LookupCache:
                 matches[name] = (
                     candidates[0] if len(candidates) == 1 else Match("ambiguous" if candidates else "missing", name)
                 )
-        self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
         return matches
 
     def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
@@ -155,7 +186,7 @@ class LookupCache:
 
     def reload(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
         """Looks up again names that were missing or pending."""
-        self._add_rows(self._queries.named(connection, names))
+        self._add_rows(self._queries.named(connection, {*names, *map(self.as_stored, names)}))
         if loosely and self._loose:
             for rows in self._queries.added_since(connection, self._mark):
                 self._add_rows(rows)
@@ -165,9 +196,10 @@ class LookupCache:
         """Records that the cache has seen every record so far, so that `reload` reads only newer ones."""
         self._tentative_mark = self._queries.watermark(connection)
 
-    def ids_of_new(self, connection: sa.Connection, names: Sequence[Any]) -> dict[str, Match]:
-        """Returns new records by folded name. They are not cached, since they may be rolled back."""
-        return {fold(name): Match("found", name, each) for each, name in self._queries.named(connection, names)}
+    def read_new(self, connection: sa.Connection, identities: Sequence[Key]) -> dict[str, Match]:
+        """Returns the usable ones of some new records, by `key`. They may be rolled back, and so are not cached."""
+        rows = self._queries.with_identities(connection, identities)
+        return {fold(name): Match("found", name, each) for each, name in rows}
 
     def begin(self) -> None:
         if self._tentative:  # It was rolled back.
@@ -178,8 +210,8 @@ class LookupCache:
         self._records.update((self._tentative or {}).items())
         self._tentative, self._mark = None, self._tentative_mark
 
-    def placeholder(self, match: Match) -> Any:
-        """Returns the id that the schema sees: the real one, or a distinct stand-in for a record not yet created."""
+    def placeholder(self, match: Match, codec: Codec) -> Any:
+        """Returns a record's id, or a distinct stand-in if it is yet to be created."""
         if match.state == "found":
             return match.id
-        return placeholder_id(self.link.referred, hashlib.blake2b(fold(match.name).encode(), digest_size=16).digest())
+        return codec.placeholder_id(hashlib.blake2b(self.key(match.name).encode(), digest_size=16).digest())

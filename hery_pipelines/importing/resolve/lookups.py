@@ -6,15 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import fold, value_text
+from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.lookup_queries import LookupQueries
 from hery_pipelines.importing.batch import Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.importing.resolve.related_records import schema_inputs, stand_in
+from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField
+from hery_pipelines.mapping.model_code import normaliser
 from hery_pipelines.messages import quoted
-from hery_pipelines.sql_types import Column
 from hery_pipelines.storage.disk_dict import Scratch
 
 UNKNOWN = object()
@@ -26,12 +27,15 @@ class Lookups:
 
     def __init__(self, tables: TargetTables, scratch: Scratch) -> None:
         self.fields = [field for field, _ in tables.mapping.links]
-        caches: dict[tuple[Column, Column, bool], LookupCache] = {}
+        caches: dict[tuple[object, ...], LookupCache] = {}
+        self._scope = tables.scope
         self.cache: dict[str, LookupCache] = {}
         for field, link in tables.mapping.links:
-            if (cache_key := (link.target, link.referred, link.exact)) not in caches:
+            if (
+                cache_key := (link.target, link.referred, link.exact, link.model.mapper, id(link.records.where))
+            ) not in caches:
                 queries = LookupQueries(field, tables.reflected[link.target.table], tables.scope)
-                caches[cache_key] = LookupCache(link, queries, scratch)
+                caches[cache_key] = LookupCache(link, queries, scratch, _normaliser(tables, link))
             self.cache[field.name] = caches[cache_key]
         self.caches = list(caches.values())
 
@@ -46,8 +50,8 @@ class Lookups:
 
     def key_parts(self, field: LinkedField, values: Sequence[Any]) -> list[Any]:
         """Returns each name's id, or what stands for it in a key until its record is written."""
-        matches = self.match(field, values).items()
-        ids = {name: each.id if each.state == "found" else Unwritten(fold(each.name)) for name, each in matches}
+        matches, key = self.match(field, values).items(), self.cache[field.name].key
+        ids = {name: each.id if each.state == "found" else Unwritten(key(each.name)) for name, each in matches}
         return field.translate(values, ids)
 
     def identity(self, field: Field, values: Sequence[Any]) -> list[Any]:
@@ -57,6 +61,21 @@ class Lookups:
         matches = self.match(field, values).items()
         ids = field.translate(values, {name: each.id if each.state == "found" else UNKNOWN for name, each in matches})
         return list(map(frozenset, ids)) if isinstance(field, ListField) else ids
+
+    def schema_inputs(
+        self, connection: sa.Connection, field: LinkedField, matches: Mapping[Any, Match]
+    ) -> dict[Any, Any]:
+        """Returns what the schema sees for each name: the id or the record, or a stand-in if it has none yet."""
+        link, cache = field.link, self.cache[field.name]
+        stored = schema_inputs(
+            connection, link, {each.id for each in matches.values() if each.state == "found"}, self._scope
+        )
+        return {
+            name: stored[each.id]
+            if each.state == "found"
+            else stand_in(link, cache.placeholder(each, link.id_codec), each.name, self._scope)
+            for name, each in matches.items()
+        }
 
     def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[LinkedField, Any]]:
         """Returns the first use of each name that has no record, as a field and the name, in the order of the rows."""
@@ -69,8 +88,14 @@ class Lookups:
                     uses += [(n, field, name) for name in field.names_in([value]) if name in missing]
         first: dict[tuple[LookupCache, str], tuple[LinkedField, Any]] = {}
         for _, field, name in sorted(uses, key=itemgetter(0)):
-            first.setdefault((self.cache[field.name], fold(name)), (field, name))
+            first.setdefault((self.cache[field.name], self.cache[field.name].key(name)), (field, name))
         return list(first.values())
+
+
+def _normaliser(tables: TargetTables, link: Link) -> Callable[[Any], Any] | None:
+    if link.model.mapper is None or not tables.mapping.uses_orm(link.model):
+        return None
+    return normaliser(link.model.mapper, link.model.attributes[link.target])
 
 
 def is_own_id(field: Field, match: Match, row: int) -> bool:
@@ -83,13 +108,6 @@ def stored_identity(field: Field, values: Sequence[Any]) -> list[Any]:
     return list(values) if field.link else field.codec.identity(values)
 
 
-def schema_input(field: Field, stored: Any, shown: Any) -> Any:
-    """Returns a stored value as the schema takes it. `shown` has names in place of ids."""
-    if field.schema_sees_id:
-        return list(stored) if isinstance(field, ListField) else stored
-    return field.codec.to_schema(shown)
-
-
 def lookup_fault(field: LinkedField, match: Match) -> Fault | None:
     """Returns the fault that a match causes, or None if the row can be written with it."""
     if match.state in ("found", "pending") or (match.state == "missing" and field.link.create):
@@ -97,6 +115,9 @@ def lookup_fault(field: LinkedField, match: Match) -> Fault | None:
     if match.state == "missing":
         return not_found_fault(field, match)
     table, name = field.link.target.table.name, value_text(match.name)
+    if match.state == "deleted":
+        message = f"{quoted(name)} was deleted from {table}, and its name cannot be used again. Restore it there first."
+        return Fault(field.name, "not_found", message, name)
     if match.state == "ambiguous":
         message = f"{quoted(name)} fits more than one record in {table}. Spell it exactly, or have one of them renamed."
         return Fault(field.name, "ambiguous_match", message, name)

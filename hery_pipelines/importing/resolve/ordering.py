@@ -30,16 +30,21 @@ def add_pending_names(context: StageContext, planner: Planner, batches: Spool[Ba
         if source := mapping.field_of(cache.link.target):
             for batch in batches:
                 matches = context.read(partial(planner.match, batch=batch))
-                cache.add(_new_names(batch, source, matches, planner.kept_row.get_many(batch.rows)))
+                new = _new_names(batch, source, matches, planner.kept_row.get_many(batch.rows))
+                cache.add(each._replace(name=cache.as_stored(each.name)) for each in new)
 
 
 def _new_names(batch: Batch, source: Field, matches: Matches, kept_row: Mapping[int, int]) -> Iterator[Match]:
-    stored = matches.stored.values[source.name]
+    stored, deleted = matches.stored.values[source.name], matches.stored.deleted_indexes()
     for n, name in enumerate(batch.values[source.name]):
         is_repeat = kept_row.get(batch.rows[n], batch.sheet_rows[n]) != batch.sheet_rows[n]
         if name is None or is_repeat or n in matches.ambiguous:
             continue
-        if n not in matches.indexes or _renames(batch, source, n, stored[matches.indexes[n]]):
+        if (
+            n not in matches.indexes
+            or matches.indexes[n] in deleted
+            or _renames(batch, source, n, stored[matches.indexes[n]])
+        ):
             yield Match("pending", name, row=batch.rows[n])
 
 

@@ -5,11 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from pydantic import BaseModel
+
+from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.database.existing_rows import ExistingColumns
+from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Faults, take
+from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.sql_types import Key
+
+Changes = dict[str, tuple[str | None, str | None]]
+"""The old and the new text of each change to a row, by its heading."""
+HIDDEN = "***", "***"
+"""The change of a secret."""
 
 
 @dataclass
@@ -17,8 +27,7 @@ class Update:
     identity: Key
     values: dict[str, Any]
     """The fields that change, with a lookup's name in place of its id."""
-    changes: list[tuple[str, str | None, str | None]]
-    """The heading, old text and new text of each change."""
+    changes: Changes
     index: int = 0
     """The row's index in its plan's `stored`."""
 
@@ -35,8 +44,14 @@ class Plan:
     values: Columns | None = None
     """Replaces the batch's own values if new rows had to be validated again."""
     prepared: dict[int, dict[str, Any]] = field(default_factory=dict)
+    instances: dict[int, BaseModel] = field(default_factory=dict)
+    """The written rows as the schema made them, if `build` or a setter needs that."""
+    inputs: dict[int, list[str]] = field(default_factory=dict)
+    """For an updated row, the input-only fields whose values go to the model's setters."""
+    passed_over: set[str] = field(default_factory=set)
+    """The input-only fields that some stored row has filled, and that only a new row can use."""
     kept: list[Key] = field(default_factory=list)
-    """Unchanged rows whose key is repeated in the file."""
+    """Unchanged rows whose key is repeated in the file, or was changed by the model."""
     stored: Columns = field(default_factory=Columns)
     """The rows to be updated, as `resolve` saw them."""
     key_digests: dict[int, str] = field(default_factory=dict)
@@ -88,12 +103,16 @@ class Plan:
             for fault in self.faults[n]
         ]
         changes = [
-            ChangeLine(batch.rows[n], batch.sheet_rows[n], "update", *change)
+            ChangeLine(batch.rows[n], batch.sheet_rows[n], "update", heading, *change)
             for n in sorted(self.updates)
-            for change in self.updates[n].changes
+            for heading, change in self.updates[n].changes.items()
         ]
         rows = batch.rows if len(self.positions) == len(batch) else take(batch.rows, self.positions)
         return BatchRecord(spans_of(rows), Counts(counts), errors, changes)
+
+
+def change_text(codec: Codec, value: Any) -> str | None:
+    return cell_text(codec.to_cell(value))[:LONGEST_VALUE] or None
 
 
 def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:

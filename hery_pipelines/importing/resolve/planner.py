@@ -14,15 +14,19 @@ from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
 from hery_pipelines.importing.context import TargetTables
-from hery_pipelines.importing.keys import keys_of, may_be_blank
+from hery_pipelines.importing.keys import Unwritten, keys_of, may_be_blank
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
+from hery_pipelines.importing.resolve.key_changes import KeyChanges, KeysChanged, Moment
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
 from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
+from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.model_trial import ModelTrial
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
 from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.fields import Field, LinkedField
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.sql_types import Column, Key, Values
@@ -52,20 +56,56 @@ class Planner:
     """The raw ids of the rows that the amended imports wrote or kept."""
     text_differ: TextDiffer | None
     """Set if the key is unique, and nothing needs the ids of the unchanged rows."""
+    model: ModelAccess
+    key_changes: KeyChanges
+    trial: ModelTrial | None
 
     def keys(self, batch: Batch) -> list[Key | None]:
-        return keys_of(self.tables.mapping, batch, self.lookups.key_parts)
+        return self.key_changes.apply(batch, keys_of(self.tables.mapping, batch, self.lookups.key_parts))
 
     def match(self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None] | None = None) -> Matches:
         """Reads the stored row of each of the batch's keys."""
         mapping, keys = self.tables.mapping, keys or self.keys(batch)
         literal = literal_keys(connection, mapping, batch, keys, self.lookups)
+        if changed := self.key_changes.moments(batch):  # A row may have been stored before the model had that code.
+            written = keys_of(mapping, batch, self.lookups.key_parts)
+            literal |= {
+                n: [*literal.get(n, ()), key]
+                for n in changed
+                if (key := written[n]) and Unwritten not in map(type, key)
+            }
         return read_stored(connection, mapping, self.stored, dict(enumerate(keys)), literal)
 
     def plan(
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
     ) -> tuple[Plan, Matches]:
-        plan, keys = Plan(positions), self.keys(batch)
+        plan, matches = self._plan(connection, batch, positions, keys := self.keys(batch), stored)
+        try:
+            if self.trial:
+                self.trial.run(connection, batch, plan, keys)
+        except KeysChanged as change:
+            self.key_changes.add_late(batch, change, self.keys)
+            return self.plan(connection, batch, positions)
+        kept = self.kept_row.get_many(batch.rows)
+        late = {n for n, moment in self.key_changes.moments(batch).items() if moment > Moment.SETTER}
+        for n in positions if kept or late else ():
+            if (
+                (batch.rows[n] in kept or n in late)
+                and n in matches.indexes
+                and not (n in plan.updates or n in plan.faults)
+            ):
+                plan.kept.append(matches.identity(n))
+        return plan, matches
+
+    def _plan(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        positions: list[int],
+        keys: list[Key | None],
+        stored: StoredTexts | None,
+    ) -> tuple[Plan, Matches]:
+        plan = Plan(positions)
         kept_row = self.kept_row.get_many(batch.rows)
         matches = self._match_changed(connection, batch, keys, kept_row, stored)
         key_faults = self._key_faults(connection, batch, keys, matches, kept_row)
@@ -77,10 +117,9 @@ class Planner:
             remaining = list(filterfalse(matches.unchanged.__contains__, remaining))
         if matches.indexes:
             matched = [position for position in remaining if position in matches.indexes]
-            RowDiffer(self.validator, self.lookups, self.exported, connection, batch, matches, plan).compare(matched)
-            if kept_row:
-                unchanged = (n for n in matched if n not in plan.updates and n not in plan.faults)
-                plan.kept = [matches.identity(n) for n in unchanged if batch.rows[n] in kept_row]
+            RowDiffer(
+                self.validator, self.lookups, self.exported, self.stored, connection, batch, matches, plan
+            ).compare(matched)
             remaining = [position for position in remaining if position not in matches.indexes]
         if remaining:
             self._plan_new(connection, batch, remaining, plan)
@@ -163,13 +202,17 @@ class Planner:
             for position, index in matches.indexes.items():
                 if ids[index] in imported:
                     reject(position, "duplicate_key", _AMENDED)
+        deleted = matches.stored.deleted_indexes()
+        live = (
+            {n for n, index in matches.indexes.items() if index not in deleted} if deleted else matches.indexes.keys()
+        )
         if self.mode == "create":
-            for position in matches.indexes:
+            for position in live:
                 reject(position, "already_exists", _STORED)
         if mapping.key and (self.mode == "update" or None in keys):
             names = {field.name for field in mapping.key}
             for position, key in enumerate(keys):
-                is_stored = position in matches.unchanged or position in matches.indexes
+                is_stored = position in matches.unchanged or position in live
                 if is_stored or any(fault.field in names for fault in batch.faults.get(position, ())):
                     continue
                 if key is None and (self.mode == "update" or not may_be_blank(mapping)):
@@ -187,7 +230,12 @@ class Planner:
 
     def _plan_new(self, connection: sa.Connection, batch: Batch, positions: list[int], plan: Plan) -> None:
         faults = Faults()
-        if self.tables.mapping.schema_sees_ids or self._lacks_column(batch) or self.validator.resource.prepare:
+        if (
+            self.tables.mapping.schema_sees_ids
+            or self._lacks_column(batch)
+            or self.validator.resource.prepare
+            or self.tables.needs_instances
+        ):
             cells = batch.cells.take(positions)
             result = validate_with_ids(connection, self.validator, self.lookups, cells, len(positions), {}, faults, {})
             for n, position in enumerate(positions):
@@ -195,6 +243,8 @@ class Planner:
                     faults[n] = [prepared]
                 elif prepared:
                     plan.prepared[position] = prepared
+                if self.tables.needs_instances and n not in faults:
+                    plan.instances[position] = result.instances[n]
             faults = {positions[n]: found for n, found in faults.items()}
             # Moves the values back to their positions in the batch. Nothing reads those of the other rows.
             index = dict(zip(positions, range(len(positions)), strict=True))
@@ -209,3 +259,16 @@ class Planner:
                     add_lookup_faults(field, dict(zip(positions, names, strict=True)), matches, faults)
         plan.faults.update(faults)
         plan.creates = [position for position in positions if position not in faults] if faults else positions
+        if self.tables.mapping.code_fills_columns and not self.tables.uses_orm:
+            plan.reject(self._left_unfilled(batch, plan))
+
+    def _left_unfilled(self, batch: Batch, plan: Plan) -> Faults:
+        """Finds the new rows in which a required column was left to `prepare`, which has not filled it."""
+        mapping, faults = self.tables.mapping, Faults()
+        for each in mapping.stored_fields:
+            if each.column is not None and needs_value(each.column, mapping.defaults):
+                name, values = mapping.model.attributes[each.column], plan.new_values(batch)[each.name]
+                for n in plan.creates:
+                    if plan.prepared.get(n, {}).get(name, values[n]) is None:
+                        faults.setdefault(n, []).append(required_fault(each, each.name in batch.cells))
+        return faults

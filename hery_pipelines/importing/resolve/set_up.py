@@ -5,12 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
+from hery_pipelines.database.preflight import has_unique_key
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
+from hery_pipelines.importing.resolve.key_changes import KeyChanges
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache
 from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.model_trial import ModelTrial
 from hery_pipelines.importing.resolve.ordering import add_pending_names
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.workbook_preview import load_earlier_names
@@ -27,10 +31,16 @@ from hery_pipelines.storage.spool import Spool
 def make_planner(context: StageContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
     """Looks up every name and finds every repeated key, and returns a planner that knows them."""
     tables, scratch = table.validator.converter.tables, context.workspace.scratch
+    lookups, options = Lookups(tables, scratch), context.options
+    model, key_changes = (
+        ModelAccess(table.validator.converter, context.public),
+        KeyChanges(scratch, table.duplicates.kept_row),
+    )
+    counts_first = options.dry_run or options.max_rejected is not None or options.mode == "sync"
     planner = Planner(
         tables,
         table.validator,
-        Lookups(tables, scratch),
+        lookups,
         ExportedForm(context.options, validated.parsed.findings.notation),
         ExistingRows(tables.mapping, tables.live, tables.scope),
         context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected)),
@@ -38,12 +48,17 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
         table.duplicates.kept_row,
         imported_rows(context, _amended_imports(context)),
         table.text_differ,
+        model,
+        key_changes,
+        ModelTrial(model, lookups, key_changes, counts_first) if model.is_used else None,
     )
     for cache in planner.lookups.caches:
         _load_names(context, planner.lookups, cache, validated.batches)
     load_earlier_names(context, planner)
-    if tables.mapping.key_has_lookup:
+    if tables.resolve_makes_keys:
         for batch in validated.batches:
+            if tables.uses_orm:
+                key_changes.add_from_setters(tables.mapping, batch)
             table.duplicates.add(planner.keys(batch))
         table.duplicates.find(validated.batches, planner.keys)
     add_pending_names(context, planner, validated.batches)
@@ -52,12 +67,12 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
 
 def key_warnings(tables: TargetTables) -> Iterator[str]:
     name, key = tables.resource.name, tables.mapping.scoped_key
-    if not tables.mapping.key or tables.live.is_unique(key):
+    if not tables.mapping.key or has_unique_key(tables.mapping, tables.live):
         return
     if tables.live.is_partly_unique(key):
         yield (
-            f"The key of {name} is unique only among some rows, and an import matches them all: "
-            "a soft-deleted row is updated, and stays deleted."
+            f"The key of {name} is unique only among some rows, and an import matches them all. "
+            "If the others are deleted ones, name the column that marks them in soft_delete."
         )
     else:
         yield (

@@ -9,7 +9,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import fold
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts
 from hery_pipelines.importing.batch import Batch
@@ -102,6 +101,7 @@ class _TableResolver:
         self._planner = planner = make_planner(context, validated, table)
         self._mapping = mapping = planner.tables.mapping
         self._batches = in_writing_order(context, planner, validated.batches, validated.parsed.total)
+        planner.key_changes.batches = self._batches
         is_keyed = bool(mapping.key) and not context.options.dry_run
         self._records_keys = is_keyed and follows_unfinished_import(context.engine, context.entry, mapping.table)
         self._counted_parents: DiskDict[str, None] = context.workspace.scratch.dictionary()
@@ -114,7 +114,7 @@ class _TableResolver:
         """Returns the plans, and how many rows they reject."""
         context, options = self._context, self._context.options
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
-        rejected_rows, rejected = context.workspace.scratch.dictionary(), 0
+        rejected_rows, rejected, passed_over = context.workspace.scratch.dictionary(), 0, set[str]()
         with self._prefetcher:
             for index, batch, positions in _remaining_rows(context, self._batches, self._parsed.total):
                 stored = self._prefetcher.texts_of(self._batches, index)
@@ -123,8 +123,11 @@ class _TableResolver:
                 plans.append(plan)
                 if options.dry_run or options.max_rejected is not None or self.finder:
                     forecast.append(self._forecast(batch, plan))
-                rejected += len(plan.faults)
-        findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables))
+                rejected, passed_over = rejected + len(plan.faults), passed_over | plan.passed_over
+        unused = (
+            f"{each} is used only for new rows, and was passed over in stored ones." for each in sorted(passed_over)
+        )
+        findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables), *unused)
         resolved = ResolvedFile(
             self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys
         )
@@ -147,7 +150,10 @@ class _TableResolver:
         record, lookups = plan.record(batch, self._context.fields), self._planner.lookups
         if self._context.options.dry_run:
             needed: dict[str, tuple[Field, Any]] = {
-                f"{lookups.caches.index(lookups.cache[field.name])} {fold(name)}": (field, name)
+                f"{lookups.caches.index(lookups.cache[field.name])} {lookups.cache[field.name].key(name)}": (
+                    field,
+                    name,
+                )
                 for field, name in lookups.missing(partial(plan.written_values, batch))
             }
             counted_earlier = self._counted_parents.get_many(needed)

@@ -1,6 +1,6 @@
 """Converts a resource's cells into values, and its values into what their columns take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -35,6 +35,10 @@ class CellConverter:
     def parse(self, name: str, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
         return self._parsers[name].parse(self._options.without_nulls(cells))
 
+    def filled(self, name: str, cells: Mapping[str, Sequence[Cell]]) -> list[int]:
+        """Returns the positions at which the file has a value for the field."""
+        return [n for n, cell in enumerate(self._options.without_nulls(cells.get(name, ()))) if cell != ""]
+
     def parse_packed(self, name: str, cells: Sequence[Cell]) -> PackedColumn | None:
         cells = self._options.without_nulls(cells)
         return self._parsers[name].parse_packed(cells) if isinstance(cells, PackedCells) else None
@@ -44,7 +48,8 @@ class CellConverter:
 
     def codec(self, column: Column) -> ColumnCodec:
         if column not in self._columns:
-            live = self.tables.reflected[column.table].column(column)
+            table = self.tables.reflected.get(column.table)  # A property's column is in none.
+            live = table.column(column) if table else None
             self._columns[column] = ColumnCodec(
                 column, self._rules, live, self._options.zone, column in self._searched_columns
             )

@@ -1,6 +1,8 @@
 """Runs the application's pydantic schema: on whole columns where its fields are independent, else on rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,6 +10,7 @@ from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, Vali
 
 from hery_pipelines.codecs.annotations import input_key
 from hery_pipelines.importing.batch import positions_of
+from hery_pipelines.storage.disk_dict import pickle_by_number
 
 UNSET: Any = PydanticUndefined
 """The input that asks for the field's default."""
@@ -27,14 +30,22 @@ class SchemaAdapter:
         self._fields = {name: field["schema"] for name, field in layers[-1]["fields"].items()}
         self.by_column = (
             not any(layer["type"].startswith("function") for layer in layers)
-            and not (self._model.get("custom_init") or self._model.get("post_init"))
+            and not (_has_own_init(schema) or self._model.get("post_init"))
             and not any(map(_sees_other_fields, _nodes([*self._fields.values(), *self._definitions.values()])))
         )
         self._input_keys = {name: input_key(name, info) for name, info in schema.model_fields.items()}
         self._names = {name: name for name in self._fields} | {key: name for name, key in self._input_keys.items()}
         # Where one field's alias is another's name, its value would fill both.
         self._by_name = all(key == name or key not in self._fields for name, key in self._input_keys.items())
+        self._validate = self._row_validator()
+        pickle_by_number(type(schema))
         self._validators: dict[str, tuple[SchemaValidator, SchemaValidator]] = {}
+
+    def _row_validator(self) -> Callable[[dict[str, Any]], BaseModel]:
+        schema = self._schema
+        if "by_name" in inspect.signature(schema.model_validate).parameters:
+            return partial(schema.model_validate, strict=False, by_alias=True, by_name=self._by_name)
+        return partial(schema.model_validate, strict=False)  # That of SQLModel, and of pydantic before 2.11.
 
     def _layers(self, node: Any) -> Iterator[Any]:
         """Yields the core schemas from the model's outermost validator down to its fields."""
@@ -88,9 +99,13 @@ class SchemaAdapter:
         # By alias, as the application's API would give them to a validator of the whole model.
         given = {self._input_keys[name]: value for name, value in inputs.items() if value is not UNSET}
         try:
-            return self._schema.model_validate(given, strict=False, by_alias=True, by_name=self._by_name)
+            return self._validate(given)
         except Exception as error:
             return [(self._names.get(str(each["loc"][0])) if each["loc"] else None, each) for each in _details(error)]
+
+
+def _has_own_init(schema: type[BaseModel]) -> bool:
+    return schema.__init__.__module__.partition(".")[0] not in ("pydantic", "sqlmodel", "sqlalchemy")
 
 
 def _nodes(schema: Any) -> Iterator[dict[str, Any]]:

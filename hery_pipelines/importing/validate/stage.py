@@ -8,7 +8,6 @@ from hery_pipelines.codecs.base import CellError
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
 from hery_pipelines.database.preflight import reflect_or_raise
-from hery_pipelines.database.scope import in_scope
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
@@ -51,8 +50,7 @@ def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile:
         return ValidatedFile(parsed, batches, None)
     table = _set_up(context, context.declaration, parsed)
     mapping = table.validator.mapping
-    # A key that holds a lookup is known only once `resolve` has the ids.
-    has_keys = bool(mapping.key) and not mapping.key_has_lookup
+    has_keys = bool(mapping.key) and not table.validator.converter.tables.resolve_makes_keys
     with table.prefetcher:
         for batch in _with_progress(context, parsed):
             batch.values, batch.faults = table.validator.validate_new(batch.cells, len(batch))
@@ -77,7 +75,7 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
     tables = TargetTables(resource, mapping, reflect_or_raise(context.engine, resource), context.scope)
     converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
-    validator = RowValidator(converter)
+    validator = RowValidator(converter, context.public)
     differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None
     # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
     is_final = not (mapping.self_links or mapping.key_has_lookup)
@@ -93,14 +91,14 @@ def _text_differ(
     mapping = tables.mapping
     columns = [each.column for each in mapping.stored_fields if each.name in in_file and each.column is not None]
     is_unique = bool(mapping.key) and key_is_guarded(mapping, tables.live)
-    needs_every_id = options.mode in ("create", "sync") or options.amends or mapping.lists
+    needs_every_id = options.mode in ("create", "sync") or options.amends or mapping.lists or mapping.soft_delete
+    if tables.uses_orm or any(each.name in in_file for each in mapping.input_fields):
+        return None  # Equal columns do not show that the row is unchanged.
     # A row that lacks a value, such as a blank password, has not been validated by the schema yet.
-    is_validated_whole = all(
-        each.has_default or (name in in_file and (validator.schema.by_column or not each.input_only))
-        for name, each in mapping.fields.items()
-    )
+    is_validated_whole = all(each.has_default or name in in_file for name, each in mapping.fields.items())
+    is_validated_whole &= validator.schema.by_column or not any(link.nested for _, link in mapping.links)
     if is_unique and is_validated_whole and not needs_every_id and TextDiffer.supports(mapping, columns):
-        return TextDiffer(mapping, in_scope(mapping.table, tables.scope), columns)
+        return TextDiffer(mapping, mapping.live_rows_in(tables.scope), columns)
     return None
 
 

@@ -1,7 +1,8 @@
 """Validates some rows once: parses each cell, runs the schema, and coerces the result for its column."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -15,7 +16,7 @@ from hery_pipelines.importing.row_errors import cell_fault, reason_for, required
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.pydantic_adapter import UNSET, SchemaAdapter
 from hery_pipelines.mapping.columns import constant_default, has_insert_default, is_nullable
-from hery_pipelines.mapping.fields import Field, ListField, StoredField
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField, StoredField
 
 Cells = Mapping[str, Sequence[Cell]]
 Given = Mapping[str, Mapping[int, Any]]
@@ -64,7 +65,9 @@ class ValidationPass:
 
     def run(self) -> ValidationResult:
         inputs = {name: self._inputs(each) for name, each in self._fields.items()}
-        if self._schema.by_column and not (self._final and self._resource.prepare):
+        if self._schema.by_column and not (
+            self._final and (self._resource.prepare or self._converter.tables.needs_instances)
+        ):
             outputs = {name: self._by_column(name, column) for name, column in inputs.items()}
         else:
             outputs = self._by_row(inputs)
@@ -98,10 +101,9 @@ class ValidationPass:
             inputs, errors = self._converter.parse(each.name, self._cells[each.name])
         if isinstance(each, ListField) and in_file:
             inputs = [names or [] for names in inputs]
-        if each.schema_sees_id:
+        if isinstance(each, LinkedField) and each.schema_sees_id:
             self._names[each.name] = inputs
-            is_list = isinstance(each, ListField)
-            inputs = [None if name is None else [1] * len(name) if is_list else 1 for name in inputs]
+            inputs = self._stand_ins(each, inputs, given)
         for position, error in errors.items():
             if position not in given:
                 self._fail(each, position, error)
@@ -122,6 +124,16 @@ class ValidationPass:
                 self._failed[each.name].add(position)
         return inputs
 
+    def _stand_ins(self, each: LinkedField, names: list[Any], given: Container[int]) -> list[Any]:
+        """Returns what the schema sees until the names are looked up. For a whole record there is nothing to see."""
+        if each.link.nested:
+            self._failed[each.name].update(
+                n for n, name in enumerate(names) if name not in (None, []) and n not in given
+            )
+            return [name if name in (None, []) else UNSET for name in names]
+        one = each.link.id_codec.placeholder_id(bytes(16))
+        return [None if name is None else [one] * len(name) if isinstance(each, ListField) else one for name in names]
+
     def _by_column(self, name: str, inputs: list[Any]) -> list[Any]:
         if name in self._names and not self._final:
             unknown = {n for n, each in enumerate(self._names[name]) if each is not None}
@@ -136,7 +148,7 @@ class ValidationPass:
         outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
         incomplete = set[int]().union(*self._failed.values())
         values, invalid = self._converter.tables.scope, []
-        scope = {name: values[column.name] for name, column in self._mapping.scope.items() if name in self._infos}
+        scope = {name: values[column.name] for name, column in self._mapping.scope_fields.items()}
         for position, row in enumerate(zip(*inputs.values(), strict=True)):
             result = self._schema.row(dict(zip(inputs, row, strict=True)) | scope)
             if isinstance(result, BaseModel):
@@ -206,8 +218,8 @@ class ValidationPass:
             values, errors = self._converter.coerce(each.value_column, validated)
         if each.name in self._names:
             for position in [n for n, name in enumerate(validated) if name is None and outputs[n] is not None]:
-                default = outputs[position]
-                values[position] = list(map(KnownId, default)) if isinstance(each, ListField) else KnownId(default)
+                default, known = outputs[position], partial(_known_id, each)
+                values[position] = list(map(known, default)) if isinstance(each, ListField) else known(default)
         for position, error in errors.items():
             if position not in failed and (position not in given or each.name in self._names):
                 self._fail(each, position, error)
@@ -226,6 +238,10 @@ class ValidationPass:
                 values[position] = None if position in failed or position in given else default
         if column is None or is_nullable(column) or has_insert_default(column, self._mapping.defaults):
             return
-        for position in () if self._resource.prepare else positions_of(None, values):
+        for position in () if self._mapping.code_fills_columns else positions_of(None, values):
             if position not in failed and position not in given:
                 self._fail(each, position)
+
+
+def _known_id(each: Field, default: Any) -> KnownId:
+    return KnownId(getattr(default, each.link.id_attribute) if each.link and each.link.nested else default)

@@ -12,14 +12,16 @@ from hery_pipelines.importing.validate.validation_pass import Cells, Given, Vali
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.mapping.fields import StoredField
 from hery_pipelines.messages import suggestion
+from hery_pipelines.resource import ImportContext, with_context
 
 
 class RowValidator:
     """Parses rows' cells, runs the schema, and coerces the results for their columns."""
 
-    def __init__(self, converter: CellConverter) -> None:
+    def __init__(self, converter: CellConverter, context: ImportContext) -> None:
         self.converter, self.resource, self.mapping = converter, converter.tables.resource, converter.tables.mapping
         self.schema = SchemaAdapter(self.resource.schema)
+        self._prepare = self.resource.prepare and with_context(self.resource.prepare, context)
 
     def validate(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> ValidationResult:
         """Validates some rows. Unless `final`, a column that the file lacks is no fault: a stored row may have it."""
@@ -47,11 +49,11 @@ class RowValidator:
 
     def prepare(self, result: ValidationResult, cells: Cells, position: int) -> dict[str, Any] | Fault:
         """Returns the further column values that the resource's `prepare` gives for a new or changed row."""
-        if self.resource.prepare is None:
+        if self._prepare is None:
             return {}
         secrets = secret_texts(self.mapping.fields, cells, position)
         try:
-            extra = dict(self.resource.prepare(result.instances[position]) or {})
+            extra = dict(self._prepare(result.instances[position]) or {})
         except ValueError as error:
             return Fault(None, "invalid", "This row is not accepted: " + redacted_sentence(str(error), secrets))
         except Exception as error:

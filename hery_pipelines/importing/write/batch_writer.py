@@ -1,6 +1,7 @@
 """Writes one batch: checks its plan again, and then writes its parents, rows, lists and undo journal."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
 
@@ -10,15 +11,19 @@ from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows,
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.later_imports import LaterImports
+from hery_pipelines.importing.resolve.instances import LookupIds
+from hery_pipelines.importing.resolve.key_changes import KeysChanged
+from hery_pipelines.importing.resolve.model_errors import ModelRefusal, model_fault
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
-from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts, shown_value
+from hery_pipelines.importing.row_errors import redacted_sentence, required_fault, secret_texts, shown_value
 from hery_pipelines.importing.write.parents import NewParents, ParentWriter
 from hery_pipelines.importing.write.recheck import Rechecker
-from hery_pipelines.importing.write.rows import LookupIds, RowWriter
+from hery_pipelines.importing.write.rows import RowWriter
 from hery_pipelines.importing.write.undo_capture import UndoCapture
 from hery_pipelines.ledger.checkpoints import BatchRecord
 from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.sql_types import Key
 
 _Written = tuple[dict[int, Key], NewParents]
@@ -46,7 +51,7 @@ class BatchWriter:
         self._tables, self._mapping = planner.tables, planner.tables.mapping
         self._recheck = Rechecker(planner, later, connection, batch)
         self._parents = ParentWriter(planner, connection, batch)
-        self._undo = UndoCapture(self._mapping, planner.raw, connection, batch)
+        self._undo = UndoCapture(planner.tables, planner.raw, connection, batch)
         self._created: dict[int, Key] = {}
 
     def write(self) -> tuple[BatchRecord, Journal]:
@@ -93,15 +98,18 @@ class BatchWriter:
         self._parents.reload_missing(self._plan)
 
     def _write_all_or_none(self) -> bool:
-        if (
-            self._batch.levels is not None
-        ):  # The levels are not one savepoint, so they could not be rolled back together.
+        # The levels are not one savepoint, so they could not be rolled back together.
+        if self._batch.levels is not None:
             return not self._plan.written
         self._plan.reject(self._parents.unusable_names(self._plan))
-        if positions := self._plan.written:
-            if isinstance(result := try_in_savepoint(self._connection, positions, self._write_rows), Exception):
+        while positions := self._plan.written:
+            result = try_in_savepoint(self._connection, positions, self._write_rows)
+            if not isinstance(result, Exception):
+                self._keep(result)
+                break
+            if not (isinstance(result, ModelRefusal) and result.faults):
                 return False
-            self._keep(result)
+            self._plan.reject(result.faults)
         return True
 
     def _write_good_rows(self) -> None:
@@ -111,21 +119,24 @@ class BatchWriter:
             usable = [position for position in positions if position not in faults]
             for piece, result in isolate_bad_rows(self._connection, usable, self._write_rows):
                 if isinstance(result, Exception):
-                    faults[piece[0]] = [self._constraint_fault(piece[0], result)]
+                    faults[piece[0]] = self._faults(piece[0], result)
                 else:
                     self._keep(result)
         self._plan.reject(faults)
 
     def _write_rows(self, positions: Sequence[int]) -> _Written:
         plan = self._plan.part(positions)
-        ids = self._parents.ids(plan, new_parents := self._parents.create(plan))
-        created = dict(zip(plan.creates, self._rows.write(self._connection, self._batch, plan, ids), strict=True))
-        self._write_lists(plan, ids, created)
+        with self._planner.model.sessions.tentative():
+            ids = self._parents.ids(plan, new_parents := self._parents.create(plan))
+            created = dict(zip(plan.creates, self._rows.write(self._connection, self._batch, plan, ids), strict=True))
+            self._write_lists(plan, ids, created)
         return created, new_parents
 
     def _write_lists(self, plan: Plan, ids: LookupIds, created: dict[int, Key]) -> None:
         """Adds and removes the many-to-many links that differ. `created` has the identities of the new rows."""
         for field, association in self._mapping.lists:
+            if field.name in self._rows.own_lists:
+                continue
             item_ids, added, removed = ids[field.name], [], []
             identities = [created[n] if n in created else plan.updates[n].identity for n in item_ids]
             owners = self._planner.stored.values_of(self._connection, association.owner_referred, identities)
@@ -139,12 +150,21 @@ class BatchWriter:
         self._created.update(written[0])
         self._parents.keep(written[1])
 
+    def _faults(self, position: int, error: Exception) -> list[Fault]:
+        if not isinstance(error, ModelRefusal):
+            return [self._constraint_fault(position, error)]
+        if error.cause is None:
+            return error.faults[position]
+        return [model_fault(self._mapping, self._batch, position, error.cause, error.field)]
+
     def _constraint_fault(self, position: int, error: Exception) -> Fault:
         violation, cells = explain(error, self._mapping.table, self._tables.live), self._batch.cells
         message = redacted_sentence(violation.message, secret_texts(self._mapping.fields, cells, position))
         for each in self._mapping.stored_fields:
             if each.column is not None and each.column.name in violation.columns:
                 cell = cells[each.name][position] if each.name in cells else None
+                if violation.is_null and self._mapping.code_fills_columns and needs_value(each.column):
+                    return required_fault(each, each.name in cells)
                 return Fault(each.name, "constraint", message, shown_value(each, cell))
         return Fault(None, "constraint", message)
 
@@ -153,3 +173,21 @@ class BatchWriter:
         record = self._plan.record(self._batch, fields)
         record.counts.related.update({fields[name].heading: len(identities) for name, identities in parents.items()})
         return record, self._undo.journal(self._plan, self._created, parents)
+
+
+def write_batch(
+    planner: Planner, rows: RowWriter, later: LaterImports | None, batch: Batch, plan: Plan, connection: sa.Connection
+) -> tuple[BatchRecord, Journal]:
+    """Writes a batch, and starts over if the model turns out to give some of its rows other keys."""
+    while True:
+        try:
+            with (
+                connection.begin_nested() if planner.tables.uses_orm else nullcontext(),
+                planner.model.sessions.tentative(),
+            ):
+                return BatchWriter(planner, rows, later, batch, plan, connection).write()
+        except KeysChanged as change:
+            planner.key_changes.add_late(batch, change, planner.keys)
+            for cache in planner.lookups.caches:
+                cache.begin()
+            plan = Rechecker(planner, later, connection, batch).replan(plan)

@@ -1,48 +1,95 @@
-"""Deletes one batch of the rows that a synced file lacks."""
+"""Deletes the rows that a synced file lacks, one batch at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.constraint_errors import isolate_bad_rows
 from hery_pipelines.database.delete import REFUSED, Deleter
+from hery_pipelines.database.raw_rows import RawRow
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.later_imports import LaterImports, key_digests
 from hery_pipelines.importing.resolve.deletions import IN_LATER_IMPORT, MissingRow, deletion_record
 from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.write.rows import RowWriter
+from hery_pipelines.importing.write.undo_capture import changed_only, written_rows
 from hery_pipelines.ledger.checkpoints import BatchRecord
 from hery_pipelines.ledger.journal import Deleted, Journal
+from hery_pipelines.sql_types import Key
 
 
-def delete_batch(
-    planner: Planner,
-    deleter: Deleter,
-    later: LaterImports | None,
-    records_keys: bool,
-    planned: list[MissingRow],
-    connection: sa.Connection,
-) -> tuple[BatchRecord, Journal]:
-    """Deletes the rows, unless others have since come to refer to them or given them another key."""
-    raw, names, tables = planner.raw, planner.raw.own.writable_columns, planner.tables
-    if later is not None:
-        later.refresh(connection)
-        later_columns = later.columns_of([row.raw_id for row in planned], [row.key for row in planned])
-        pairs = zip(planned, later_columns, strict=True)
-        planned = [row._replace(held_by=IN_LATER_IMPORT) if columns else row for row, columns in pairs]
-    old = raw.own.read(connection, [row.raw_id for row in planned], names, lock=True)
-    stored = planner.stored.by_identity(connection, [row.identity for row in planned])
-    keys = dict(zip(stored.identities, stored.keys, strict=True))
-    rows = {row.raw_id: row for row in planned if keys.get(row.identity) == row.key}
-    # A row that was planned to stay does, even if nothing holds it now: the threshold and the preview did not count it.
-    held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
-    held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
-    to_delete = [each for each in rows if each not in held]
-    lists = dict(zip(to_delete, raw.read_lists(connection, to_delete), strict=False))
-    old_rows = {each: dict(zip(names, old[each], strict=True)) for each in to_delete}
-    parents = (pair for each in to_delete for pair in raw.parent_names.ids_in(old_rows[each], lists.get(each, {})))
-    parent_names = raw.parent_names.read(connection, parents)
-    held |= deleter.delete(connection, to_delete)
-    gone = [each for each in to_delete if each not in held]
-    deleted = Deleted(gone, take(old_rows, gone), take(lists, gone) if lists else [])
-    journal = Journal.begin(connection, deleted=deleted, kept=list(held), parent_names=parent_names)
-    if records_keys:
-        journal.key_digests = key_digests(tables.mapping, tables.scope, [rows[each].key for each in gone])
-    results = [row._replace(held_by=held.get(each)) for each, row in rows.items()]
-    return deletion_record(tables.mapping, results), journal
+@dataclass(frozen=True)
+class DeletionWriter:
+    """Deletes rows, or without a `deleter` marks them as deleted."""
+
+    planner: Planner
+    rows: RowWriter
+    deleter: Deleter | None
+    later: LaterImports | None
+    records_keys: bool
+
+    def write(self, planned: list[MissingRow], connection: sa.Connection) -> tuple[BatchRecord, Journal]:
+        """Deletes one batch of rows, unless others have since come to refer to them or given them another key."""
+        tables, own = self.planner.tables, self.planner.raw.own
+        names = own.writable_columns
+        old = own.read(connection, [row.raw_id for row in planned], names, lock=True)
+        rows = self._still_missing(connection, planned)
+        # A row that was planned to stay does, even if nothing holds it now: no threshold or preview counted it.
+        held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
+        held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
+        old_rows = {each: dict(zip(names, old[each], strict=True)) for each in rows if each not in held}
+        if self.deleter is None:
+            journal = self._mark(connection, rows, old_rows, held)
+        else:
+            journal = self._delete(connection, self.deleter, old_rows, held)
+        journal.kept = list(held)
+        if self.records_keys:
+            gone = [rows[each].key for each in old_rows if each not in held]
+            journal.key_digests = key_digests(tables.mapping, tables.scope, gone)
+        return deletion_record(
+            tables.mapping, [row._replace(held_by=held.get(each)) for each, row in rows.items()]
+        ), journal
+
+    def _still_missing(self, connection: sa.Connection, planned: list[MissingRow]) -> dict[Key, MissingRow]:
+        if self.later is not None:
+            self.later.refresh(connection)
+            later_columns = self.later.columns_of([row.raw_id for row in planned], [row.key for row in planned])
+            pairs = zip(planned, later_columns, strict=True)
+            planned = [row._replace(held_by=IN_LATER_IMPORT) if columns else row for row, columns in pairs]
+        stored = self.planner.stored.by_identity(connection, [row.identity for row in planned])
+        marked = stored.deleted_indexes()
+        keys = {each: stored.keys[index] for index, each in enumerate(stored.identities) if index not in marked}
+        unchanged = (row for row in planned if keys.get(row.identity) == row.key)
+        return {row.raw_id: row for row in unchanged if not self.planner.key_changes.is_late_key(row.key)}
+
+    def _delete(
+        self, connection: sa.Connection, deleter: Deleter, old: dict[Key, RawRow], held: dict[Key, str]
+    ) -> Journal:
+        raw, ids = self.planner.raw, list(old)
+        lists = dict(zip(ids, raw.owned.read(connection, ids), strict=False))
+        parents = (pair for each in ids for pair in raw.parent_names.ids_in(old[each], lists.get(each, {})))
+        parent_names = raw.parent_names.read(connection, parents)
+        held |= deleter.delete(connection, ids, self.rows.delete_rows(connection))
+        gone = [each for each in ids if each not in held]
+        deleted = Deleted(gone, take(old, gone), take(lists, gone) if lists else [])
+        return Journal.begin(connection, deleted=deleted, parent_names=parent_names)
+
+    def _mark(
+        self, connection: sa.Connection, rows: Mapping[Key, MissingRow], old: dict[Key, RawRow], held: dict[Key, str]
+    ) -> Journal:
+        """Marks the rows, and journals that as an update."""
+        raw, soft_delete = self.planner.raw, self.planner.tables.mapping.soft_delete
+        assert soft_delete is not None
+        lists, marks = dict(zip(old, raw.owned.read(connection, list(old)), strict=False)), soft_delete.marks()
+
+        def mark(ids: Sequence[Key]) -> None:
+            self.rows.update(connection, [rows[each].identity for each in ids], marks)
+
+        for piece, result in isolate_bad_rows(connection, list(old), mark):
+            held.update({piece[0]: REFUSED} if isinstance(result, Exception) else {})
+        ids = [each for each in old if each not in held]
+        updated = written_rows(connection, raw.own, ids)
+        updated.old = changed_only(connection, raw.own, ids, take(old, ids))
+        updated.old_lists, updated.new_lists = take(lists, ids) if lists else [], raw.owned.read(connection, ids)
+        return Journal.begin(connection, updated=updated, updated_keys=[rows[each].shown for each in ids])

@@ -1,27 +1,28 @@
 """Passes a batch to an `Importable`, which manages its own transactions."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
-from hery_pipelines.mapping.fields import Field
-from hery_pipelines.resource import Consumed, Importable, Row
+from hery_pipelines.resource import Consumed, Importable, Row, with_context
 
 
-def consume_batch(importable: Importable, fields: Mapping[str, Field], batch: Batch, plan: Plan) -> BatchRecord:
+def consume_batch(importable: Importable, context: StageContext, batch: Batch, plan: Plan) -> BatchRecord:
     """Calls `consume` with the valid rows, checks its result, and returns the batch's record."""
+    fields = context.fields
     record, rows = plan.record(batch, fields, counts_writes=False), []
     for position in plan.creates:
         rows.append(row := Row((name, batch.values[name][position]) for name in fields))
+        row.update(context.scope)
         row.row, row.sheet_row = batch.rows[position], batch.sheet_rows[position]
     if not rows:
         return record
     sheet_rows = {row.row: row.sheet_row for row in rows}
-    result = importable.consume(rows)
+    result = with_context(importable.consume, context.public)(rows)
     if (
         not isinstance(result, Consumed)
         or min(result.accepted, result.rejected) < 0

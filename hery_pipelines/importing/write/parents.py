@@ -6,17 +6,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import fold
 from hery_pipelines.database.insert import Inserter
-from hery_pipelines.database.scope import scope_columns
 from hery_pipelines.importing.batch import Batch, Faults, take
+from hery_pipelines.importing.resolve.instances import LookupIds
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults, is_own_id, not_found_fault
+from hery_pipelines.importing.resolve.model_errors import ModelRefusal, refusing
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
-from hery_pipelines.importing.write.rows import LookupIds
 from hery_pipelines.mapping.fields import LinkedField
-from hery_pipelines.sql_types import Key
+from hery_pipelines.sql_types import Key, Values
+
+_NOT_FOUND_AGAIN = "a record that is created for it would not be found under this name. Add it to {} first"
 
 
 @dataclass
@@ -65,27 +66,46 @@ class ParentWriter:
 
     def create(self, plan: Plan) -> NewParents:
         """Inserts the missing records. Pass the result to `keep` once it can no longer be rolled back alone."""
-        tables, new, missing = self._planner.tables, NewParents(), self._missing(plan)
-        for each, link in tables.mapping.links:
+        new, missing = NewParents(), self._missing(plan)
+        for each in self._lookups.fields:
             if names := [name for owner, name in missing if owner is each]:
-                table, cache = link.target.table, self._lookups.cache[each.name]
-                values = {column: [value] * len(names) for column, value in scope_columns(table, tables.scope).items()}
-                identity = self._planner.raw.parents[each.name].identity
-                inserter = Inserter(table, identity, tables.reflected[table], link.defaults)
-                new.identities[each.name] = inserter.insert(self._connection, values | {link.target: names}, len(names))
-                new.matches.setdefault(cache, {}).update(cache.ids_of_new(self._connection, names))
+                cache, insert = (
+                    self._lookups.cache[each.name],
+                    self._add if each.name in self._planner.model.with_code else self._insert,
+                )
+                new.identities[each.name] = insert(each, names)
+                created = cache.read_new(self._connection, new.identities[each.name])
+                if not created.keys() >= set(map(cache.key, names)):
+                    raise ModelRefusal(
+                        cause=ValueError(_NOT_FOUND_AGAIN.format(each.link.target.table.name)), field=each.name
+                    )
+                new.matches.setdefault(cache, {}).update(created)
         return new
+
+    def _insert(self, field: LinkedField, names: list[Any]) -> list[Key]:
+        link, tables = field.link, self._planner.tables
+        values: Values = {each: [value] * len(names) for each, value in link.records.new_values(tables.scope).items()}
+        inserter = Inserter(link.model.table, link.identity, tables.reflected[link.model.table], link.model.defaults)
+        return inserter.insert(self._connection, values | {link.target: names}, len(names))
+
+    def _add(self, field: LinkedField, names: list[Any]) -> list[Key]:
+        model = self._planner.model
+        with refusing(field.name), model.sessions.writing(self._connection) as session:
+            parents = list(model.new_parents(session, field, names))
+            session.flush()
+            return model.identities(field.link.model, parents, field.link.identity)
 
     def ids(self, plan: Plan, new: NewParents) -> LookupIds:
         found = {}
         for each in self._lookups.fields:
             values, ids = plan.written_values(self._batch, each.name), {}
-            created = new.matches.get(self._lookups.cache[each.name], {})
+            cache = self._lookups.cache[each.name]
+            created = new.matches.get(cache, {})
             for name, match in self._lookups.match(each, values.values()).items():
                 if match.state == "pending":  # Only a row's reference to itself still is, and that name is its id.
                     ids[name] = name
                 else:
-                    ids[name] = match.id if match.state == "found" else created[fold(name)].id
+                    ids[name] = match.id if match.state == "found" else created[cache.key(name)].id
             found[each.name] = dict(zip(values, each.translate(values.values(), ids), strict=True))
         return found
 

@@ -6,6 +6,7 @@ they would have one after the other.
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import sqlalchemy as sa
@@ -16,10 +17,12 @@ from hery_pipelines.database.dialects.postgresql.background import BackgroundTra
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.keys import key_is_guarded
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.resolve.plan import Plan
-from hery_pipelines.importing.write.batch_writer import BatchWriter
+from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.write.batch_writer import BatchWriter, write_batch
 from hery_pipelines.importing.write.parents import are_all_found
+from hery_pipelines.importing.write.rows import RowWriter
 from hery_pipelines.importing.write.transaction import Committer
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.locks import lock_tables
@@ -74,10 +77,17 @@ class PipelinedWriter:
     """Writes a resource's batches, two at once if `overlaps` and the batches allow it."""
 
     def __init__(
-        self, context: StageContext, committer: Committer, lookups: Lookups, new_writer: NewWriter, overlaps: bool
+        self,
+        context: StageContext,
+        committer: Committer,
+        planner: Planner,
+        rows: RowWriter,
+        later: LaterImports | None,
+        overlaps: bool,
     ) -> None:
-        self._context, self._committer, self._lookups = context, committer, lookups
-        self._new_writer, self._overlaps = new_writer, overlaps
+        self._context, self._committer, self._lookups, self._overlaps = context, committer, planner.lookups, overlaps
+        self._new_writer = partial(BatchWriter, planner, rows, later)
+        self._write_batch = partial(write_batch, planner, rows, later)
         self._pending: list[_PendingBatch] = []
         self._pause, self._next_pause = 0, 1
         """How many batches to write alone after a failure, so that a file that keeps failing is not written twice."""
@@ -130,7 +140,7 @@ class PipelinedWriter:
 
     def _write_alone(self, batch: Batch, plan: Plan) -> None:
         with self._context.uninterrupted():
-            self._committer.commit(lambda connection: self._new_writer(batch, plan, connection).write())
+            self._committer.commit(partial(self._write_batch, batch, plan))
         self._committer.advance(len(plan.positions))
 
 

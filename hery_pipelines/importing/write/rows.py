@@ -1,22 +1,22 @@
 """Writes a plan's rows to the resource's own table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.delete import DeleteRows
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.insert import OMITTED, Inserter
-from hery_pipelines.database.update import Changes, Updater
+from hery_pipelines.database.update import RowChanges, Updater
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.resolve.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.mapping.columns import has_insert_default
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Key, Values
 
-LookupIds = Mapping[str, Mapping[int, Any]]
-"""By field and position, the id or ids that a written row's names stand for."""
 SendRows = Callable[[], list[Key]]
 """Writes prepared rows, and returns the identities of the new ones. It runs none of the application's code."""
 
@@ -24,15 +24,26 @@ SendRows = Callable[[], list[Key]]
 class RowWriter(Protocol):
     """Writes the rows of a resource's own table. The caller writes parents, lists and the undo journal."""
 
+    own_lists: Set[str]
+    """The lists that it writes itself."""
+
     def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
         """Applies the plan's updates and creates, and returns the identities of the new rows."""
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
         """Does the part of `write` that must run on this thread. Returns None if it cannot be split so."""
 
+    def update(self, connection: sa.Connection, identities: Sequence[Key], values: Mapping[Column, Any]) -> None:
+        """Gives some stored rows the same values."""
+
+    def delete_rows(self, connection: sa.Connection) -> DeleteRows | None:
+        """Returns its own way to delete rows, if a plain statement will not do."""
+
 
 class BulkRowWriter:
     """Writes many rows a statement, without the ORM."""
+
+    own_lists: Set[str] = frozenset()
 
     def __init__(self, tables: TargetTables) -> None:
         self._mapping = mapping = tables.mapping
@@ -60,7 +71,13 @@ class BulkRowWriter:
 
         return send
 
-    def _changes(self, plan: Plan, ids: LookupIds) -> Changes:
+    def update(self, connection: sa.Connection, identities: Sequence[Key], values: Mapping[Column, Any]) -> None:
+        self._updater.update(connection, [(each, values) for each in identities])
+
+    def delete_rows(self, connection: sa.Connection) -> None:
+        return None
+
+    def _changes(self, plan: Plan, ids: LookupIds) -> RowChanges:
         return [(each.identity, changed_columns(self._mapping, plan, n, ids)) for n, each in plan.updates.items()]
 
     def _new_columns(self, batch: Batch, plan: Plan, ids: LookupIds) -> Values:

@@ -12,11 +12,11 @@ from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.stage import ResolvedFile
-from hery_pipelines.importing.write.batch_writer import BatchWriter
-from hery_pipelines.importing.write.deletions import delete_batch
+from hery_pipelines.importing.write.deletions import DeletionWriter
 from hery_pipelines.importing.write.importable import consume_batch
+from hery_pipelines.importing.write.orm_rows import OrmRowWriter
 from hery_pipelines.importing.write.pipelined import PipelinedWriter, batches_are_independent
-from hery_pipelines.importing.write.rows import BulkRowWriter
+from hery_pipelines.importing.write.rows import BulkRowWriter, RowWriter
 from hery_pipelines.importing.write.transaction import Committer
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
@@ -45,7 +45,7 @@ def write_batches(context: StageContext, resolved: ResolvedFile) -> WrittenFile:
     elif not isinstance(context.declaration, Resource):
         for batch, plan in _remaining_batches(resolved):
             with context.uninterrupted():
-                committer.commit_record(consume_batch(context.declaration, context.fields, batch, plan))
+                committer.commit_record(consume_batch(context.declaration, context, batch, plan))
             committer.advance(len(plan.positions))
     context.read(committer.check_kept)
     records = checkpoints.batch_records(context.engine, context.id)
@@ -65,18 +65,18 @@ def _write_table(
         later = LaterImports(context.entry, tables.mapping, tables.scope, context.workspace.scratch)
     # What later imports wrote is read under the table's lock.
     overlaps = later is None and len(resolved.batches) > 1 and batches_are_independent(tables)
-    new_writer = partial(BatchWriter, planner, BulkRowWriter(tables), later)
-    with PipelinedWriter(context, committer, planner.lookups, new_writer, overlaps) as writer:
+    rows: RowWriter = OrmRowWriter(planner) if tables.uses_orm else BulkRowWriter(tables)
+    with PipelinedWriter(context, committer, planner, rows, later, overlaps) as writer:
         for batch, plan in _remaining_batches(resolved):
             writer.write(batch, plan)
     if resolved.deletions is None:
         return None
     if halted := _why_not_delete(context, resolved):
         return halted
-    delete = partial(delete_batch, planner, resolved.deletions.deleter, later, resolved.records_keys)
-    for rows in resolved.deletions.batches:
+    deletions = DeletionWriter(planner, rows, resolved.deletions.deleter, later, resolved.records_keys)
+    for missing in resolved.deletions.batches:
         with context.uninterrupted():
-            committer.commit(partial(delete, rows))
+            committer.commit(partial(deletions.write, missing))
         committer.advance(0)
     return None
 

@@ -9,16 +9,16 @@ from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.write.rows import changed_columns
 from hery_pipelines.ledger.journal import Journal, Written
-from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Key
 
 
 class UndoCapture:
-    def __init__(self, mapping: TableMapping, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
-        self._mapping = mapping
+    def __init__(self, tables: TargetTables, raw: RawTables, connection: sa.Connection, batch: Batch) -> None:
+        self._mapping, self._uses_orm = tables.mapping, tables.uses_orm
         self._raw, self._connection, self._batch = raw, connection, batch
         self._before: dict[int, tuple[RawRow, list[Lists]]] = {}
         self._parent_names: dict[str, dict[str, str]] = {}
@@ -28,9 +28,11 @@ class UndoCapture:
         own, stamps = self._raw.own, self._raw.own.onupdate_columns
         changed = ((n, changed_columns(self._mapping, plan, n, {})) for n in plan.updates)
         names = {n: [*(column.name for column in columns), *stamps] for n, columns in changed}
+        if self._uses_orm:  # Its code may change any column.
+            names = dict.fromkeys(names, own.writable_columns)
         indexes = {name: index for index, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
-        old, lists = own.read(self._connection, ids, list(indexes)), self._raw.read_lists(self._connection, ids)
+        old, lists = own.read(self._connection, ids, list(indexes)), self._raw.owned.read(self._connection, ids)
         self._before = {
             n: ({name: old[each][indexes[name]] for name in names[n]}, lists[index : index + 1])
             for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
@@ -45,10 +47,6 @@ class UndoCapture:
         journal.parent_names = self._parent_names
         journal.key_digests = [digest for n, digest in plan.key_digests.items() if n not in plan.faults]
         journal.columns = [each.place for each in self._mapping.stored_fields if each.name in self._batch.cells]
-        journal.columns += {name for row, _ in self._before.values() for name in row} - {
-            *journal.columns,
-            *own.onupdate_columns,
-        }
         keys = (self._batch.cells.part(each.name, list(plan.updates)) for each in self._mapping.key if plan.updates)
         journal.updated_keys = [", ".join(map(cell_text, key)) for key in zip(*keys, strict=True)]
         journal.created = self._written(own, list(created.values()), list(created))
@@ -56,19 +54,36 @@ class UndoCapture:
         for row, lists in take(self._before, plan.updates):
             journal.updated.old.append(row)
             journal.updated.old_lists += lists
+        if self._uses_orm:
+            journal.updated.old = changed_only(connection, own, journal.updated.ids, journal.updated.old)
+        changed = {name for row in journal.updated.old for name in row}
+        journal.columns += changed.intersection(own.watched_columns).difference(journal.columns)
         for part in (journal.created, journal.updated):
-            part.new_lists = self._raw.read_lists(connection, part.ids) if part.ids else []
+            part.new_lists = self._raw.owned.read(connection, part.ids) if part.ids else []
         journal.parents = {name: self._written(self._raw.parents[name], ids, []) for name, ids in parents.items()}
         return journal
 
     def _written(self, raw: RawTable, identities: list[Key], positions: list[int]) -> Written:
         if not identities:
             return Written()
-        ids = [each or () for each in raw.to_raw(self._connection, identities)]
-        digests = raw.digests(self._connection, filter(None, ids), raw.watched_columns)
-        if len(digests) < len(ids):
-            raise LookupError(
-                f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written"
-            )
-        rows, sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
-        return Written(raw.watched_columns, ids, [digests[each] for each in ids], rows, sheet_rows)
+        written = written_rows(self._connection, raw, [each or () for each in raw.to_raw(self._connection, identities)])
+        written.rows, written.sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
+        return written
+
+
+def written_rows(connection: sa.Connection, raw: RawTable, ids: list[Key]) -> Written:
+    """Returns the journal's part for rows that have just been written."""
+    digests = raw.digests(connection, filter(None, ids), raw.watched_columns)
+    if len(digests) < len(ids):
+        raise LookupError(f"A trigger on {raw.table.name} moved a row, or changed its primary key, as it was written")
+    return Written(raw.watched_columns, ids, [digests[each] for each in ids])
+
+
+def changed_only(connection: sa.Connection, raw: RawTable, ids: list[Key], old: list[RawRow]) -> list[RawRow]:
+    """Reduces whole old rows to the columns that have other values now."""
+    names = [name for name in raw.writable_columns if raw.version is None or name != raw.version.name]
+    new = raw.read(connection, ids, names)
+    pairs = zip(ids, old, strict=True)
+    return [
+        {name: row[name] for name, now in zip(names, new[each], strict=True) if row[name] != now} for each, row in pairs
+    ]

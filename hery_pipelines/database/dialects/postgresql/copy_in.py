@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.column_types import bind_values
+from hery_pipelines.codecs.loading import bind_values
 from hery_pipelines.codecs.packed import pack_column
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects.postgresql import text_format

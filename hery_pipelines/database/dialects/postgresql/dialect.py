@@ -101,6 +101,12 @@ class PostgreSQL(Dialect):
             session_settings.pin_settings(connection)
             yield
 
+    @contextmanager
+    def savepoint(self, connection: sa.Connection) -> Iterator[None]:
+        with connection.begin_nested(), session_settings.restoring_settings(connection):
+            session_settings.pin_settings(connection)
+            yield
+
     def recoverable(self, connection: sa.Connection) -> AbstractContextManager[object]:
         return connection.begin_nested()
 

@@ -2,7 +2,9 @@
 
 import codecs
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,6 +20,15 @@ def pin_settings(connection: sa.Connection) -> None:
     encoding = {"client_encoding": "UTF8"} if connection.dialect.driver == "psycopg" else {}
     calls = (f"set_config('{name}', '{value}', true)" for name, value in (TEXT_FORMATS | _SYNTAX | encoding).items())
     connection.exec_driver_sql("select " + ", ".join(calls))
+
+
+@contextmanager
+def restoring_settings(connection: sa.Connection) -> Iterator[None]:
+    """Puts back the settings that an import changes. After an error, rolling back the savepoint does that."""
+    names = [*TEXT_FORMATS, *_SYNTAX, "client_encoding", "timezone", "enable_seqscan", "jit"]
+    values = connection.execute(sa.select(*map(sa.func.current_setting, names))).one()
+    yield
+    connection.execute(sa.select(*map(sa.func.set_config, names, values, repeat(True))))
 
 
 def use_server_text_formats(connection: sa.Connection) -> None:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.column_types import bind_values, type_of_column
+from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values
+from hery_pipelines.codecs.loading import bind_values
 from hery_pipelines.codecs.packed import pack_column
 from hery_pipelines.database.dialects.postgresql.text_format import array_text, as_array_of
 from hery_pipelines.mapping.model import TableMapping

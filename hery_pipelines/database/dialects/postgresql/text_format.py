@@ -14,8 +14,8 @@ from sqlalchemy.sql import functions
 from sqlalchemy.sql.schema import ColumnElementColumnDefault
 
 from hery_pipelines.codecs.base import ANY
-from hery_pipelines.codecs.column_types import bind_values, type_of_column
-from hery_pipelines.codecs.loading import LiveColumn
+from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.loading import LiveColumn, bind_values
 from hery_pipelines.codecs.packed import PackedColumn, pack_column
 from hery_pipelines.codecs.rules import DATES, NUMBERS
 from hery_pipelines.sql_types import Column, Expression

@@ -1,0 +1,104 @@
+"""Reads and writes the raw rows that are part of another table's rows."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.dialects.base import GuardedDelete
+from hery_pipelines.database.errors import CascadeError
+from hery_pipelines.database.foreign_keys import Referrers
+from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.mapping.fields import Association
+from hery_pipelines.sql_types import Column, Key
+
+
+class OwnedTable(NamedTuple):
+    """A table whose rows are part of another table's: a list's links, or the rest of an inheriting model's row."""
+
+    raw: RawTable
+    owner_key: Mapping[Column, Column]
+    """Its columns that refer to the owner, each with the owner's column."""
+    association: Association | None = None
+
+    @property
+    def owner(self) -> Column:
+        return self.association.owner if self.association else next(iter(self.owner_key))
+
+    def id_of(self, row: RawRow) -> Key:
+        return tuple(row[column.name] for column in self.raw.identity)
+
+
+class OwnedRows:
+    """Reads and replaces the raw rows that belong to a table's rows. `tables` come in the order of their inserts."""
+
+    def __init__(self, owner: RawTable, tables: Mapping[str, OwnedTable]) -> None:
+        self.owner, self.tables = owner, tables
+        self._guards: dict[str, tuple[Referrers, GuardedDelete]] = {}
+
+    @property
+    def own_tables(self) -> list[sa.Table]:
+        return [self.owner.table, *(each.raw.table for each in self.tables.values())]
+
+    def read(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
+        """Returns what each row owns. The result is empty if there are no owned tables."""
+        found: list[Lists] = [{} for _ in ids] if self.tables else []
+        for name, table in self.tables.items():
+            referring = [column.name for column in table.owner_key]
+            owners = self.owner.read(connection, ids, [column.name for column in table.owner_key.values()])
+            by_owner: dict[Key, list[RawRow]] = {}
+            for row in table.raw.read_where(connection, referring, {key for key in owners.values() if None not in key}):
+                by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
+            for lists, each in zip(found, ids, strict=True):
+                lists[name] = sorted(by_owner.get(owners.get(each, ()), []), key=repr)
+        return found
+
+    def replace(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
+        """Turns the current rows into the wanted ones. Raises `CascadeError` if another row refers to a surplus one."""
+        rows = {name: (self._by_id(name, current), self._by_id(name, wanted)) for name in self.tables}
+        for name, (old, new) in reversed(rows.items()):
+            self.delete(connection, name, [each for each in old if each not in new])
+        for name, (old, new) in rows.items():
+            raw, kept = self.tables[name].raw, new.keys() & old.keys()
+            changed = ((each, {k: v for k, v in new[each].items() if v != old[each].get(k, v)}) for each in kept)
+            raw.update(connection, [(each, values) for each, values in changed if values])
+            raw.insert(connection, [row for each, row in new.items() if each not in old])
+
+    def delete(self, connection: sa.Connection, name: str, ids: Sequence[Key]) -> None:
+        raw = self.tables[name].raw
+        if ids and self.tables[name].association:
+            raw.delete(connection, ids)
+        elif ids:
+            referrers, guard = self._guard(connection, name)
+            if held := referrers.from_other_tables(connection, ids):
+                raise CascadeError(next(iter(held.values())))
+            guard(connection, partial(raw.delete, connection, ids))
+
+    def referenced(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
+        """Returns the owners of the rows to which another table refers, each with the name of such a table."""
+        names, found = [name for name, table in self.tables.items() if not table.association], dict[Key, str]()
+        owned = self.read(connection, ids) if names else []
+        for name in names:
+            owners = {
+                self.tables[name].id_of(row): each
+                for each, lists in zip(ids, owned, strict=True)
+                for row in lists[name]
+            }
+            held = self._guard(connection, name)[0].from_other_tables(connection, list(owners))
+            found |= {owners[each]: table for each, table in held.items()}
+        return found
+
+    def _guard(self, connection: sa.Connection, name: str) -> tuple[Referrers, GuardedDelete]:
+        if name not in self._guards:
+            raw = self.tables[name].raw
+            referrers = Referrers(connection, raw, [each.owner for each in self.tables.values()], in_order=False)
+            self._guards[name] = (
+                referrers,
+                dialect_of(connection).cascade_guard(connection, raw.table, referrers.searched),
+            )
+        return self._guards[name]
+
+    def _by_id(self, name: str, all_lists: Sequence[Lists]) -> dict[Key, RawRow]:
+        return {self.tables[name].id_of(row): row for lists in all_lists for row in lists.get(name, ())}

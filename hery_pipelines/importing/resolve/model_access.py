@@ -1,0 +1,88 @@
+"""Finds how a resource's fields reach the attributes of its model, and of the related ones."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import MANYTOONE, Mapper, RelationshipProperty, Session, sessionmaker
+
+from hery_pipelines.database.errors import SkippedRowError
+from hery_pipelines.database.orm import Sessions
+from hery_pipelines.importing.validate.converter import CellConverter
+from hery_pipelines.mapping.fields import LinkedField
+from hery_pipelines.mapping.model_code import Constructor
+from hery_pipelines.mapping.scope import in_scope
+from hery_pipelines.mapping.tables import ModelTables
+from hery_pipelines.resource import ImportContext
+from hery_pipelines.sql_types import Column, Key
+
+_UNLOADED = ("dynamic", "write_only", "noload", "raise", "raise_on_sql")
+
+
+class ModelAccess:
+    """Says how a resource's fields reach its model's attributes, and opens the sessions for its instances."""
+
+    def __init__(self, converter: CellConverter, context: ImportContext) -> None:
+        self.converter, self.tables, self.context = converter, converter.tables, context
+        orm, mapping = self.tables.resource.orm, self.tables.mapping
+        self.sessions = Sessions(orm if isinstance(orm, sessionmaker) else Session)
+        self.with_code = {each.name for each, link in mapping.links if link.create and mapping.uses_orm(link.model)}
+        """The lookups whose records are created through the ORM."""
+        found = {each.name: self._relationship(each) for each, _ in mapping.links if self.tables.uses_orm}
+        self.relationships = {name: each for name, each in found.items() if each is not None}
+
+    @property
+    def is_used(self) -> bool:
+        return self.tables.uses_orm or bool(self.with_code)
+
+    @property
+    def mapper(self) -> Mapper[Any]:
+        assert self.tables.mapping.model.mapper is not None
+        return self.tables.mapping.model.mapper
+
+    @cached_property
+    def constructor(self) -> Constructor:
+        return Constructor(self.mapper)
+
+    def new_parents(self, session: Session, field: LinkedField, names: Sequence[Any]) -> Iterator[Any]:
+        """Makes and adds the record for each name."""
+        link, attributes = field.link, field.link.model.attributes
+        assert link.model.mapper is not None
+        make, given = Constructor(link.model.mapper), link.records.new_values(self.tables.scope)
+        for name in names:
+            session.add(
+                parent := make({attributes[each]: value for each, value in {**given, link.target: name}.items()})
+            )
+            yield parent
+
+    def stored_values(self, model: ModelTables, instances: Iterable[Any], column: Column) -> list[Any]:
+        """Returns the instances' values as a query would, without loading any. None where one is not loaded."""
+        name = model.attributes[column]
+        values = [vars(each).get(name) for each in instances]
+        return self.converter.coerce(column, [None if isinstance(each, sa.ClauseElement) else each for each in values])[
+            0
+        ]
+
+    def identities(self, model: ModelTables, instances: Sequence[Any], columns: Sequence[Column]) -> list[Key]:
+        """Returns the identities of flushed instances. Raises if the application's code has kept one from its table."""
+        if not all(sa.inspect(each).persistent for each in instances):
+            raise SkippedRowError
+        values = ([getattr(each, model.attributes[column]) for each in instances] for column in columns)
+        return list(zip(*(self.converter.coerce(*pair)[0] for pair in zip(columns, values, strict=True)), strict=True))
+
+    def _relationship(self, field: LinkedField) -> RelationshipProperty[Any] | None:
+        """Returns the relationship through which a lookup is set: that of its name, or else another that fits."""
+        association = field.link.association
+
+        def fits(each: RelationshipProperty[Any]) -> bool:
+            if each.viewonly or not each.mapper.persist_selectable.c.contains_column(field.link.referred):
+                return False
+            if association is None:
+                return each.direction is MANYTOONE and [own for _, own in each.synchronize_pairs] == [field.column]
+            items = [item for _, item in each.secondary_synchronize_pairs or ()]
+            is_plain = each.lazy not in _UNLOADED and each.collection_class in (None, list, set)
+            return items == [association.item] and is_plain and not in_scope(association.table, self.tables.scope)
+
+        fitting = list(filter(fits, self.mapper.relationships))
+        return min(fitting, key=lambda each: each.key != field.attribute, default=None)

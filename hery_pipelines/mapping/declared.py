@@ -1,0 +1,60 @@
+"""Holds a resource's arguments while its mapping is built."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from hery_pipelines.mapping.lookup import Lookup
+from hery_pipelines.mapping.model_code import Constructor, filling_code
+from hery_pipelines.mapping.tables import ModelTables
+from hery_pipelines.sql_types import Column
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The arguments of a `Resource`, as far as they decide its mapping."""
+
+    model: ModelTables
+    schema: type[BaseModel]
+    key: Sequence[str]
+    lookups: Mapping[str, Lookup]
+    scope: Sequence[str]
+    exclude: Sequence[str]
+    attributes: Mapping[str, str]
+    orm: bool | None
+    soft_delete: object
+    has_prepare: bool
+    has_build: bool
+
+    def attribute_of(self, name: str) -> str:
+        """Returns the model's attribute for a field of the schema."""
+        return self.attributes.get(name, name)
+
+    @cached_property
+    def scope_columns(self) -> dict[str, Column]:
+        return {name: self.model.columns[name] for name in self.scope if name in self.model.columns}
+
+    @property
+    def field_names(self) -> list[str]:
+        """The schema's fields that a file may have."""
+        names = (name for name in self.schema.model_fields if name not in self.exclude)
+        return [name for name in names if self.attribute_of(name) not in self.scope]
+
+    @cached_property
+    def constructor(self) -> Constructor | None:
+        """The constructor that makes new rows, if they may go through the ORM and `build` does not replace it."""
+        mapper = self.model.mapper
+        return Constructor(mapper) if mapper and self.orm is not False and not self.has_build else None
+
+    @cached_property
+    def code_fills_columns(self) -> bool:
+        """Whether the application's code may give a value to a column for which the file has none."""
+        return self.has_prepare or self.has_build or self.model_fills_columns(self.model)
+
+    def model_fills_columns(self, model: ModelTables) -> bool:
+        if model.mapper is None or self.orm is False:
+            return False
+        may_add_listeners = hasattr(model.mapper.class_, "__declare_last__") and not model.mapper.configured
+        return bool(self.orm or may_add_listeners or filling_code(model.mapper))

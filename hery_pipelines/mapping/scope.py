@@ -1,0 +1,63 @@
+"""Limits a table to a scope: by its own columns, or through foreign keys to a table that has them."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.mapping.columns import is_nullable, referred_column
+from hery_pipelines.sql_types import Column, Expression, Select
+
+Scope = Mapping[str, Any]
+"""The scope's values, by the names of its columns in the database."""
+
+ScopePath = tuple[sa.ForeignKeyConstraint, ...]
+"""Required foreign keys that lead from a table to one that has a scope column."""
+
+
+def scope_columns(table: sa.Table, scope: Scope) -> dict[Column, Any]:
+    """Returns the scope's values for the columns that this table has."""
+    return {column: scope[column.name] for column in table.columns if column.name in scope}
+
+
+def in_scope(table: sa.FromClause, scope: Scope) -> list[Expression]:
+    return [column == scope[column.name] for column in table.columns if column.name in scope]
+
+
+def paths_to(name: str, table: sa.Table, visited: Set[sa.Table] = frozenset()) -> Iterator[ScopePath]:
+    """Yields each path from a table that lacks the scope column `name` to one that has it."""
+    for key in sorted(table.foreign_key_constraints, key=lambda each: list(each.column_keys)):
+        if any(map(is_nullable, key.columns)) or referred_column(key.elements[0]) is None:
+            continue
+        parent = key.referred_table
+        if any(column.name == name for column in parent.columns):
+            yield (key,)
+        elif parent is not table and parent not in visited:
+            yield from ((key, *rest) for rest in paths_to(name, parent, {*visited, table}))
+
+
+def along_path(path: ScopePath, scope: Scope) -> Expression:
+    """Returns the condition that a row of the path's first table leads to a row in the scope."""
+    key, rest = path[0], path[1:]
+    conditions = [along_path(rest, scope)] if rest else in_scope(key.referred_table, scope)
+    parents = sa.select(*(each.column for each in key.elements)).where(*conditions).correlate(None)
+    own = [each.parent for each in key.elements]
+    return (own[0] if len(own) == 1 else sa.tuple_(*own)).in_(parents)
+
+
+def disagreement_query(name: str, paths: Sequence[ScopePath]) -> Select:
+    """Selects a row whose paths lead to different values of the scope column `name`."""
+    conditions, ends = [], []
+    for path in paths:
+        source: sa.FromClause = path[0].table
+        for key in path:
+            parent = key.referred_table.alias()
+            conditions += [source.c[each.parent.key] == parent.c[each.column.key] for each in key.elements]
+            source = parent
+        ends.append(next(column for column in source.columns if column.name == name))
+    differs = sa.or_(*(ends[0].is_distinct_from(other) for other in ends[1:]))
+    return sa.select(sa.literal(1)).where(*conditions, differs).limit(1)
+
+
+def describe_path(path: ScopePath) -> str:
+    return " > ".join(f"{key.table.name}.{'+'.join(key.column_keys)}" for key in path)
