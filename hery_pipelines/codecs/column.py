@@ -14,7 +14,14 @@ from hery_pipelines.codecs.annotations import SECRETS
 from hery_pipelines.codecs.base import CellError, CellErrors, Locale
 from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import round_trip, to_plain, transforms_values, undecorated, zone_added_on_reading
+from hery_pipelines.codecs.decorated import (
+    round_trip,
+    to_plain,
+    transforms_values,
+    undecorated,
+    variant_for,
+    zone_added_on_reading,
+)
 from hery_pipelines.codecs.json import Json
 from hery_pipelines.codecs.limits import cast_checks, encoding_check
 from hery_pipelines.codecs.loading import LiveColumn
@@ -44,7 +51,7 @@ class ColumnCodec:
         self._is_search_key, self._clock_zone = is_search_key, zone_added_on_reading(declared)
         self._is_decorated = transforms_values(declared)
         self._final_converter = self._canonical if self._is_decorated else _class_converter(self._plain)
-        variant, self._items = undecorated(declared.dialect_impl(rules.dialect)), None
+        variant, self._items = undecorated(variant_for(declared, rules.dialect)), None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
             live_item = LiveColumn(getattr(live.type, "item_type", None), live.encoding)
             self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone)

@@ -104,3 +104,12 @@ def _is_decorator(column_type: TypeEngine[Any]) -> TypeGuard[sa.TypeDecorator[An
 
 def _overrides(decorator: TypeEngine[Any], *hooks: str) -> bool:
     return any(getattr(type(decorator), hook) is not getattr(sa.TypeDecorator, hook) for hook in hooks)
+
+
+def variant_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> TypeEngine[Any]:
+    """Returns the type that a column has on one database."""
+    variant = column_type.dialect_impl(dialect)
+    plain = undecorated(variant)
+    if isinstance(plain, sa.Numeric) and not isinstance(plain, sa.Float) and plain.__visit_name__ == "float":
+        return sa.Float(plain.precision, plain.asdecimal)  # In SQLAlchemy 2.0, psycopg's float is no Float.
+    return variant

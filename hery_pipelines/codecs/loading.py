@@ -13,7 +13,7 @@ from sqlalchemy.types import TypeEngine
 from hery_pipelines.codecs.cells import in_utc, value_text
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import converts_values, undecorated, zone_added_on_reading
+from hery_pipelines.codecs.decorated import converts_values, undecorated, variant_for, zone_added_on_reading
 from hery_pipelines.codecs.numeric import FLOAT_CONTEXT
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.sql_types import Expression
@@ -119,7 +119,7 @@ def _normal_form(value: Any, padded: bool = False) -> Any:
 
 
 def _may_be_noisy(column: Expression, dialect: sa.Dialect) -> bool:
-    plain = undecorated(column.type.dialect_impl(dialect))
+    plain = undecorated(variant_for(column.type, dialect))
     if isinstance(plain, sa.Float):
         return bool(plain.asdecimal)
     if not (isinstance(plain, sa.Numeric) and plain.asdecimal) or dialect.supports_native_decimal:

@@ -11,7 +11,7 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs import limits
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import undecorated
+from hery_pipelines.codecs.decorated import undecorated, variant_for
 from hery_pipelines.codecs.limits import Check, for_classes
 from hery_pipelines.codecs.loading import LiveColumn
 from hery_pipelines.messages import listed
@@ -85,7 +85,7 @@ class TypeRules:
             yield from self.alterations(column, live.type)
 
     def alterations(self, column: Column, live: TypeEngine[Any]) -> Iterator[str]:
-        if self.alters(column.type.dialect_impl(self.dialect), live):
+        if self.alters(variant_for(column.type, self.dialect), live):
             yield f"The column {self._difference(column, live)}, which would alter its values. Declare it as it is."
 
     def alters(self, declared: TypeEngine[Any], live: TypeEngine[Any]) -> bool:
@@ -93,7 +93,7 @@ class TypeRules:
 
     def warnings(self, column: Column, actual: ReflectedColumn) -> Iterator[str]:
         """Yields the differences that a developer should know of, though they stop no import."""
-        types = declared, live = undecorated(column.type.dialect_impl(self.dialect)), actual["type"]
+        types = declared, live = undecorated(variant_for(column.type, self.dialect)), actual["type"]
         kinds = {type_of_column(each).kind for each in types}
         sizes = {tuple(getattr(each, name, None) for name in ("length", "precision", "scale")) for each in types}
         zones = {type_of_column(each).aware for each in types if self.keeps_zones}

@@ -94,7 +94,8 @@ def _filled_columns(mapping: TableMapping) -> dict[sa.Table, set[Column]]:
     filled = filled_in(mapping.model, own, mapping.code_fills_columns)
     for _, link in mapping.links:
         if link.create:
-            filled = filled_in(link.model, [link.target, *link.records.filled_columns()], by_code=False) | filled
+            for table, columns in filled_in(link.model, [link.target, *link.records.filled_columns()], False).items():
+                filled.setdefault(table, columns)
         if link.association:
             filled.setdefault(link.association.table, {link.association.owner, link.association.item})
     return filled

@@ -128,11 +128,14 @@ class Inserter:
 
     def _returns_in_order(self, connection: sa.Connection) -> bool:
         """Whether one statement can report which row got which id. SQLAlchemy assumes that generated ids ascend."""
-        if any(column.nullable for column in self._identity):
+        can_sort = getattr(
+            connection.dialect, "insert_executemany_returning_sort_by_parameter_order", False
+        )  # From 2.0.10.
+        if not can_sort or any(column.nullable for column in self._identity):
             return False
         if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:
             return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.ascending
-        return connection.dialect.insert_executemany_returning_sort_by_parameter_order
+        return True
 
 
 class _OverridingInsert(sa.Insert):

@@ -1,9 +1,10 @@
 """Names tables in SQL that does not go through the model."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import sqlalchemy as sa
+
+from hery_pipelines.sql_types import Result
 
 
 def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
@@ -13,7 +14,7 @@ def qualified_name(connection: sa.Connection, table: sa.Table) -> str:
     return unescape_percent(prefix + preparer.quote(table.name), connection)
 
 
-def query_catalog(connection: sa.Connection, sql: str, table: sa.Table) -> sa.CursorResult[*tuple[Any, ...]]:
+def query_catalog(connection: sa.Connection, sql: str, table: sa.Table) -> Result:
     """Runs a query about a table. Its parameter `:name` is the table's qualified name."""
     return connection.execute(sa.text(sql), {"name": qualified_name(connection, table)})
 

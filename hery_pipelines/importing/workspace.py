@@ -57,7 +57,7 @@ class ImportFolder:
     @contextmanager
     def locked(self, timeout: float = 0) -> Iterator[bool]:
         """Tries to lock the import, and yields whether it did. The lock is released if the process dies."""
-        lock = FileLock(self.path / "lock", thread_local=False)
+        lock = FileLock(self.path / "lock")
         with suppress(Timeout):
             lock.acquire(timeout=timeout)
         try:

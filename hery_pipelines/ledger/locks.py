@@ -93,7 +93,7 @@ class ConcurrencySlot:
         folder = self._settings.home / "locks"
         folder.mkdir(parents=True, exist_ok=True)
         for number in range(self._settings.import_concurrency):
-            lock = FileLock(folder / f"slot-{number}", thread_local=False)
+            lock = FileLock(folder / f"slot-{number}")
             with suppress(Timeout):
                 lock.acquire(blocking=False)
                 self._file = lock

@@ -19,7 +19,7 @@ def run_lock(run_id: str) -> Iterator[None]:
     """Holds the run's lock and marker file. Only a process that dies abruptly leaves the marker behind."""
     _folder().mkdir(parents=True, exist_ok=True)
     marker = _folder() / f"{run_id}.{uuid.uuid4().hex[:8]}.alive"
-    with FileLock(marker.with_suffix(".lock"), thread_local=False):
+    with FileLock(marker.with_suffix(".lock")):
         marker.touch()
         try:
             yield

@@ -29,7 +29,7 @@ _Status = dg.DagsterRunStatus
 
 def recovery_lock() -> BaseFileLock:
     """Returns the lock to hold while deciding what happens to runs that have lost their process."""
-    return FileLock(load_settings().home / "locks" / "recovery", timeout=0, thread_local=False)
+    return FileLock(load_settings().home / "locks" / "recovery", timeout=0)
 
 
 @dataclass

@@ -78,7 +78,7 @@ def test_choice_that_the_databases_enum_lacks_is_named(app):
     assert findings(app, resource) == [("warning", '"v" takes used in the model but not in the database.')]
 
 
-def test_model_code_that_bulk_writes_skip_is_named(app):
+def test_model_code_that_orm_false_skips_is_named(app):
     class Base(DeclarativeBase):
         pass
 
@@ -92,10 +92,11 @@ def test_model_code_that_bulk_writes_skip_is_named(app):
 
     sa.event.listen(Part, "before_insert", lambda *_: None)
     Base.metadata.create_all(app.engine)
-    ((level, message),) = findings(app, Resource(Part, schema(code=str), key="code"))
+    assert findings(app, Resource(Part, schema(code=str), key="code")) == []
+    ((level, message),) = findings(app, Resource(Part, schema(code=str), key="code", orm=False))
     assert (level, message.split(".")[0]) == (
         "warning",
-        "Part has @validates for code and a listener for before_insert",
+        "Part has a listener for before_insert and @validates for code",
     )
 
 

@@ -215,7 +215,7 @@ def test_where_goes_by_the_tenants_own_names_and_lists(app, hery, where, ids):
 def test_where_goes_by_the_exported_cell_of_a_parent_outside_the_scope(app, resource, where):
     app.sql("insert into labels (id, tenant, name) values (3, null, 'Shared'), (4, 1, 'Ours')")
     app.sql("insert into jobs (tenant, id, label_id) values (1, 1, 3), (1, 2, 4)")
-    condition = condition_for(resource, where, app.engine)
+    condition = condition_for(resource, where, ONE["scope"], app.engine)
     assert app.dump(resource, condition, columns=["id"], bom=False, **ONE) == b"id\r\n1\r\n"
 
 

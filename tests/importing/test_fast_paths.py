@@ -26,7 +26,7 @@ from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.resource import mapping_of
+from hery_pipelines.resource import ImportContext, mapping_of
 
 CELLS = {
     "sku": st.sampled_from(["A", "B", "C", "D", "\\N", "é\\", "NULL", ""]),
@@ -153,7 +153,7 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
             return
         tables = TargetTables(resource, mapping_of(resource), {table: ReflectedTable({})}, {})
         options, rules = resolve_options(resource, ImportOptions()), dialect_class(dialect.name)(dialect).rules
-        validator = RowValidator(CellConverter(tables, options, mark, None, rules))
+        validator = RowValidator(CellConverter(tables, options, mark, None, rules), ImportContext("", {}, None, False))
         (columns := Columns({"v": cells})).pack_texts()
         (values, faults), result = (
             validator.validate_new(columns, len(cells)),

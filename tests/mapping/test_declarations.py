@@ -21,9 +21,9 @@ def test_wrong_declaration_lists_every_problem_with_its_remedy():
         Resource(Product, Wrong, key="code", lookups={"brand": Lookup(Brand.name)}, name="my products")
     assert [line.partition(".")[0] for line in str(raised.value).splitlines()] == [
         'The declaration of "my products" cannot be used:',
-        '- The field "titel" is not a column of products',
         '- The key "code" is not a field of Wrong',
         '- The lookup "brand" is not a field of Wrong',
+        '- The field "titel" is not a column of products',
         '- The column "sku" must have a value, and nothing fills it',
         '- The column "title" must have a value, and nothing fills it',
         "- A name takes letters, digits and _",
@@ -40,9 +40,9 @@ def test_wrong_declaration_lists_every_problem_with_its_remedy():
         (lambda: Resource(Product, ProductIn, key="sku", lookups={"brand": Lookup("name")}), "must be given a column"),
         (
             lambda: Resource(
-                Brand,
-                create_model("In", name=(str, ...), best=(str, ...)),
-                key="name",
+                sa.Table("picks", sa.MetaData(), sa.Column("best_id", sa.ForeignKey(Product.id), primary_key=True)),
+                create_model("In", best=(str, ...)),
+                key="best",
                 lookups={"best": Lookup(Product.sku)},
             ),
             "create=False",

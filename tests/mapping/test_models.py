@@ -162,7 +162,7 @@ def test_editing_a_list_leaves_the_links_that_no_export_shows(app, base):
     assert app.sql("select name from members join users on id = user_id order by 1") == [("new",), ("shared",)]
 
 
-def test_check_names_an_input_only_field_that_the_model_would_have_stored(app, base):
+def test_field_that_is_named_after_a_synonym_is_stored_in_its_column(app, base):
     class User(base):
         __tablename__ = "users"
         job_status: Mapped[str | None]
@@ -170,9 +170,8 @@ def test_check_names_an_input_only_field_that_the_model_would_have_stored(app, b
 
     base.metadata.create_all(app.engine)
     resource = Resource(User, schema(name=str, status=str, password=str), key="name", prepare=lambda _: {})
-    with app.engine.connect() as connection:
-        (finding,) = check_resource(connection, resource)
-    assert finding.message.startswith('The field "status" is no column, though the model has such an attribute.')
+    app.load("name,status,password\na,busy,x\n", resource)
+    assert app.column(User.job_status) == ["busy"]
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "postgres"], indirect=True)
@@ -181,7 +180,7 @@ def test_key_that_is_unique_only_among_live_rows_gets_a_warning_of_the_others(ap
     users.create(app.engine)
     app.sql("create unique index live on users (email) where gone is null")
     (warning,) = app.load("email\na\n", Resource(users, schema(email=str), key="email")).warnings
-    assert "a soft-deleted row is updated, and stays deleted" in warning
+    assert "name the column that marks them in soft_delete" in warning
 
 
 def test_flag_as_a_scope_keeps_an_import_off_the_soft_deleted_rows(app):

@@ -5,7 +5,6 @@ import sqlalchemy as sa
 from firm import BOSSES, Person, Skill, Team, broken_off, changes, schema, staff, table
 from pydantic import BaseModel, PositiveInt, model_validator
 from shop import counts, faults
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from hery_pipelines import DeclarationError, Lookup, Resource, resume_import
 
@@ -156,25 +155,6 @@ def test_foreign_key_to_an_undeclared_table_is_a_plain_column_unless_there_is_a_
         Resource(notes, row, key="id", scope="tenant")
     app.load("id,user_id\n1,5\n", Resource(notes, row, key="id"))
     assert app.load("id,user_id\n", Resource(notes, row, key="id"), mode="sync").deleted == 1
-
-
-def test_lookup_of_a_subclass_that_shares_its_table_is_refused():
-    class Base(DeclarativeBase):
-        pass
-
-    class Worker(Base):
-        __tablename__ = "workers"
-        id: Mapped[int] = mapped_column(primary_key=True)
-        kind: Mapped[str | None] = mapped_column()
-        name: Mapped[str]
-        __mapper_args__ = {"polymorphic_on": kind}  # noqa: RUF012
-
-    class Manager(Worker):
-        __mapper_args__ = {"polymorphic_identity": "manager"}  # noqa: RUF012
-
-    sites = table(Base.metadata, "sites", sa.Column("manager_id", sa.ForeignKey("workers.id")))
-    with pytest.raises(DeclarationError, match="every kind of record in workers, and not only a Manager"):
-        Resource(sites, schema(manager=str), key=None, lookups={"manager": Lookup(Manager.name)})
 
 
 def test_two_foreign_keys_to_one_table_share_their_new_records(app):

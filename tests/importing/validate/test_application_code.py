@@ -72,11 +72,11 @@ def test_prepare_sees_new_and_changed_rows_whole_and_no_others(app):
     ]
 
 
-def test_input_only_field_is_not_compared_or_exported(app):
+def test_input_only_field_updates_through_prepare_and_is_not_exported(app):
     app.load("login,name,password\nann,Ann,first-secret\n", accounts)
-    assert counts(app.load("login,name,password\nann,Ann,other-secret\n", accounts)) == (0, 0, 1, 0)
+    assert counts(app.load("login,name,password\nann,Ann,other-secret\n", accounts)) == (0, 1, 0, 0)
     assert counts(app.load("login,name\nann,Anne\n", accounts)) == (0, 1, 0, 0)
-    assert app.column(users.c.digest) == [digest("first-secret")]
+    assert app.column(users.c.digest) == [digest("other-secret")]
     assert app.dump(accounts, bom=False) == b"login,name\r\nann,Anne\r\n"
 
 
@@ -89,7 +89,7 @@ def test_undo_restores_what_prepare_changed(app):
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
-def test_input_only_values_are_only_in_the_upload_and_the_rejected_rows(app, caplog, dry_run):
+def test_input_only_values_are_left_only_in_the_rejected_rows(app, caplog, dry_run):
     caplog.set_level(logging.DEBUG)
     content = (
         "login,name,password\nann,Ann,xyzzy-is-fine\nbob,Bob,xyzzy\ncy,Cy,xyzzy-common\ndi,Di,xyzzy-leaked\n"
@@ -106,7 +106,7 @@ def test_input_only_values_are_only_in_the_upload_and_the_rejected_rows(app, cap
     recorded += checkpoints.batch_records(app.engine, outcome.id)
     assert "xyzzy" not in f"{outcome.model_dump_json()} {recorded} {caplog.text}".lower()
     keeping = {path.name for path in Path().rglob("*") if path.is_file() and b"xyzzy" in path.read_bytes().lower()}
-    assert keeping == {"upload", "rejected.csv"}
+    assert keeping == {"rejected.csv"}
 
 
 def test_ambiguous_input_only_date_is_not_spelled_out(app):

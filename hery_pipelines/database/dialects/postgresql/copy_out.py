@@ -103,6 +103,7 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
 def _cell_expression(codec: Codec, column: Expression, delimiter: str, escape: bool, marker: str) -> Expression | None:
     stored, plain = type_of_column(column.type), undecorated(column.type)
     is_read_as_other = stored.kind == "boolean" and codec.value_type.kind != "boolean"
+    is_read_as_other |= stored.kind == "decimal" and codec.value_type.kind == "choice"
     if codec.separator or converts_results(column.type) or is_read_as_other:
         return None
     if stored.kind == "text":

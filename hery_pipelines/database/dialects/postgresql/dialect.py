@@ -14,7 +14,7 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.decorated import converts_values, undecorated
+from hery_pipelines.codecs.decorated import converts_values, undecorated, variant_for
 from hery_pipelines.codecs.limits import Check, digits_check, for_classes, seconds_check
 from hery_pipelines.codecs.rules import TypeRules
 from hery_pipelines.database.catalog import ReflectedTable
@@ -54,7 +54,7 @@ class PostgreSQLRules(TypeRules):
     def alterations(self, column: Column, live: TypeEngine[Any]) -> Iterator[str]:
         yield from super().alterations(column, live)
         # Cells are read for the plain type and sent as this database's variant of it, so both must agree.
-        *declared, stored = map(type_of_column, (column.type, column.type.dialect_impl(self.dialect), live))
+        *declared, stored = map(type_of_column, (column.type, variant_for(column.type, self.dialect), live))
         zones = {each.aware for each in declared if each.kind == stored.kind}
         if stored.kind in ("datetime", "time") and zones - {stored.aware}:
             name = "Time" if stored.kind == "time" else "DateTime"
