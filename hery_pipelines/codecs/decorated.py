@@ -111,5 +111,5 @@ def variant_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> TypeEngine
     variant = column_type.dialect_impl(dialect)
     plain = undecorated(variant)
     if isinstance(plain, sa.Numeric) and not isinstance(plain, sa.Float) and plain.__visit_name__ == "float":
-        return sa.Float(plain.precision, plain.asdecimal)  # In SQLAlchemy 2.0, psycopg's float is no Float.
+        return plain.adapt(sa.Float)  # In SQLAlchemy 2.0, psycopg's float is no Float.
     return variant
