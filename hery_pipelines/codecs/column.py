@@ -76,6 +76,14 @@ class ColumnCodec:
             _apply_each(coerced, errors, self._final_converter)
         return coerced, errors
 
+    def as_loaded(self, value: Any) -> Any:
+        """Returns a coerced value in the class that a type decorator gives it on reading, such as UUID for a text."""
+        with suppress(Exception):
+            loaded = round_trip(self._declared, value, self._dialect) if self._is_decorated else None
+            if loaded is not None and self._to_plain(loaded) == self._to_plain(value):
+                return loaded
+        return value
+
     def accepts(self, column: PackedColumn, values: list[Any]) -> bool:
         """Whether `coerce` would find no error in these values of a packed column, and change none."""
         if self._final_converter or column.value_class is not self._type.native:

@@ -23,8 +23,13 @@ SessionFactory = Callable[..., Session]
 def open_session(connection: sa.Connection, factory: SessionFactory = Session, **options: Any) -> Iterator[Session]:
     """Opens a session that works in this connection's transaction, and never commits it."""
     with factory(bind=connection, join_transaction_mode="rollback_only", **options) as session:
-        # The application's class may choose an engine of its own.
-        session.get_bind = lambda *_, **__: connection  # type: ignore[method-assign]
+
+        def get_bind(*_: object, **__: object) -> sa.Engine:
+            """Returns the engine, as the application's code expects. Once joined, the connection stands for it."""
+            session.connection(bind_arguments={"bind": connection})
+            return connection.engine
+
+        session.get_bind = get_bind  # type: ignore[method-assign]  # The application's class may choose another engine.
         yield session
 
 

@@ -29,10 +29,11 @@ def scope_values(
         return dict(given)
     values = {}
     for attribute, column in mapping_of(declaration).scope.items():
-        coerced, errors = ColumnCodec(column, dialect_of(bind).rules, is_search_key=True).coerce([given[attribute]])
+        codec = ColumnCodec(column, dialect_of(bind).rules, is_search_key=True)
+        coerced, errors = codec.coerce([given[attribute]])
         if errors:
             raise OptionsError(f"The scope's {attribute}, {quoted(str(given[attribute]))}, {errors[0].reason}")
-        values[column.name] = coerced[0]
+        values[column.name] = codec.as_loaded(coerced[0])
     return values
 
 

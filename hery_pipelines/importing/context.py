@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -89,6 +89,8 @@ class TargetTables:
     mapping: TableMapping
     reflected: Mapping[sa.Table, ReflectedTable]
     scope: Mapping[str, Any]
+    scope_inputs: Mapping[str, Any] = field(default_factory=dict)
+    """What the schema sees in the fields that the scope fills."""
 
     @cached_property
     def live(self) -> ReflectedTable:

@@ -5,10 +5,11 @@ from hery_pipelines.mapping.checks import argument_errors, mapping_errors
 from hery_pipelines.mapping.columns import table_column
 from hery_pipelines.mapping.declared import Declared
 from hery_pipelines.mapping.field_mapper import FieldMapper
-from hery_pipelines.mapping.fields import Field, StoredField
+from hery_pipelines.mapping.fields import Field, Link, StoredField
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.relationships import LinkFinder
 from hery_pipelines.mapping.soft_delete import SoftDelete, declared_soft_delete, usual_soft_delete
+from hery_pipelines.sql_types import Column
 
 
 def build_mapping(declared: Declared) -> tuple[TableMapping, list[str]]:
@@ -29,7 +30,8 @@ def build_mapping(declared: Declared) -> tuple[TableMapping, list[str]]:
         declared.scope_columns,
         {name: declared.attribute_of(name) for name in declared.schema.model_fields},
     )
-    scope_fields = {name: scope[each] for name, each in in_schema.items() if each in scope}
+    scope_fields: dict[str, tuple[Column, Link | None]] = {**declared.scope_records}
+    scope_fields |= {name: (scope[each], None) for name, each in in_schema.items() if each in scope}
     mapping = TableMapping(
         declared.model, fields, key, scope, scope_fields, soft_delete, declared.orm, declared.code_fills_columns
     )

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from pydantic import BaseModel
 
+from hery_pipelines.codecs.annotations import nested_model
+from hery_pipelines.mapping.fields import Link
 from hery_pipelines.mapping.lookup import Lookup
 from hery_pipelines.mapping.model_code import Constructor, filling_code
-from hery_pipelines.mapping.tables import ModelTables
+from hery_pipelines.mapping.record_filter import RecordFilter
+from hery_pipelines.mapping.tables import ModelTables, tables_of
 from hery_pipelines.sql_types import Column
 
 
@@ -40,7 +44,24 @@ class Declared:
     def field_names(self) -> list[str]:
         """The schema's fields that a file may have."""
         names = (name for name in self.schema.model_fields if name not in self.exclude)
-        return [name for name in names if self.attribute_of(name) not in self.scope]
+        return [name for name in names if self.attribute_of(name) not in self.scope and name not in self.scope_records]
+
+    @cached_property
+    def scope_records(self) -> dict[str, tuple[Column, Link]]:
+        """The fields that ask for the record which a scope column refers to, such as `project` for `project_id`."""
+        found, mapper = {}, self.model.mapper
+        for name, info in self.schema.model_fields.items() if mapper and self.scope else ():
+            attribute, nested = self.attribute_of(name), nested_model(info.annotation)
+            if mapper and nested and name not in (*self.exclude, *self.lookups) and attribute in mapper.relationships:
+                pairs = mapper.relationships[attribute].synchronize_pairs
+                parent = tables_of(mapper.relationships[attribute].mapper)
+                if parent and len(pairs) == 1 and pairs[0][1] in set(self.scope_columns.values()):
+                    column, own = cast("tuple[Column, Column]", pairs[0])
+                    found[name] = (
+                        own,
+                        Link(column, RecordFilter(parent, column, {}), False, nested=nested),
+                    )
+        return found
 
     @cached_property
     def constructor(self) -> Constructor | None:

@@ -33,8 +33,8 @@ class TableMapping:
     key: tuple[StoredField, ...]
     scope: dict[str, Column]
     """The scope's columns, by their attributes."""
-    scope_fields: dict[str, Column]
-    """The scope's columns that the schema has fields for, by the names of those."""
+    scope_fields: dict[str, tuple[Column, Link | None]]
+    """The schema's fields that the scope fills: with a column's value, or through a link with the whole record."""
     soft_delete: SoftDelete | None
     orm: bool | None
     """Whether rows go through the ORM. With None, they do if their model has code of its own."""

@@ -149,3 +149,16 @@ def test_change_that_follows_from_a_secret_is_hidden_and_the_upload_is_deleted(c
     outcome = club.load(f"code,{name}\na,xyz\n", players)
     assert (changes(outcome), club.column(Player.digest)) == ([("digest", "***", "***")], ["zyx"])
     assert not any(b"xyz" in each.read_bytes() for each in ImportFolder(outcome.id).path.iterdir())
+
+
+def test_field_for_the_record_of_the_scope_is_filled_from_the_scope(club):
+    club.sql(sa.insert(Team).values(id=(red := uuid.uuid4()), name="Red"))
+    fields = schema(code=str, team=TeamRead)
+    players = Resource(
+        Player, fields, key="code", scope="team_id", prepare=lambda row: {"name": row.team.name}, orm=True
+    )
+    club.load("code\na\n", players, scope={"team_id": red})
+    club.sql("update players set digest = 'x'")
+    renaming = Resource(Player, schema(code=str, digest=str), key="code", scope="team_id", orm=True)
+    assert club.load("code,digest\na,y\n", renaming, scope={"team_id": red.hex}).updated == 1
+    assert (club.column(Player.name), club.text(players, scope={"team_id": red})) == (["Red"], "code\na\n")

@@ -418,6 +418,7 @@ def test_constructor_takes_an_input_only_field_and_a_stored_row_says_that_it_pas
 
 def test_constructor_that_needs_more_than_the_fields_needs_build(app):
     def init(self, session, **values):
+        assert session.get_bind().name == app.engine.name
         self.email, self.search = values["email"], str(session.scalar(sa.select(sa.func.count(type(self).id))))
 
     model = app.create(user_model(__init__=init))

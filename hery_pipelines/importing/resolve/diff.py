@@ -13,6 +13,7 @@ from hery_pipelines.codecs.cells import fold, to_cell
 from hery_pipelines.codecs.loading import value_loader
 from hery_pipelines.codecs.select import query_codec
 from hery_pipelines.database.existing_rows import DELETED, ExistingRows
+from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.resolve.derived import DerivedValueFinder, MergedRows
@@ -27,7 +28,6 @@ from hery_pipelines.importing.resolve.lookups import (
 )
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import HIDDEN, Changes, Plan, Update, change_text
-from hery_pipelines.importing.resolve.related_records import schema_inputs
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.validation_pass import ValidationResult

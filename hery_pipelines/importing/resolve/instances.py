@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 from hery_pipelines.codecs.annotations import without_wrapper
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.orm import load_instances
+from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.resolve.model_access import ModelAccess
 from hery_pipelines.importing.resolve.plan import Plan
-from hery_pipelines.importing.resolve.related_records import schema_inputs
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.mapping.model import needs_orm
 from hery_pipelines.mapping.tables import tables_of

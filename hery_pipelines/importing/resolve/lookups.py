@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.lookup_queries import LookupQueries
+from hery_pipelines.database.related_records import schema_inputs, stand_in
 from hery_pipelines.importing.batch import Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.importing.resolve.related_records import schema_inputs, stand_in
 from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField
 from hery_pipelines.mapping.model_code import normaliser
 from hery_pipelines.messages import quoted

@@ -115,8 +115,9 @@ def check_scope(model: ModelAccess, instances: Mapping[int, Any]) -> Faults:
     mapping, faults = model.tables.mapping, Faults()
     for name, column in mapping.scope.items():
         stored = model.stored_values(mapping.model, instances.values(), column)
+        as_loaded = model.converter.codec(column).as_loaded
         for position, value in zip(instances, stored, strict=True):
-            if name in vars(instances[position]) and value != model.tables.scope[column.name]:
+            if name in vars(instances[position]) and as_loaded(value) != model.tables.scope[column.name]:
                 message = f"The application would save this row under another {name}. Tell its owner."
                 faults[position] = [Fault(None, "invalid", message)]
     return faults

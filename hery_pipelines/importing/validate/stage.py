@@ -8,6 +8,7 @@ from hery_pipelines.codecs.base import CellError
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
 from hery_pipelines.database.preflight import reflect_or_raise
+from hery_pipelines.database.related_records import scope_inputs
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
@@ -73,7 +74,9 @@ def _with_progress(context: StageContext, parsed: ParsedFile) -> Iterator[Batch]
 
 def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
-    tables = TargetTables(resource, mapping, reflect_or_raise(context.engine, resource), context.scope)
+    reflected = reflect_or_raise(context.engine, resource)
+    inputs = context.read(partial(scope_inputs, mapping=mapping, scope=context.scope)) if mapping.scope_fields else {}
+    tables = TargetTables(resource, mapping, reflected, context.scope, inputs)
     converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
     validator = RowValidator(converter, context.public)
     differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None

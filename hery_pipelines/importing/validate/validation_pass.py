@@ -147,8 +147,7 @@ class ValidationPass:
     def _by_row(self, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
         outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
         incomplete = set[int]().union(*self._failed.values())
-        values, invalid = self._converter.tables.scope, []
-        scope = {name: values[column.name] for name, column in self._mapping.scope_fields.items()}
+        scope, invalid = dict(self._converter.tables.scope_inputs), []
         for position, row in enumerate(zip(*inputs.values(), strict=True)):
             result = self._schema.row(dict(zip(inputs, row, strict=True)) | scope)
             if isinstance(result, BaseModel):

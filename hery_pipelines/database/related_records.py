@@ -12,6 +12,7 @@ from hery_pipelines.database.orm import load_instances, open_session
 from hery_pipelines.database.select import fetch
 from hery_pipelines.mapping.columns import constant_default
 from hery_pipelines.mapping.fields import Link
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import Scope
 
 
@@ -56,3 +57,12 @@ def _nested(schema: type[BaseModel], record: object) -> BaseModel:
     return schema.model_construct(
         **{name: getattr(record, name) for name in schema.model_fields if hasattr(record, name)}
     )
+
+
+def scope_inputs(connection: sa.Connection, mapping: TableMapping, scope: Scope) -> dict[str, Any]:
+    """Returns what the schema sees in the fields that the scope fills."""
+    inputs = {}
+    for name, (column, link) in mapping.scope_fields.items():
+        value = scope[column.name]
+        inputs[name] = schema_inputs(connection, link, [value], {})[value] if link else value
+    return inputs
