@@ -82,6 +82,15 @@ def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
     _expect(export.result, {"rows": rows})
 
 
+def orm(bench: Bench, rows: int) -> Iterator[Sample]:
+    bench.reset()
+    loop, table = bench.measure("session_loop", bench.files.get("clean.csv", rows)).seconds, bench.digest()
+    bench.reset()
+    timing = _import(bench, "clean.csv", rows, "checked", created=rows)
+    yield Sample("A model with @validates", timing, "a session.add loop", loop)
+    _expect(bench.digest(), table)
+
+
 def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("Local dates and decimal commas", _import(bench, "local.csv", rows, created=rows), "COPY", copy)
@@ -158,6 +167,7 @@ SUITES = {
     "targets": targets,
     "stages": stages,
     "workbooks": workbooks,
+    "orm": orm,
     "awkward": awkward,
     "fixed-costs": fixed_costs,
     **PEERS,

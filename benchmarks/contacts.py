@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, EmailStr, Field, create_model
+from sqlalchemy.orm import registry, validates
 
 from hery_pipelines import Lookup, Resource
 
@@ -61,12 +62,27 @@ class StrictContact(Contact):
     email: EmailStr
 
 
+class CheckedContact:
+    """A model with code of its own, which takes an import through the ORM."""
+
+    def __init__(self, **values: Any) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    @validates("email")
+    def lower(self, _: str, email: str) -> str:
+        return email.lower()
+
+
+registry(metadata=metadata).map_imperatively(CheckedContact, contacts)
+
 _lookups = {"group": Lookup(groups.c.name), "company": Lookup(companies.c.name)}
 _wide_fields: dict[str, Any] = {f"c{n}": ((int if n % 2 else str) | None, None) for n in range(1, WIDE_COLUMNS)}
 
 RESOURCES = {
     "contacts": Resource(contacts, Contact, key="email", lookups=_lookups),
     "strict": Resource(contacts, StrictContact, key="email", lookups=_lookups, name="strict"),
+    "checked": Resource(CheckedContact, Contact, key="email", lookups=_lookups, name="checked"),
     "wide": Resource(wide, create_model("Wide", code=(str, ...), **_wide_fields), key="code"),
 }
 declared = RESOURCES["contacts"]

@@ -1,5 +1,6 @@
 """What is timed. Each runs in a process of its own, which prints its seconds and its peak memory."""
 
+import csv
 import json
 import re
 import sys
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 import hery_pipelines as hery
-from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES
+from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES, CheckedContact, Contact, companies, groups
 from hery_pipelines.admin.pagination import errors_of
 
 Work = Callable[[], Any]
@@ -56,6 +58,24 @@ def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
 
 def exporting(engine: sa.Engine, path: str) -> Work:
     return lambda: {"rows": hery.export_file(RESOURCES["contacts"], path, engine)}
+
+
+def session_loop(engine: sa.Engine, path: str) -> Work:
+    """What a developer would write: validate each row, add its instance, and commit every 5,000."""
+
+    def work() -> None:
+        with Session(engine) as session, Path(path).open(encoding="utf-8", newline="") as file:
+            parents = {"group": groups, "company": companies}
+            ids = {name: {row.name: row.id for row in session.execute(each.select())} for name, each in parents.items()}
+            for number, cells in enumerate(csv.DictReader(file), 1):
+                values = Contact.model_validate({name: cell or None for name, cell in cells.items()}).model_dump()
+                keys = {f"{name}_id": ids[name][values.pop(name)] for name in parents}
+                session.add(CheckedContact(**values, **keys))
+                if number % 5000 == 0:
+                    session.commit()
+            session.commit()
+
+    return work
 
 
 def openpyxl_export(engine: sa.Engine, path: str) -> Work:

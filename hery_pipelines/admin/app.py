@@ -55,7 +55,7 @@ def create_app(
     auth = identify or TokenAuth(load_settings().admin_token)
     app = Starlette(
         routes=[*pages.ROUTES, *dialog.ROUTES, *api.ROUTES, *downloads.ROUTES, static],
-        middleware=[Middleware(AccessMiddleware, deployment, auth)],
+        middleware=[Middleware(AccessMiddleware, deployment=deployment, auth=auth)],
         exception_handlers=HANDLERS,
         lifespan=lifespan,
     )

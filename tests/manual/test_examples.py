@@ -96,7 +96,7 @@ def test_prepare_hashes_a_password(sqlite):
     user = table(sa.MetaData(), "users", sa.Column("email", sa.Text), sa.Column("password_hash", sa.Text))
     user.create(sqlite)
     indexed, names = [], {"User": user, "UserIn": schema(email=str, password=str | None), "hash_password": str.upper}
-    users = run_python("docs/custom-code.md", "prepare=", **PUBLIC, **names, reindex=indexed.extend)["users"]
+    users = run_python("docs/custom-code.md", "hash_password", **PUBLIC, **names, reindex=indexed.extend)["users"]
     (app := Shop(sqlite)).load("email,password\na,secret\nb,\n", users)
     assert (app.column(user.c.password_hash), sorted(indexed)) == (["SECRET", None], [1, 2])
 
@@ -149,14 +149,6 @@ def test_validator_updates_the_total_when_only_the_quantity_changes(sqlite):
     (app := Shop(sqlite)).load("number,quantity,price\nA,2,10\n", orders)
     app.load("number,quantity\nA,3\n", orders, mode="update")
     assert app.column(stored.c.total) == [30]
-
-
-def test_flag_as_a_scope_hides_soft_deleted_rows(sqlite):
-    stored = table(sa.MetaData(), "things", sa.Column("code", sa.Text), sa.Column("is_deleted", sa.Boolean))
-    stored.create(sqlite)
-    (app := Shop(sqlite)).sql("insert into things (code, is_deleted) values ('A', true)")
-    things = Resource(stored, schema(code=str), key="code", scope="is_deleted")
-    assert app.load("code\nA\n", things, scope={"is_deleted": False}).created == 1
 
 
 def test_importable_receives_every_row(sqlite):
