@@ -158,7 +158,7 @@ class Export:
 
     def __post_init__(self) -> None:
         source, options, errors = self.source, self.options, []
-        if not (isinstance(source, (Resource, Exportable, *QUERIES)) or callable(source)):
+        if not (isinstance(source, (*QUERIES, Resource, Exportable)) or callable(source)):
             errors.append("source must be a Resource, an Exportable, a Select, or a function that returns one.")
         try:
             validate_timezone(self.timezone)
@@ -188,7 +188,8 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
 
 
 def scope_of(declaration: object) -> tuple[str, ...]:
-    return _names(getattr(declaration, "scope", None)) if isinstance(declaration, Resource | Importable) else ()
+    has_scope = hasattr(declaration, "scope") and isinstance(declaration, Resource | Importable)
+    return _names(getattr(declaration, "scope", None)) if has_scope else ()
 
 
 def own_options(declaration: Resource | Importable) -> ImportOptions:

@@ -110,6 +110,8 @@ def variant_for(column_type: TypeEngine[Any], dialect: sa.Dialect) -> TypeEngine
     """Returns the type that a column has on one database."""
     variant = column_type.dialect_impl(dialect)
     plain = undecorated(variant)
-    if isinstance(plain, sa.Numeric) and not isinstance(plain, sa.Float) and plain.__visit_name__ == "float":
-        return plain.adapt(sa.Float)  # In SQLAlchemy 2.0, psycopg's float is no Float.
+    # In SQLAlchemy 2.0, psycopg's float is no Float.
+    is_numeric = isinstance(plain, sa.Numeric) and not isinstance(plain, sa.Float)
+    if is_numeric and column_type.compile(dialect).startswith(("FLOAT", "REAL", "DOUBLE")):
+        return plain.adapt(sa.Float)
     return variant

@@ -6,7 +6,7 @@ A model's own dump is meant for API responses. It masks secrets, leaves out excl
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pydantic import RootModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from hery_pipelines.codecs.annotations import SECRETS, input_key
@@ -26,7 +26,8 @@ def _restore(value: Any, dumped: Any) -> Any:
         return to_document(value.get_secret_value()) if dumped in (str(value), _MASK) else dumped
     if isinstance(value, RootModel):
         return _restore(value.root, dumped)
-    if (infos := getattr(type(value), "__pydantic_fields__", None)) is not None and isinstance(dumped, dict):
+    infos = type(value).model_fields if isinstance(value, BaseModel) else getattr(value, "__pydantic_fields__", None)
+    if infos is not None and isinstance(dumped, dict):
         return _restore_model(value, infos, dumped)
     if isinstance(value, Mapping) and isinstance(dumped, dict) and len(value) == len(dumped):
         return dict(zip(dumped, map(_restore, value.values(), dumped.values()), strict=True))
@@ -56,5 +57,6 @@ def _stored_key(name: str, info: Any, config: Mapping[str, Any]) -> str:
     """Returns the key of the model's own dump if the model accepts it as input, or else its input key."""
     dump_key = (info.serialization_alias if config.get("serialize_by_alias") else None) or name
     input_keys = [input_key(name, info), *getattr(info.validation_alias, "choices", ())]
-    is_accepted = dump_key in input_keys or (dump_key == name and config.get("validate_by_name"))
+    takes_names = config.get("validate_by_name", config.get("populate_by_name"))
+    is_accepted = dump_key in input_keys or (dump_key == name and takes_names)
     return dump_key if is_accepted else str(input_keys[0])

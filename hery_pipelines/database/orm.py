@@ -30,6 +30,7 @@ def open_session(connection: sa.Connection, factory: SessionFactory = Session, *
             return connection.engine
 
         session.get_bind = get_bind  # type: ignore[method-assign]  # The application's class may choose another engine.
+        session.commit = session.flush  # type: ignore[method-assign]  # A commit would expire the instances.
         yield session
 
 
@@ -102,6 +103,13 @@ class Sessions:
         finally:
             if savepoint.is_active:
                 savepoint.rollback()
+
+    @contextmanager
+    def detached(self, connection: sa.Connection) -> Iterator[Session]:
+        """Yields a session that never flushes, for making instances of rows that are stored already."""
+        with self.trial(connection) as session:
+            vars(session).update(dict.fromkeys(("flush", "commit", "refresh"), lambda *_, **__: None))
+            yield session
 
     @contextmanager
     def tentative(self) -> Iterator[None]:

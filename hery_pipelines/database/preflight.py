@@ -69,9 +69,10 @@ def _attribute_errors(mapping: TableMapping) -> Iterator[str]:
 def _scope_path_errors(connection: sa.Connection, mapping: TableMapping) -> Iterator[str]:
     for each, link in mapping.links:
         for name, paths in link.records.paths.items():
-            if len(paths) > 1 and connection.scalar(disagreement_query(name, paths)):
+            if len(paths) > 1 and not callable(link.records.where) and connection.scalar(disagreement_query(paths)):
+                described = listed([describe_path(path) for path, _ in paths])
                 yield (
-                    f'The records that "{each.name}" names reach {name} by {listed(list(map(describe_path, paths)))}, '
+                    f'The records that "{each.name}" names reach {name} by {described}, '
                     "and for some of them these disagree. Give it a Lookup whose where is a function of the scope."
                 )
 

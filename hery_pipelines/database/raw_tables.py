@@ -23,20 +23,18 @@ class RawTables:
             version = model.version_column if model and mapping.orm is not False else None
             return RawTable(connection, table, identity, live[table], version)
 
-        def extensions(model: ModelTables) -> dict[str, OwnedTable]:
+        def extensions(tables: Mapping[sa.Table, Mapping[Column, Column]]) -> dict[str, OwnedTable]:
             # The space keeps the name apart from a field's.
-            return {
-                f"table {each.name}": OwnedTable(raw(each, list(key)), key) for each, key in model.extensions.items()
-            }
+            return {f"table {each.name}": OwnedTable(raw(each, list(key)), key) for each, key in tables.items()}
 
         self.own, lists = raw(mapping.table, mapping.identity, mapping.model), {}
         for field, each in mapping.lists:
             key = {own: mapping.model.same_in(mapping.table, other) for own, other in each.owner_key.items()}
             lists[field.name] = OwnedTable(raw(each.table, [*key, each.item]), key, each)
-        self.owned = OwnedRows(self.own, extensions(mapping.model) | lists)
+        self.owned = OwnedRows(self.own, extensions(mapping.model.all_extensions) | lists)
         self.parents: dict[str, RawTable] = {}
         self.owned_by_parents: list[OwnedRows] = []
         for lookup, link in mapping.links:
             self.parents[lookup.name] = raw(link.model.table, link.identity, link.model)
-            self.owned_by_parents.append(OwnedRows(self.parents[lookup.name], extensions(link.model)))
+            self.owned_by_parents.append(OwnedRows(self.parents[lookup.name], extensions(link.model.extensions)))
         self.parent_names = ParentNames(connection, mapping, self.own)

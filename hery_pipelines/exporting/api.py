@@ -71,7 +71,7 @@ class Exporter:
         self.rows = 0
 
     def _source_of(self, export: Export, moment: datetime | None) -> ExportSource:
-        if isinstance(export.source, (Resource, Exportable, *QUERIES)):
+        if isinstance(export.source, (*QUERIES, Resource, Exportable)):
             return export.source
         self.period = period_of(export, moment)
         return export.source(*self.period)

@@ -13,6 +13,7 @@ from hery_pipelines.codecs.traits import runs_application_code
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.orm import SessionFactory
 from hery_pipelines.database.preflight import own_table
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.progress import ProgressReporter
@@ -91,6 +92,7 @@ class TargetTables:
     scope: Mapping[str, Any]
     scope_inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the schema sees in the fields that the scope fills."""
+    session_factory: SessionFactory | None = None
 
     @cached_property
     def live(self) -> ReflectedTable:
@@ -99,7 +101,7 @@ class TargetTables:
 
     @cached_property
     def uses_orm(self) -> bool:
-        return self.mapping.uses_orm(self.mapping.model)
+        return self.session_factory is not None or self.mapping.uses_orm(self.mapping.model)
 
     @property
     def resolve_makes_keys(self) -> bool:

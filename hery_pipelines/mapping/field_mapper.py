@@ -109,7 +109,7 @@ class FieldMapper:
             raise DeclarationError(
                 f'The field "{name}" is not a column of {declared.model.table.name}.'
                 f"{suggestion(attribute, declared.model.columns)} "
-                "Name its column in attributes, give it a Lookup, use it in prepare, or add it to exclude."
+                "Name its column in attributes, give it a Lookup, use it in prepare or build, or add it to exclude."
             )
         return field
 

@@ -123,7 +123,9 @@ class TableMapping:
     def tables(self) -> list[sa.Table]:
         """Every table that an import reads or writes."""
         parents = [table for _, link in self.links for table in link.model.tables]
-        return list(dict.fromkeys([*self.model.tables, *parents, *(each.table for _, each in self.lists)]))
+        return list(
+            dict.fromkeys([self.table, *self.model.all_extensions, *parents, *(each.table for _, each in self.lists)])
+        )
 
     @property
     def written_tables(self) -> list[sa.Table]:

@@ -1,7 +1,7 @@
 """Finds the code that a model runs when it is made, changed or saved."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -104,15 +104,16 @@ class Constructor:
         self.parameters = {each.name for each in named}
         self.required = {each.name for each in named if each.default is each.empty}
         self._takes_any = initialiser is not object.__init__ and any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self._may_drop_values = _is_own(initialiser)
+        self.is_own = _is_own(initialiser) or _is_own(getattr(mapper.class_, "__post_init__", None))
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
+    def __call__(self, values: Mapping[str, Any], essential: Container[str] = ()) -> Any:
+        """Makes the instance. The constructor may drop a value, unless its attribute is `essential`."""
         mapped = self._mapper.class_manager
         passed = {n: v for n, v in values.items() if n in self.parameters or (self._takes_any and n in mapped)}
         instance = self._mapper.class_(**dict.fromkeys(self.required) | passed)
-        if self._may_drop_values or len(passed) < len(values):
+        if self.is_own or len(passed) < len(values):
             for name, value in values.items():
-                if name not in passed or (name in mapped and name not in vars(instance) and value is not None):
+                if name not in passed or (name in essential and name not in vars(instance) and value is not None):
                     setattr(instance, name, value)
         return instance
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import QueryableAttribute
 from sqlalchemy.sql import operators, visitors
 
 from hery_pipelines.errors import DeclarationError
+from hery_pipelines.mapping.columns import referred_column
 from hery_pipelines.mapping.scope import Scope, ScopePath, along_path, in_scope, paths_to
 from hery_pipelines.mapping.soft_delete import SoftDelete
 from hery_pipelines.mapping.tables import ModelTables
@@ -25,30 +26,39 @@ class RecordFilter:
 
     model: ModelTables
     id_column: Column
-    scope_names: Mapping[str, str]
-    """The scope columns' names in the database, by their attributes."""
+    scope: Mapping[str, Column]
+    """The resource's scope columns, by their attributes."""
     where: Where | None = None
     soft_delete: SoftDelete | None = None
 
     @cached_property
-    def paths(self) -> dict[str, list[ScopePath]]:
-        """For each scope column that the model lacks, the paths to the tables that have it."""
-        tables = self.model.tables
-        lacking = set(self.scope_names.values()) - {column.name for table in tables for column in table.columns}
-        found = {
-            name: [path for each in tables for path in paths_to(name, each, {*tables})] for name in sorted(lacking)
-        }
-        # Where there are several, a function of the scope chooses among them.
-        return {name: paths for name, paths in found.items() if len(paths) == 1 or (paths and not callable(self.where))}
+    def paths(self) -> dict[str, list[tuple[ScopePath, Column]]]:
+        """For each scope column that the model lacks, by its name in the database, the paths that confine it."""
+        own = {column.name for table in self.model.tables for column in table.columns}
+        found = {each.name: self._paths_for(each) for each in self.scope.values() if each.name not in own}
+        return {name: paths for name, paths in found.items() if paths}
+
+    def _paths_for(self, column: Column) -> list[tuple[ScopePath, Column]]:
+        tables, tenants = self.model.tables, {referred_column(key) for key in column.foreign_keys}
+
+        def paths(is_end: Callable[[Column], bool]) -> list[tuple[ScopePath, Column]]:
+            return [each for table in tables for each in paths_to(is_end, table, {*tables})]
+
+        # A key to the tenants' own table may only say who made a shared record, which a function of the scope can tell.
+        by_name = paths(lambda each: each.name == column.name)
+        return by_name or ([] if callable(self.where) else paths(tenants.__contains__))
 
     @property
     def is_scoped(self) -> bool:
         own = {column.name for column in self.model.columns.values()}
-        return bool(self.paths) or not own.isdisjoint(self.scope_names.values())
+        return bool(self.paths) or not own.isdisjoint(each.name for each in self.scope.values())
 
     def in_scope(self, scope: Scope) -> list[Expression]:
         """Returns the conditions for the records whose names this scope may see."""
-        conditions = [along_path(path, scope) for paths in self.paths.values() for path in paths]
+        combine = sa.or_ if callable(self.where) else sa.and_  # A function of the scope chooses among the paths.
+        conditions = [
+            combine(*(along_path(*each, scope[name]) for each in paths)) for name, paths in self.paths.items()
+        ]
         return [*self.model.rows_in(scope), *conditions, *(self._where(scope) if callable(self.where) else ())]
 
     def usable(self, scope: Scope) -> list[Expression]:
@@ -77,12 +87,15 @@ class RecordFilter:
                         values[own[each.left]] = each.right.effective_value
                     elif each.left in own and isinstance(each.right, sa.True_ | sa.False_):
                         values[own[each.left]] = isinstance(each.right, sa.True_)
+        for name, ((path, end), *others) in self.paths.items():
+            if not others and len(path) == 1 and (key := path[0].elements[0]).column is end:
+                values[key.parent] = scope[name]
         return values | self.model.scope_columns(scope)
 
     def filled_columns(self) -> set[Column]:
         """Returns the columns that `new_values` gives, whatever the scope. Raises if `where` is not a condition."""
         try:
-            return set(self.new_values({name: sa.bindparam(name, None) for name in self.scope_names.values()}))
+            return set(self.new_values({each.name: sa.bindparam(each.name, None) for each in self.scope.values()}))
         except DeclarationError:
             raise
         except Exception:  # The function needs real values.
@@ -92,7 +105,7 @@ class RecordFilter:
         if (condition := self.where) is None:
             return []
         if callable(condition):
-            condition = condition({attribute: scope[name] for attribute, name in self.scope_names.items()})
+            condition = condition({attribute: scope[each.name] for attribute, each in self.scope.items()})
         if not isinstance(condition, sa.ColumnElement | QueryableAttribute):
             raise DeclarationError(
                 f"The where of a lookup in {self.model.name} must be a SQL condition, such as Group.active == True, "

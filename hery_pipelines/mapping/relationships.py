@@ -125,8 +125,7 @@ class LinkFinder:
         return Link(referred, self._filter(ModelTables(referred.table), referred), create=False, exact=True)
 
     def _filter(self, parent: ModelTables, referred: Column) -> RecordFilter:
-        scope = {attribute: column.name for attribute, column in self.declared.scope_columns.items()}
-        return RecordFilter(parent, referred, scope)
+        return RecordFilter(parent, referred, self.declared.scope_columns)
 
     def _link(self, name: str, lookup: Lookup, target: Column, parent: ModelTables, referred: Column) -> Link:
         in_scope = {column for column in parent.columns.values() if column.name in self._scope}

@@ -35,6 +35,24 @@ class ModelTables:
         return [self.table, *self.extensions]
 
     @property
+    def all_extensions(self) -> dict[sa.Table, Mapping[Column, Column]]:
+        """The extensions of the model and of its subclasses, whose rows are its rows too."""
+        subclasses = map(tables_of, self.mapper.self_and_descendants if self.mapper else ())
+        return {
+            table: keys
+            for each in subclasses
+            if each and each.table is self.table
+            for table, keys in each.extensions.items()
+        }
+
+    @property
+    def storable_kinds(self) -> list[Any]:
+        """The discriminator's values for the models that need no other tables than this one does."""
+        subclasses = filter(None, map(tables_of, self.mapper.self_and_descendants if self.mapper else ()))
+        kinds = (each.mapper and each.mapper.polymorphic_identity for each in subclasses if each.tables == self.tables)
+        return [each for each in kinds if each is not None]
+
+    @property
     def source(self) -> sa.FromClause:
         return self.mapper.persist_selectable if self.mapper and self.extensions else self.table
 

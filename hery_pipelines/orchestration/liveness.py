@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from hery_pipelines.settings import load_settings
 
@@ -42,3 +42,9 @@ def lost_by_run() -> dict[str, bool]:
 def remove_markers(run_id: str) -> None:
     for path in _folder().glob(f"{run_id}.*"):
         path.unlink(missing_ok=True)
+
+
+def home_lock(name: str) -> BaseFileLock:
+    """Returns a lock for the processes that share `HERY_HOME`. It raises `Timeout` at once if another holds it."""
+    (folder := load_settings().home / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / name, timeout=0)

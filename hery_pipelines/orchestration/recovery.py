@@ -7,17 +7,17 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import sqlalchemy as sa
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import entries
 from hery_pipelines.ledger.entries import LedgerEntry, entry_of_run, find_entry, get_entry, utc_now
 from hery_pipelines.orchestration import liveness, run_identity, tags
 from hery_pipelines.orchestration.launcher import may_await_worker
+from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.outcome import UNFINISHED, Status
 from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.runner import ABANDONED, CANCELLED, end_if_abandoned
-from hery_pipelines.settings import load_settings
 
 SILENCE_SECONDS = 180
 """How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
@@ -29,7 +29,7 @@ _Status = dg.DagsterRunStatus
 
 def recovery_lock() -> BaseFileLock:
     """Returns the lock to hold while deciding what happens to runs that have lost their process."""
-    return FileLock(load_settings().home / "locks" / "recovery", timeout=0)
+    return home_lock("recovery")
 
 
 @dataclass

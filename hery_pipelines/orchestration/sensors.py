@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import dagster as dg
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from hery_pipelines.dropfolder.common import SeenFile
 from hery_pipelines.dropfolder.local import open_drop_folder
@@ -14,10 +14,10 @@ from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
+from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.orchestration.recovery import Recovery, recovery_lock
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
 from hery_pipelines.registry import Registry
-from hery_pipelines.settings import load_settings
 
 TICK_SECONDS = 5
 BUDGET_SECONDS = 25
@@ -36,7 +36,7 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
         ensure_ledger(engine)
         try:
             # The UI's preview is a tick too, and may run at the same time as the daemon's.
-            with FileLock(load_settings().home / "locks" / "uploads", timeout=0):
+            with home_lock("uploads"):
                 deadline = time.monotonic() + BUDGET_SECONDS
                 before = {path: SeenFile(*each) for path, each in json.loads(context.cursor or "{}").items()}
                 seen = open_drop_folder(registry, engine).sweep(before, deadline)

@@ -228,4 +228,4 @@ def test_short_token_is_refused_at_the_start(monkeypatch, shop):
 def test_command_will_not_listen_beyond_loopback_without_a_token():
     result = CliRunner().invoke(main, ["admin", "--host", "0.0.0.0"])
 
-    assert (result.exit_code, result.stderr.rstrip().endswith("Set HERY_ADMIN_TOKEN first.")) == (2, True)
+    assert (result.exit_code, result.output.rstrip().endswith("Set HERY_ADMIN_TOKEN first.")) == (2, True)

@@ -34,6 +34,9 @@ def test_rows_and_new_parents_get_their_classs_discriminator(app, base):
         kind: Mapped[str] = mapped_column(server_default="admin")
         __mapper_args__ = {"polymorphic_on": "kind", "polymorphic_identity": "user"}  # noqa: RUF012
 
+    class Admin(User):
+        __mapper_args__ = {"polymorphic_identity": "admin"}  # noqa: RUF012
+
     class Team(base):
         __tablename__ = "teams"
         lead_id: Mapped[int] = mapped_column(sa.ForeignKey("users.id"))

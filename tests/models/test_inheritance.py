@@ -90,3 +90,15 @@ def test_lookup_finds_and_creates_only_its_own_kind_and_holds_a_deletion(app, st
     assert (sync.deleted, [each.value for each in sync.errors]) == (1, ["Ann"])
     assert undo_import(desks, outcome.id, app.engine).conflicts == []
     assert [name for _, name, _ in everyone(app, person)] == ["Ann", "Mo"]
+
+
+def test_base_model_stores_only_kinds_that_can_be_loaded_and_its_sync_deletes_any_kind(app, staff):
+    person, engineer, *_ = staff
+    people = Resource(person, schema(name=str, kind=str), key="name")
+    app.add(engineer(name="Ann", language="C"))
+    rejected = [each.sheet_row for each in app.load("name,kind\nBo,person\nCy,bogus\nDi,manager\n", people).errors]
+    assert rejected == ([3] if sa.inspect(engineer).single else [3, 4])
+    sync = app.load("name,kind\nBo,person\n", people, mode="sync", max_deleted=2)
+    assert (sync.errors, everyone(app, person)) == ([], [("Person", "Bo", None)])
+    undo_import(people, sync.id, app.engine)
+    assert everyone(app, person)[0] == ("Engineer", "Ann", "C")

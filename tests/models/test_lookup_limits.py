@@ -152,3 +152,30 @@ def test_importable_gets_its_scope_which_no_file_can_set(app):
     assert (app.load("email\na\nb\n", Invitations(), dry_run=True, **TENANT_2).accepted, seen) == (2, [])
     app.load("email\na\n", Invitations(), **TENANT_2)
     assert seen == [([{"email": "a", "tenant_id": 2}], {"tenant_id": 2})]
+
+
+def test_function_that_says_nothing_of_the_scope_still_finds_no_record_of_another_tenant(firm):
+    named = Lookup(Handover.name, create=False, where=lambda scope: Handover.name.is_not(None))
+    outcome = firm.load("code,handover\na,Theirs\nb,Ours\n", tasks("handover", str, named), **TENANT_2)
+    assert faults(outcome) == [(2, "handover", "not_found")]
+
+
+def test_required_key_to_the_tenants_table_confines_under_any_name(app):
+    model = new_base()
+
+    class Org(model):
+        pass
+
+    class Label(model):
+        organisation_id, name = required("orgs.id"), sa.Column(sa.Text)
+
+    class Note(model):
+        org_id, label_id = required("orgs.id"), required("labels.id")
+
+    notes = Resource(
+        app.create(Note), schema(label=str), key=None, scope="org_id", lookups={"label": Lookup(Label.name)}
+    )
+    app.sql("insert into orgs values (1), (2)")
+    for tenant in (1, 2):
+        app.load("label\nred\n", notes, scope={"org_id": tenant})
+    assert app.column(Label.organisation_id) == app.column(Note.label_id) == [1, 2]

@@ -1,48 +1,30 @@
 """A row that is imported is the row that the application's own code would have made."""
 
+import io
 import itertools
-from dataclasses import field
 
 import pytest
 import sqlalchemy as sa
-from pydantic import SecretStr
 from shop import changes, counts, faults, new_base, schema
-from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import (
-    DeclarativeBase,
-    Mapped,
-    MappedAsDataclass,
     Session,
-    mapped_column,
     relationship,
     sessionmaker,
     validates,
 )
 from sqlalchemy.orm.exc import StaleDataError
+from user_models import user_model, users
 
 from hery_pipelines import (
-    DeclarationError,
-    ExportError,
     ImportFailedError,
     Lookup,
     Resource,
+    import_file,
     resume_import,
     undo_import,
 )
 from hery_pipelines.resource import mapping_of
-
-OPTIONAL = (str | None, None)
-
-
-def user_model(**members):
-    """A model `User` with a unique e-mail address, a name and a search text, and these members too."""
-    columns = {"email": sa.Column(sa.String(40), unique=True), "name": sa.Column(sa.Text), "search": sa.Column(sa.Text)}
-    return type("User", (new_base(),), columns | members)
-
-
-def users(model, **arguments):
-    return Resource(model, schema(email=str, name=OPTIONAL), key="email", **arguments)
 
 
 def uses_orm(resource):
@@ -149,17 +131,6 @@ def test_sync_with_a_row_that_the_model_refuses_writes_nothing(app):
 def test_orm_false_writes_in_bulk(app):
     model = app.create(user_model(check=validates("name")(no_digits)))
     assert app.load("email,name\nb,C3\n", users(model, orm=False)).created == 1
-
-
-def test_constructor_runs_once_for_a_row(app):
-    numbers = itertools.count(1)
-
-    def init(self, email, name=None):
-        self.email, self.name, self.search = email, name, str(next(numbers))
-
-    model = app.create(user_model(__init__=init))
-    app.load("email\na\nb\n", users(model))
-    assert app.column(model.search) == ["1", "2"]
 
 
 def test_listener_that_raises_at_the_flush_costs_its_row_alone(app):
@@ -334,102 +305,6 @@ def test_parent_that_its_model_refuses_rejects_the_row_and_creates_nothing(app, 
     assert "banned" in outcome.errors[0].message
 
 
-def test_dataclass_model_runs_post_init_and_keeps_a_plain_foreign_key(app):
-    class Base(MappedAsDataclass, DeclarativeBase):
-        pass
-
-    class Node(Base):
-        __tablename__ = "nodes"
-        id: Mapped[int] = mapped_column(primary_key=True, init=False)
-        code: Mapped[str] = mapped_column(sa.String(9), unique=True)
-        upper: Mapped[str] = mapped_column(sa.Text, init=False)
-        parent_id: Mapped[int | None] = mapped_column(sa.ForeignKey("nodes.id"), default=None)
-        parent: Mapped["Node | None"] = relationship(default=None, remote_side="Node.id")
-        notes: list = field(default_factory=list)
-
-        def __post_init__(self):
-            self.upper = self.code.upper()
-
-    fields = schema(code=str, parent_id=(int | None, None))
-    nodes = Resource(app.create(Node), fields, key="code", lookups={"parent_id": Lookup(Node.code)})
-    assert app.load("code,parent\nb,a\na,\n", nodes).errors == []
-    assert app.sql("select nodes.upper, parent_id from nodes order by id") == [
-        ("A", None),
-        ("B", 1),
-    ]
-
-
-@pytest.fixture
-def account(app):
-    class Account(new_base()):
-        _login = sa.Column("login", sa.String(20), unique=True)
-        cents = sa.Column(sa.Integer)
-        digest = sa.Column(sa.Text)
-
-        @hybrid_property
-        def login(self):
-            return self._login
-
-        @login.setter
-        def login(self, value):
-            self._login = value.lower()
-
-        @property
-        def euros(self):
-            return self.cents and self.cents / 100
-
-        @euros.setter
-        def euros(self, value):
-            self.cents = value and round(value * 100)
-
-        password = property(None, lambda self, value: setattr(self, "digest", value[::-1]))
-        phrase = property(lambda self: self.digest, lambda self, value: setattr(self, "digest", f"#{value}"))
-
-    return app.create(Account)
-
-
-def test_fields_go_through_setters_and_come_back_through_getters(app, account):
-    fields = schema(login=str, euros=(float | None, None), password=(SecretStr | None, None))
-    resource = Resource(account, fields, key="login")
-    app.load("login,euros,password\nAnn,1.10,abc\nBo,2,xyz\n", resource)
-    assert app.text(resource) == "login,euros\nann,1.1\nbo,2\n"
-    assert counts(app.load("login,euros,password\nANN,1.10,abc\nBo,2,\n", resource)) == (0, 0, 2, 0)
-    outcome = app.load("login,euros,password\nAnn,1.25,\nBo,2,new\n", resource)
-    assert changes(outcome) == [("euros", "1.1", "1.25"), ("password", "***", "***")]
-    assert app.sql("select cents, digest from accounts order by id") == [(125, "cba"), (200, "wen")]
-
-
-def test_property_that_works_one_way_is_not_exported(app, account):
-    app.load("login,phrase\na,x\n", resource := Resource(account, schema(login=str, phrase=str), key="login"))
-    with pytest.raises(ExportError, match="one way"):
-        app.dump(resource)
-
-
-def test_constructor_takes_an_input_only_field_and_a_stored_row_says_that_it_passed_it_over(app):
-    def init(self, email, password):
-        self.email, self.search = email, password[::-1]
-
-    resource = Resource(app.create(user_model(__init__=init)), schema(email=str, password=str), key="email")
-    app.load("email,password\na,abc\n", resource)
-    outcome = app.load("email,password\na,xyz\n", resource)
-    assert (outcome.unchanged, app.sql("select search from users")) == (1, [("cba",)])
-    assert outcome.warnings == ["password is used only for new rows, and was passed over in stored ones."]
-
-
-def test_constructor_that_needs_more_than_the_fields_needs_build(app):
-    def init(self, session, **values):
-        assert session.get_bind().name == app.engine.name
-        self.email, self.search = values["email"], str(session.scalar(sa.select(sa.func.count(type(self).id))))
-
-    model = app.create(user_model(__init__=init))
-    with pytest.raises(DeclarationError, match=r"needs session.*build"):
-        users(model)
-    resource = users(model, build=lambda row, context: model(context.session, **row.model_dump()))
-    assert app.load("email,name\na,Ann\nb,Bo\n", resource, dry_run=True).created == 2
-    app.load("email,name\na,Ann\nb,Bo\n", resource)
-    assert app.sql("select email, name, search from users order by id") == [("a", "Ann", "0"), ("b", "Bo", "1")]
-
-
 def test_build_that_commits_commits_nothing_and_sees_real_ids(app, blog):
     post, seen = blog.model, []
 
@@ -446,3 +321,43 @@ def test_build_that_commits_commits_nothing_and_sees_real_ids(app, blog):
     outcome = app.load("title,topic\na,news\nb,news\n", resource)
     assert (faults(outcome), app.column(post.summary)) == ([(3, None, "invalid")], ["news: "])
     assert max(seen) < 10
+
+
+def test_listener_fills_an_empty_cell_whose_column_has_a_default_and_may_find_nothing(app):
+    model = app.create(user_model(name=sa.Column(sa.Text, server_default="nobody")))
+
+    @sa.event.listens_for(model, "before_insert")
+    def fill(_, connection, user):
+        user.name = connection.execute(
+            sa.select(sa.literal("filled")).where(sa.literal(user.email) == "a")
+        ).scalar_one()
+
+    assert faults(app.load("email,name\na,\nb,\n", users(model))) == [(3, None, "invalid")]
+    assert app.column(model.name) == ["filled"]
+
+
+def test_one_to_one_record_is_not_taken_from_another_row(app):
+    model = new_base()
+
+    class Desk(model):
+        name = sa.Column(sa.Text)
+        clerk = relationship("Clerk", back_populates="desk", uselist=False)
+
+    class Clerk(model):
+        code = sa.Column(sa.String(9), unique=True)
+        desk_id = sa.Column(sa.ForeignKey("desks.id"), unique=True)
+        desk = relationship(Desk, back_populates="clerk")
+
+    clerks = Resource(
+        app.create(Clerk), schema(code=str, desk=str), key="code", lookups={"desk": Lookup(Desk.name)}, orm=True
+    )
+    assert faults(app.load("code,desk\na,D1\nb,D1\n", clerks)) == [(3, "desk", "constraint")]
+    assert app.text(clerks) == "code,desk\na,D1\n"
+
+
+def test_listeners_of_the_callers_session_run_with_its_info(app):
+    model, factory = app.create(user_model()), sessionmaker(app.engine, info={"who": "ann"})
+    sa.event.listen(factory, "transient_to_pending", lambda session, user: setattr(user, "search", session.info["who"]))
+    with factory.begin() as session:
+        import_file(users(model), io.BytesIO(b"email\na\n"), session)
+    assert app.column(model.search) == ["ann"]

@@ -101,7 +101,7 @@ def test_ledger_of_a_newer_release_is_refused_by_every_way_in(app, ids, monkeypa
     monkeypatch.setenv("HERY_DATABASE_URL", str(app.engine.url))
     for words in (["runs"], ["prune", "--older-than", "0"]):
         result = CliRunner().invoke(main, words)
-        assert (result.exit_code, message in result.stderr) == (1, True)
+        assert (result.exit_code, message in result.output) == (1, True)
     assert branch(app, 1) == SYNCED
 
 

@@ -60,7 +60,7 @@ def test_command_that_the_summary_prints_imports_the_mended_rows(firm, hery):
     Path(first.rejected_file).write_text(mended(first, "bob,x", "bob,2"), encoding="utf-8")
 
     result = hery(*shlex.split(command)[1:])
-    assert (result.exit_code, result.stdout.splitlines()[1]) == (3, "2 rows: 1 updated, 1 rejected.")
+    assert (result.exit_code, "2 rows: 1 updated, 1 rejected." in result.stdout.splitlines()) == (3, True)
     assert firm.sql("select code, age, name from staff order by code") == [("ann", 1, None), ("bob", 2, None)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, repeat
+from itertools import compress, repeat
 from operator import itemgetter, ne
 from typing import Any
 
@@ -10,7 +10,6 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import fold, to_cell
-from hery_pipelines.codecs.loading import value_loader
 from hery_pipelines.codecs.select import query_codec
 from hery_pipelines.database.existing_rows import DELETED, ExistingRows
 from hery_pipelines.database.related_records import schema_inputs
@@ -28,12 +27,12 @@ from hery_pipelines.importing.resolve.lookups import (
 )
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import HIDDEN, Changes, Plan, Update, change_text
+from hery_pipelines.importing.resolve.prepared import PreparedValues
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import is_nullable
-from hery_pipelines.mapping.field_mapper import looks_confidential
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.messages import quoted
 
@@ -59,6 +58,7 @@ class RowDiffer:
         self._fields, identity = mapping.stored_fields, set(mapping.identity)
         self._identity_fields = [field for field in self._fields if field.column in identity]
         self._tables = self.validator.converter.tables
+        self._prepared = PreparedValues(self.validator, self.stored, self.connection, self.matches)
 
     def compare(self, positions: list[int]) -> None:
         """Plans these matched rows: simple edits by column, and the others by validating them with the stored row."""
@@ -116,7 +116,7 @@ class RowDiffer:
         """Whether validating a row as a new one gives the same result as validating it as an update."""
         return (
             self.validator.schema.by_column
-            and not (self.validator.resource.prepare or self._mapping.schema_sees_ids)
+            and not (self.validator.resource.prepare or self._tables.needs_instances or self._mapping.schema_sees_ids)
             and all(name in self.batch.cells and not field.input_only for name, field in self._mapping.fields.items())
         )
 
@@ -175,8 +175,11 @@ class RowDiffer:
             elif isinstance(prepared := self.validator.prepare(result, merged.cells, n), Fault):
                 faults[n] = [prepared]
             else:
-                extras[n] = self._apply_prepared(changed, prepared, merged, n)
-        prepared_changes = self._prepared_changes({positions[n]: extras[n] for n in with_inputs & extras.keys()})
+                prepared = self._prepared.without_reapplied(prepared, result, merged, n, n in with_inputs)
+                extras[n] = self._prepared.apply(changed, prepared, merged, n)
+        prepared_changes = self._prepared.changes(
+            {positions[n]: extras[n] for n in with_inputs & extras.keys()}, self._inputs
+        )
         for n, extra in extras.items():
             changes = {
                 k: v
@@ -184,8 +187,9 @@ class RowDiffer:
                 for k, v in self._describe_change(name, merged.shown[name][n], new).items()
             }
             changes |= prepared_changes.get(position := positions[n], {})
-            if setters := [each for each in self._inputs.get(position, ()) if each.attribute]:
+            if self._tables.needs_instances:
                 self.plan.instances[position] = result.instances[n]
+            if setters := [each for each in self._inputs.get(position, ()) if each.attribute]:
                 self.plan.inputs[position] = [each.name for each in setters]
                 changes |= {each.heading: HIDDEN for each in setters}
             if changes:
@@ -231,37 +235,6 @@ class RowDiffer:
         still_kept = {name: rows - derived[name] for name, rows in merged.kept.items()}
         rows = list(set[int]().union(*derived.values()) - faults.keys())
         return self._changed_values(rows, result, replace(merged, kept=still_kept))
-
-    def _apply_prepared(
-        self, changed: dict[str, Any], prepared: dict[str, Any], merged: MergedRows, n: int
-    ) -> dict[str, Any]:
-        """Lets the values from `prepare` override those of their fields, and returns the values of other columns."""
-        extra = {}
-        for name, value in prepared.items():
-            field = self._mapping.field_of(column := self._mapping.columns[name])
-            if column in set(self._mapping.identity):
-                continue  # A stored row keeps its primary key.
-            if field is None:
-                extra[name] = value
-            elif field.codec.are_equal(value, merged.stored[field.name][n]):
-                changed.pop(field.name, None)
-            else:
-                changed[field.name] = value
-        return extra
-
-    def _prepared_changes(self, extras: Edits) -> dict[int, Changes]:
-        """Compares what `prepare` made of input-only cells with the stored columns, which no field shows."""
-        changes: dict[int, Changes] = {}
-        for name in dict.fromkeys(chain.from_iterable(extras.values())):
-            positions, column = [n for n in extras if name in extras[n]], self._mapping.columns[name]
-            stored = self.stored.values_of(self.connection, column, list(map(self.matches.identity, positions)))
-            codec, load = query_codec(column), value_loader(column, None, self._tables.live.column(column).pads)
-            for position, old in zip(positions, stored, strict=True):
-                if not codec.are_equal(old := load(old) if load else old, new := extras[position][name]):
-                    is_hidden = looks_confidential(name) or any(each.confidential for each in self._inputs[position])
-                    change = HIDDEN if is_hidden else (change_text(codec, old), change_text(codec, new))
-                    changes.setdefault(position, {})[name] = change
-        return changes
 
     def _shown(self, field: Field, stored: Sequence[Any], faults: Faults) -> Sequence[Any]:
         """Returns stored values with names in place of ids, as in an export. Adds a fault if a lookup fails."""

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
+import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import set_committed_value
 
 from hery_pipelines.codecs.annotations import without_wrapper
 from hery_pipelines.database.errors import SkippedRowError
@@ -14,7 +16,7 @@ from hery_pipelines.database.orm import load_instances
 from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch, take
-from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.model_access import ModelAccess, is_one_to_one
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.mapping.model import needs_orm
@@ -34,6 +36,12 @@ class BatchInstances:
         self._model, self.session, self._batch, self._plan, self._ids = model, session, batch, plan, ids
         self._mapping, self._scope = model.tables.mapping, model.tables.scope
         self._build, self._context = model.tables.resource.build, replace(context, session=session)
+        links = (each.column for each, _ in self._mapping.links if each.column is not None)
+        self._essential = {
+            *self._mapping.scope,
+            *take(self._mapping.model.attributes, links),
+            *(each.key for each in model.relationships.values()),
+        }
         self._parents: dict[str, dict[Any, Any]] = {}
         self.unsaved: dict[str, dict[Any, Any]] = {}
         """In a trial, the related records that are yet to be created, by field and placeholder."""
@@ -44,14 +52,14 @@ class BatchInstances:
     def create(self, position: int) -> Any:
         values = self.new_values(position)
         if self._build is None:
-            instance = self._model.constructor(values)
+            instance = self._model.constructor(values, self._essential)
         else:
             instance = self._build(self._schema_row(position), self._context)
             self._complete(instance, values, self._plan.prepared.get(position, {}))
         for name, relationship in self._model.relationships.items():
             # A dataclass sets a relationship to None, which at the flush would clear the key that it was given.
             if vars(instance).get(relationship.key, ...) is None and (each := self._ids[name][position]) is not None:
-                setattr(instance, relationship.key, self._related(name)[each])
+                set_committed_value(instance, relationship.key, self._related(name)[each])
         self.session.add(instance)
         return instance
 
@@ -83,6 +91,10 @@ class BatchInstances:
                 values[field.attribute] = value
             elif name in self._model.relationships and isinstance(field, ListField):
                 values[self._model.relationships[name].key] = self._changed_list(field, position)
+            elif field.column is not None and self._ids[name][position] is None:
+                values[self._mapping.model.attributes[field.column]] = (
+                    None  # Its relationship might delete it as an orphan.
+                )
             else:
                 values |= {attribute: column[position] for attribute, column in self._link_columns[name]}
         for name in self._plan.inputs.get(position, ()):
@@ -120,14 +132,13 @@ class BatchInstances:
         """Yields the attributes by which a lookup is set, each with its values: the record, the id, or both."""
         ids, relationship = self._ids[field.name], self._model.relationships.get(field.name)
         key = None if field.column is None else self._mapping.model.attributes[field.column]
-        if relationship and field.attribute != key:
+        by_id = relationship is None or field.attribute == key or is_one_to_one(relationship)
+        if relationship and not by_id:
             records = field.translate(ids.values(), self._related(field.name))
             if isinstance(field, ListField):
                 records = [self._collection(field, each) for each in records]
             yield relationship.key, dict(zip(ids, records, strict=True))
-        if key and (
-            not relationship or field.attribute == key or (not self._build and key in self._model.constructor.required)
-        ):
+        if key and (by_id or (not self._build and key in self._model.constructor.required)):
             yield key, ids
 
     def _related(self, name: str) -> dict[Any, Any]:
@@ -180,11 +191,12 @@ class BatchInstances:
             raise DeclarationError(
                 f"build must return a {self._mapping.model.name}, and returned {type(instance).__name__}."
             )
+        expired = sa.inspect(instance).expired_attributes
         properties = {each.attribute for each in self._mapping.attribute_fields}
         for name, value in values.items():
             if name in properties:
                 is_unset = getattr(instance, name, None) is None
             else:
                 is_unset = name in self._model.mapper.class_manager and vars(instance).get(name) in (None, [], set())
-            if name in prepared or (is_unset and value is not None):
+            if name in prepared or (is_unset and value is not None and name not in expired):
                 setattr(instance, name, value)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import MANYTOONE, Mapper, RelationshipProperty, Session, sessionmaker
+from sqlalchemy.orm import MANYTOONE, ONETOMANY, Mapper, RelationshipProperty, Session
 
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.orm import Sessions
@@ -25,8 +25,7 @@ class ModelAccess:
 
     def __init__(self, converter: CellConverter, context: ImportContext) -> None:
         self.converter, self.tables, self.context = converter, converter.tables, context
-        orm, mapping = self.tables.resource.orm, self.tables.mapping
-        self.sessions = Sessions(orm if isinstance(orm, sessionmaker) else Session)
+        mapping, self.sessions = self.tables.mapping, Sessions(self.tables.session_factory or Session)
         self.with_code = {each.name for each, link in mapping.links if link.create and mapping.uses_orm(link.model)}
         """The lookups whose records are created through the ORM."""
         found = {each.name: self._relationship(each) for each, _ in mapping.links if self.tables.uses_orm}
@@ -51,9 +50,8 @@ class ModelAccess:
         assert link.model.mapper is not None
         make, given = Constructor(link.model.mapper), link.records.new_values(self.tables.scope)
         for name in names:
-            session.add(
-                parent := make({attributes[each]: value for each, value in {**given, link.target: name}.items()})
-            )
+            values = {attributes[each]: value for each, value in {**given, link.target: name}.items()}
+            session.add(parent := make(values, essential=values))
             yield parent
 
     def stored_values(self, model: ModelTables, instances: Iterable[Any], column: Column) -> list[Any]:
@@ -86,3 +84,9 @@ class ModelAccess:
 
         fitting = list(filter(fits, self.mapper.relationships))
         return min(fitting, key=lambda each: each.key != field.attribute, default=None)
+
+
+def is_one_to_one(relationship: RelationshipProperty[Any]) -> bool:
+    """Whether setting the relationship would take the record away from the row that has it."""
+    others = (each for each in relationship.mapper.relationships if each.direction is ONETOMANY and not each.uselist)
+    return any(set(each.remote_side) == set(relationship.local_columns) for each in others)

@@ -8,17 +8,28 @@ import sqlalchemy as sa
 from sqlalchemy.orm.exc import FlushError, StaleDataError
 
 from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.errors import RefusedRowError, SkippedRowError, first_line
 from hery_pipelines.errors import HeryError
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.resolve.instances import BatchInstances
 from hery_pipelines.importing.resolve.key_changes import KeyParts, KeysChanged, Moment
 from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import cell_fault, redacted_sentence, secret_texts
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.messages import listed
 from hery_pipelines.sql_types import Key
 
-_NOT_THE_ROWS_FAULT = (sa.exc.SQLAlchemyError, SkippedRowError, HeryError, KeysChanged, OSError, MemoryError)
+_NOT_THE_ROWS_FAULT = (
+    sa.exc.StatementError,
+    sa.exc.PendingRollbackError,
+    SkippedRowError,
+    HeryError,
+    KeysChanged,
+    OSError,
+    MemoryError,
+)
 
 
 class ModelRefusal(RefusedRowError):
@@ -121,3 +132,16 @@ def check_scope(model: ModelAccess, instances: Mapping[int, Any]) -> Faults:
                 message = f"The application would save this row under another {name}. Tell its owner."
                 faults[position] = [Fault(None, "invalid", message)]
     return faults
+
+
+def kind_faults(mapping: TableMapping, batch: Batch, plan: Plan) -> Faults:
+    """Finds the rows whose discriminator the application could not load: an unknown one, or one of other tables."""
+    mapper = mapping.model.mapper
+    field = mapping.field_of(mapper.polymorphic_on) if mapper and isinstance(mapper.polymorphic_on, sa.Column) else None
+    if field is None or field.name not in batch.cells:
+        return {}
+    kinds = {value_text(each) for each in mapping.model.storable_kinds}
+    error = CellError(f"is not a kind of row that this import can store. Use {listed(sorted(kinds), 'or')}.")
+    values = plan.written_values(batch, field.name).items()
+    unknown = (n for n, value in values if value is not None and value_text(value) not in kinds)
+    return {n: [cell_fault(field, batch.cells[field.name][n], error)] for n in unknown}

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.importing.batch import Batch, Faults, take
+from hery_pipelines.importing.resolve.constructed_values import ConstructedValues
 from hery_pipelines.importing.resolve.instances import BatchInstances, LookupIds
 from hery_pipelines.importing.resolve.key_changes import KeyChanges, Moment
 from hery_pipelines.importing.resolve.lookup_cache import Match
@@ -23,9 +24,10 @@ from hery_pipelines.importing.resolve.model_errors import (
     refusing,
     run_rows,
 )
-from hery_pipelines.importing.resolve.plan import Plan, Update, change_text
+from hery_pipelines.importing.resolve.plan import HIDDEN, Plan, Update, change_text
 from hery_pipelines.importing.row_errors import required_fault
 from hery_pipelines.mapping.columns import needs_value
+from hery_pipelines.mapping.field_mapper import looks_confidential
 from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.mapping.model_code import listens_to_flush
 from hery_pipelines.sql_types import Key
@@ -44,7 +46,10 @@ class ModelTrial:
         tried = plan if self._tries_new_rows else replace(plan, creates=[])
         if not tried.written:
             return
-        faults = Faults()
+        faults, tables = Faults(), self._model.tables
+        if plan.updates and tables.uses_orm and (tables.resource.build or self._model.constructor.is_own):
+            with self._model.sessions.detached(connection) as session:
+                ConstructedValues(self._model, session, plan).apply()
         # What cannot even be loaded is found when it is written.
         with self._model.sessions.trial(connection) as session, suppress(SkippedRowError, LookupError):
             ids, unsaved, waiting = self._parents(session, batch, tried, faults)
@@ -116,7 +121,9 @@ class ModelTrial:
             old, new = plan.stored[field.name][update.index], getattr(instance, field.attribute)
             if field.codec.are_equal(old, new):
                 del update.values[field.name], update.changes[field.heading]
-            elif not field.secret:
+            elif field.secret or looks_confidential(field.name):  # A listener may yet hash it.
+                update.changes[field.heading] = HIDDEN
+            else:
                 update.changes[field.heading] = change_text(field.codec, old), change_text(field.codec, new)
         if not update.changes or not (has_links or session.is_modified(instance) or self._changes_property(update)):
             del plan.updates[position]

@@ -21,6 +21,7 @@ from hery_pipelines.importing.resolve.key_changes import KeyChanges, KeysChanged
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
 from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
 from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.model_errors import kind_faults
 from hery_pipelines.importing.resolve.model_trial import ModelTrial
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
@@ -123,6 +124,7 @@ class Planner:
             remaining = [position for position in remaining if position not in matches.indexes]
         if remaining:
             self._plan_new(connection, batch, remaining, plan)
+        plan.reject(kind_faults(self.tables.mapping, batch, plan))
         return plan, matches
 
     def _match_changed(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from hery_pipelines.codecs.base import CellError
+from hery_pipelines.database.caller_transaction import session_factory
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
 from hery_pipelines.database.preflight import reflect_or_raise
@@ -76,7 +77,9 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
     reflected = reflect_or_raise(context.engine, resource)
     inputs = context.read(partial(scope_inputs, mapping=mapping, scope=context.scope)) if mapping.scope_fields else {}
-    tables = TargetTables(resource, mapping, reflected, context.scope, inputs)
+    tables = TargetTables(
+        resource, mapping, reflected, context.scope, inputs, session_factory(resource, context.engine)
+    )
     converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
     validator = RowValidator(converter, context.public)
     differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None

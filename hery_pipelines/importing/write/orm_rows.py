@@ -40,7 +40,10 @@ class OrmRowWriter:
                 raise ModelRefusal(faults)
             created = {position: made[position] for position in plan.creates}
             check_keys(model, created, keys, earlier, Moment.CONSTRUCTOR)
-            nulls = self._nulls_with_defaults(batch, plan, created)
+            nulls, has_listeners = (
+                self._nulls_with_defaults(batch, plan, created),
+                listens_to_flush(model.mapper, session),
+            )
             try:
                 session.flush()
             except sa.exc.IntegrityError:
@@ -49,7 +52,7 @@ class OrmRowWriter:
             check_keys(model, created, keys, earlier, Moment.FLUSH)
             if faults := check_scope(model, made):
                 raise ModelRefusal(faults)
-            self._clear_defaults(connection, nulls)
+            self._clear_defaults(connection, nulls, has_listeners)
             return model.identities(self._mapping.model, list(created.values()), self._mapping.identity)
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> None:
@@ -112,12 +115,15 @@ class OrmRowWriter:
                 nulls[each.column] = [one for n, one in created.items() if values[n] is None is vars(one).get(name)]
         return nulls
 
-    def _clear_defaults(self, connection: sa.Connection, nulls: Mapping[Column, list[Any]]) -> None:
-        """Stores the nulls, or a second import of the file would. What a listener gave instead of a default stays."""
+    def _clear_defaults(
+        self, connection: sa.Connection, nulls: Mapping[Column, list[Any]], has_listeners: bool
+    ) -> None:
+        """Stores the nulls, or a second import of the file would. What a listener may have given instead stays."""
         model = self._mapping.model
         for column, instances in nulls.items():
-            if column.default is not None and (default := constant_default(column)) is not None:
-                instances = [each for each in instances if vars(each).get(model.attributes[column]) == default]
+            if has_listeners:
+                name, default = model.attributes[column], constant_default(column)
+                instances = [each for each in instances if vars(each).get(name, default) == default]
             identity = [model.same_in(column.table, each) for each in self._mapping.identity]
             stamps = {each: each for each in column.table.columns if each.onupdate is not None}
             for condition, keys in by_keys(connection, identity, self._model.identities(model, instances, identity)):

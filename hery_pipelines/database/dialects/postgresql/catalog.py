@@ -17,12 +17,12 @@ from hery_pipelines.database.dialects.postgresql.session_settings import narrow_
 from hery_pipelines.database.names import query_catalog
 
 _BASES = """
-with recursive layers (name, type, modifier) as (
-    select attname, atttypid, atttypmod from pg_attribute where attrelid = cast(:name as regclass) and attnum > 0
+with recursive layers (name, type, modifier, in_domain) as (
+    select attname, atttypid, atttypmod, false from pg_attribute where attrelid = cast(:name as regclass) and attnum > 0
     union all
-    select name, typbasetype, typtypmod from layers join pg_type on oid = type where typtype = 'd'
+    select name, typbasetype, typtypmod, true from layers join pg_type on oid = type where typtype = 'd'
 )
-select name, format_type(type, modifier) from layers join pg_type on oid = type where typtype <> 'd'
+select name, format_type(type, modifier) from layers join pg_type on oid = type where typtype <> 'd' and in_domain
 """
 _TABLE = """
 select relkind in ('r', 'p') and not relhasrules and not relrowsecurity, row_security_active(oid),
@@ -86,10 +86,7 @@ def _base_types(
     connection: sa.Connection, table: sa.Table, columns: Mapping[str, ReflectedColumn]
 ) -> dict[str, TypeEngine[Any]]:
     """Returns the base type of each column whose type is a domain, with its length, places and zone."""
-    if not (domains := {name: each["type"] for name, each in columns.items() if isinstance(each["type"], DOMAIN)}):
-        return {}
-    type_sql = query_catalog(connection, _BASES, table)
-    return {name: _base(domains[name], text) for name, text in type_sql if name in domains}
+    return {name: _base(columns[name]["type"], text) for name, text in query_catalog(connection, _BASES, table)}
 
 
 def _base(reflected: TypeEngine[Any], type_sql: str) -> TypeEngine[Any]:
