@@ -1,5 +1,7 @@
 """The package's exceptions. Errors inside a file are not raised: they are reported in an `Outcome`."""
 
+from collections.abc import Sequence
+
 from hery_pipelines.outcome import Outcome
 
 
@@ -22,6 +24,10 @@ class OptionsError(HeryError):
 
 class UnknownFormatError(HeryError):
     """No installed format has that name."""
+
+    def __init__(self, message: str, formats: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.formats = list(formats)
 
 
 class UnknownResourceError(HeryError):

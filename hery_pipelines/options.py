@@ -47,7 +47,8 @@ Limit = Annotated[int | str, PlainValidator(_validate_limit, json_schema_input_t
 Delimiter = Annotated[str, AfterValidator(_validate_delimiter)]
 TimeZoneName = Annotated[str, AfterValidator(validate_timezone)]
 
-_FORMAT = "csv, tsv, xlsx or an installed format. Default: the file's suffix."
+RowNumber = Annotated[int, Field(ge=1)]
+
 _SCOPE = "A value for each of the resource's scope columns."
 
 
@@ -78,7 +79,9 @@ class _Options(BaseModel):
 class ImportOptions(_Options):
     """How to read and apply a file. An option left at None comes from the resource's options, or is the default."""
 
-    format: str | None = Field(default=None, description=_FORMAT)
+    format: str | None = Field(
+        default=None, description="csv, tsv, xlsx, xls, ods or an installed format. Default: the file's suffix."
+    )
     dry_run: bool | None = Field(default=None, description="Report what would happen, and write nothing.")
     mode: Literal["upsert", "create", "update", "sync"] | None = Field(
         default=None, description="Create and update (upsert, the default), only one of them, or also delete (sync)."
@@ -102,9 +105,10 @@ class ImportOptions(_Options):
         default=None, description="The character between cells, or the word tab. Default: found from the header."
     )
     sheet: str | None = Field(
-        default=None, description="The name of the sheet to read. Default: the first visible one."
+        default=None,
+        description="The name of the sheet to read. Default: the first visible one, or else the one that fits.",
     )
-    date_order: Literal["dmy", "mdy"] | None = Field(
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         default=None,
         description="Whether 03/04/2020 has the day first or the month. Default: as the file's other dates show.",
     )
@@ -116,20 +120,49 @@ class ImportOptions(_Options):
     )
     null_values: list[str] | None = Field(default=None, description="Texts that mean an empty cell, such as NULL.")
     column_map: dict[str, str] | None = Field(
-        default=None, description="The field that a header of another name stands for."
+        default=None, description="The field that a header of another name, or a letter such as @C, stands for."
     )
     ignore_columns: list[str] | None = Field(
-        default=None, description="Headers to pass over, or * for all unknown ones."
+        default=None, description="Headers or letters such as @C to pass over, or * for all unknown columns."
+    )
+    header_row: Annotated[int, Field(ge=0)] | None = Field(
+        default=None, description="The sheet row of the header, or 0 if there is none. Default: found."
+    )
+    value_map: dict[str, dict[str, str | None]] | None = Field(
+        default=None, description="For a field, the text to read in place of another. None or nothing means empty."
+    )
+    constants: dict[str, str] | None = Field(default=None, description="The text of a column that the file lacks.")
+    on_empty: Literal["clear", "keep"] | None = Field(
+        default=None, description="Whether an empty cell clears the stored value (the default), or leaves it."
+    )
+    earliest_year: Annotated[int, Field(ge=100, le=9900)] | None = Field(
+        default=None, description="Years of two digits fall in the hundred years from this one."
+    )
+    percent: Literal["fraction", "points"] | None = Field(
+        default=None, description="Whether 35% is 0.35 or 35. Default: as the field's type or upper bound shows."
+    )
+    rounding: bool | None = Field(
+        default=None, description="Round numbers to their columns' places, and take the date of a timestamp."
+    )
+    skip_rows: list[RowNumber] | None = Field(default=None, description="Sheet rows that are no data rows.")
+    cell_edits: dict[RowNumber, dict[str, str]] | None = Field(
+        default=None, description="For a sheet row and a field, the text to read in place of the file's cell."
     )
     batch_size: Annotated[int, Field(ge=1, le=100_000)] | None = Field(
         default=None, description="Rows in one transaction. Default: 5,000, and fewer where rows are large."
     )
 
 
+ROW_OPTIONS = ("skip_rows", "cell_edits")
+"""The options that name rows, and so fit only one file."""
+
+
 class ExportOptions(_Options):
     """How to write an export."""
 
-    format: str | None = Field(default=None, description=_FORMAT)
+    format: str | None = Field(
+        default=None, description="csv, tsv, xlsx or an installed format. Default: the file's suffix."
+    )
     scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
     columns: list[str] | None = Field(default=None, description="The columns to write, in order. Default: all.")
     delimiter: Delimiter | None = Field(default=None, description="The character between cells, or the word tab.")

@@ -83,6 +83,17 @@ class Change(BaseModel):
     new: str | None
 
 
+class Unmatched(BaseModel):
+    """A value that fits none of its field's choices, or no related record."""
+
+    column: str
+    value: str
+    rows: int
+    created: bool = False
+    """Whether a record is created for it."""
+    suggestions: list[str] = []
+
+
 class Outcome(BaseModel):
     """The state and the counts of one import."""
 
@@ -103,6 +114,7 @@ class Outcome(BaseModel):
     errors: list[RowError] = []
     changes: list[Change] = []
     warnings: list[str] = []
+    unmatched: list[Unmatched] = []
     progress: Progress | None = None
     errors_file: str | None = None
     rejected_file: str | None = None

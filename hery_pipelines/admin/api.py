@@ -12,7 +12,7 @@ from hery_pipelines.admin.pagination import PAGE_SIZE, Page, changes_of, errors_
 from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.admin.view_models import ImportView, ResourceView, requested_import, resource_views
 from hery_pipelines.admin.web import PRINCIPAL, Context, local_url, route
-from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.parse.sniff import inspect_file
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.options import ImportOptions
@@ -26,7 +26,7 @@ def list_resources(ctx: Context) -> Response:
 def _resource_json(view: ResourceView) -> dict[str, Any]:
     fields = []
     if declaration := view.importable:
-        rules = header_rules(declaration, own_options(declaration))
+        rules = HeaderRules(declaration, own_options(declaration))
         fields = [
             {"name": each.heading, "required": rules.requires(each.name), "description": each.description}
             for each in fields_of(declaration).values()

@@ -12,12 +12,12 @@ from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.admin.view_models import ImportView, requested_import
 from hery_pipelines.admin.web import SCOPE_PREFIX, Context, local_url, parse_form, render, route, with_prefix
 from hery_pipelines.formats.base import file_too_large
-from hery_pipelines.formats.registry import format_names
-from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.formats.registry import import_format_names, import_suffixes
+from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.parse.sniff import inspect_file, with_column_choices
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.option_shapes import options_of
-from hery_pipelines.options import ImportOptions
+from hery_pipelines.options import ROW_OPTIONS, ImportOptions
 from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
 from hery_pipelines.runs.submit import NOT_INHERITED
 from hery_pipelines.settings import load_settings
@@ -26,7 +26,16 @@ COLUMN_PREFIX = "column."
 FIELD_PREFIX = "field."
 LEAVE_OUT = "leave out"
 
-_WITHOUT_CONTROL = ("dry_run", "scope", "amends", "column_map", "ignore_columns")
+_WITHOUT_CONTROL = (
+    "dry_run",
+    "scope",
+    "amends",
+    "column_map",
+    "ignore_columns",
+    "value_map",
+    "constants",
+    *ROW_OPTIONS,
+)
 CONTROLS = [each for each in options_of(ImportOptions) if each.name not in _WITHOUT_CONTROL]
 _FORM_CONSTANTS = {"COLUMN_PREFIX": COLUMN_PREFIX, "FIELD_PREFIX": FIELD_PREFIX, "LEAVE_OUT": LEAVE_OUT}
 
@@ -43,7 +52,8 @@ def choose_file(ctx: Context) -> Response:
         amended=amended,
         inherited={name: _control_text(value) for name, value in inherited.items()},
         scope=() if amended else principal.scope_to_choose(declaration),
-        formats=format_names(),
+        formats=import_format_names(),
+        suffixes=import_suffixes(),
         max_bytes=settings.max_file_bytes,
         too_large=str(file_too_large(settings)),
     )
@@ -52,7 +62,7 @@ def choose_file(ctx: Context) -> Response:
 def columns(ctx: Context) -> Response:
     staged = ctx.staged()
     declaration, options = ctx.principal.importable(staged.resource), _form_options(ctx, staged)
-    inspection, rules = inspect_file(declaration, staged.path, options), header_rules(declaration, options)
+    inspection, rules = inspect_file(declaration, staged.path, options), HeaderRules(declaration, options)
     questions = errors_by_option(inspection.errors)
     fields = fields_of(declaration).values()
     filled = {column.field for column in inspection.columns}
@@ -68,7 +78,7 @@ def columns(ctx: Context) -> Response:
         **_FORM_CONSTANTS,
         controls=CONTROLS,
         values=values,
-        formats=format_names(),
+        formats=import_format_names(),
         has_key=isinstance(declaration, Resource) and bool(declaration.key),
         amending=bool(options.amends),
         questions=questions,

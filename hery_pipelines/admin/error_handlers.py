@@ -13,7 +13,6 @@ from hery_pipelines.admin.labels import option_error, reword_remedy
 from hery_pipelines.admin.pending_uploads import UnknownUploadError
 from hery_pipelines.admin.web import relative_path, render, wants_html
 from hery_pipelines.database.errors import first_line
-from hery_pipelines.formats.registry import format_names
 
 log = logging.getLogger("hery_pipelines")
 
@@ -26,7 +25,7 @@ def error_response(request: Request, error: Exception) -> Response:
     if wants_html(request):
         response = render(request, "error.html", status, status=status, message=message)
     else:
-        formats = {"formats": format_names()} if isinstance(error, errors.UnknownFormatError) else {}
+        formats = {"formats": error.formats} if isinstance(error, errors.UnknownFormatError) else {}
         response = JSONResponse({"error": message, **formats}, status)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})

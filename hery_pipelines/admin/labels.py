@@ -4,7 +4,7 @@ from functools import reduce
 
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.outcome import Outcome, RowError
-from hery_pipelines.remedies import Remedy
+from hery_pipelines.remedies import Remedy, reword
 from hery_pipelines.runs.runner import RESUME_HINT
 
 KINDS = {
@@ -101,8 +101,7 @@ _REMEDIES: dict[str, str] = {
 
 def reword_remedy(message: str) -> str:
     """Replaces a message's remedy by one that names the dialog's controls, and not the options."""
-    remedy = next((each for each in _REMEDIES if message.endswith(each)), None)
-    return message if remedy is None else message.removesuffix(remedy) + _REMEDIES[remedy]
+    return reword(message, _REMEDIES)
 
 
 def option_error(error: OptionsError) -> str:

@@ -10,7 +10,7 @@ from hery_pipelines.admin.web import Context, local_url, render, route
 from hery_pipelines.errors import UnknownImportError
 from hery_pipelines.exporting.api import LARGE_SHEET_ROWS
 from hery_pipelines.formats.registry import format_names
-from hery_pipelines.formats.xlsx.limits import MAX_ROWS
+from hery_pipelines.formats.sheet_limits import MAX_ROWS
 
 RECENT_IMPORTS = 3
 HISTORY_PAGE_SIZE = 25

@@ -21,7 +21,7 @@ from hery_pipelines.database.errors import first_line
 from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.formats.base import file_too_large
-from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.formats.registry import import_format_name
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import entries
 from hery_pipelines.ledger.entries import LedgerEntry, delete_preview, find_entry, get_entry, preview_entries
@@ -63,12 +63,12 @@ def _begin(request: Request, principal: Principal, name: str) -> StagedFile:
         raise HTTPException(415, "Send the file itself as the request's body, not in a form.")
     # The name is only ever shown. Its end is kept, since that is where the suffix is.
     file_name = printable(re.split(r"[/\\]", request.query_params.get("file_name", ""))[-1])[-MAX_NAME_LENGTH:] or None
-    file_format = choose_format(request.query_params.get("format") or own_options(declaration).format, file_name)
+    file_format = import_format_name(request.query_params.get("format") or own_options(declaration).format, file_name)
     length = request.headers.get("content-length", "")
     if length.isdecimal() and int(length) > load_settings().max_file_bytes:
         raise _too_large()
     staged = StagedFile(
-        id=new_import_id(), resource=name, file_name=file_name, format=file_format.name, owner=principal.owner
+        id=new_import_id(), resource=name, file_name=file_name, format=file_format, owner=principal.owner
     )
     staged.create()
     return staged

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 import click
@@ -13,10 +14,11 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
+from hery_pipelines.cli.causes import EXAMPLES, Cause, causes_of, settling_options
 from hery_pipelines.cli.flags import as_shell_flags
-from hery_pipelines.messages import counted, printable
+from hery_pipelines.messages import counted, listed, printable, quoted
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import INTERRUPTED, STAGE_LABELS, Outcome, Progress, rows_done, summary_lines
+from hery_pipelines.outcome import INTERRUPTED, STAGE_LABELS, Outcome, Progress, Unmatched, rows_done, summary_lines
 from hery_pipelines.runs.submit import NOT_INHERITED
 
 MAX_SHOWN = 20
@@ -63,7 +65,8 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
-def show_outcome(outcome: Outcome, options: ImportOptions) -> None:
+def show_outcome(outcome: Outcome, options: ImportOptions, file: str | None = None) -> None:
+    """Prints an outcome. `file` is the name under which the file was given, for the command that settles its errors."""
     headline, *counts = summary_lines(outcome)
     echo(headline, "yellow" if outcome.status == "completed" and outcome.error_count else _COLOURS.get(outcome.status))
     for line in counts:
@@ -77,20 +80,36 @@ def show_outcome(outcome: Outcome, options: ImportOptions) -> None:
             (each.sheet_row, each.action, each.column, each.old, each.new) for each in outcome.changes[:MAX_SHOWN]
         ]
         table(("Row", "Action", "Column", "Old", "New"), changes)
-    errors = outcome.errors[:MAX_SHOWN]
-    for error in errors:
-        if error.row is None:
-            echo(error.message)
-    if rows := [(each.sheet_row, each.column, each.message) for each in errors if each.row is not None]:
-        table(("Row", "Column", "Problem"), rows)
-    if outcome.error_count > len(errors):
-        echo(f"Shown: {len(errors)} of {counted(outcome.error_count, 'error')}.")
-    for label, text in _footer_lines(outcome, options):
+    _show_unmatched(outcome.unmatched)
+    _show_causes(causes := causes_of(outcome))
+    for label, text in chain(_files(outcome), _next_commands(outcome, options, causes, file)):
         echo(f"{label + ':':<15}{text}")
 
 
-def _footer_lines(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[str, str]]:
-    """Yields a label and a text for the import's id, its files, and the commands to run next."""
+def _show_unmatched(unmatched: Sequence[Unmatched]) -> None:
+    for each in islice((each for each in unmatched if each.suggestions), MAX_SHOWN):
+        start = f"{quoted(each.value)} in {each.column} {'is new' if each.created else 'is not known'}"
+        echo(
+            f"Note: {start}, in {counted(each.rows, 'row')}. Is it {listed(list(map(quoted, each.suggestions)), 'or')}?"
+        )
+
+
+def _show_causes(causes: Sequence[Cause]) -> None:
+    rows: list[tuple[object, ...]] = []
+    for cause in causes[:MAX_SHOWN]:
+        if cause.examples[0].row is None:
+            for error in cause.examples:
+                echo(error.message)
+            continue
+        for index, error in enumerate(cause.examples[:EXAMPLES]):
+            rows.append((None if index else f"{cause.count:,}", error.sheet_row, error.column, error.message))
+    if rows:
+        table(("Errors", "Row", "Column", "Problem"), rows)
+    if len(causes) > MAX_SHOWN:
+        echo(f"Shown: {MAX_SHOWN} of {counted(len(causes), 'cause')}.")
+
+
+def _files(outcome: Outcome) -> Iterator[tuple[str, str]]:
     yield "Import", outcome.id
     files = {
         "All errors": outcome.errors_file,
@@ -98,10 +117,26 @@ def _footer_lines(outcome: Outcome, options: ImportOptions) -> Iterator[tuple[st
         "Rejected rows": outcome.rejected_file,
     }
     yield from ((label, short_path(path)) for label, path in files.items() if path)
+
+
+def _next_commands(
+    outcome: Outcome, options: ImportOptions, causes: Sequence[Cause], file: str | None
+) -> Iterator[tuple[str, str]]:
+    given = options.model_dump(mode="json", exclude_none=True)
+    settling, command = settling_options(causes, given), None
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
-        flags = as_shell_flags(options, {*NOT_INHERITED, "encoding"} - ({"mode"} if options.mode == "sync" else set()))
-        path = shlex.quote(short_path(outcome.rejected_file))
-        yield "Once mended", f"hery import {outcome.resource} {path} --amends {outcome.id}{flags}"
+        # The rows that were accepted must not be imported again, since they may have no key.
+        needed = {*NOT_INHERITED, "encoding"} - ({"mode"} if options.mode == "sync" else set())
+        command = (
+            f"hery import {outcome.resource} {shlex.quote(short_path(outcome.rejected_file))} --amends {outcome.id}"
+        )
+        given = {name: value for name, value in given.items() if name in needed}
+        yield "Once mended", command + as_shell_flags(given)
+    elif file:
+        command = f"hery import {outcome.resource} {shlex.quote(file)}"
+        given = {name: value for name, value in given.items() if (name, value) != ("format", Path(file).suffix[1:])}
+    if command and settling:
+        yield "To settle", command + as_shell_flags(given | settling)
     if outcome.status in INTERRUPTED:
         yield "To carry on", f"hery resume {outcome.id}"
 

@@ -16,6 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 _METAVARS = {"limit": "COUNT|SHARE", "mapping": "NAME=VALUE"}
+_TABLE_FORMS = {"value_map": "FIELD:TEXT=VALUE", "cell_edits": "ROW:FIELD=TEXT"}
 
 
 def _flag(name: str) -> str:
@@ -35,14 +36,14 @@ def option_flags(model: type[BaseModel], without: Collection[str] = ()) -> Calla
 
 
 def _as_flag(option: Option) -> Callable[[F], F]:
-    flag, repeated = _flag(option.name), option.shape in ("list", "mapping")
+    flag, repeated = _flag(option.name), option.shape in ("list", "numbers", "mapping", "table")
     if option.shape == "flag":
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=option.description)
     return click.option(
         flag,
-        type=click.Choice(option.choices) if option.choices else int if option.shape == "number" else str,
+        type=click.Choice(option.choices) if option.choices else int if option.shape in ("number", "numbers") else str,
         multiple=repeated,
-        metavar=_METAVARS.get(option.shape),
+        metavar=_TABLE_FORMS.get(option.name) or _METAVARS.get(option.shape),
         help=option.description + " Give it once for each." * repeated,
     )
 
@@ -54,6 +55,7 @@ def parse_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
         if (value := flags.get(name)) not in (None, ()):
             # A header may hold an equals sign; a field's name never does.
             values[name] = parse_pairs(name, value, name == "column_map") if shape == "mapping" else value
+            values[name] = _parse_table(name, value) if shape == "table" else values[name]
     return model(**values)
 
 
@@ -67,9 +69,31 @@ def parse_pairs(name: str, words: Iterable[str], split_at_last: bool = False) ->
     return values
 
 
-def as_shell_flags(options: BaseModel, names: Collection[str]) -> str:
-    """Returns the named options as quoted flags, each with a space before it."""
-    words: list[str] = []
-    for name, value in options.model_dump(mode="json", include=set(names), exclude_none=True).items():
-        words += [f"{_flag(name)}={each}" for each in (value if isinstance(value, list) else [value])]
-    return "".join(" " + shlex.quote(word) for word in words)
+def _parse_table(name: str, words: Iterable[str]) -> dict[str, dict[str, str]]:
+    table: dict[str, dict[str, str]] = {}
+    for word in words:
+        outer, colon, rest = word.partition(":")
+        inner, sign, value = rest.rpartition("=") if name == "value_map" else rest.partition("=")
+        if not (outer and colon and sign):
+            raise OptionsError(f"{_flag(name)} takes {_TABLE_FORMS[name]}.")
+        if table.setdefault(outer, {}).setdefault(inner, value) != value:
+            raise OptionsError(f'{_flag(name)} takes one value for "{outer}:{inner}", and was given several.')
+    return table
+
+
+def as_shell_flags(options: Mapping[str, Any]) -> str:
+    """Returns options as quoted flags, each with a space before it."""
+    return "".join(" " + shlex.quote(word) for name, value in options.items() for word in _words(name, value))
+
+
+def _words(name: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [_flag(name if value else f"no-{name}")]
+    if isinstance(value, dict):
+        pairs = (
+            (f"{key}:{inner}", text) if isinstance(each, dict) else (key, each)
+            for key, each in value.items()
+            for inner, text in (each.items() if isinstance(each, dict) else [(None, None)])
+        )
+        value = [f"{key}={'' if text is None else text}" for key, text in pairs]
+    return [f"{_flag(name)}={each}" for each in (value if isinstance(value, list) else [value])]

@@ -13,7 +13,7 @@ from hery_pipelines.cli.exit_codes import ExitCode, exit_code_of
 from hery_pipelines.cli.flags import json_flag, option_flags, parse_flags
 from hery_pipelines.database.engines import open_engine
 from hery_pipelines.ledger.entries import get_entry
-from hery_pipelines.options import ImportOptions
+from hery_pipelines.options import ROW_OPTIONS, ImportOptions
 from hery_pipelines.outcome import REPORTED, Outcome
 from hery_pipelines.registry import load_registry
 from hery_pipelines.resource import Importable, Resource
@@ -32,11 +32,11 @@ def _run(declaration: Resource | Importable, import_id: str, engine: sa.Engine) 
         return run_job(declaration, import_id, engine, on_progress)
 
 
-def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool) -> NoReturn:
+def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool, file: str | None = None) -> NoReturn:
     if as_json:
         click.echo(outcome.model_dump_json(indent=2))
     else:
-        display.show_outcome(outcome, get_entry(engine, outcome.id).request.options)
+        display.show_outcome(outcome, get_entry(engine, outcome.id).request.options, file)
     sys.exit(exit_code_of(outcome))
 
 
@@ -53,14 +53,14 @@ def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) 
     check_source(source)
     with open_engine(registry) as engine:
         import_id = submit_import(declaration, source, engine, options, for_queue=queue)
-        _finish(get_import(import_id, engine) if queue else _run(declaration, import_id, engine), engine, as_json)
+        _finish(get_import(import_id, engine) if queue else _run(declaration, import_id, engine), engine, as_json, file)
 
 
 @click.command()
 @click.argument("file")
 @click.argument("resources", nargs=-1)
 @json_flag
-@option_flags(ImportOptions, without=("format", "sheet", "amends", "encoding", "delimiter"))
+@option_flags(ImportOptions, without=("format", "sheet", "amends", "encoding", "delimiter", *ROW_OPTIONS))
 def workbook(file: str, resources: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Import a workbook's sheets, parents first.
 

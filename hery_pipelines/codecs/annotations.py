@@ -2,6 +2,7 @@
 
 import collections.abc
 import types
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import pydantic
@@ -73,7 +74,7 @@ def has_validators(schema: type[pydantic.BaseModel], name: str) -> bool:
     validators: list[Any] = [*decorators.field_validators.values(), *decorators.validators.values()]
     of_field = any({name, "*"} & set(each.info.fields) for each in validators)
     of_model = decorators.model_validators or decorators.root_validators or schema.__pydantic_post_init__
-    return bool(of_model) or of_field or "Validator(" in repr(info)
+    return bool(of_model) or of_field or "Validator(" in repr((info.metadata, info.annotation))
 
 
 def nested_model(annotation: Any) -> type[pydantic.BaseModel] | None:
@@ -84,3 +85,18 @@ def nested_model(annotation: Any) -> type[pydantic.BaseModel] | None:
 
 def without_wrapper(value: Any) -> Any:
     return value.get_secret_value() if isinstance(value, SECRETS) else value
+
+
+def constraints_of(info: FieldInfo) -> Iterator[Any]:
+    """Yields a field's constraints, also those inside an optional annotation."""
+
+    def inner(annotation: Any) -> Iterator[Any]:
+        if get_origin(annotation) is Annotated:
+            for each in annotation.__metadata__:
+                yield from each.metadata if isinstance(each, FieldInfo) else [each]
+        if get_origin(annotation) in (Annotated, Union, types.UnionType):
+            for each in get_args(annotation):
+                yield from inner(each)
+
+    yield from info.metadata
+    yield from inner(info.annotation)

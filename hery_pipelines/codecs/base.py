@@ -1,7 +1,7 @@
 """The interface of a value type, and the values that pass through it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any, ClassVar
@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from hery_pipelines.codecs.cells import ALREADY_CELLS, to_cell
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import BadCell, Cell, ProtectedText
+from hery_pipelines.formats.cell_text import sheet_text
 
 
 class CellError(Exception):
@@ -47,6 +48,13 @@ class Locale:
     zone: tzinfo = UTC
     epoch: datetime | None = None
     """The day from which a workbook's serial dates count."""
+    earliest_year: int | None = None
+    percent: str | None = None
+    rounding: bool = False
+    places: int | None = None
+    """The decimal places to which `rounding` rounds a cell before the schema sees it."""
+    signs: frozenset[str] = frozenset()
+    """What `ValueType.signs_in` found in the whole column."""
 
 
 class FileLocale(BaseModel):
@@ -61,9 +69,19 @@ class FileLocale(BaseModel):
     proved: set[str] = set()
     """The decimal marks that some number of the file requires, whichever mark was given."""
 
-    def of_field(self, name: str, zone: tzinfo, epoch: datetime | None) -> Locale:
-        is_stated, assumes_point = name in self.stated, name not in self.doubtful
-        return Locale(self.date_order, self.marks.get(name), is_stated, assumes_point, zone, epoch)
+    signs: dict[str, set[str]] = {}
+    """By field, the currencies of a column of numbers, or the words of a column of yes and no."""
+
+    def of_field(self, name: str, base: Locale) -> Locale:
+        """Returns `base`, which has the import's options, with what the file shows of one field."""
+        return replace(
+            base,
+            date_order=self.date_order,
+            decimal_mark=self.marks.get(name),
+            is_stated=name in self.stated,
+            assumes_point=name not in self.doubtful,
+            signs=frozenset(self.signs.get(name, ())),
+        )
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,23 @@ class ValueType:
     def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         """Returns the pattern of the cells that can show nothing new about a column's locale."""
         return ".*"
+
+    def signs_in(self, cells: Sequence[Cell], joined: str) -> set[str]:
+        """Returns the few marks in some cells that change how the others are read, such as currencies."""
+        return set()
+
+    def empty_value(self, locale: Locale) -> Any:
+        """Returns what an empty cell says, if the column's other cells give it a meaning."""
+        return None
+
+    def plain_cells(self, cells: Sequence[Cell]) -> Sequence[Cell]:
+        """Drops from a workbook's or a protected column what this type has no use for."""
+        return [cell.text if isinstance(cell, ProtectedText) else cell for cell in cells]
+
+    def join(self, parts: Sequence[Cell]) -> Cell:
+        """Makes one cell of two or more filled ones, whose columns go to the same field."""
+        text = " | ".join(map(sheet_text, parts))
+        return BadCell(text, "comes from several columns, and this field takes one value. Empty the others.")
 
     def warnings(self, cells: Sequence[Cell], joined: str, all_text: bool) -> Iterator[str]:
         """Yields signs that a spreadsheet changed values. Each continues a sentence that begins with the heading."""

@@ -2,8 +2,8 @@
 
 import enum
 import json
+import re
 import unicodedata
-from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -15,6 +15,10 @@ from hery_pipelines.codecs.documents import to_document
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import cell_text
 
+ZERO_WIDTH = dict.fromkeys(
+    [0xAD, *range(0x200B, 0x2010), *range(0x202A, 0x202F), 0x2060, *range(0x2066, 0x206A), 0xFEFF]
+)
+"""Removes, through `str.translate`, the characters that take no room: joiners, soft hyphens and marks of direction."""
 ALREADY_CELLS = {str, int, float, bool, Decimal, date, time, timedelta, type(None)}
 
 
@@ -50,16 +54,6 @@ def in_utc(value: datetime | time) -> datetime | time:
     return value.astimezone(UTC) if isinstance(value, datetime) else value
 
 
-def list_text(names: Iterable[Any], separator: str) -> str:
-    """Joins the sorted names into one cell, and quotes those that need it."""
-
-    def quote(text: str) -> str:
-        return '"' + text.replace('"', '""') + '"' if {separator, '"', "\r", "\n"} & set(text) else text
-
-    gap = separator if separator.isspace() else separator + " "
-    return gap.join(map(quote, sorted(cell_text(to_cell(name)) for name in names)))
-
-
 def as_imported(cell: Cell) -> str:
     """Returns a cell's text as an import would see it."""
     return cell_text(cell).replace("\r\n", "\n").strip()
@@ -72,9 +66,18 @@ def value_text(value: Any) -> str:
 
 
 def fold(name: Any) -> str:
-    """Returns a key that is the same for names that differ only in case, runs of spaces or Unicode form."""
+    """Returns a key that is the same for names that differ only in case, spaces, unseen characters or Unicode form."""
     if not isinstance(name, str):
         return value_text(name)
     if not name.isascii():
-        name = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+        name = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name.translate(ZERO_WIDTH)).casefold())
     return " ".join(name.lower().split())
+
+
+def usual_spelling(key: Any, ignores_case: bool) -> Any:
+    """Returns a part of a key without zero-width characters, with plain spaces and in one Unicode form."""
+    if not isinstance(key, str):
+        return key
+    if not key.isascii():
+        key = unicodedata.normalize("NFC", re.sub(r"[^\S\0-\x7f]", " ", key.translate(ZERO_WIDTH))).strip(" ")
+    return key.lower() if ignores_case else key

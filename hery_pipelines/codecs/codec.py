@@ -1,22 +1,26 @@
 """Converts a field's values between cells, the schema and storage. `codecs.column` applies the column's limits."""
 
+import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from hery_pipelines.codecs.base import ANY, CellError, CellErrors, Locale, ValueType
-from hery_pipelines.codecs.cells import in_utc, list_text, to_cell, value_text
-from hery_pipelines.codecs.choice import Choice
+from hery_pipelines.codecs.cells import in_utc, to_cell, value_text
 from hery_pipelines.codecs.documents import to_document
-from hery_pipelines.codecs.json import Json
-from hery_pipelines.codecs.numeric import ExactDecimal, Number
+from hery_pipelines.codecs.lists import list_text, split_list
 from hery_pipelines.codecs.parsing import ColumnParser, non_matching
-from hery_pipelines.codecs.text import Text
-from hery_pipelines.formats.base import Cell, Heading
+from hery_pipelines.codecs.types.choice import Choice
+from hery_pipelines.codecs.types.json import Json
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Number
+from hery_pipelines.codecs.types.scalar import Boolean
+from hery_pipelines.codecs.types.text import Text, joined_by
+from hery_pipelines.formats.base import BadCell, Cell, Heading, LinkedText
 from hery_pipelines.formats.cell_text import cell_text
 
 SAMPLE_CHARACTERS = 200
@@ -43,6 +47,14 @@ class Codec:
     """The character between items, if a cell holds a list."""
     is_one_way: bool = False
     """Whether the column returns another value than it was given, as a hash does. Its export cannot be imported."""
+    percent: str | None = None
+    """What the field's upper bound says that a percentage is: a fraction or points."""
+    places: int | None = None
+    """The most decimal places that the schema takes."""
+    takes_links: bool = False
+    """Whether a link's address is the value, and not its text."""
+    ignores_case: bool = False
+    """Whether keys that differ only in case are the same to the application, as e-mail addresses are."""
 
     @property
     def effective_type(self) -> ValueType:
@@ -59,6 +71,19 @@ class Codec:
         return isinstance(self.value_type, Number)
 
     @property
+    def list_separator(self) -> str | None:
+        """The character between the items of a cell, whether they name records or are a plain list."""
+        return self.separator or ("," if isinstance(self.value_type, Json) and self.value_type.item_type else None)
+
+    @property
+    def has_signs(self) -> bool:
+        return isinstance(self.effective_type, Number | Boolean)
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.effective_type, Text)
+
+    @property
     def rejected_kind(self) -> str:
         """The heading kind in a file of rejected rows, whose cells may be of any type."""
         return "text" if isinstance(self.value_type, Text) else "any"
@@ -66,6 +91,54 @@ class Codec:
     @property
     def locale_option(self) -> str | None:
         return self.effective_type.locale_option
+
+    @property
+    def choices(self) -> list[str]:
+        return [cell_text(to_cell(choice)) for choice in self.value_type.choices]
+
+    def localize(self, locale: Locale, column_places: int | None) -> Locale:
+        """Completes a locale from the field. `column_places` is given if the schema passes a number on as it is."""
+        places = [each for each in (self.places, column_places) if each is not None]
+        rounds = locale.rounding and isinstance(self.effective_type, ExactDecimal)
+        return replace(
+            locale, percent=locale.percent or self.percent, places=min(places) if rounds and places else None
+        )
+
+    def join(self, parts: Sequence[Cell]) -> Cell:
+        """Makes one cell of the filled cells of several columns."""
+        if len(parts) < 2 or any(isinstance(part, BadCell) for part in parts):
+            return next((part for part in parts if isinstance(part, BadCell)), parts[0] if parts else "")
+        return joined_by("\n", parts) if self.separator else self.effective_type.join(parts)
+
+    def map_cell(self, cell: Cell, replacement_of: Callable[[Cell], Cell | None]) -> Cell:
+        """Replaces a cell, or else each item of its list, if `replacement_of` gives a replacement."""
+        separator = self.list_separator
+        if (whole := replacement_of(cell)) is not None or not (separator and isinstance(cell, str)):
+            return cell if whole is None else whole
+        with suppress(CellError):
+            items = [(cell_text(item), replacement_of(item)) for item in split_list(cell, separator)]
+            if any(new is not None for _, new in items) and (self.separator or not cell.lstrip().startswith("[")):
+                return "\n".join(_as_written(old, cell) if new is None else cell_text(new) for old, new in items)
+        return cell
+
+    def plain_cells(self, cells: Sequence[Cell]) -> tuple[Sequence[Cell], bool]:
+        """Drops what the field has no use for from a column that is not all text. Says if that was some address."""
+        drops_address = False
+        if LinkedText in set(map(type, cells)):
+            links = {cell: self._from_link(cell) for cell in cells if isinstance(cell, LinkedText)}
+            drops_address = not all(_shows_address(text, cell.address) for cell, text in links.items())
+            cells = [links[cell] if isinstance(cell, LinkedText) else cell for cell in cells]
+        return self.value_type.plain_cells(cells), drops_address
+
+    def _from_link(self, cell: LinkedText) -> str:
+        # A link keeps its address when its text is typed over, so an address that is seen counts for more.
+        return cell.address if self.takes_links and "://" not in cell.text else cell.text
+
+    def signs_in(self, cells: Sequence[Cell], joined: str) -> set[str]:
+        return set() if self.separator else self.effective_type.signs_in(cells, joined)
+
+    def empty_value(self, locale: Locale) -> Any:
+        return self.value_type.empty_value(locale)
 
     def parser(self, locale: Locale) -> ColumnParser:
         return ColumnParser(self.value_type, locale, self.separator)
@@ -168,9 +241,8 @@ class Codec:
     def heading(self, title: str, required: bool = False, description: str | None = None) -> Heading:
         if self.separator:
             return Heading(title, "text", required, description)
-        choices = tuple(cell_text(to_cell(choice)) for choice in self.value_type.choices)
         kind = "text" if self.value_type.exports_as_text else self.value_type.kind
-        return Heading(title, kind, required, description, choices)
+        return Heading(title, kind, required, description, tuple(self.choices))
 
     @property
     def _is_plain_in_json(self) -> bool:
@@ -194,3 +266,12 @@ class Codec:
             return None
         is_same = to_document(value) == document and isinstance(value, bool) == isinstance(document, bool)
         return value if is_same else None
+
+
+def _as_written(item: str, cell: str) -> str:
+    in_quotes = '"' + item.replace('"', '""') + '"'
+    return in_quotes if in_quotes in cell else item
+
+
+def _shows_address(text: str, address: str) -> bool:
+    return re.sub(r"^[a-z]+:(//)?|/$", "", address.lower()) in text.lower()

@@ -12,7 +12,6 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.annotations import SECRETS
 from hery_pipelines.codecs.base import CellError, CellErrors, Locale
-from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import (
     round_trip,
@@ -22,13 +21,14 @@ from hery_pipelines.codecs.decorated import (
     variant_for,
     zone_added_on_reading,
 )
-from hery_pipelines.codecs.json import Json
 from hery_pipelines.codecs.limits import cast_checks, encoding_check
 from hery_pipelines.codecs.loading import LiveColumn
-from hery_pipelines.codecs.numeric import ExactDecimal, Integer, as_decimal
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.codecs.rules import TypeRules
-from hery_pipelines.codecs.temporal import to_clock_time
+from hery_pipelines.codecs.types.choice import Choice
+from hery_pipelines.codecs.types.json import Json
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Integer, as_decimal, rounded
+from hery_pipelines.codecs.types.temporal import to_clock_time
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.sql_types import Expression
 
@@ -43,25 +43,33 @@ class ColumnCodec:
         live: LiveColumn | None = None,
         zone: tzinfo = UTC,
         is_search_key: bool = False,
+        rounding: bool = False,
     ) -> None:
         """Set `is_search_key` for a column by which rows are found: a key, a scope or a lookup's target."""
         live, declared = live or LiveColumn(), column.type
         self._declared, self._plain, self._dialect = declared, undecorated(declared), rules.dialect
-        self._type, self._locale = type_of_column(declared), Locale(decimal_mark=".", is_stated=True, zone=zone)
+        self._type, self._locale = (
+            type_of_column(declared),
+            Locale(decimal_mark=".", is_stated=True, zone=zone, rounding=rounding),
+        )
         self._is_search_key, self._clock_zone = is_search_key, zone_added_on_reading(declared)
         self._is_decorated = transforms_values(declared)
         self._final_converter = self._canonical if self._is_decorated else _class_converter(self._plain)
         variant, self._items = undecorated(variant_for(declared, rules.dialect)), None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
             live_item = LiveColumn(getattr(live.type, "item_type", None), live.encoding)
-            self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone)
+            self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone, rounding=rounding)
         types = [] if isinstance(self._type, Choice) else [variant, live.type]
+        places = [] if self._is_decorated or not rounding else map(_places, types)
+        self.places = min((each for each in places if each is not None), default=None)
+        """The decimal places to which numbers are rounded."""
         checks = [check for each in types if each is not None for check in rules.checks(each)]
         checks += cast_checks(self._plain, live.type) + ([encoding_check(live.encoding)] if live.encoding else [])
         self._checks = list(dict.fromkeys(checks))  # Most often the database has just what is declared.
 
     def coerce(self, values: Sequence[Any]) -> tuple[list[Any], CellErrors]:
         """Returns the values as SQLAlchemy takes and returns them, with None where there is an error."""
+        values = values if self.places is None else [rounded(value, self.places) for value in values]
         coerced, errors = list(values), CellErrors()
         classes = set(map(type, values))
         present = [value for value in values if value is not None] if NoneType in classes else coerced
@@ -146,6 +154,14 @@ class ColumnCodec:
         # A decorator that only hides something on reading must not have its output stored.
         is_safe = loaded == value or self._is_search_key or self._to_plain(loaded) == self._to_plain(value)
         return loaded if is_safe else value
+
+
+def _places(column_type: TypeEngine[Any] | None) -> int | None:
+    if isinstance(column_type, sa.Integer):
+        return 0
+    scale: int | None = getattr(column_type, "scale", None)
+    is_exact = isinstance(column_type, sa.Numeric) and not isinstance(column_type, sa.Float)
+    return 0 if is_exact and scale is None and getattr(column_type, "precision", None) else scale
 
 
 def _class_converter(plain: TypeEngine[Any]) -> Callable[[Any], Any] | None:

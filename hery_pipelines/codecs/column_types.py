@@ -7,13 +7,13 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.base import ANY, ValueType
-from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.decorated import converts_values, undecorated
-from hery_pipelines.codecs.json import Json
-from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
-from hery_pipelines.codecs.scalar import Binary, Boolean, Uuid
-from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
-from hery_pipelines.codecs.text import Text
+from hery_pipelines.codecs.types.choice import Choice
+from hery_pipelines.codecs.types.json import Json
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Float, Integer
+from hery_pipelines.codecs.types.scalar import Binary, Boolean, Uuid
+from hery_pipelines.codecs.types.temporal import Date, DateTime, Duration, Time
+from hery_pipelines.codecs.types.text import Text
 
 # The first match wins, so a subclass comes before its base.
 _COLUMN_TYPES: list[tuple[Any, type[ValueType]]] = [

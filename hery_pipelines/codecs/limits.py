@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from datetime import datetime, time, timedelta
-from decimal import MAX_PREC, Context, Decimal
+from decimal import Decimal
 from functools import cache
 from itertools import repeat
 from typing import Any
@@ -14,14 +14,13 @@ from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.column_types import type_of_column
-from hery_pipelines.codecs.numeric import FLOAT_CONTEXT, MAX_SAFE_INTEGER
+from hery_pipelines.codecs.types.numeric import FLOAT_CONTEXT, MAX_SAFE_INTEGER, UNROUNDED
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.messages import counted, quoted
+from hery_pipelines.remedies import Remedy
 
 Check = Callable[[list[Any]], None]
 """Raises `CellError` if any value is beyond a limit. The values must not include None."""
-_UNROUNDED = Context(prec=MAX_PREC, traps=[])
-"""A context that never rounds. Decimal's default context rounds at 28 digits."""
 
 
 def cast_checks(declared: TypeEngine[Any], live: TypeEngine[Any] | None) -> list[Check]:
@@ -68,7 +67,7 @@ def range_check(lowest: int, highest: int) -> Check:
         if min(values) < lowest or max(values) > highest:
             raise CellError(f"is outside what this column holds, which is {lowest:,} to {highest:,}.")
         if not isinstance(values[0], int) and any(value % 1 for value in values):
-            raise CellError("is not a whole number.")
+            raise CellError("is not a whole number.", Remedy.SET_ROUNDING)
 
     return check
 
@@ -79,8 +78,9 @@ def digits_check(precision: int | None, places: int) -> Check:
         numbers = _decimals(values)
         if precision and max(map(Decimal.copy_abs, numbers)) >= Decimal(10) ** (precision - places):
             raise CellError(f"is too large. This column holds {precision - places} digits before the decimal mark.")
-        if list(map(_UNROUNDED.quantize, numbers, repeat(Decimal(f"1e{-places}")))) != numbers:
-            raise CellError(f"has more than the {counted(places, 'decimal place')} that this column keeps. Round it.")
+        if list(map(UNROUNDED.quantize, numbers, repeat(Decimal(f"1e{-places}")))) != numbers:
+            cause = f"has more than the {counted(places, 'decimal place')} that this column keeps."
+            raise CellError(cause, Remedy.SET_ROUNDING)
 
     return check
 

@@ -14,7 +14,7 @@ from hery_pipelines.codecs.cells import in_utc, value_text
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, undecorated, variant_for, zone_added_on_reading
-from hery_pipelines.codecs.numeric import FLOAT_CONTEXT
+from hery_pipelines.codecs.types.numeric import FLOAT_CONTEXT
 from hery_pipelines.formats.base import SHEET_DIGITS
 from hery_pipelines.sql_types import Expression
 

@@ -7,11 +7,11 @@ from functools import cache, partial
 from typing import Any, cast
 
 from hery_pipelines.codecs.base import CellError, CellErrors, Locale, ValueType
-from hery_pipelines.codecs.json import Json
+from hery_pipelines.codecs.lists import split_list
 from hery_pipelines.codecs.packed import PackedCells, PackedColumn
-from hery_pipelines.codecs.text import Text
+from hery_pipelines.codecs.types.json import Json
+from hery_pipelines.codecs.types.text import Text
 from hery_pipelines.formats.base import BadCell, Cell
-from hery_pipelines.formats.csv_reader import CsvError, csv_reader
 
 SAMPLED_CHARACTERS = 500
 
@@ -32,6 +32,9 @@ class ColumnParser:
         self._type = Json() if separator else value_type
         self._fast = [(non_matching(pattern).findall, convert) for pattern, convert in self._type.fast_parsers(locale)]
         self._packed_pattern = self._type.packed_pattern(locale)
+        self._rounds = locale.places is not None
+        if self._rounds:
+            self._fast, self._packed_pattern = [], None
 
     def parse(self, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
         texts = cast("Sequence[str]", cells)
@@ -88,7 +91,7 @@ class ColumnParser:
 
     def _parse_typed(self, cells: Sequence[Cell]) -> tuple[list[Any], CellErrors]:
         filled = [cell for cell in cells if cell != ""]
-        if len(set(map(type, filled))) == 1:
+        if len(set(map(type, filled))) == 1 and not self._rounds:
             with suppress(ValueError):
                 values = iter(self._type.parse_sheet_column(filled))
                 return [None if cell == "" else next(values) for cell in cells], {}
@@ -96,12 +99,4 @@ class ColumnParser:
 
 
 def _parse_list(parse_item: Callable[[Cell], Any], separator: str, cell: Cell) -> list[Any]:
-    if not isinstance(cell, str):
-        return [parse_item(cell)]
-    lines = re.findall(r"[^\n]*\n?", cell)  # A line break separates items too: people list them so in one cell.
-    try:
-        rows = csv_reader(lines, delimiter=separator.replace("\n", "\0"), skipinitialspace=True, strict=True)
-        items = [item.strip() for row in rows for item in row]
-    except CsvError:
-        raise CellError('has a quotation mark (") that is not closed at the end of its item.') from None
-    return [parse_item(item) for item in dict.fromkeys(items) if item]
+    return list(map(parse_item, dict.fromkeys(split_list(cell, separator))))

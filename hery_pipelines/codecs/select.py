@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import re
 import uuid
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,18 +12,19 @@ from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 import pydantic
+from pydantic.fields import FieldInfo
 
-from hery_pipelines.codecs.annotations import alternatives
+from hery_pipelines.codecs.annotations import alternatives, constraints_of, item_annotation
 from hery_pipelines.codecs.base import ANY, ValueType
-from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, is_one_way, keeps_zones, zone_added_on_reading
-from hery_pipelines.codecs.json import Json, JsonInText
-from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer, Number
-from hery_pipelines.codecs.scalar import Binary, Boolean, Uuid
-from hery_pipelines.codecs.temporal import Date, DateTime, Duration, Time
-from hery_pipelines.codecs.text import Text
+from hery_pipelines.codecs.types.choice import Choice
+from hery_pipelines.codecs.types.json import Json, JsonInText
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Float, Integer, Number
+from hery_pipelines.codecs.types.scalar import Binary, Boolean, Uuid
+from hery_pipelines.codecs.types.temporal import Date, DateTime, Duration, Time
+from hery_pipelines.codecs.types.text import Text
 from hery_pipelines.sql_types import Expression
 
 # The first match wins, so a subclass comes before its base.
@@ -40,6 +42,7 @@ _CLASSES: list[tuple[Any, type[ValueType]]] = [
     (str, Text),
     ((pydantic.BaseModel, Collection), Json),
 ]
+_LINK_NAME = re.compile(r"(?:^|_)(?:url|uri|link|href|website|homepage)$")
 
 
 def select_codec(annotation: Any, column: Expression | None, separator: str | None = None) -> Codec:
@@ -81,7 +84,7 @@ def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
     if isinstance(declared, Text) and isinstance(stored, Choice) and isinstance(stored.choices[0], str):
         return stored
     if isinstance(declared, Json) and isinstance(stored, Text):
-        return JsonInText()
+        return JsonInText(item_type=declared.item_type)
     return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
 
 
@@ -89,6 +92,8 @@ def _common_type(found: list[ValueType]) -> ValueType:
     """Returns the type that a union's members share, or `ANY` if there is none, as for `int | str`."""
     if found and all(isinstance(each, Choice) for each in found):
         return Choice(choices=tuple(choice for each in found for choice in each.choices))
+    if len(set(found)) > 1 and all(isinstance(each, Json) for each in found):
+        return Json()
     return found[0] if len(set(found)) == 1 else ANY
 
 
@@ -106,6 +111,9 @@ def _type_of_plain(plain: Any) -> ValueType:
         return DateTime(aware=True)
     if dataclasses.is_dataclass(cls):
         return Json()
+    if (item := item_annotation(plain)) is not None:
+        item_type = _common_type([_type_of_plain(each) for each in alternatives(item) if each is not NoneType])
+        return Json(item_type=None if item_type.kind in ("any", "json") or cls is tuple else item_type)
     # Any other class, such as EmailStr or HttpUrl, reads text by itself.
     return next((each for classes, each in _CLASSES if issubclass(cls, classes)), Text)()
 
@@ -115,3 +123,21 @@ def select_id_codec(annotation: Any, column: Expression) -> Codec:
     stored = type_of_column(column.type)
     declared = _common_type([_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType])
     return Codec(stored if declared == ANY else declared, stored)
+
+
+def with_field_traits(codec: Codec, name: str, info: FieldInfo) -> Codec:
+    """Adds what a field's name and constraints say about its cells."""
+    constraints = list(constraints_of(info))
+
+    def least(*names: str) -> Any:
+        found = (getattr(each, attribute, None) for each in constraints for attribute in names)
+        return min((each for each in found if isinstance(each, int | float | Decimal)), default=None)
+
+    bound, classes = least("le", "lt"), [getattr(each, "__name__", "") for each in alternatives(info.annotation)]
+    return replace(
+        codec,
+        percent=None if bound is None else "fraction" if 0 < bound <= 1 else "points" if 10 < bound <= 100 else None,
+        places=least("decimal_places"),
+        takes_links=any(each.endswith("Url") for each in classes) or _LINK_NAME.search(name.lower()) is not None,
+        ignores_case="EmailStr" in classes,
+    )

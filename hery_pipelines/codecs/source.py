@@ -9,8 +9,8 @@ from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.base import ANY
-from hery_pipelines.codecs.choice import Choice
 from hery_pipelines.codecs.column_types import type_of_column
+from hery_pipelines.codecs.types.choice import Choice
 from hery_pipelines.sql_types import Column
 
 _ANNOTATIONS: dict[str, tuple[str, str | None]] = {

@@ -7,9 +7,9 @@ from sqlalchemy.dialects.postgresql import CITEXT
 
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, keeps_zones, undecorated
-from hery_pipelines.codecs.numeric import Integer
-from hery_pipelines.codecs.scalar import Uuid
-from hery_pipelines.codecs.text import Text
+from hery_pipelines.codecs.types.numeric import Integer
+from hery_pipelines.codecs.types.scalar import Uuid
+from hery_pipelines.codecs.types.text import Text
 from hery_pipelines.sql_types import Expression
 
 

@@ -15,7 +15,7 @@ from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.mapping.fields import Association, Link
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import in_scope, scope_columns
-from hery_pipelines.sql_types import Column, Key
+from hery_pipelines.sql_types import Column, Expression, Key
 
 DELETED = "\0deleted"
 """Among stored values, the name for a deleted row's marks. The other rows have None there."""
@@ -67,6 +67,15 @@ class ExistingRows:
         for rows in scan(connection, query.order_by(*identity)):
             values = self._transpose(columns, rows)
             yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
+
+    def keys_where(self, connection: sa.Connection, condition: Expression) -> Iterator[list[Key]]:
+        """Yields the keys of the rows in the scope that meet a condition, in chunks."""
+        columns = self._mapping.key_columns
+        query = sa.select(*map(selectable, columns)).where(condition, *self._mapping.live_rows_in(self._scope))
+        return (_tuples(self._transpose(list(columns), rows), columns) for rows in scan(connection, query))
+
+    def is_empty(self, connection: sa.Connection) -> bool:
+        return connection.execute(self._query.with_only_columns(*self._mapping.identity).limit(1)).first() is None
 
     def _transpose(self, columns: list[Column], rows: Sequence[Sequence[Any]]) -> dict[Column, Sequence[Any]]:
         values: dict[Column, Sequence[Any]] = dict.fromkeys(columns, ())

@@ -1,6 +1,7 @@
 """Reads the names and ids of a lookup's table."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -44,9 +45,10 @@ class LookupQueries:
             [] if self._blocking is None else self._loaded(fetch(connection, self._blocking, [self._name], zip(names)))
         )
 
-    def read_all(self, connection: sa.Connection) -> Iterator[Rows]:
+    def read_all(self, connection: sa.Connection) -> Generator[Rows, None, None]:
         """Reads all records in chunks. Loose matching needs that, since databases normalise text differently."""
-        return map(self._loaded, scan(connection, self._query))
+        with closing(scan(connection, self._query)) as chunks:
+            yield from map(self._loaded, chunks)
 
     def watermark(self, connection: sa.Connection) -> Any:
         """Returns a value that changes when a record is added."""

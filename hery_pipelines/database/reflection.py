@@ -1,5 +1,6 @@
 """Reads a table's columns, keys and indexes from the database."""
 
+import re
 import warnings
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.sql_types import Column
 
 
 def reflect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> ReflectedTable | None:
@@ -38,3 +40,14 @@ def _with_keys(live: ReflectedTable, inspector: sa.Inspector, name: str, schema:
     by_name = {key: names for key, names in keys + foreign if key}
     indexed = {each for _, names in keys for each in names}
     return replace(live, unique=unique, partly_unique=partly_unique, indexed=indexed, constraint_columns=by_name)
+
+
+def is_caseless(connection: sa.Connection, column: Column) -> bool:
+    """Whether the database takes texts that differ only in case as one, by a collation or a unique index."""
+    # In a union, the text gets the column's type and collation.
+    both = sa.union_all(sa.select(column.label("text")).where(sa.false()), sa.select(sa.literal_column("'a'")))
+    if connection.scalar(sa.select(both.subquery().c.text == sa.literal_column("'A'"))):
+        return True
+    name = rf"[\"`[]?{re.escape(column.name)}[\"`\]]?"
+    folded = re.compile(rf"(?:lower|upper)\s*\([\s(]*{name}\s*\)|(?<!\w){name}\s+collate\s+\W?nocase", re.IGNORECASE)
+    return any(map(folded.search, dialect_of(connection).unique_index_sql(connection, column.table)))

@@ -16,6 +16,7 @@ from hery_pipelines.messages import listed, replace_surrogates
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome
 from hery_pipelines.registry import Registry
+from hery_pipelines.remedies import FOR_DROPPED_FILES, reword
 from hery_pipelines.resource import Importable, Resource, own_options, scope_of
 from hery_pipelines.runs.notify import RESULTS
 from hery_pipelines.runs.submit import check_database, complete_options, name_of, record_import
@@ -111,6 +112,7 @@ def queue_once(engine: sa.Engine, import_id: str, dropped: PurePath, queue: Call
         log.warning("%s was not imported. %s", replace_surrogates(dropped), cause)
         resource = replace_surrogates(next(iter(dropped.parent.parts), "this file"))
         error = (cause if isinstance(cause, FileRefusal) else FileRefusal(str(cause))).as_error()
+        error.message = reword(error.message, FOR_DROPPED_FILES)
         return Outcome(id=import_id, resource=resource, status="refused", error_count=1, errors=[error])
     return None
 

@@ -20,8 +20,8 @@ from hery_pipelines.dropfolder.common import SeenFiles
 from hery_pipelines.dropfolder.s3 import DropBucket
 from hery_pipelines.errors import HeryError, OptionsError
 from hery_pipelines.formats.base import Upload
-from hery_pipelines.formats.registry import choose_format
-from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.formats.registry import import_format_name
+from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.partial_files import TAKEN, may_be_partial
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import get_entry
@@ -81,8 +81,8 @@ class DropFolder:
             return False
         try:
             options = own_options(declaration)
-            options = options.model_copy(update={"format": choose_format(options.format, path.name).name})
-            upload = Upload(path, options, load_settings(), header_rules(declaration, options).count_known)
+            options = options.model_copy(update={"format": import_format_name(options.format, path.name)})
+            upload = Upload(path, options, load_settings(), HeaderRules(declaration, options).count_known)
             return options.mode == "sync" or may_be_partial(upload, seen_growing)
         except (HeryError, OSError):  # Taking it will say why.
             return False

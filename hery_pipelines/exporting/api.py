@@ -3,8 +3,7 @@
 import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -13,12 +12,13 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.caller_transaction import Bind, as_engine
 from hery_pipelines.database.connection import snapshot
+from hery_pipelines.database.dialects.postgresql.copy_out import CopyOut
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.exporting.sources import export_table
 from hery_pipelines.formats.base import Cell, Format, Sheet
-from hery_pipelines.formats.csv import DEFAULT_DELIMITERS
+from hery_pipelines.formats.csv import DEFAULT_DELIMITERS, quoting_last_total
 from hery_pipelines.formats.registry import choose_format
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import (
@@ -94,11 +94,15 @@ class Exporter:
             log.warning(self.advice)
 
     def _write(self, sheet: Sheet) -> Iterator[bytes]:
-        usual = DEFAULT_DELIMITERS.get(self.format.name)
-        if not (usual and (copy_out := self._table.copy_out(sheet.delimiter or usual))):
+        if (usual := DEFAULT_DELIMITERS.get(self.format.name)) is None:
             yield from self.format.write(sheet)
             return
-        yield from self.format.write(replace(sheet, rows=()))
+        copy_out = self._table.copy_out(delimiter := sheet.delimiter or usual)
+        yield next(chunks := self.format.write(sheet))  # The header.
+        with closing(self._copy(copy_out)) if copy_out else nullcontext(chunks) as rows:
+            yield from quoting_last_total(rows, delimiter)
+
+    def _copy(self, copy_out: CopyOut) -> Generator[bytes, None, None]:
         with snapshot(self._engine) as connection, closing(copy_out.chunks(connection)) as chunks:
             for chunk in chunks:
                 self.rows += chunk.rows

@@ -1,14 +1,16 @@
 """The interface of a file format, and the values that pass between a format and the engine."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
 SHEET_DIGITS = 15
@@ -24,18 +26,62 @@ class BadCell:
     reason: str
 
 
-class PaddedNumber(float):
-    """A number that its sheet shows with leading zeros, such as the postal code 01234. `text` is what is shown."""
+class ShownNumber(float):
+    """A number whose format shows more than its digits, such as 01234, 1.10, 35% or $5.
+
+    Each format is a subclass, from `number_formats.number_class`, so that a cell costs no more than a float.
+    """
+
+    __slots__ = ()
+    code: ClassVar[str]
+    is_percent: ClassVar[bool]
+    unit: ClassVar[str]
+    """The text around the digits, such as a currency's sign."""
+
+    @property
+    def text(self) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ProtectedText:
+    """Text that is marked so that a spreadsheet keeps it as it is, such as ="007"."""
 
     text: str
 
-    def __new__(cls, value: float, text: str = "") -> Self:
-        number = super().__new__(cls, value)
-        number.text = text
-        return number
+
+@dataclass(frozen=True)
+class LinkedText:
+    """The text of a link, and its address."""
+
+    text: str
+    address: str
 
 
-Cell = str | bool | int | float | Decimal | datetime | date | time | timedelta | BadCell | None
+class Area(NamedTuple):
+    """A range of cells, by sheet rows and column indexes, both inclusive."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+Cell = (
+    str
+    | bool
+    | int
+    | float
+    | Decimal
+    | datetime
+    | date
+    | time
+    | timedelta
+    | BadCell
+    | ProtectedText
+    | LinkedText
+    | None
+)
 """An empty cell is "" or None. A float is a spreadsheet's number, good to 15 digits; an int or a Decimal is exact."""
 
 
@@ -56,13 +102,17 @@ class FileRefusal(Exception):
         super().__init__(message)
         self.code, self.option = code, option
 
+    @classmethod
+    def with_remedy(cls, cause: str, remedy: Remedy) -> Self:
+        return cls(f"{cause} {remedy}", option=remedy.option)
+
     def as_error(self) -> RowError:
         return RowError(None, None, self.code, str(self), option=self.option)
 
 
 @dataclass
 class Upload:
-    """A stored file to read. The reader sets the last three attributes while it reads."""
+    """A stored file to read. The reader sets the attributes from `warnings` on while it reads."""
 
     path: Path
     options: ImportOptions
@@ -75,6 +125,12 @@ class Upload:
     delimiter: str | None = None
     epoch: datetime | None = None
     """The day that a workbook's serial dates count from."""
+    merged_areas: Callable[[], Iterable[Area]] = field(default=tuple, kw_only=True)
+    """Lists the merged cells, at least of the rows so far. It may be slow."""
+    totals_rows: Collection[int] = field(default=(), kw_only=True)
+    """The sheet rows that the workbook marks as the totals of a table."""
+    ends_with_record: bool = field(default=False, kw_only=True)
+    """Whether the file shows that its last row is no total, as an export does."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +149,7 @@ class Heading:
 class Sheet:
     """A table to write. A row may be longer than the headings.
 
-    Rows hold `Faulty`, `BadCell` and `PaddedNumber` cells only if the purpose is "rejected". A format gets `Faulty`
+    Rows hold `Faulty` cells, and any that its reader gave, only if the purpose is "rejected". A format gets `Faulty`
     cells only if it sets `highlights`.
     """
 
@@ -121,6 +177,8 @@ class Format:
     write: Callable[[Sheet], Iterator[bytes]]
     media_type: str = "application/octet-stream"
     highlights: bool = False
+    sheet_names: Callable[[Path, Settings], list[str]] | None = field(default=None, kw_only=True)
+    """For a workbook, returns the names of the visible sheets."""
 
 
 def serial_to_timedelta(days: float) -> timedelta:
@@ -132,6 +190,12 @@ def column_letters(index: int) -> str:
     """Returns a spreadsheet's name for the column at `index`: A for 0, AA for 26."""
     before, last = divmod(index, 26)
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
+
+
+@cache
+def column_index(letters: str) -> int:
+    """Returns the index of the column with these capital letters."""
+    return (column_index(letters[:-1]) + 1 if letters[:-1] else 0) * 26 + ord(letters[-1]) - ord("A")
 
 
 def over_limit(cause: str, remedy: str, variable: str) -> FileRefusal:
@@ -151,3 +215,8 @@ def too_many_columns(sheet_row: int, settings: Settings) -> FileRefusal:
 def cell_too_long(sheet_row: int, settings: Settings) -> FileRefusal:
     cause = f"Row {sheet_row} has a cell of more than {settings.max_cell_length:,} characters"
     return over_limit(cause, "Shorten it", "HERY_MAX_CELL_LENGTH")
+
+
+def unpacks_too_large(settings: Settings) -> FileRefusal:
+    cause = f"The file unpacks to more than {settings.max_unpacked_mb:,} MB"
+    return over_limit(cause, "Split it into smaller files", "HERY_MAX_UNPACKED_MB")

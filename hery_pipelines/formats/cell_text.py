@@ -6,10 +6,18 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
+from hery_pipelines.formats.base import SHEET_DIGITS, BadCell, Cell, LinkedText, ProtectedText, ShownNumber
 
-FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
-"""Matches the start of text that a spreadsheet would run as a formula, or of such text already escaped."""
+PROTECTED_DIGITS = r"'+[0-9][-0-9]*\Z"
+NEEDS_ESCAPE = re.compile(rf"'*[=+\-@\t\r]|{PROTECTED_DIGITS}")
+"""Matches text that a spreadsheet would run as a formula, and text that an import would take for an escaped one."""
+_PROTECTED = re.compile(r"""="((?:[^"]|"")*)"|'([0-9][-0-9]*)""")
+TOTAL_LABEL = re.compile(
+    r"(?:(?:grand |sub-?|report )?(?:totals?|sum)(?: g[eé]n[eé]ral)?|(?:gesamt|end)?summe|gesamt(?:ergebnis)?|ergebnis|"
+    r"(?:eind)?totaal|totale|totalt|totaux|summa|suma|somme|razem|celkem|итого|всего)(?: ?\(.{0,30}\))?\W{0,5}",
+    re.IGNORECASE,
+)
+"""Matches the words with which spreadsheets and reports label their last row."""
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 AMBIGUOUS_DECIMAL = r"-?[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])"
 """Matches a decimal, such as 1.234, that could also be a whole number with a thousands separator."""
@@ -28,8 +36,10 @@ def cell_text(cell: Cell) -> str:
             return ""
         case bool():
             return "true" if cell else "false"
-        case BadCell() | PaddedNumber():
+        case BadCell() | ProtectedText() | LinkedText():
             return cell.text
+        case ShownNumber():
+            return _unrounded_text(cell)
         case float():
             return repr(cell).removesuffix(".0")
         case Decimal():
@@ -44,6 +54,18 @@ def cell_text(cell: Cell) -> str:
             return str(cell)
 
 
+def _unrounded_text(cell: ShownNumber) -> str:
+    """Returns a number as it is shown, unless that hides some of its digits."""
+    digits, shown = Decimal(sheet_text(float(cell))).scaleb(2 * cell.is_percent), cell.text
+    is_whole = re.sub("[^0-9]", "", f"{digits:f}").strip("0") in re.sub("[^0-9]", "", shown)
+    return shown if is_whole else f"{digits:f}" + "%" * cell.is_percent
+
+
+def sheet_text(cell: Cell) -> str:
+    """Returns a file's cell as its owner knows it: a spreadsheet's number has no more than 15 digits."""
+    return f"{cell:.{SHEET_DIGITS}g}" if type(cell) is float and abs(cell) < 10**SHEET_DIGITS else cell_text(cell)
+
+
 def _duration_text(duration: timedelta) -> str:
     hours, rest = divmod(abs(duration), timedelta(hours=1))
     fraction = f".{rest.microseconds:06}" if rest.microseconds else ""
@@ -51,8 +73,18 @@ def _duration_text(duration: timedelta) -> str:
 
 
 def escape_formula(text: str) -> str:
-    return "'" + text if FORMULA_START.match(text) else text
+    return "'" + text if NEEDS_ESCAPE.match(text) else text
 
 
 def unescape_formula(text: str) -> str:
-    return text[1:] if text.startswith("'") and FORMULA_START.match(text) else text
+    return text[1:] if text.startswith("'") and NEEDS_ESCAPE.match(text) else text
+
+
+def unprotect(text: str) -> str | ProtectedText:
+    """Removes what keeps a spreadsheet from changing a text: ="…" around it, or an apostrophe before it."""
+    if not text.startswith(("'", "=")):
+        return text
+    if match := _PROTECTED.fullmatch(text.rstrip()):
+        inner = match[2] or match[1].replace('""', '"').strip()
+        return ProtectedText(inner) if inner else ""
+    return unescape_formula(text)

@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,13 +15,21 @@ from hery_pipelines.formats.base import (
     Faulty,
     FileRefusal,
     Format,
+    ProtectedText,
     Sheet,
     Upload,
     cell_too_long,
     too_many_columns,
 )
-from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL, cell_text, escape_formula, unescape_formula
+from hery_pipelines.formats.cell_text import (
+    AMBIGUOUS_DECIMAL,
+    TOTAL_LABEL,
+    cell_text,
+    escape_formula,
+    unprotect,
+)
 from hery_pipelines.formats.csv_reader import CsvError, csv_reader, raise_field_size_limit
+from hery_pipelines.formats.signatures import require_kind
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
@@ -36,25 +45,14 @@ _SEP_LINE = re.compile(r'"?sep=([^"\r\n ])"?[,;\t|]*\s*', re.IGNORECASE)
 _END_OF_FILE = re.compile(r"(?<![^\r\n])\x1a\Z")
 """Matches the Ctrl-Z, on a line of its own, with which DOS programs end a file."""
 _LONE_RETURN = re.compile(r"\r(?!\n)")
-_ESCAPE = re.compile(r"'[=+\-@\t\r]")
+_ESCAPE = re.compile(r"'[=+\-@\t\r0-9]")
+_NUMBER_LIKE = re.compile(r"[0-9][-0-9.,E+]*")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9., ]*")
 _LIKE_THOUSANDS = re.compile(AMBIGUOUS_DECIMAL)
-_SIGNATURES = {
-    b"PK\x03\x04": "a workbook or a zip archive. If it is an Excel workbook, end its name in .xlsx",
-    b"\xd0\xcf\x11\xe0": "an old or protected Excel workbook. Open it and save it as .xlsx or CSV, with no password",
-    b"\x1f\x8b": "compressed. Unpack it first",
-    b"%PDF": "a PDF document. Save the table itself as CSV or XLSX",
-    b"\x89PNG": "a picture. Save the table itself as CSV or XLSX",
-    b"\xff\xd8\xff": "a picture. Save the table itself as CSV or XLSX",
-}
 
 
 def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None, None]:
-    with upload.path.open("rb") as binary:
-        start = binary.read(4)
-    for signature, description in _SIGNATURES.items():
-        if start.startswith(signature):
-            raise FileRefusal(f"This file is not text but {description}.")
+    require_kind(upload.path, "text")
     raise_field_size_limit(upload.settings.max_cell_length)
     with upload.path.open(encoding=upload.options.encoding or "utf-8", newline="") as file:
         try:
@@ -65,7 +63,7 @@ def read(upload: Upload, usual_delimiter: str) -> Generator[Sequence[Cell], None
 
 def _wrong_encoding(upload: Upload) -> FileRefusal:
     cause = f"This file is not text in {upload.options.encoding or 'UTF-8'}."
-    return FileRefusal(f"{cause} {Remedy.SET_ENCODING}", option=Remedy.SET_ENCODING.option)
+    return FileRefusal.with_remedy(cause, Remedy.SET_ENCODING)
 
 
 class _LineTooLong(Exception):
@@ -101,7 +99,18 @@ def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterat
     blocks = chain([first], blocks)
     if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
         blocks = (_LONE_RETURN.sub("\n", block) for block in blocks)  # Also inside cells.
+    if not (sample and '"' in sample[0]):  # Programs that quote every text quote the header too.
+        blocks = _noting_quoted_total(blocks, upload)
     return iter(_RecordReader(blocks, upload.delimiter, upload.settings))
+
+
+def _noting_quoted_total(blocks: Iterator[str], upload: Upload) -> Iterator[str]:
+    """Passes the blocks on, and then looks for the mark of `quoting_last_total`."""
+    block = ""
+    for block in blocks:
+        yield block
+    _, last_record = _split_last_record(block)
+    upload.ends_with_record = any(map(TOTAL_LABEL.fullmatch, re.findall('"([^"]*)"', last_record)))
 
 
 class _RecordReader:
@@ -123,14 +132,14 @@ class _RecordReader:
         if self._record_length > self._settings.max_cell_length * LINE_LENGTH_FACTOR + BLOCK_CHARACTERS:
             raise _LineTooLong
         self._record_length, self._lines_before_block = self._record_length + len(block), self._reader.line_num
-        self._has_escapes = self._has_escapes or bool(_ESCAPE.search(block))
+        self._has_escapes = self._has_escapes or '="' in block or bool(_ESCAPE.search(block))
         return map(self._strip_after_quotes, _lines(block)) if self._space_after_quote.search(block) else _lines(block)
 
     def _strip_after_quotes(self, line: str) -> str:
         opening = '"' if self._reader.line_num > self._lines_done else ""  # A record's later lines begin in quotes.
         return self._cell.sub(lambda cell: cell[1] or cell[2], opening + line)[len(opening) :]
 
-    def __iter__(self) -> Iterator[list[str]]:
+    def __iter__(self) -> Iterator[Sequence[Cell]]:
         reader, number, max_columns = self._reader, 0, self._settings.max_columns
         try:
             for number, row in enumerate(reader, 1):
@@ -139,7 +148,8 @@ class _RecordReader:
                     if "".join(row[max_columns:]).strip():
                         raise too_many_columns(number, self._settings)
                     del row[max_columns:]
-                yield list(map(unescape_formula, row)) if self._has_escapes and "'" in "".join(row) else row
+                is_escaped = self._has_escapes and ("'" in (joined := "".join(row)) or '="' in joined)
+                yield list(map(unprotect, row)) if is_escaped else row
         except _LineTooLong:
             raise cell_too_long(number + 1, self._settings) from None
         except CsvError as error:
@@ -152,27 +162,30 @@ class _RecordReader:
 
 
 def _sniff(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
-    """Returns the delimiter with which some line of the sample has the most known headers."""
+    """Returns the delimiter that gives some line the most known headers, or else most lines the same many cells."""
 
     def score(delimiter: str) -> tuple[int, int]:
-        header = _guess_header(sample, delimiter, upload)
-        return upload.count_known_headers(header), len(header)
+        rows = _sample_rows(sample, delimiter)
+        known = max(map(upload.count_known_headers, rows))
+        widths = Counter(map(len, rows))
+        cells = max(width * count if width > 1 else 0 for width, count in widths.items())
+        return known, len(max(rows, key=upload.count_known_headers)) if known else cells
 
     return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=score)
 
 
-def _guess_header(sample: list[str], delimiter: str, upload: Upload) -> list[str]:
+def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(CsvError):  # The real reading reports it, with its row.
         rows.extend(_parse_lines((line[:BLOCK_CHARACTERS] for line in sample), delimiter, strict=False))
-    return max([row for row in rows if any(row)] or [[""]], key=upload.count_known_headers)
+    return [row for row in rows if any(row)] or [[""]]
 
 
 def sample_header(text: str, upload: Upload) -> tuple[str, list[str]]:
     """Guesses the delimiter and the header from the start of a file."""
     sample = list(islice(_lines(text.removeprefix("\ufeff")), SAMPLE_LINES))
     delimiter = upload.options.delimiter or _sniff(sample, upload, DEFAULT_DELIMITERS[upload.options.format or "csv"])
-    return delimiter, _guess_header(sample, delimiter, upload)
+    return delimiter, max(_sample_rows(sample, delimiter), key=upload.count_known_headers)
 
 
 def sample_last_row(text: str, delimiter: str) -> list[str] | None:
@@ -197,6 +210,10 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
             text = escape_formula(cell) if sheet.escape_formulas and not original_number else cell
         elif isinstance(cell, Faulty):
             return to_text(cell.cell)
+        elif isinstance(cell, ProtectedText):
+            if not _NUMBER_LIKE.fullmatch(cell.text):
+                return to_text(cell.text)
+            text = f'="{cell.text}"'
         else:
             text = cell_text(cell)
             if delimiter == ";" and _LIKE_THOUSANDS.fullmatch(text):
@@ -218,3 +235,25 @@ def _format(name: str, media_type: str) -> Format:
 
 
 CSV, TSV = _format("csv", "text/csv"), _format("tsv", "text/tab-separated-values")
+
+
+def quoting_last_total(chunks: Iterator[bytes], delimiter: str) -> Iterator[bytes]:
+    """Puts a word such as Total in the last row in quotes, by which an import knows the row for a record."""
+    last = b""
+    for chunk in chunks:
+        yield from filter(None, [last])
+        last = chunk
+    above, record = _split_last_record(last.decode())
+    cells = re.compile(f'"[^"]*"|[^"\\r\\n{re.escape(delimiter)}]+')
+    record = cells.sub(lambda cell: f'"{cell[0]}"' if TOTAL_LABEL.fullmatch(cell[0]) else cell[0], record)
+    yield from filter(None, [(above + record).encode()])
+
+
+def _split_last_record(text: str) -> tuple[str, str]:
+    end = len(text.rstrip("\r\n"))
+    start = text.rfind("\n", 0, end) + 1
+    quotes = text.count('"', start)
+    while quotes % 2 and start:  # The line begins inside a cell.
+        start, end = text.rfind("\n", 0, start - 1) + 1, start
+        quotes += text.count('"', start, end)
+    return text[:start], text[start:]

@@ -15,6 +15,7 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.orm import SessionFactory
 from hery_pipelines.database.preflight import own_table
+from hery_pipelines.importing.keys import KeySpelling
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.progress import ProgressReporter
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
@@ -90,6 +91,7 @@ class TargetTables:
     mapping: TableMapping
     reflected: Mapping[sa.Table, ReflectedTable]
     scope: Mapping[str, Any]
+    spelling: KeySpelling
     scope_inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the schema sees in the fields that the scope fills."""
     session_factory: SessionFactory | None = None

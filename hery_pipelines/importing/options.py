@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC
 from zoneinfo import ZoneInfo
 
-from hery_pipelines.formats.base import Cell, Format
+from hery_pipelines.codecs.base import Locale
+from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.formats.registry import choose_format
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.resource import Importable, Resource, fields_of, own_options
 
@@ -22,7 +22,6 @@ class ResolvedOptions:
 
     given: ImportOptions
     """The options as they were recorded, for the format's reader and the header rules."""
-    format: Format
     dry_run: bool
     mode: str
     keep_last: bool
@@ -30,7 +29,9 @@ class ResolvedOptions:
     max_deleted: int | str
     amends: str | None
     batch_size: int
-    zone: tzinfo
+    locale: Locale
+    """What the options say of every field's cells."""
+    keeps_if_empty: bool
     date_order: str | None
     decimal_mark: str | None
     null_values: frozenset[str]
@@ -47,7 +48,6 @@ def resolve_options(declaration: Resource | Importable, options: ImportOptions) 
     own = own_options(declaration)
     return ResolvedOptions(
         given=options,
-        format=choose_format(options.format, None),
         dry_run=bool(options.dry_run),
         mode=options.mode or "upsert",
         keep_last=options.on_duplicate == "keep_last",
@@ -55,7 +55,13 @@ def resolve_options(declaration: Resource | Importable, options: ImportOptions) 
         max_deleted=DEFAULT_MAX_DELETED if options.max_deleted is None else options.max_deleted,
         amends=options.amends,
         batch_size=options.batch_size or max(1, min(BATCH_ROWS, BATCH_CELLS // len(fields_of(declaration)))),
-        zone=ZoneInfo(options.timezone) if options.timezone else UTC,
+        locale=Locale(
+            zone=ZoneInfo(options.timezone) if options.timezone else UTC,
+            earliest_year=options.earliest_year,
+            percent=options.percent,
+            rounding=bool(options.rounding),
+        ),
+        keeps_if_empty=options.on_empty == "keep",
         date_order=options.date_order,
         decimal_mark=options.decimal_mark,
         null_values=frozenset(map(str.strip, options.null_values or ())),

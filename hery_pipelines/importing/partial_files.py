@@ -11,7 +11,9 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.formats.base import Upload
+from hery_pipelines.formats.containers import ZIP, is_packed
 from hery_pipelines.formats.csv import DEFAULT_DELIMITERS, sample_header, sample_last_row
+from hery_pipelines.formats.ods import ODS
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, later_entries
@@ -28,8 +30,10 @@ def may_be_partial(upload: Upload, seen_growing: bool) -> bool:
     """Whether a file that has stopped changing seems to end in the middle."""
     with upload.path.open("rb") as file:
         head = file.read(SAMPLE_BYTES)
-        if upload.options.format == XLSX.name:
+        if upload.options.format in (XLSX.name, ODS.name, ZIP):
             return b"PK\x03\x04".startswith(head[:4]) and not zipfile.is_zipfile(file)
+        if is_packed(upload.path):  # If it is cut, it is refused when it is unpacked.
+            return seen_growing
         # At a multiple of four bytes, so that UTF-16 and UTF-32 stay in step.
         file.seek(max(len(head), (upload.path.stat().st_size - SAMPLE_BYTES) // 4 * 4))
         text = _decoded(head + file.read(), upload)
@@ -83,7 +87,8 @@ def _later_files(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractCont
 
 def _continues(file: BinaryIO, upload: Upload) -> bool:
     """Whether a file is the rest of the upload, with no header, or the same bytes with more after them."""
-    if upload.options.format in DEFAULT_DELIMITERS:
+    has_header = upload.options.header_row != 0 and upload.options.format in DEFAULT_DELIMITERS
+    if has_header and not is_packed(upload.path):
         _, header = sample_header(_decoded(file.read(SAMPLE_BYTES), upload), upload)
         if not upload.count_known_headers(header):
             return True

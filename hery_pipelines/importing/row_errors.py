@@ -7,11 +7,11 @@ from pydantic_core import ErrorDetails
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.formats.cell_text import cell_text, sheet_text
 from hery_pipelines.importing.batch import Fault
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.messages import printable, quoted
-from hery_pipelines.remedies import option_of
+from hery_pipelines.remedies import Remedy, option_of
 
 LONGEST_VALUE = 500
 
@@ -27,7 +27,7 @@ _REASONS = {
     "less_than_equal": "is too high. It must be {le} or below.",
     "multiple_of": "must be a multiple of {multiple_of}.",
     "decimal_max_digits": "has too many digits. Use at most {max_digits}.",
-    "decimal_max_places": "has too many decimal places. Round it to {decimal_places}.",
+    "decimal_max_places": "has more than the {decimal_places} decimal places that it may have.",
     "decimal_whole_digits": "is too large. Use at most {whole_digits} digits before the decimal mark.",
     "date_past": "must lie in the past.",
     "datetime_past": "must lie in the past.",
@@ -56,6 +56,11 @@ def reason_for(error: ErrorDetails, secrets: Iterable[str]) -> str:
     return f"is not accepted{where}: " + message.replace("Input should", "it should")
 
 
+def remedy_for(error: ErrorDetails) -> str:
+    remedies = {"decimal_max_places": Remedy.SET_ROUNDING, "enum": Remedy.MAP_VALUE, "literal_error": Remedy.MAP_VALUE}
+    return remedies.get(error["type"], "") if len(error["loc"]) == 1 else ""
+
+
 def redacted_sentence(text: str, secrets: Iterable[str]) -> str:
     """Returns the application's message as a sentence, with secrets hidden, since it may quote the row."""
     for secret in sorted(secrets, key=len, reverse=True):
@@ -73,15 +78,17 @@ def secret_texts(fields: Mapping[str, Field], cells: Mapping[str, Sequence[Cell]
 
 def cell_fault(field: Field, cell: Cell, error: CellError, subject: str = "") -> Fault:
     """Returns a cell's error as a fault. Neither a secret nor its possible readings are quoted."""
-    text, reason = cell_text(cell), error.reason
+    text, reason, option = sheet_text(cell), error.reason, option_of(error.remedy)
     if field.secret and error.code == "ambiguous_value":
         reason = f"can be read in more than one way. {error.remedy}"
+    if field.confidential and error.remedy == Remedy.MAP_VALUE:
+        reason, option = reason.removesuffix(error.remedy).rstrip(), None
     start = "This value" if field.secret else f"{subject}{quoted(text)}" if text else "An empty value"
-    return Fault(field.name, error.code, f"{start} {reason}", shown_value(field, cell), option_of(error.remedy))
+    return Fault(field.name, error.code, f"{start} {reason}", shown_value(field, cell), option)
 
 
 def shown_value(field: Field, cell: Cell) -> str | None:
-    return None if field.secret else cell_text(cell)[:LONGEST_VALUE].replace("\0", "\\x00") or None
+    return None if field.secret else sheet_text(cell)[:LONGEST_VALUE].replace("\0", "\\x00") or None
 
 
 def required_fault(field: Field, in_file: bool) -> Fault:

@@ -15,7 +15,7 @@ from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import UnknownImportError
 from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import Outcome, Stage, Status
+from hery_pipelines.outcome import Outcome, Stage, Status, Unmatched
 
 
 class Target(BaseModel):
@@ -49,6 +49,7 @@ class Findings(BaseModel):
 
     notation: FileLocale = FileLocale()
     warnings: list[str] = []
+    unmatched: list[Unmatched] = []
 
     def with_warnings(self, *warnings: str) -> Self:
         return self.model_copy(update={"warnings": list(dict.fromkeys([*self.warnings, *warnings]))})

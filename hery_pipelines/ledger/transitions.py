@@ -53,12 +53,14 @@ def mark_undone(engine: sa.Engine, outcome: Outcome) -> None:
     _commit(engine, outcome.id, status="undone", outcome=outcome.model_copy(update={"status": "undone"}))
 
 
-def mark_pruned(engine: sa.Engine, import_id: str, outcome: Outcome | None) -> None:
-    """Deletes the import's batches and findings, and keeps this outcome in place of its own."""
+def mark_pruned(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome | None) -> None:
+    """Deletes the import's batches, findings and edited cells, and keeps this outcome in place of its own."""
+    options = entry.request.options.model_copy(update={"cell_edits": None})
+    request = entry.request.model_copy(update={"options": options})
 
     def prune(connection: sa.Connection) -> None:
-        connection.execute(BATCHES.delete().filter_by(import_id=import_id))
-        _set(connection, import_id, pruned=True, unannounced=False, outcome=outcome, findings=None)
+        connection.execute(BATCHES.delete().filter_by(import_id=entry.id))
+        _set(connection, entry.id, pruned=True, unannounced=False, outcome=outcome, findings=None, request=request)
 
     with_retry(engine, prune, writing=True)
 

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from hery_pipelines.codecs.annotations import allows_none, has_validators, holds_secret, item_annotation, nested_model
 from hery_pipelines.codecs.codec import Codec
-from hery_pipelines.codecs.select import select_codec, select_id_codec, type_mismatch
+from hery_pipelines.codecs.select import select_codec, select_id_codec, type_mismatch, with_field_traits
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.columns import has_insert_default, is_nullable
 from hery_pipelines.mapping.declared import Declared
@@ -136,7 +136,7 @@ class FieldMapper:
         return kind(
             name=name,
             heading=name,
-            codec=codec,
+            codec=with_field_traits(codec, name, info),
             aliases=_aliases(info),
             column=column,
             link=link,

@@ -21,10 +21,10 @@ def config_fields(model: type[BaseModel]) -> dict[str, dg.Field]:
 def _type(option: Option) -> Any:
     if option.shape == "choice":
         return dg.Enum(f"hery_{option.name}", list(map(dg.EnumValue, option.choices)))
-    # Dagster has no type for "a number or a text", which a limit and a scope's value are.
+    # Dagster has no type for "a number or a text", which a limit, a scope's value and a table's key are.
     mapping = dg.Map(str, dg.Any)  # type: ignore[no-untyped-call]
-    types = {"flag": bool, "number": int, "text": str, "limit": dg.Any, "list": [str], "mapping": mapping}
-    return types[option.shape]
+    types = {"flag": bool, "number": int, "text": str, "list": [str], "numbers": [int], "mapping": mapping}
+    return types.get(option.shape, dg.Any)
 
 
 IMPORT_CONFIG = {

@@ -41,7 +41,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
             if free:
                 imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
             if free and not dry_run:
-                transitions.mark_pruned(engine, import_id, entry.outcome and _without_cells(entry.outcome))
+                transitions.mark_pruned(engine, entry, entry.outcome and _without_cells(entry.outcome))
                 folder.remove()
     for work in imports_folder().glob("*/work"):
         folder = ImportFolder(work.parent.name)
@@ -56,7 +56,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
 def _without_cells(outcome: Outcome) -> Outcome:
     """Removes all that may quote cells. Even a refusal may, as when a file's first row was read as its header."""
     files = dict.fromkeys(("errors_file", "rejected_file", "changes_file"))
-    return outcome.model_copy(update={"errors": [], "changes": [], "warnings": [], **files})
+    return outcome.model_copy(update={"errors": [], "changes": [], "warnings": [], "unmatched": [], **files})
 
 
 def _still_needed(engine: sa.Engine) -> set[str]:

@@ -24,7 +24,7 @@ from hery_pipelines.importing.validate.stage import validate
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
 from hery_pipelines.importing.write.stage import write_batches
 from hery_pipelines.ledger import checkpoints, transitions
-from hery_pipelines.ledger.entries import LedgerEntry, get_entry
+from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
 from hery_pipelines.resource import Importable, Resource, fields_of, has_confidential_fields
@@ -164,7 +164,7 @@ class ImportRunner:
         except (HeryError, sa.exc.DBAPIError):
             # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
             warning = "The database is out of reach, so the counts are unknown."
-            self.outcome = blank_outcome(self._entry, status, 0, [warning])
+            self.outcome = blank_outcome(self._entry, status, 0, Findings(warnings=[warning]))
             self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
         else:
             self._finish()

@@ -12,8 +12,9 @@ import sqlalchemy as sa
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.scope import scope_key, scope_values
 from hery_pipelines.errors import DeclarationError, OptionsError
-from hery_pipelines.formats.registry import choose_format
-from hery_pipelines.importing.parse.headers import header_rules
+from hery_pipelines.formats.registry import import_format_name
+from hery_pipelines.importing.parse.field_cells import CellRules
+from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, Target, add_entry, get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
@@ -25,7 +26,10 @@ from hery_pipelines.settings import load_settings
 
 Source = str | os.PathLike[str] | BinaryIO
 
-INHERITED = ("scope", "column_map", "ignore_columns", "timezone", "null_values")
+INHERITED = {
+    *("scope", "column_map", "ignore_columns", "timezone", "null_values", "value_map", "constants"),
+    *("on_empty", "earliest_year", "percent", "rounding"),
+}
 """The options that an amending import inherits from the amended one."""
 NOT_INHERITED = {"mode", "on_duplicate"}
 """The options that an amending import does not inherit, but usually needs again."""
@@ -64,7 +68,7 @@ def complete_options(
     if options and options.amends:
         options = _inherit_options(declaration, options, options.amends, engine)
     merged = merge_options(options, own_options(declaration))
-    changes: dict[str, Any] = {"format": choose_format(merged.format, file_name).name}
+    changes: dict[str, Any] = {"format": import_format_name(merged.format, file_name)}
     if merged.amends and merged.mode == "sync":
         changes["mode"] = "upsert"
     if merged.mode not in (None, "upsert") and (resource is None or (not resource.key and merged.mode != "create")):
@@ -72,7 +76,7 @@ def complete_options(
             f'{declaration.name} has no key by which to find stored rows, so it takes no mode "{merged.mode}".'
         )
     scope_values(declaration, merged.scope, engine)
-    header_rules(declaration, merged)
+    CellRules(HeaderRules(declaration, merged), merged)
     return merged.model_copy(update=changes)
 
 
@@ -88,7 +92,11 @@ def _inherit_options(
     scopes = [scope_values(declaration, each.scope, engine) for each in (options, earlier) if each.scope]
     if scopes and scopes[0] != scopes[-1]:
         raise OptionsError(f'The import "{amended_id}" was of another scope, so this file cannot amend it.')
-    return merge_options(options, ImportOptions(**earlier.model_dump(include=set(INHERITED))))
+    merged = merge_options(options, ImportOptions(**earlier.model_dump(include=INHERITED)))
+    # A replacement that is given for one value adds to those that the other rows were read with.
+    before, given = earlier.value_map or {}, options.value_map or {}
+    value_map = {name: before.get(name, {}) | given.get(name, {}) for name in before | given}
+    return merged.model_copy(update={"value_map": value_map}) if before and given else merged
 
 
 def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:

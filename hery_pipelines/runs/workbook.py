@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePath
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,11 +12,12 @@ import sqlalchemy as sa
 from hery_pipelines.database.caller_transaction import Bind, writing_through
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.reader import sheet_names
+from hery_pipelines.formats.registry import READ_ONLY, get_format
+from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import listed, quoted
-from hery_pipelines.options import ImportOptions
+from hery_pipelines.options import ROW_OPTIONS, ImportOptions
 from hery_pipelines.outcome import INTERRUPTED, Outcome
 from hery_pipelines.resource import Importable, Resource, fields_of, mapping_of, scope_of
 from hery_pipelines.runs import submit
@@ -44,14 +46,19 @@ def import_sheets(
     **request: Any,
 ) -> dict[str, Outcome]:
     options = options or ImportOptions()
-    if options.sheet or options.amends or options.format not in (None, "xlsx"):
-        raise OptionsError("A whole workbook is an XLSX file, and takes neither sheet nor amends.")
+    if given := [name for name in ("sheet", "amends", *ROW_OPTIONS) if getattr(options, name)]:
+        raise OptionsError(f"A whole workbook takes no {listed(given, 'or')}. Import its sheets one by one.")
+    suffix = PurePath(submit.name_of(source) or "").suffix[1:].lower()
+    file_format = get_format(options.format or (suffix if suffix in READ_ONLY else XLSX.name), to_read=True)
+    if file_format.sheet_names is None:
+        raise OptionsError(f"A whole workbook is an XLSX, XLS or ODS file, and not {file_format.name}.")
+    options = options.model_copy(update={"format": file_format.name})
     submit.check_source(source)
     with ExitStack() as stack:
         copy = ImportFolder(submit.new_import_id())
         stack.callback(copy.remove)
         request |= {"file_name": submit.name_of(source), "too_large": not submit.store_upload(copy, source)}
-        sheets, warnings = _match_sheets(targets, copy)
+        sheets, warnings = _match_sheets(targets, partial(file_format.sheet_names, copy.upload, load_settings()))
         if only_those_with_a_sheet and sheets:
             targets = [target for target in targets if target.name in sheets]
         chosen = {each.name: _options_for(each, targets, options, sheets.get(each.name, each.name)) for each in targets}
@@ -76,9 +83,9 @@ def import_sheets(
         return outcomes
 
 
-def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[str, str], list[str]]:
+def _match_sheets(targets: Sequence[Target], sheet_names: Callable[[], list[str]]) -> tuple[dict[str, str], list[str]]:
     try:
-        names = sheet_names(copy.upload, load_settings())
+        names = sheet_names()
     except FileRefusal:
         return {}, []  # Each import will refuse the file, and say why.
     sheets = {}
@@ -94,13 +101,16 @@ def _match_sheets(targets: Sequence[Target], copy: ImportFolder) -> tuple[dict[s
 
 
 def _options_for(target: Target, targets: Sequence[Target], options: ImportOptions, sheet: str) -> ImportOptions:
-    """Returns one sheet's options, without the parts of the scope and column map that are for other sheets."""
-    changes: dict[str, Any] = {"format": "xlsx", "sheet": sheet}
+    """Returns one sheet's options, without the parts of them that are for other sheets."""
+    changes: dict[str, Any] = {"sheet": sheet}
     if options.scope:
         foreign = {name for each in targets for name in scope_of(each)} - set(scope_of(target))
         changes["scope"] = {name: value for name, value in options.scope.items() if name not in foreign}
+    foreign = {name for each in targets for name in fields_of(each)} - set(fields_of(target))
+    for option in ("value_map", "constants"):
+        if by_field := getattr(options, option):
+            changes[option] = {name: value for name, value in by_field.items() if name not in foreign}
     if options.column_map:
-        foreign = {name for each in targets for name in fields_of(each)} - set(fields_of(target))
         changes["column_map"] = {header: name for header, name in options.column_map.items() if name not in foreign}
     return options.model_copy(update=changes)
 

@@ -91,6 +91,10 @@ class DiskDict(Generic[K, V]):
         rows = ((key, _packed(value)) for key, value in items)
         self._size += self._connection.executemany(f"replace into {self._table} values (?, ?)", rows).rowcount
 
+    def clear(self) -> None:
+        self._connection.execute(f"delete from {self._table}")
+        self._size = 0
+
     def get_many(self, keys: Iterable[K]) -> dict[K, V]:
         """Returns the items for these keys. Missing keys are left out."""
         found: dict[K, V] = {}

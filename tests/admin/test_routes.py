@@ -137,7 +137,8 @@ def test_choices_in_the_dialog_overrule_the_resources_own_mapping(serve, shop):
 def test_unknown_format_is_a_400_that_lists_the_accepted_ones(admin, path):
     response = admin.call("POST" if "uploads" in path else "GET", f"/api/resources/products/{path}")
 
-    assert (response.status_code, response.json()["formats"], unconfirmed()) == (400, ["csv", "tsv", "xlsx"], [])
+    formats = ["csv", "tsv", "xlsx", *(["xls", "ods"] if "uploads" in response.url.path else [])]
+    assert (response.status_code, response.json()["formats"], unconfirmed()) == (400, formats, [])
 
 
 def start_upload(admin, length):

@@ -98,7 +98,12 @@ def test_cell_is_stored_as_its_column_takes_it_and_is_unchanged_the_second_time(
         (sa.SmallInteger, int, "40000", '"40000" is outside what this column holds, which is -32,768 to 32,767.'),
         (sa.BigInteger, int, str(2**63), "is outside what this column holds"),
         (sa.Integer, float, "1.5", '"1.5" is not a whole number.'),
-        (sa.Numeric(6, 2), Decimal, "1.2345", "has more than the 2 decimal places that this column keeps. Round it."),
+        (
+            sa.Numeric(6, 2),
+            Decimal,
+            "1.2345",
+            "has more than the 2 decimal places that this column keeps. Round it, or set rounding.",
+        ),
         (sa.Numeric(6, 2), Decimal, "1." + "0" * 40 + "1", "more than the 2 decimal places"),
         (sa.Numeric(6, 2), Decimal, "10000", "is too large. This column holds 4 digits before the decimal mark."),
         (sa.Date, datetime, "2020-03-25 10:00", "has a time of day"),

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from hery_pipelines.codecs.base import FileLocale, Locale
 from hery_pipelines.codecs.codec import Codec
-from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
 from hery_pipelines.codecs.parsing import ColumnParser
-from hery_pipelines.codecs.temporal import Date, DateTime
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Float, Integer
+from hery_pipelines.codecs.types.temporal import Date, DateTime
 from hery_pipelines.importing.batch import Columns
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
 from hery_pipelines.mapping.fields import Field

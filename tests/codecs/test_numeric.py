@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from hery_pipelines.codecs.base import CellError, Locale
-from hery_pipelines.codecs.numeric import ExactDecimal, Float, Integer
+from hery_pipelines.codecs.types.numeric import ExactDecimal, Float, Integer
 
 UNKNOWN = Locale()
 read_decimal, read_float, read_integer = ExactDecimal().parse, Float().parse, Integer().parse
@@ -69,9 +69,31 @@ def test_what_is_no_number_is_invalid(cell):
     assert problem(read_decimal, cell).code == "invalid"
 
 
-@pytest.mark.parametrize("cell", ["$12", "12 €", "15%", "EUR 1,234.50"])
-def test_unit_is_named_not_dropped(cell):
-    assert "currency or percent" in problem(read_decimal, cell).reason
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *[(cell, "12.5") for cell in ("$12.50", "12,50 €", "EUR 12.5", "US$ 12.50", "$12.50 CAD", "12,50 zł", "₹12.5")],
+        *[(cell, "-12.5") for cell in ("-$12.50", "$-12.50", "($12.50)", "$ (12.50)", "12,50- €", "12,50 Kč-")],
+        *[(cell, "0") for cell in ("$-", "$ -", "- €")],
+        ("R$ 1.234,50", "1234.5"),
+        ("CHF 1'234.50", "1234.5"),
+        ("45,- €", "45"),
+    ],
+)
+def test_money_is_its_number(cell, value):
+    assert read_decimal(cell, UNKNOWN) == Decimal(value)
+
+
+@pytest.mark.parametrize("cell", ["$5K", "5k€", "5M", "5 L", "50¢", "$", "5 PCS", "12.50 CR", "$5%", "-$-5", "$5$5"])
+def test_other_unit_is_not_dropped(cell):
+    assert "is not a number" in problem(read_decimal, cell).reason
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_example_in_the_message_is_a_number_in_the_same_file(mark):
+    locale = Locale(decimal_mark=mark, is_stated=True)
+    example = problem(read_decimal, "many", locale).reason.rpartition(" ")[2].removesuffix(".")
+    assert read_decimal(example, locale) == Decimal("1234.5")
 
 
 def test_lone_comma_before_three_digits_needs_a_known_mark():
@@ -87,7 +109,7 @@ def test_stated_mark_rejects_the_other_while_an_inferred_one_lets_spellings_mix(
 
 def test_integer_is_never_rounded_and_one_point_000_is_not_taken_for_one():
     assert read_integer("12.00", UNKNOWN) == 12
-    assert problem(read_integer, "12.5").reason == "is not a whole number."
+    assert problem(read_integer, "12.5").cause == "is not a whole number."
     assert problem(read_integer, "1.000").code == "ambiguous_value"
 
 

@@ -30,10 +30,10 @@ def test_format_of_another_package_imports_exports_and_returns_rejected_rows(sho
 
 def test_option_outranks_the_suffix_and_the_default_serves_only_without_either(shop, plugin, monkeypatch):
     monkeypatch.setenv("HERY_DEFAULT_FORMAT", "jsonl")
-    (path := Path("list.txt")).write_text("sku,title\nA,Lamp\n")
+    (path := Path("list.dat")).write_text("sku,title\nA,Lamp\n")
     assert shop.load(path, format="csv").created == 1
     assert shop.load('["sku", "title"]\n["B", "Desk"]\n').created == 1
-    with pytest.raises(UnknownFormatError, match=r'no format "txt"\. The formats are csv, tsv, xlsx, bad, jsonl'):
+    with pytest.raises(UnknownFormatError, match=r'no format "dat"\. The formats are csv, tsv, xlsx, bad, jsonl'):
         shop.load(path)
 
 
@@ -41,7 +41,7 @@ def test_format_that_cannot_be_used_says_why(shop, plugin, monkeypatch):
     with pytest.raises(UnknownFormatError, match='must be a Format named "bad"'):
         shop.load("", format="bad")
     with pytest.raises(UnknownFormatError, match=r"save it as \.xlsx"):
-        shop.load("", format="xls")
+        shop.load("", format="xlsb")
     monkeypatch.setenv("HERY_DEFAULT_FORMAT", "parquet")
     with pytest.raises(UnknownFormatError, match="HERY_DEFAULT_FORMAT"):
         shop.load("")

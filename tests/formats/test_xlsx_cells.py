@@ -2,7 +2,8 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
-from hery_pipelines.formats.base import BadCell, PaddedNumber
+from hery_pipelines.formats.base import BadCell
+from hery_pipelines.formats.number_formats import BUILT_IN, in_format
 
 NO_DATE = "is formatted as a date, but there is no such date. Type the date again."
 UNCALCULATED = (
@@ -120,7 +121,9 @@ def test_date_format_makes_a_date(reads_as, code, serial, value):
     ],
 )
 def test_other_format_leaves_a_number(reads_as, code):
-    reads_as(' s="1"><v>5</v>', 5.0, formats=[code])
+    reads_as(
+        ' s="1"><v>5</v>', in_format(5, BUILT_IN.get(code, code) if code not in (11, 44) else "General"), formats=[code]
+    )
 
 
 @pytest.mark.parametrize(("serial", "value"), [("0", datetime(1904, 1, 1)), ("42453", datetime(2020, 3, 25))])
@@ -160,12 +163,18 @@ def test_iso_cell_is_a_date(reads_as, code, text, value):
         ('0#" "##" "##" "##" "##', 612345678, "06 12 34 56 78"),
         ('"0"#', 612345678, "0612345678"),
         ('[Blue]"ID-"0000_)', 42, "ID-0042"),
+        ("0.00", 1.1, "1.10"),
+        ("0.0#", 1.256, "1.26"),
+        ("#.##", 0.5, ".5"),
+        ("0%", 0.4, "40%"),
+        ("0.0%", -0.075, "-7.5%"),
+        ("#,##0", 1234567, "1,234,567"),
+        ('#,##0,"k"', 1234567, "1,235k"),
+        ('"$"#,##0.00_);\\("$"#,##0.00\\)', -1234.5, "($1,234.50)"),
+        ("#,##0.00\\ [$€-407]", 5, "5.00 €"),
+        ("00000", 1234567890123456, "1234567890123460"),
     ],
 )
-def test_leading_zeros_are_kept_as_shown(reads_as, code, number, shown):
-    reads_as(f' s="1"><v>{number}</v>', PaddedNumber(number, shown), formats=[code])
-
-
-@pytest.mark.parametrize("number", [12.5, 1234567890123456.0])
-def test_padding_never_rounds_or_invents_digits(reads_as, number):
-    reads_as(f' s="1"><v>{number}</v>', number, formats=["00000"])
+def test_number_knows_how_it_is_shown(reads_as, code, number, shown):
+    reads_as(f' s="1"><v>{number}</v>', in_format(number, code), formats=[code])
+    assert in_format(number, code).text == shown

@@ -5,8 +5,8 @@ from functools import partialmethod
 
 import pytest
 
+from hery_pipelines.formats.archive import Archive
 from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.archive import Archive
 from hery_pipelines.formats.xlsx.parsing import RecordParser
 from hery_pipelines.formats.xlsx.rows import RowParser
 

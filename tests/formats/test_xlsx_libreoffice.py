@@ -8,7 +8,8 @@ import openpyxl
 import pytest
 from sheets import save_with_libreoffice
 
-from hery_pipelines.formats.base import BadCell, Faulty, Heading, PaddedNumber
+from hery_pipelines.formats.base import BadCell, Faulty, Heading
+from hery_pipelines.formats.number_formats import in_format
 
 pytestmark = pytest.mark.skipif(not shutil.which("soffice"), reason="`apt-get install libreoffice-calc`")
 
@@ -18,7 +19,7 @@ VALUES = [
     *(date(1900, 3, 1), date(1850, 1, 1), datetime(2020, 3, 25, 1, 2, 3, 4000), datetime(2020, 3, 25, tzinfo=UTC)),
     *(datetime(9999, 12, 31, 23, 59, 59), time(0), time(23, 59, 59), timedelta(hours=36), timedelta(hours=-1)),
 ]
-REJECTED = [Faulty(BadCell("#N/A", "")), Faulty(""), PaddedNumber(12345678, "012-34-5678"), datetime(2020, 3, 25), "x"]
+REJECTED = [Faulty(BadCell("#N/A", "")), Faulty(""), in_format(12345678, "000\\-00\\-0000"), datetime(2020, 3, 25), "x"]
 HEADINGS = [Heading("level", "text", True, "A level", ("01", "a, b")), Heading("active", "boolean")]
 
 

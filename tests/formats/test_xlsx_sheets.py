@@ -77,7 +77,7 @@ def test_sheet_is_chosen_by_its_exact_name_or_else_loosely(books, wanted, found)
 )
 def test_unknown_or_doubtful_sheet_is_refused_with_the_names(books, wanted, problem):
     path = books.save(with_sheets("People", "People ", "Orders"))
-    message = f'{problem} Set sheet to one of "People", "People ", "Orders".'
+    message = f'{problem} The sheets are "People", "People ", "Orders". Set sheet to one of them.'
     assert books.refusal(path, sheet=wanted) == ("unreadable", message)
 
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hery_pipelines.errors import ExportError
-from hery_pipelines.formats.base import BadCell, Faulty, Heading, PaddedNumber, Sheet
+from hery_pipelines.formats.base import BadCell, Faulty, Heading, Sheet
+from hery_pipelines.formats.number_formats import in_format
 from hery_pipelines.formats.xlsx import XLSX, writer
 
 EPOCH_1904 = datetime(1904, 1, 1)
@@ -75,6 +76,7 @@ def tables(cells):
 )
 def test_value_is_typed_only_where_nothing_is_lost(books, value, read_back, number_format):
     path = books.write([[value]])
+    read_back = in_format(read_back, number_format) if isinstance(read_back, float) else read_back
     assert books.read(path).exact == books.exact([["a"], [read_back]])
     cell = openpyxl.load_workbook(path).active["A2"]
     assert (cell.number_format, cell.data_type == "s") == (number_format, isinstance(read_back, str))
@@ -121,9 +123,9 @@ def test_we_read_what_openpyxl_writes(books, rows, epoch):
 
 
 padded = st.builds(
-    lambda number, pattern: PaddedNumber(number, pattern.format(number)),
+    in_format,
     st.integers(0, 10**6),
-    st.sampled_from(["{:08}", "{:011_}", 'ID "{:07}"', "2020-{:07}-1", "0{:02}"]),
+    st.sampled_from(["00000000", "0.00", '"ID "0000000', "0%", "#,##0 [$€-407]"]),
 )
 utc_moments = moments.map(lambda moment: moment.replace(tzinfo=UTC))
 any_moments = st.datetimes().map(to_milliseconds) | st.just(datetime(1900, 2, 28))

@@ -21,6 +21,7 @@ from hery_pipelines.database.dialects.postgresql.dialect import PostgreSQL
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Columns
 from hery_pipelines.importing.context import TargetTables
+from hery_pipelines.importing.keys import KeySpelling
 from hery_pipelines.importing.options import resolve_options
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.validate.converter import CellConverter
@@ -151,7 +152,7 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
             resource = Resource(table, schema, key=None)
         except DeclarationError:
             return
-        tables = TargetTables(resource, mapping_of(resource), {table: ReflectedTable({})}, {})
+        tables = TargetTables(resource, mapping_of(resource), {table: ReflectedTable({})}, {}, KeySpelling({}))
         options, rules = resolve_options(resource, ImportOptions()), dialect_class(dialect.name)(dialect).rules
         validator = RowValidator(CellConverter(tables, options, mark, None, rules), ImportContext("", {}, None, False))
         (columns := Columns({"v": cells})).pack_texts()

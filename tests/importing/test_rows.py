@@ -23,6 +23,7 @@ from hery_pipelines import (
     import_file,
 )
 from hery_pipelines.importing.validate import duplicates
+from hery_pipelines.remedies import Remedy
 
 
 def test_good_rows_land_and_each_bad_row_counts_once(shop):
@@ -151,7 +152,7 @@ def test_unknown_name_is_rejected_where_nothing_may_be_created(shop):
     (error,) = shop.load("sku,title,brand\nA,Lamp,Acme\n", resource).errors
     assert (error.code, error.message) == (
         "not_found",
-        '"Acme" is not in brands. Check the spelling, or add it there first.',
+        '"Acme" is not in brands. Check the spelling, or add it there first. ' + Remedy.MAP_VALUE,
     )
 
 

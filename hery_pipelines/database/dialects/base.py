@@ -128,6 +128,10 @@ class Dialect:
                     referred = key["referred_columns"] or [column.name for column in table.primary_key]
                     yield Reference(schema, name, tuple(key["constrained_columns"]), tuple(referred)), False
 
+    def unique_index_sql(self, connection: sa.Connection, table: sa.Table) -> Iterable[str]:
+        """Returns the definitions of the table's unique indexes, if they may hold expressions."""
+        return ()
+
     def may_read(self, connection: sa.Connection, reference: Reference) -> bool:
         return True
 
@@ -140,6 +144,10 @@ class Dialect:
         return False
 
     # Finding rows by key
+
+    def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:
+        """Returns a condition that is true at least for each text that is not ASCII, or has capitals if asked."""
+        return sa.true()
 
     def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -78,6 +78,16 @@ class SQLite(Dialect):
     def describe(self, connection: sa.Connection, table: sa.Table, live: ReflectedTable) -> ReflectedTable:
         views = sa.inspect(connection).get_view_names(connection.schema_for_object(table))
         return replace(live, counts_writes=table.name not in views)
+
+    def unique_index_sql(self, connection: sa.Connection, table: sa.Table) -> Iterable[str]:
+        catalog = sa.table(
+            "sqlite_master", sa.column("tbl_name"), sa.column("sql"), schema=connection.schema_for_object(table)
+        )
+        is_own, is_unique = catalog.c.tbl_name.collate("nocase") == table.name, catalog.c.sql.like("create unique %")
+        return connection.scalars(sa.select(catalog.c.sql).where(is_own, is_unique)).all()
+
+    def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:
+        return sa.func.glob("*[^ -@[-~]*" if or_capitals else "*[^ -~]*", column) == 1
 
     def reuses_ids(self, connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
         catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=schema)

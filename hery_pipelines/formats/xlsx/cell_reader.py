@@ -1,12 +1,14 @@
 """Converts a cell's stored text to a value, according to the cell's type and style."""
 
 from collections.abc import Callable
+from functools import partial
 from math import isfinite, nan
 
-from hery_pipelines.formats.base import BadCell, Cell, PaddedNumber
-from hery_pipelines.formats.xlsx.dates import from_iso, from_serial
-from hery_pipelines.formats.xlsx.number_formats import temporal_kind, zero_padder
-from hery_pipelines.formats.xlsx.styles import BOOLEAN
+from hery_pipelines.formats.base import BadCell, Cell
+from hery_pipelines.formats.number_formats import BOOLEAN, number_class, temporal_kind
+from hery_pipelines.formats.serial_dates import from_iso, from_serial
+from hery_pipelines.formats.sheets import bad_cell, error_cell, no_date, typed_text
+from hery_pipelines.formats.xlsx.styles import TEXT
 from hery_pipelines.formats.xlsx.text import decode_escapes
 from hery_pipelines.formats.xlsx.workbook import Workbook
 from hery_pipelines.messages import replace_surrogates
@@ -14,7 +16,6 @@ from hery_pipelines.messages import replace_surrogates
 Converter = Callable[[str], Cell]
 """Converts a cell's text, which must not be empty. Raises ValueError for a damaged cell, or `CellTooLong`."""
 
-_NO_DATE = "is formatted as a date, but there is no such date. Type the date again."
 _NO_BOOLEAN = "is stored as TRUE or FALSE, but is neither. Type the value again."
 _MAX_STYLE_LENGTH = 20
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
@@ -36,24 +37,21 @@ def text_cell(text: str, max_length: int) -> str | BadCell:
     return text
 
 
-def uncalculated_cell(formula: str, programs: str) -> BadCell:
-    return BadCell(
-        f"={formula[:255]}",
-        f"is a formula that has not been calculated. Open the workbook in {programs} and save it, or type the value.",
-    )
-
-
 class Converters(dict[tuple[str, str], Converter]):
     """Maps a cell's attributes t and s to its converter, made on first use. Raises ValueError for unknown ones."""
 
-    def __init__(self, workbook: Workbook, shared_string: Converter, max_length: int) -> None:
+    def __init__(self, workbook: Workbook, shared_string: Converter, max_length: int, any_protected: bool) -> None:
+        """`any_protected` says whether some shared string may be digits after an apostrophe."""
         self._workbook = workbook
-        self._max_length = max_length
-        self._by_type = {"s": shared_string, "str": self._text, "inlineStr": self._text, "b": _boolean, "e": _error}
+        self._max_length, self._any_protected = max_length, any_protected
+        self._by_type = {"s": shared_string, "str": self._text, "inlineStr": self._text, "b": _boolean, "e": error_cell}
         self._by_format: dict[tuple[bool, str], Converter] = {}
 
     def __missing__(self, key: tuple[str, str]) -> Converter:
         cell_type, style = key
+        if cell_type == "inlineStr" or (cell_type == "s" and self._any_protected):
+            convert = self._by_type[cell_type]
+            return lambda text: self._unprotected(convert(text), style)
         if cell_type in self._by_type:
             return self._by_type[cell_type]
         # Without its style, a date looks the same as a number.
@@ -68,58 +66,50 @@ class Converters(dict[tuple[str, str], Converter]):
             self[key] = self._by_format[is_iso, code]
         return self._by_format[is_iso, code]
 
+    def inline(self, text: str, style: str) -> Cell:
+        """Converts an inline string whose escapes are decoded."""
+        return self._unprotected(text_cell(text, self._max_length), style)
+
+    def _unprotected(self, cell: Cell, style: str) -> Cell:
+        if not (isinstance(cell, str) and cell.startswith("'")):
+            return cell
+        index = int(style[:_MAX_STYLE_LENGTH] or 0)
+        return cell if self._workbook.number_formats[index : index + 1] == [TEXT] else typed_text(cell)
+
     def _text(self, text: str) -> Cell:
         return text_cell(decode_escapes(text), self._max_length)
 
     def _number_converter(self, code: str) -> Converter:
         if code == BOOLEAN:
             # LibreOffice may save a boolean as a number in this format.
-            return lambda text: _BOOLEANS[text] if text in ("0", "1") else _number(text)
+            return lambda text: _BOOLEANS[text] if text in ("0", "1") else _number(float, text)
         epoch = self._workbook.epoch
         if kind := temporal_kind(code):
 
             def temporal(text: str) -> Cell:
-                number = _number(text)
+                number = _number(float, text)
                 if not isinstance(number, float):
                     return number
                 value = from_serial(number, kind, epoch)
-                return _bad_cell(text, _NO_DATE) if value is None else value
+                return no_date(text) if value is None else value
 
             return temporal
-        if pad := zero_padder(code):
-
-            def padded(text: str) -> Cell:
-                number = _number(text)
-                if isinstance(number, float) and (shown := pad(number)):
-                    return PaddedNumber(number, shown)
-                return number
-
-            return padded
-        return _number
+        return partial(_number, number_class(code))
 
 
-def _bad_cell(text: str, reason: str) -> Cell:
-    """Returns a `BadCell` with the start of the text, which is enough to find it. Blank text is an empty cell."""
-    return BadCell(text.strip()[:255], reason) if text.strip() else ""
-
-
-def _number(text: str) -> Cell:
+def _number(cls: type[float], text: str) -> Cell:
     try:
-        number = float(text)
+        number = cls(text)
     except ValueError:
         number = nan
     if isfinite(number) and "_" not in text:
         return number
-    return _bad_cell(text, "is stored as a number, but is none. Type the value again.")
+    return bad_cell(text, "is stored as a number, but is none. Type the value again.")
 
 
 def _boolean(text: str) -> Cell:
     value = _BOOLEANS.get(text.strip().lower())
-    return _bad_cell(text, _NO_BOOLEAN) if value is None else value
-
-
-def _error(text: str) -> Cell:
-    return _bad_cell(text, "is an error in the spreadsheet. Mend the formula or type the value.")
+    return bad_cell(text, _NO_BOOLEAN) if value is None else value
 
 
 def _iso_converter(code: str) -> Converter:
@@ -127,6 +117,6 @@ def _iso_converter(code: str) -> Converter:
 
     def convert(text: str) -> Cell:
         value = from_iso(text.strip(), kind)
-        return _bad_cell(text, _NO_DATE) if value is None else value
+        return no_date(text) if value is None else value
 
     return convert

@@ -7,19 +7,19 @@ from math import isfinite
 from sys import float_info
 from typing import Any
 
-from hery_pipelines.formats.base import MILLISECONDS_A_DAY, SHEET_DIGITS, BadCell, PaddedNumber
+from hery_pipelines.formats.base import MILLISECONDS_A_DAY, SHEET_DIGITS, BadCell, LinkedText, ShownNumber
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.formats.xlsx.dates import EPOCH_1900
-from hery_pipelines.formats.xlsx.limits import MAX_TEXT_LENGTH
-from hery_pipelines.formats.xlsx.number_formats import padding_code
-from hery_pipelines.formats.xlsx.styles import BOOLEAN, DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE
+from hery_pipelines.formats.number_formats import BOOLEAN
+from hery_pipelines.formats.serial_dates import EPOCH_1900
+from hery_pipelines.formats.sheet_limits import MAX_TEXT_LENGTH
+from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE
 from hery_pipelines.formats.xlsx.text import element_text, excel_length
 
 Encoded = tuple[str | None, str]
 """A cell's number format (None for the column's format), and the XML that follows its attribute s."""
 
 _MAX_PLACES = 30
-_MAX_PADDINGS = 150  # Excel takes about 200 number formats.
+_MAX_CODES = 150  # Excel takes about 200 number formats.
 _MAX_DAYS = 2_958_465  # Excel shows no time after the year 9999.
 _ERRORS = ("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A")
 _DAY = timedelta(days=1)
@@ -37,7 +37,7 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
         self._verbatim = verbatim
         # Excel and LibreOffice disagree by a day on the dates before March 1900.
         self._first_day = max(epoch, datetime(1900, 1, 1) if verbatim else datetime(1900, 3, 1))
-        self._paddings: set[str] = set()
+        self._codes: set[str] = set()
         self |= {
             str: _text,
             bool: _boolean,
@@ -49,7 +49,8 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
             time: _time,
             timedelta: self._duration,
             BadCell: _error,
-            PaddedNumber: self._padded,
+            ShownNumber: self._shown,
+            LinkedText: _link,
         }
 
     def __missing__(self, cls: type) -> Callable[[Any], Encoded]:
@@ -93,24 +94,28 @@ class Encoders(dict[type, Callable[[Any], Encoded]]):
             return DURATION + (".000" if value.microseconds else ""), f"><v>{value / _DAY!r}</v></c>"
         return _exact_text(cell_text(value))
 
-    def _padded(self, value: PaddedNumber) -> Encoded:
-        code = padding_code(value, value.text)
-        if code is None or (code not in self._paddings and len(self._paddings) >= _MAX_PADDINGS):
-            return _exact_text(value.text) if value.text else _float(value)
-        self._paddings.add(code)
-        return code, f"><v>{value:.0f}</v></c>"
+    def _shown(self, value: ShownNumber) -> Encoded:
+        if len(value.code) > 255 or (value.code not in self._codes and len(self._codes) >= _MAX_CODES):
+            return _exact_text(cell_text(value))
+        self._codes.add(value.code)
+        return value.code, f"><v>{float(value)!r}</v></c>"
 
 
 def _text(value: str) -> Encoded:
     if len(value) > MAX_TEXT_LENGTH // 2 and (length := excel_length(value)) > MAX_TEXT_LENGTH:
         raise UnwritableCell(f"has {length:,} characters, and a cell of a workbook holds {MAX_TEXT_LENGTH:,}.")
+    code = TEXT if value[:1] == "'" else None  # Or an import would take the apostrophe off digits.
     # Joined with +, since formatting would give the name of an enum's member and not its text.
-    return None, ' t="inlineStr"><is><t xml:space="preserve">' + element_text(value) + "</t></is></c>"
+    return code, ' t="inlineStr"><is><t xml:space="preserve">' + element_text(value) + "</t></is></c>"
 
 
 def _exact_text(value: str) -> Encoded:
     """Encodes text that a spreadsheet must not turn into a number when the cell is edited."""
     return TEXT, _text(value)[1]
+
+
+def _link(value: LinkedText) -> Encoded:
+    return _text(value.text)
 
 
 def _boolean(value: bool) -> Encoded:

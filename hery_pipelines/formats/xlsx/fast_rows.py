@@ -15,7 +15,10 @@ from hery_pipelines.formats.xlsx.parsing import TRUE, expand_references
 MAX_WIDTH = 512
 
 # (?:…|) is used for (?:…)?, which would copy every group matched so far.
-_FORMULA = r'<f(?: aca="false"|)(?: t="shared"|)(?: ref="[A-Z0-9:]+"|)(?: ca="1"|)(?: si="[0-9]+"|)(?:/>|>[^<]*</f>)'
+_FORMULA = (
+    r'<f(?: aca="false"|)(?: t="shared"|)(?: ref="[A-Z0-9:]+"|)(?: ca="1"|)(?: si="[0-9]+"|)'
+    r"(?:/>|>(?!HYPERLINK)[^<]*</f>)"
+)
 # Only text can be an empty result.
 _CALCULATED = rf'{_FORMULA}(?=<v>[^<&\s])|(?<=t="str">){_FORMULA}'
 _INLINE = r'(?<=t="inlineStr">)<is><t(?: xml:space="preserve"|)>([^<]*)</t></is>'

@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 from typing import ClassVar
 from xml.parsers import expat
 
+from hery_pipelines.formats.archive import BLOCK_SIZE, Archive, damaged, too_complex
 from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.archive import BLOCK_SIZE, SAVE_AS_XLSX, Archive, damaged, too_complex
+from hery_pipelines.formats.signatures import SAVE_AS_XLSX
 from hery_pipelines.formats.xlsx.text import decode_escapes
 
 Attributes = dict[str, str]
@@ -71,6 +72,10 @@ def refuse_doctypes(archive: Archive) -> None:
 
 
 def elements(archive: Archive, part: str) -> Iterator[tuple[str, Attributes]]:
+    return elements_in(archive.blocks(part))
+
+
+def elements_in(blocks: Iterable[bytes]) -> Iterator[tuple[str, Attributes]]:
     """Yields each element's path, such as workbook/sheets/sheet, and its attributes."""
     path: list[str] = []
     found: list[tuple[str, Attributes]] = []
@@ -86,7 +91,7 @@ def elements(archive: Archive, part: str) -> Iterator[tuple[str, Attributes]]:
     parser = _Parser()
     parser.expat.StartElementHandler = start
     parser.expat.EndElementHandler = lambda _: path.pop()
-    for block in archive.blocks(part):
+    for block in blocks:
         parser.feed(block)
         if parser.bytes_fed > _MAX_METADATA_BYTES:
             raise too_complex()

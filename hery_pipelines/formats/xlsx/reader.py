@@ -3,15 +3,17 @@
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from hery_pipelines.formats.base import Cell, Upload
-from hery_pipelines.formats.xlsx.archive import damaged
+from hery_pipelines.formats.archive import damaged
+from hery_pipelines.formats.base import Area, Cell, Upload
+from hery_pipelines.formats.sheets import choose_sheet, hidden_warning, linked, merged_warning
 from hery_pipelines.formats.xlsx.cell_reader import Converters
+from hery_pipelines.formats.xlsx.layout import SheetLayout
 from hery_pipelines.formats.xlsx.rows import RowParser
 from hery_pipelines.formats.xlsx.shared_strings import SharedStrings
-from hery_pipelines.formats.xlsx.workbook import and_more, choose_sheet, open_workbook, quoted_names
-from hery_pipelines.remedies import Remedy
+from hery_pipelines.formats.xlsx.workbook import open_workbook
 from hery_pipelines.settings import Settings
 
 
@@ -19,18 +21,15 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
     """Yields the rows up to the last with content. Damage, merged cells and hidden rows may show only at the end."""
     settings = upload.settings
     with open_workbook(upload.path, settings) as workbook, tempfile.TemporaryFile(dir=upload.work_folder) as spill:
-        upload.epoch = workbook.epoch
-        sheet = choose_sheet(workbook.sheets, upload.options.sheet)
-        unread = [other for other in workbook.sheets if other.visible and other is not sheet]
-        if unread and not upload.other_sheets_are_read:
-            upload.warnings.append(
-                f'Only the sheet "{sheet.name}" was read, not {quoted_names(unread)}. {Remedy.READ_OTHER_SHEET}'
-            )
+        sheet = workbook.sheets[choose_sheet([(each.name, each.visible) for each in workbook.sheets], upload)]
+        layout = SheetLayout(workbook.archive, sheet.part)
+        upload.epoch, upload.ends_with_record, links = workbook.epoch, workbook.is_own, layout.links()
+        upload.merged_areas, upload.totals_rows = partial(_merged_areas, upload, sheet.part), layout.totals_rows
 
         strings = SharedStrings(spill)
         if workbook.strings_part:
             strings.load(workbook.archive.blocks(workbook.strings_part), settings.max_cell_length)
-        converters = Converters(workbook, strings.look_up, settings.max_cell_length)
+        converters = Converters(workbook, strings.look_up, settings.max_cell_length, strings.any_protected)
         parser = RowParser(converters, settings, uncalculated=workbook.uncalculated, long_strings=strings.any_long)
         last = 0
         with closing(workbook.archive.blocks(sheet.part)) as blocks:
@@ -38,29 +37,26 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
                 for number, cells in parser.rows:
                     while (last := last + 1) < number:
                         yield []
-                    yield cells
+                    yield (
+                        [linked(cell, links[number].get(n)) for n, cell in enumerate(cells)]
+                        if number in links
+                        else cells
+                    )
                 parser.rows.clear()
         if not parser.has_table:
             raise damaged()
-        upload.warnings += _warnings(parser)
+        if parser.merged_count:
+            upload.warnings.append(merged_warning(parser.first_merged, parser.merged_count))
+        if parser.hidden_count:
+            upload.warnings.append(hidden_warning(parser.first_hidden, parser.hidden_count))
+
+
+def _merged_areas(upload: Upload, part: str) -> Iterator[Area]:
+    with open_workbook(upload.path, upload.settings) as workbook:
+        yield from SheetLayout(workbook.archive, part).merged_areas()
 
 
 def sheet_names(path: Path, settings: Settings) -> list[str]:
     """Returns the names of the visible sheets."""
     with open_workbook(path, settings) as workbook:
         return [sheet.name for sheet in workbook.sheets if sheet.visible]
-
-
-def _warnings(parser: RowParser) -> Iterator[str]:
-    if parser.merged_count:
-        others = and_more(parser.merged_count - 1)
-        yield (
-            f"The sheet has merged cells ({parser.first_merged}{others}). Only the first cell of each holds the value. "
-            "If it is meant for all of them, unmerge them and fill them in."
-        )
-    if parser.hidden_count:
-        others = and_more(parser.hidden_count - 1)
-        yield (
-            f"The sheet has hidden or filtered rows (row {parser.first_hidden}{others}). They are imported too. "
-            "To leave rows out, delete them."
-        )

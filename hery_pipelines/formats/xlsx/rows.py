@@ -1,23 +1,18 @@
 """Parses a worksheet's rows. The handlers here define the result; `fast_rows` only gives it sooner."""
 
 import re
-from functools import cache
 from typing import ClassVar
 
-from hery_pipelines.formats.base import Cell, FileRefusal, cell_too_long, column_letters, too_many_columns
-from hery_pipelines.formats.xlsx.archive import damaged
-from hery_pipelines.formats.xlsx.cell_reader import CellTooLong, Converters, text_cell, uncalculated_cell
+from hery_pipelines.formats.archive import damaged
+from hery_pipelines.formats.base import Cell, FileRefusal, cell_too_long, column_index, column_letters, too_many_columns
+from hery_pipelines.formats.sheet_limits import MAX_ROWS, TextBudget
+from hery_pipelines.formats.sheets import address_in, linked, uncalculated_cell
+from hery_pipelines.formats.xlsx.cell_reader import CellTooLong, Converters
 from hery_pipelines.formats.xlsx.fast_rows import MAX_WIDTH, read_plain_rows
-from hery_pipelines.formats.xlsx.limits import MAX_ROWS, TextBudget
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, RecordParser
 from hery_pipelines.settings import Settings
 
 _REFERENCE = re.compile(r"\$?([A-Za-z]{1,3})\$?([0-9]{1,9})?")
-
-
-@cache
-def _column_index(letters: str) -> int:
-    return (_column_index(letters[:-1]) + 1 if letters[:-1] else 0) * 26 + ord(letters[-1]) - ord("A")
 
 
 class RowParser(RecordParser):
@@ -122,7 +117,7 @@ class RowParser(RecordParser):
             return
         if not (match := _REFERENCE.fullmatch(reference)):
             raise damaged(f"a cell of row {self._row_number} has no proper place")
-        self._column = _column_index(match[1].upper())
+        self._column = column_index(match[1].upper())
         if match[2]:
             if not self._has_number:
                 self._row_number, self._has_number = int(match[2]), True
@@ -162,7 +157,7 @@ class RowParser(RecordParser):
         content = self._content
         cell_type, text = self._attributes.get("t", ""), content.get("v")
         if content.get("is") or ("is" in content and not text):
-            return text_cell(content["is"], self._settings.max_cell_length)
+            return self._converters.inline(content["is"], self._attributes.get("s", ""))
         if "f" in content:
             if text is None or (cell_type != "str" and not text.strip()):
                 return uncalculated_cell(content["f"], "Excel or LibreOffice")
@@ -172,7 +167,8 @@ class RowParser(RecordParser):
                 return uncalculated_cell(content["f"], "Excel")
         if not text:
             return ""
-        return self._converters[cell_type, self._attributes.get("s", "")](text)
+        value = self._converters[cell_type, self._attributes.get("s", "")](text)
+        return linked(value, address_in(content["f"])) if "f" in content else value
 
     def _damaged_cell(self, detail: str) -> FileRefusal:
         return damaged(f"cell {column_letters(self._column)}{self._row_number} {detail}")

@@ -36,7 +36,7 @@ class SharedStrings:
         self._cache: dict[int, list[_Entry]] = {}
         self._cache_bytes = 0
         self._count = 0
-        self.any_long = False
+        self.any_long = self.any_protected = False
 
     def load(self, blocks: Iterable[bytes], max_length: int) -> None:
         parser = _StringParser(max_length)
@@ -65,6 +65,7 @@ class SharedStrings:
         pickled = pickle.dumps(page)
         self._count += len(page)
         self.any_long = self.any_long or len(pickled) > _LONG_PAGE
+        self.any_protected = self.any_protected or (b"'" in pickled and any(map(_has_apostrophe, page)))
         if self._resident_bytes < RESIDENT_BYTES:
             self._resident += page
             self._resident_bytes += len(pickled) + _PAGE_OVERHEAD
@@ -80,6 +81,10 @@ class SharedStrings:
         self._cache_bytes += len(pickled) + _PAGE_OVERHEAD
         self._cache[number] = pickle.loads(pickled)
         return self._cache[number]
+
+
+def _has_apostrophe(entry: _Entry) -> bool:
+    return isinstance(entry, str) and entry.startswith("'")
 
 
 class _StringParser(RecordParser):

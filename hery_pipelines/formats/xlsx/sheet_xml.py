@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from hery_pipelines.errors import ExportError
-from hery_pipelines.formats.base import BadCell, Cell, Faulty, Heading, PaddedNumber, Sheet, column_letters
+from hery_pipelines.formats.base import BadCell, Cell, Faulty, Heading, LinkedText, Sheet, ShownNumber, column_letters
+from hery_pipelines.formats.serial_dates import EPOCH_1900
+from hery_pipelines.formats.sheet_limits import MAX_COLUMNS, MAX_ROWS
 from hery_pipelines.formats.xlsx.cell_writer import Encoders, UnwritableCell
-from hery_pipelines.formats.xlsx.dates import EPOCH_1900
-from hery_pipelines.formats.xlsx.limits import MAX_COLUMNS, MAX_ROWS
 from hery_pipelines.formats.xlsx.styles import DATE, DATETIME, DURATION, GENERAL, TEXT, TIME, WHOLE, Fill, Styles
 from hery_pipelines.formats.xlsx.text import attribute_text, excel_length, shorten
 
@@ -131,7 +131,7 @@ def _column_format(heading: Heading, is_template: bool) -> str:
 def _cell_width(cell: Cell | Faulty) -> int:
     if isinstance(cell, Faulty):
         return _cell_width(cell.cell)
-    if isinstance(cell, BadCell | PaddedNumber):
+    if isinstance(cell, BadCell | ShownNumber | LinkedText):
         return len(cell.text)
     if isinstance(cell, int) and cell.bit_length() > 256:  # str() refuses very long ones.
         return _MAX_WIDTH

@@ -11,7 +11,6 @@ DATE = r"yyyy\-mm\-dd"
 TIME = "hh:mm:ss"
 DATETIME = rf"{DATE}\ {TIME}"
 DURATION = "[h]:mm:ss"
-BOOLEAN = '"TRUE";"TRUE";"FALSE"'  # Without it, LibreOffice may show 1 and 0.
 
 _BUILT_IN = {GENERAL: 0, WHOLE: 1, "0.00": 2, TEXT: 49}
 _FIRST_CUSTOM = 164

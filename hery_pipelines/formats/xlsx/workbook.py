@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from hery_pipelines.formats.base import FileRefusal
-from hery_pipelines.formats.xlsx.archive import Archive, damaged, open_archive, too_complex
-from hery_pipelines.formats.xlsx.dates import EPOCH_1900, EPOCH_1904
-from hery_pipelines.formats.xlsx.number_formats import BUILT_IN
+from hery_pipelines.formats.archive import Archive, damaged, open_archive, too_complex
+from hery_pipelines.formats.number_formats import BUILT_IN
+from hery_pipelines.formats.serial_dates import EPOCH_1900, EPOCH_1904
+from hery_pipelines.formats.signatures import require_kind
 from hery_pipelines.formats.xlsx.parsing import TRUE, Attributes, elements, refuse_doctypes
 from hery_pipelines.formats.xlsx.text import decode_escapes
-from hery_pipelines.messages import replace_surrogates, suggestion
+from hery_pipelines.messages import replace_surrogates
 from hery_pipelines.settings import Settings
 
-_MAX_NAMES_SHOWN = 20
+APPLICATION = "hery"
 _MAX_PARTS = 20_000
 _MAX_FORMATS = 250_000  # Excel allows 65,490.
 _MAX_NAME_LENGTH = 255  # Excel allows 31.
@@ -37,6 +38,8 @@ class Workbook:
     epoch: datetime = EPOCH_1900
     uncalculated: bool = False
     """Whether the program that wrote the workbook left its formulas to be calculated on opening."""
+    is_own: bool = False
+    """Whether this package wrote it, and no other program has saved it since."""
     strings_part: str | None = None
     number_formats: list[str] = field(default_factory=lambda: ["General"])
     """The format of each cell style."""
@@ -44,6 +47,7 @@ class Workbook:
 
 @contextmanager
 def open_workbook(path: Path, settings: Settings) -> Iterator[Workbook]:
+    require_kind(path, "xlsx")
     with path.open("rb") as file, open_archive(file, settings) as archive:
         refuse_doctypes(archive)
         yield _load_workbook(archive)
@@ -60,6 +64,8 @@ def _load_workbook(archive: Archive) -> Workbook:
             raise archive.not_a_workbook()
         if path == "workbook/workbookPr" and attributes.get("date1904") in TRUE:
             workbook.epoch = EPOCH_1904
+        elif path == "workbook/fileVersion":
+            workbook.is_own = attributes.get("appName") == APPLICATION
         elif path == "workbook/calcPr":
             workbook.uncalculated = attributes.get("fullCalcOnLoad") in TRUE
         elif path == "workbook/sheets/sheet" and (sheet := _worksheet(attributes, related)):
@@ -71,48 +77,28 @@ def _load_workbook(archive: Archive) -> Workbook:
     return workbook
 
 
-def choose_sheet(sheets: list[Worksheet], wanted: str | None) -> Worksheet:
-    if not sheets:
-        raise FileRefusal("The workbook has no sheet with cells. Put the rows on an ordinary sheet and save it again.")
-    if wanted is None:
-        matches = [sheet for sheet in sheets if sheet.visible][:1]
-        cause = "Every sheet of the workbook is hidden."
-    else:
-        similar = [sheet for sheet in sheets if sheet.name.strip().casefold() == wanted.strip().casefold()]
-        matches = [sheet for sheet in similar if sheet.name == wanted] or similar
-        cause = f'The workbook has no sheet "{wanted}".{suggestion(wanted, (sheet.name for sheet in sheets))}'
-    if len(matches) > 1:
-        cause = f'More than one sheet has a name like "{wanted}".'
-    if len(matches) != 1:
-        raise FileRefusal(f"{cause} Set sheet to one of {quoted_names(sheets)}.", option="sheet")
-    return matches[0]
-
-
-def quoted_names(sheets: list[Worksheet]) -> str:
-    names = ", ".join(f'"{sheet.name}"' for sheet in sheets[:_MAX_NAMES_SHOWN])
-    return names + and_more(len(sheets) - _MAX_NAMES_SHOWN)
-
-
-def and_more(count: int) -> str:
-    return f" and {count:,} more" if count > 0 else ""
-
-
 _Related = dict[str, tuple[str, str]]
 """The kind and the name of each related part, by the relationship's id."""
 
 
-def _relationships(archive: Archive, part: str) -> _Related:
+def relationships(archive: Archive, part: str) -> Iterator[tuple[str, str, str]]:
+    """Yields the id, the kind and the target of each of a part's relationships: another part, or a link's address."""
     folder, name = posixpath.split(part)
     rels_part = posixpath.join(folder, "_rels", f"{name}.rels")
-    related: _Related = {}
     for path, attributes in elements(archive, rels_part) if rels_part in archive else ():
         if path == "Relationships/Relationship":
-            target = posixpath.normpath(posixpath.join(folder, attributes.get("Target", "").replace("\\", "/")))
-            kind = attributes.get("Type", "").rpartition("/")[2]
-            related[attributes.get("Id", "")] = kind, target if target in archive else unquote(target)
-            if len(related) > _MAX_PARTS:
-                raise too_complex()
-    return related
+            kind, target = attributes.get("Type", "").rpartition("/")[2], attributes.get("Target", "")
+            if kind != "hyperlink":
+                target = posixpath.normpath(posixpath.join(folder, target.replace("\\", "/")))
+                target = target if target in archive else unquote(target)
+            yield attributes.get("Id", ""), kind, target
+
+
+def _relationships(archive: Archive, part: str) -> _Related:
+    found = list(islice(relationships(archive, part), _MAX_PARTS + 1))
+    if len(found) > _MAX_PARTS:
+        raise too_complex()
+    return {name: (kind, target) for name, kind, target in found}
 
 
 def _first_of_kind(related: _Related, wanted: str) -> str | None:

@@ -9,11 +9,12 @@ from typing import Any
 
 from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.base import Sheet
-from hery_pipelines.formats.xlsx.dates import EPOCH_1904
-from hery_pipelines.formats.xlsx.limits import MAX_SHEET_BYTES
+from hery_pipelines.formats.serial_dates import EPOCH_1904
+from hery_pipelines.formats.sheet_limits import MAX_SHEET_BYTES
 from hery_pipelines.formats.xlsx.sheet_xml import CHOICES_SHEET, USE_CSV, choices_sheet, sheet_xml
 from hery_pipelines.formats.xlsx.styles import Styles
 from hery_pipelines.formats.xlsx.text import attribute_text, shorten
+from hery_pipelines.formats.xlsx.workbook import APPLICATION
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN = f"{_SCHEMAS}/spreadsheetml/2006/main"
@@ -109,5 +110,6 @@ def _workbook(names: list[str], *, date1904: bool) -> Iterable[str]:
         f'state="{"hidden" if name == CHOICES_SHEET else "visible"}" r:id="rId{number}"/>'
         for number, name in enumerate(names, 1)
     )
-    content = f'<workbookPr date1904="{date1904:d}"/><bookViews><workbookView/></bookViews><sheets>{sheets}</sheets>'
+    content = f'<fileVersion appName="{APPLICATION}"/>'
+    content += f'<workbookPr date1904="{date1904:d}"/><bookViews><workbookView/></bookViews><sheets>{sheets}</sheets>'
     return _document("workbook", _MAIN, [content], f' xmlns:r="{_RELATIONSHIP}"')

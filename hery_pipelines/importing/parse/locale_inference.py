@@ -21,12 +21,18 @@ class LocaleEvidence:
         self._fields = {each.name: each for each in fields if each.codec.locale_option}
         self._clues = {name: LocaleClues() for name in self._fields}
         self._uncorrected: set[str] = set()
+        self._with_signs = {each.name: each for each in fields if each.codec.has_signs}
+        self._signs: dict[str, set[str]] = {name: set() for name in self._with_signs}
 
     def gather(self, cells: Mapping[str, Sequence[Cell]]) -> None:
-        for name, each in self._fields.items():
+        for name, each in (self._fields | self._with_signs).items():
             column = cells[name]
             texts = [column.joined] if isinstance(column, PackedCells) else [c for c in column if isinstance(c, str)]
-            each.codec.gather_clues("\0" + "\0".join(texts), self._clues[name])
+            joined = "\0" + "\0".join(texts)
+            if name in self._clues:
+                each.codec.gather_clues(joined, self._clues[name])
+            if name in self._signs:
+                self._signs[name] |= each.codec.signs_in(column, joined)
 
     def gather_uncorrected(self, header: Header, rows: Iterable[Sequence[Cell]]) -> None:
         """Records the fields in which a file of rejected rows still has an ambiguous number that it lists as faulty."""
@@ -37,8 +43,8 @@ class LocaleEvidence:
             if Remedy.SET_DECIMAL_MARK.option not in listed_errors:
                 continue
             for name, each in self._fields.items():
-                text = cell_text(row[position]).strip() if (position := header.positions[name]) < len(row) else ""
-                is_ambiguous = re.fullmatch(AMBIGUOUS_DECIMAL, text.strip("+()- "))
+                text = "".join(cell_text(row[n]).strip() for n in header.columns.get(name, ()) if n < len(row))
+                is_ambiguous = re.search(rf"(?<![0-9.,]){AMBIGUOUS_DECIMAL}(?![.,])", text)
                 if is_ambiguous and f"{each.heading}: {quoted(text)}" in listed_errors:
                     self._uncorrected.add(name)
 
@@ -56,6 +62,8 @@ class LocaleEvidence:
             if any(self._clues[name].ambiguous for name in date_fields):
                 first = "day" if locale.date_order == "dmy" else "month"
                 warnings.append(f"Dates were read with the {first} first, as in {proof}. {Remedy.CHECK_DATE_ORDER}")
+        # The rows that are mended may have lost the ticks, beside which their empty cells mean no.
+        locale.signs = amended.signs | {name: signs for name, signs in self._signs.items() if signs}
         locale.proved = set(self._proofs(number_fields))
         for name in number_fields:
             marks = self._proofs([name]) or self._proofs(number_fields)

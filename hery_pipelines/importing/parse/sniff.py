@@ -1,25 +1,16 @@
 """Previews how a file would be read, from its first rows: its sheets, and the field of each header."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
 from hery_pipelines.formats.base import Cell, FileRefusal, Upload, column_letters
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.formats.registry import choose_format
-from hery_pipelines.formats.xlsx import XLSX
-from hery_pipelines.formats.xlsx.reader import sheet_names
-from hery_pipelines.importing.parse.headers import (
-    LONGEST_HEADER,
-    HeaderRules,
-    find_header,
-    first_rows,
-    header_rules,
-    likely_heading,
-)
+from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules, likely_heading
+from hery_pipelines.importing.parse.table import open_table
 from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, header_key
 from hery_pipelines.messages import quoted
 from hery_pipelines.options import ImportOptions
@@ -42,6 +33,7 @@ class FileColumn(BaseModel):
 
 class Inspection(BaseModel):
     sheets: list[str] = []
+    sheet: str | None = None
     header_row: int | None = None
     columns: list[FileColumn] = []
     errors: list[RowError] = []
@@ -49,23 +41,24 @@ class Inspection(BaseModel):
 
 
 def inspect_file(declaration: Resource | Importable, path: Path, options: ImportOptions) -> Inspection:
-    rules, fields, settings = header_rules(declaration, options), fields_of(declaration), load_settings()
-    file_format, inspection = choose_format(options.format, None), Inspection()
+    rules, inspection = HeaderRules(declaration, options), Inspection()
+    upload = Upload(path, options, load_settings(), rules.count_known)
     try:
-        inspection.sheets = sheet_names(path, settings) if file_format is XLSX else []
-        with closing(file_format.read(Upload(path, options, settings, rules.count_known))) as source:
-            first = list(first_rows(source))
-        index, header = find_header(rules, first, settings)
+        with TemporaryDirectory(dir=path.parent) as folder, open_table(rules, upload, Path(folder)) as table:
+            if table.format.sheet_names:
+                inspection.sheets = table.format.sheet_names(upload.path, upload.settings)
+            if table.refusal:
+                raise table.refusal
     except FileRefusal as refusal:
         inspection.errors = [refusal.as_error()]
         return inspection
-
-    inspection.header_row, inspection.errors = first[index][0], header.errors
-    if has_secrets(declaration) and not header.positions:
+    header, fields, inspection.sheet = table.header, rules.fields, upload.options.sheet
+    inspection.header_row, inspection.errors = table.header_row, header.errors
+    if has_secrets(declaration) and not header.columns:
         return inspection  # With no header, the titles may be a row's own cells.
     # A secret may stand under a misspelt header, or have slipped into the next column.
-    below = [] if has_secrets(declaration) else [row for _, row in first[index + 1 :]]
-    absent = [each for each in fields.values() if each.name not in header.positions]
+    below = [] if has_secrets(declaration) else [row for number, row in table.sample if number > table.header_row]
+    absent = [each for each in fields.values() if each.name not in header.fields]
     inspection.columns = [
         _column(position, title, rules, fields, absent, below)
         for position, title in enumerate(header.titles)
@@ -98,7 +91,7 @@ def with_column_choices(
     declaration: Resource | Importable, options: ImportOptions, choices: Mapping[str, str | None]
 ) -> ImportOptions:
     """Returns options under which each header goes to the field with the chosen heading. None ignores it."""
-    rules, fields = header_rules(declaration, options), fields_of(declaration)
+    rules, fields = HeaderRules(declaration, options), fields_of(declaration)
     column_map, ignored = dict(options.column_map or {}), list(options.ignore_columns or ())
     for title, heading in choices.items():
         name = rules.field_of(title)

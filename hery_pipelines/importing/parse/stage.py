@@ -1,23 +1,25 @@
 """Streams the file's rows into batches, checks its header, and infers its locale."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 
 from hery_pipelines.codecs.base import FileLocale
-from hery_pipelines.formats.base import Cell, FileRefusal, Upload, file_too_large
+from hery_pipelines.formats.base import Cell, FileRefusal, Format, Upload, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import Refusal, StageContext
-from hery_pipelines.importing.parse.headers import Header, NumberedRow, find_header, first_rows, header_rules
+from hery_pipelines.importing.parse.field_cells import CellRules
+from hery_pipelines.importing.parse.headers import Header, HeaderRules
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
 from hery_pipelines.importing.parse.row_checks import is_blank
 from hery_pipelines.importing.parse.rows import BatchBuilder
+from hery_pipelines.importing.parse.table import Table, open_table
+from hery_pipelines.importing.parse.tail import TailRow
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.ledger.entries import Findings, get_entry
-from hery_pipelines.messages import counted
-from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.options import ROW_OPTIONS
+from hery_pipelines.resource import own_options
 from hery_pipelines.settings import MEGABYTE, load_settings
 from hery_pipelines.storage.spool import Spool
 
@@ -34,10 +36,15 @@ _PARTIAL_FILE = ErrorLine.of_file(
 @dataclass(frozen=True)
 class ParsedFile:
     upload: Upload
+    format: Format
     header: Header
     total: int
     findings: Findings
     batches: Spool[Batch]
+    skipped: Spool[Batch]
+    """The rows that are no data rows. A sync spares the stored rows that they name."""
+    tail: list[TailRow]
+    edits: Mapping[int, Mapping[str, str]]
 
 
 def parse(context: StageContext) -> ParsedFile | Refusal:
@@ -52,7 +59,7 @@ class _FileParser:
 
     def __init__(self, context: StageContext) -> None:
         self._context, self._options, request = context, context.options, context.entry.request
-        self._rules = header_rules(context.declaration, self._options.given)
+        self._rules = HeaderRules(context.declaration, self._options.given)
         self._upload = Upload(
             context.folder.upload,
             self._options.given,
@@ -62,54 +69,42 @@ class _FileParser:
             work_folder=context.folder.work,
         )
         self._total, self._warnings, self._causes = 0, list(request.warnings), list[ErrorLine]()
+        self._skipped: Spool[Batch] = context.workspace.spool("skipped")
 
     def parse(self) -> ParsedFile | Refusal:
         try:
             if self._context.entry.request.too_large:
                 raise file_too_large(self._upload.settings)
-            with closing(self._options.format.read(self._upload)) as source:
-                header, header_row, rows = self._read_header(source)
+            with open_table(self._rules, self._upload, self._context.folder.work) as table:
+                self._check_header(table)
                 if not self._causes:
-                    return self._read_rows(header, header_row, rows)
-                self._total = sum(not is_blank(row) for row in rows)
+                    return self._read_rows(table)
+                self._total = sum(not is_blank(row) for row in table.rows)
         except FileRefusal as refusal:
             self._causes.append(ErrorLine.of(refusal.as_error()))
         return Refusal(self._total, Findings().with_warnings(*self._warnings, *self._upload.warnings), self._causes)
 
-    def _read_header(self, source: Iterator[Sequence[Cell]]) -> tuple[Header, int, Iterator[Sequence[Cell]]]:
-        """Finds and checks the header. Returns it with its row's number and the rows after it."""
-        first: list[NumberedRow] = []
-        refusal = None
-        try:
-            first.extend(first_rows(source))
-        except FileRefusal as error:
-            if not first:
-                raise
-            refusal = error
-        index, header = find_header(self._rules, first, self._upload.settings)
-        header_row = first[index][0]
-        if refusal is None:  # Otherwise the header itself may be what could not be read.
-            self._causes += map(ErrorLine.of, header.errors)
-        if index:
-            self._warnings.append(
-                f"The header was found in row {header_row}. The {counted(index, 'row')} of text above it went unread."
-            )
-        if not self._causes:
-            self._warnings += header.warnings
-        if self._options.mode == "sync" and header.errors_position is not None:
+    def _check_header(self, table: Table) -> None:
+        self._causes += map(ErrorLine.of, table.header.errors)
+        self._warnings += table.header.warnings if table.fits else ()
+        if self._options.mode == "sync" and table.header.errors_position is not None:
             self._causes.append(_PARTIAL_FILE)
-        if refusal is not None:
-            raise refusal
-        read = dict(first)
-        return header, header_row, chain((read.get(n, ()) for n in range(header_row + 1, first[-1][0] + 1)), source)
+        if table.refusal is not None:
+            raise table.refusal
 
-    def _read_rows(self, header: Header, header_row: int, rows: Iterator[Sequence[Cell]]) -> ParsedFile:
-        context, options, declaration = self._context, self._options, self._context.declaration
-        key = [each.name for each in mapping_of(declaration).key] if isinstance(declaration, Resource) else []
-        builder = BatchBuilder(header, header_row, context.fields, key, self._upload)
-        evidence = LocaleEvidence([context.fields[name] for name in header.positions])
+    def _read_rows(self, table: Table) -> ParsedFile:
+        context, options, header = self._context, self._options, table.header
+        given = options.given
+        if header.errors_position is not None:  # The resource's own row numbers are of other files than this one.
+            own = own_options(context.declaration)
+            given = given.model_copy(
+                update={each: None for each in ROW_OPTIONS if getattr(given, each) == getattr(own, each)}
+            )
+        (cell_rules := CellRules(self._rules, given)).check_edits(header)
+        builder = BatchBuilder(table, self._rules, cell_rules, given.skip_rows or ())
+        evidence = LocaleEvidence([context.fields[name] for name in header.fields])
         batches: Spool[Batch] = context.workspace.spool("parsed")
-        while batch := self._next_batch(builder, rows, partial(evidence.gather_uncorrected, header)):
+        while batch := self._next_batch(builder, table.rows, partial(evidence.gather_uncorrected, header)):
             # A row whose cells have slipped out of their columns proves nothing.
             cells = batch.cells
             if batch.broken:
@@ -121,7 +116,20 @@ class _FileParser:
         locale, inferences = evidence.infer(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
         warnings = [*self._warnings, *builder.warnings(), *inferences, *self._upload.warnings]
         findings = Findings(notation=locale).with_warnings(*warnings)
-        return ParsedFile(self._upload, header, self._total, findings, batches)
+        # In the file of rejected rows, each column must keep its letter.
+        header.untitled += range(len(header.titles), builder.widest)
+        header.titles += [""] * (builder.widest - len(header.titles))
+        return ParsedFile(
+            self._upload,
+            table.format,
+            header,
+            self._total,
+            findings,
+            batches,
+            self._skipped,
+            builder.tail.rows(),
+            cell_rules.edits,
+        )
 
     def _next_batch(
         self, builder: BatchBuilder, rows: Iterator[Sequence[Cell]], inspect: Callable[[list[Sequence[Cell]]], None]
@@ -132,7 +140,10 @@ class _FileParser:
             if not (raw := list(islice(rows, min(PIECE_ROWS, room)))):
                 break
             inspect(raw)
-            pieces.append(piece := builder.build(raw))
+            piece, skipped = builder.build(raw)
+            pieces.append(piece)
+            if skipped:
+                self._skipped.append(skipped)
             piece.cells.pack_texts()
             piece.untrimmed.pack_texts()
             room, self._total = room - len(piece), builder.rows

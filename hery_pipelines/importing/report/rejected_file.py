@@ -11,15 +11,20 @@ from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.mapping.fields import ERRORS_COLUMN
 
-_AMBIGUOUS_NUMBER = re.compile(r"(\s*[-+(]?\s*[1-9][0-9]{0,2}[.,][0-9]{3})([-)\s]*)")
+_AMBIGUOUS_NUMBER = re.compile(r"([^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3})([^0-9]*)")
 
 
 def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]]) -> Sheet:
     """Returns the sheet of rejected rows. `errors` has one list for each row, in the order of the rows."""
     header = parsed.header
     indexes = [index for index in range(len(header.titles)) if index != header.errors_position]
-    kinds = {index: context.fields[name].codec.rejected_kind for name, index in header.positions.items()}
-    headings = [Heading(header.titles[index], kinds.get(index, "any")) for index in indexes]
+    fields = {index: context.fields[name] for name, positions in header.columns.items() for index in positions}
+    headings = [
+        Heading(header.titles[n] or fields[n].heading, fields[n].codec.rejected_kind)
+        if n in fields
+        else Heading(header.titles[n])
+        for n in indexes
+    ]
     return Sheet(
         context.declaration.name,
         [*headings, Heading(ERRORS_COLUMN, "text")],
@@ -35,17 +40,23 @@ def _rows(
     context: StageContext, parsed: ParsedFile, indexes: list[int], errors: Iterable[list[ErrorLine]]
 ) -> Iterator[Sequence[Cell | Faulty]]:
     width = len(parsed.header.titles)
-    index_of = {context.fields[name].heading: index for name, index in parsed.header.positions.items()}
-    marks = {parsed.header.positions[name]: mark for name, mark in parsed.findings.notation.marks.items()}
+    columns, edits = parsed.header.columns, parsed.edits
+    indexes_of = {context.fields[name].heading: positions for name, positions in columns.items()}
+    marks = {index: mark for name, mark in parsed.findings.notation.marks.items() for index in columns.get(name, ())}
     if context.options.decimal_mark and context.options.decimal_mark == context.options.own_decimal_mark:
         marks = {}  # That holds for the corrected file too, and a cell that was found unchanged must stay as it is.
-    with closing(context.options.format.read(replace(parsed.upload, warnings=[]))) as source:
+    with closing(parsed.format.read(replace(parsed.upload, warnings=[]))) as source:
         numbered = enumerate(source, 1)
         for lines in errors:
             row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
             cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]
-            faulty = {index_of[line.column] for line in lines if line.column in index_of}
-            unclear = {index_of.get(line.column or "") for line in lines if line.code == "ambiguous_value"}
+            for name, text in edits.get(lines[0].sheet_row or 0, {}).items():
+                for index in columns.get(name, ()):
+                    cells[index] = text if index == columns[name][0] else ""
+            faulty = {index for line in lines for index in indexes_of.get(line.column or "", ())}
+            unclear = {
+                n for each in lines if each.code == "ambiguous_value" for n in indexes_of.get(each.column or "", ())
+            }
             for index in marks.keys() - unclear:
                 # Without the rows that proved the mark, 1.234 or 1,234 might be read the other way.
                 if isinstance(cell := cells[index], str) and (match := _AMBIGUOUS_NUMBER.fullmatch(cell)):
@@ -53,7 +64,7 @@ def _rows(
             if any(line.code == "extra_cells" for line in lines):
                 extra = (*parsed.header.untitled, *range(width, len(row)))
                 faulty.update(index for index in extra if cells[index] != "")
-            for index in faulty if context.options.format.highlights else ():
+            for index in faulty if parsed.format.highlights else ():
                 cells[index] = Faulty(cells[index])  # type: ignore[arg-type]
             messages = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
             yield [*(cells[index] for index in indexes), messages[:30_000], *cells[width:]]

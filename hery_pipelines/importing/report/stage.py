@@ -1,12 +1,14 @@
 """Makes the outcome, the lists of errors and changes, and the file of rejected rows, also after a failure."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 
 import sqlalchemy as sa
 
 from hery_pipelines.errors import ExportError
+from hery_pipelines.formats.registry import READ_ONLY
+from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
@@ -15,8 +17,9 @@ from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.importing.write.stage import WrittenFile
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.ledger.entries import LedgerEntry, get_entry
+from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
 from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError, Status
+from hery_pipelines.remedies import FOR_DROPPED_FILES, reword
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.disk_dict import Scratch
 
@@ -27,11 +30,11 @@ def report(context: StageContext, result: WrittenFile | Refusal) -> Outcome:
     context.progress("report", 0)
     entry, scratch = get_entry(context.engine, context.id), context.workspace.scratch
     if isinstance(result, Refusal):
-        outcome = blank_outcome(entry, "refused", result.total, result.findings.warnings)
-        _summarise(outcome, result.forecast, result.causes, scratch)
+        outcome = blank_outcome(entry, "refused", result.total, result.findings)
+        _summarise(entry, outcome, result.forecast, result.causes, scratch)
     else:
-        outcome = blank_outcome(entry, "completed", result.parsed.total, result.findings.warnings)
-        errors = _summarise(outcome, result.records, [result.halted] if result.halted else [], scratch)
+        outcome = blank_outcome(entry, "completed", result.parsed.total, result.findings)
+        errors = _summarise(entry, outcome, result.records, [result.halted] if result.halted else [], scratch)
         if outcome.rejected:
             _write_rejected_file(context, result.parsed, errors, outcome)
     context.progress("report", outcome.total)
@@ -42,9 +45,10 @@ def report(context: StageContext, result: WrittenFile | Refusal) -> Outcome:
 def _write_rejected_file(
     context: StageContext, parsed: ParsedFile, errors: SortedLines[ErrorLine], outcome: Outcome
 ) -> None:
-    path = context.folder.rejected(context.options.format.name)
+    file_format = XLSX if parsed.format.name in READ_ONLY else parsed.format
+    path = context.folder.rejected(file_format.name)
     try:
-        write_atomically(path, context.options.format.write(rejected_rows(context, parsed, errors.by_row())))
+        write_atomically(path, file_format.write(rejected_rows(context, parsed, errors.by_row())))
         outcome.rejected_file = str(path)
     except ExportError as error:
         outcome.warnings.append(f"There is no file of the rejected rows. {error}")
@@ -52,11 +56,11 @@ def _write_rejected_file(
 
 def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str) -> Outcome:
     """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
-    outcome = blank_outcome(entry, status, entry.total or 0, entry.findings.warnings)
+    outcome = blank_outcome(entry, status, entry.total or 0, entry.findings)
     reason = ErrorLine.of_file(status, cause)
     try:
         with ImportFolder(entry.id).scratch() as scratch:
-            _summarise(outcome, checkpoints.batch_records(engine, entry.id), [reason], scratch)
+            _summarise(entry, outcome, checkpoints.batch_records(engine, entry.id), [reason], scratch)
     except (OSError, Scratch.Error) as error:  # A full disk may be why it broke off.
         log.warning("The report of import %s could not be written: %s", entry.id, error)
         outcome = running_outcome(engine, entry).model_copy(update={"status": status, "progress": None})
@@ -65,7 +69,7 @@ def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, c
     return outcome
 
 
-def blank_outcome(entry: LedgerEntry, status: Status, total: int, warnings: list[str]) -> Outcome:
+def blank_outcome(entry: LedgerEntry, status: Status, total: int, findings: Findings) -> Outcome:
     request = entry.request
     return Outcome(
         id=entry.id,
@@ -74,12 +78,21 @@ def blank_outcome(entry: LedgerEntry, status: Status, total: int, warnings: list
         dry_run=bool(request.options.dry_run),
         requested_by=request.requested_by,
         total=total,
-        warnings=list(warnings),
+        warnings=[reword(each, _wording(entry)) for each in findings.warnings],
+        unmatched=findings.unmatched,
     )
 
 
+def _wording(entry: LedgerEntry) -> Mapping[str, str]:
+    return {} if entry.request.dropped_in is None else FOR_DROPPED_FILES
+
+
+def _reworded(lines: Sequence[ErrorLine], wording: Mapping[str, str]) -> Sequence[ErrorLine]:
+    return [each._replace(message=reword(each.message, wording)) for each in lines] if wording else lines
+
+
 def running_outcome(engine: sa.Engine, entry: LedgerEntry) -> Outcome:
-    outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings.warnings)
+    outcome = blank_outcome(entry, entry.status, entry.total or 0, entry.findings)
     _set_counts(outcome, checkpoints.committed_counts(engine, entry.id))
     return outcome
 
@@ -91,7 +104,7 @@ def _set_counts(outcome: Outcome, counts: Counts) -> None:
 
 
 def _summarise(
-    outcome: Outcome, records: Iterable[BatchRecord], causes: Sequence[ErrorLine], scratch: Scratch
+    entry: LedgerEntry, outcome: Outcome, records: Iterable[BatchRecord], causes: Sequence[ErrorLine], scratch: Scratch
 ) -> SortedLines[ErrorLine]:
     """Fills in the outcome and writes its two lists."""
     errors, changes = SortedLines(ErrorLine, scratch), SortedLines(ChangeLine, scratch)
@@ -99,13 +112,13 @@ def _summarise(
     for record in records:
         counts.add(record.counts)
         outcome.error_count += len(record.errors)
-        errors.add(record.errors)
+        errors.add(_reworded(record.errors, _wording(entry)))
         changes.add([] if refused else record.changes)
     _set_counts(outcome, Counts() if refused else counts)
     outcome.rejected = outcome.total if refused else outcome.rejected
     outcome.error_count += len(causes)
 
-    folder = ImportFolder(outcome.id)
+    folder, causes = ImportFolder(outcome.id), _reworded(causes, _wording(entry))
     outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), MAX_LISTED)]
     outcome.changes = [Change(**line._asdict()) for line in islice(changes, MAX_LISTED)]
     for path in (folder.errors, folder.changes):  # An earlier attempt may have left them.

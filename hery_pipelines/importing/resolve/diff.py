@@ -260,6 +260,7 @@ class RowDiffer:
         kept = set()
         for n, (cell, value, new, old) in enumerate(zip(column, values, *identities, strict=True)):
             is_equal = n not in errors and (new == old or (value is None and keeps_if_empty))
+            is_equal |= cell == "" and self.validator.converter.keeps_if_empty
             if (comparison := "same" if is_equal else self.exported.compare(field, cell, shown[n])) != "other":
                 kept.add(n)
             if comparison == "unclear":

@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -176,6 +177,11 @@ class LookupCache:
             self._names.update(loaded.items())
             known |= loaded
         return {each: known[text] for text, each in texts.items()}
+
+    def all_names(self, connection: sa.Connection) -> Generator[list[Any], None, None]:
+        """Yields the names of all records that a cell may name, in chunks."""
+        with closing(self._queries.read_all(connection)) as chunks:
+            yield from ([name for _, name in rows if name is not None] for rows in chunks)
 
     def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
         """Returns the ids of the records that have exactly these names, without caching them."""

@@ -16,6 +16,7 @@ from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
 from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField
 from hery_pipelines.mapping.model_code import normaliser
 from hery_pipelines.messages import quoted
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.storage.disk_dict import Scratch
 
 UNKNOWN = object()
@@ -77,6 +78,9 @@ class Lookups:
             for name, each in matches.items()
         }
 
+    def missing_names(self, field: LinkedField, names: Iterable[Any]) -> set[Any]:
+        return {name for name, match in self.cache[field.name].match(list(names)).items() if match.state == "missing"}
+
     def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[LinkedField, Any]]:
         """Returns the first use of each name that has no record, as a field and the name, in the order of the rows."""
         uses = []
@@ -130,8 +134,11 @@ def not_found_fault(field: LinkedField, match: Match) -> Fault:
     if match.state == "pending":
         reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
     else:
-        reason = f"is not in {field.link.target.table.name}. Check the spelling, or add it there first."
-    return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name)
+        reason = (
+            f"is not in {field.link.target.table.name}. Check the spelling, or add it there first. {Remedy.MAP_VALUE}"
+        )
+    option = None if match.state == "pending" else Remedy.MAP_VALUE.option
+    return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name, option)
 
 
 def add_lookup_faults(

@@ -42,12 +42,13 @@ def read_stored(
     rows: ExistingRows,
     keys: Mapping[int, Key | None],
     literal: Mapping[int, list[Key]],
+    twins: Mapping[int, list[Key]],
 ) -> Matches:
-    """Reads the stored rows that have these keys. A row's `literal` keys are tried first."""
+    """Reads the stored rows that have these keys. A row's `literal` keys are tried first, and its `twins` last."""
     usable = {n: key for n, key in keys.items() if key is not None}
     if mapping.key_has_lookup:
         usable = {n: key for n, key in usable.items() if Unwritten not in map(type, key)}
-    wanted = set(usable.values()).union(*literal.values()) if literal else usable.values()
+    wanted = set(usable.values()).union(*literal.values(), *twins.values()) if literal or twins else usable.values()
     stored = rows.by_key(connection, wanted)
     index_of = {key: index for index, key in enumerate(stored.keys)}
     if not index_of:
@@ -55,13 +56,17 @@ def read_stored(
     for position, spellings in literal.items():
         if found := next((key for key in spellings if key in index_of), None):
             usable[position] = found
-    indexes = {position: index_of[key] for position, key in usable.items() if key in index_of}
     ambiguous: set[int] = set()
+    for position, spellings in twins.items():
+        if usable[position] not in index_of and (stored_twins := [key for key in spellings if key in index_of]):
+            usable[position] = stored_twins[0]
+            ambiguous.update([position] * (len(stored_twins) > 1))
+    indexes = {position: index_of[key] for position, key in usable.items() if key in index_of}
     if len(index_of) < len(stored.keys):
         # A row may have been read twice, for two spellings that the database holds equal.
         distinct = dict(zip(stored.identities, stored.keys, strict=True)).values()
         counts = Counter(distinct if mapping.table.primary_key else stored.keys)
-        ambiguous = {position for position in indexes if counts[usable[position]] > 1}
+        ambiguous |= {position for position in indexes if counts[usable[position]] > 1}
     return Matches(stored, {n: index for n, index in indexes.items() if n not in ambiguous}, ambiguous)
 
 

@@ -13,7 +13,7 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Faults, take
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.mapping.fields import Field
+from hery_pipelines.mapping.fields import Field, LinkedField
 from hery_pipelines.sql_types import Key
 
 Changes = dict[str, tuple[str | None, str | None]]
@@ -72,6 +72,11 @@ class Plan:
         new = self.new_values(batch)[name] if self.creates else ()
         values = dict(zip(self.creates, take(new, self.creates), strict=True))
         return values | {n: update.values[name] for n, update in self.updates.items() if name in update.values}
+
+    def written_names(self, batch: Batch, field: LinkedField) -> list[Any]:
+        """Returns the distinct names among a lookup's new values."""
+        new = field.names_in(self.new_values(batch).part(field.name, self.creates)) if self.creates else []
+        return list({*new, *field.names_in(update.values.get(field.name) for update in self.updates.values())})
 
     @property
     def written(self) -> list[int]:

@@ -1,7 +1,8 @@
 """Plans a batch against the stored rows. It reads, and never writes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
@@ -15,16 +16,18 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten, keys_of, may_be_blank
+from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.key_changes import KeyChanges, KeysChanged, Moment
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
 from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
-from hery_pipelines.importing.resolve.model_access import ModelAccess
-from hery_pipelines.importing.resolve.model_errors import kind_faults
-from hery_pipelines.importing.resolve.model_trial import ModelTrial
+from hery_pipelines.importing.resolve.orm.access import ModelAccess
+from hery_pipelines.importing.resolve.orm.errors import kind_faults
+from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges, KeysChanged, Moment
+from hery_pipelines.importing.resolve.orm.trial import ModelTrial
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
+from hery_pipelines.importing.resolve.twins import Twins
 from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import needs_value
@@ -34,9 +37,9 @@ from hery_pipelines.sql_types import Column, Key, Values
 from hery_pipelines.storage.disk_dict import DiskDict
 
 # Each continues a sentence that begins with the row's key.
-_REPEATED = "is also in row {}, which is the one that counts. Merge the two."
+_REPEATED = "is also in row {}, which is the one that counts. Correct the key, or remove this row."
 _AMBIGUOUS = "fits more than one stored row. Have those merged first."
-_AMENDED = "was already imported from the file that this one amends. Remove this row."
+_AMENDED = "was already imported from the file that this one amends. Remove this row, or import it without amends."
 _STORED = "is already stored, and this import only creates. Remove this row."
 _NOT_STORED = "is not stored, and this import only updates. Check it, or remove this row."
 
@@ -60,6 +63,8 @@ class Planner:
     model: ModelAccess
     key_changes: KeyChanges
     trial: ModelTrial | None
+    twins: Twins
+    damage: DamageCheck
 
     def keys(self, batch: Batch) -> list[Key | None]:
         return self.key_changes.apply(batch, keys_of(self.tables.mapping, batch, self.lookups.key_parts))
@@ -75,7 +80,25 @@ class Planner:
                 for n in changed
                 if (key := written[n]) and Unwritten not in map(type, key)
             }
-        return read_stored(connection, mapping, self.stored, dict(enumerate(keys)), literal)
+        return self._read(connection, batch, keys, dict(enumerate(keys)), literal)
+
+    def _read(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        keys: Sequence[Key | None],
+        wanted: Mapping[int, Key | None],
+        literal: Mapping[int, list[Key]],
+        unchanged: Set[int] = frozenset(),
+    ) -> Matches:
+        """Reads the stored rows of the `wanted` keys, and looks for the twins of the keys that have none."""
+        read = partial(read_stored, connection, self.tables.mapping, self.stored)
+        matches = read(wanted, literal, {})
+        if len(matches.indexes) + len(unchanged) == len(keys):
+            return matches
+        unmatched = (n for n in range(len(keys)) if not (n in matches.indexes or n in unchanged))
+        twins = self.twins.spellings(connection, batch, keys, unmatched)
+        return read({**wanted, **{n: keys[n] for n in twins}}, literal, twins) if twins else matches
 
     def plan(
         self, connection: sa.Connection, batch: Batch, positions: list[int], stored: StoredTexts | None = None
@@ -125,6 +148,7 @@ class Planner:
         if remaining:
             self._plan_new(connection, batch, remaining, plan)
         plan.reject(kind_faults(self.tables.mapping, batch, plan))
+        plan.reject(self.damage.faults(connection, batch, plan, keys))
         return plan, matches
 
     def _match_changed(
@@ -154,11 +178,9 @@ class Planner:
         wanted = {
             position: keys[position] for position in sorted({*filterfalse(unchanged.__contains__, found), *literal})
         }
-        return replace(
-            read_stored(connection, mapping, self.stored, wanted, literal),
-            unchanged=unchanged,
-            equal_columns=equal_columns,
-        )
+        matches = self._read(connection, batch, keys, wanted, literal, unchanged)
+        has_twins = not matches.indexes.keys() <= set(found)
+        return replace(matches, unchanged=unchanged, equal_columns=set() if has_twins else equal_columns)
 
     def _columns_with_ids(self, batch: Batch, fields: Sequence[Field], unknown: set[int]) -> Values:
         """Returns the file's columns as they would be stored. Adds to `unknown` the rows with a name that has no id."""

@@ -1,6 +1,7 @@
 """Gathers what must be known of the whole file, and of earlier imports, before its first batch is planned."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.connection import with_retry
@@ -9,21 +10,25 @@ from hery_pipelines.database.preflight import has_unique_key
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
+from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.key_changes import KeyChanges
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache
 from hery_pipelines.importing.resolve.lookups import Lookups
-from hery_pipelines.importing.resolve.model_access import ModelAccess
-from hery_pipelines.importing.resolve.model_trial import ModelTrial
 from hery_pipelines.importing.resolve.ordering import add_pending_names
+from hery_pipelines.importing.resolve.orm.access import ModelAccess
+from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges
+from hery_pipelines.importing.resolve.orm.trial import ModelTrial
 from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.resolve.twins import Twins
 from hery_pipelines.importing.resolve.workbook_preview import load_earlier_names
+from hery_pipelines.importing.validate.duplicates import DuplicateFinder
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.ledger.journal import Journal, Written
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.messages import listed
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 
@@ -37,12 +42,16 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
         KeyChanges(scratch, table.duplicates.kept_row),
     )
     counts_first = options.dry_run or options.max_rejected is not None or options.mode == "sync"
+    stored, is_delimited = (
+        ExistingRows(tables.mapping, tables.live, tables.scope),
+        bool(validated.parsed.upload.delimiter),
+    )
     planner = Planner(
         tables,
         table.validator,
         lookups,
         ExportedForm(context.options, validated.parsed.findings.notation),
-        ExistingRows(tables.mapping, tables.live, tables.scope),
+        stored,
         context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected)),
         context.options.mode,
         table.duplicates.kept_row,
@@ -51,18 +60,34 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
         model,
         key_changes,
         ModelTrial(model, lookups, key_changes, counts_first) if model.is_used else None,
+        Twins(tables, stored, scratch),
+        DamageCheck(tables, lookups, stored, scratch, is_delimited),
     )
     for cache in planner.lookups.caches:
         _load_names(context, planner.lookups, cache, validated.batches)
     load_earlier_names(context, planner)
+    for batch in validated.batches if tables.resolve_makes_keys and tables.uses_orm else ():
+        key_changes.add_from_setters(tables.mapping, batch)
     if tables.resolve_makes_keys:
-        for batch in validated.batches:
-            if tables.uses_orm:
-                key_changes.add_from_setters(tables.mapping, batch)
-            table.duplicates.add(planner.keys(batch))
-        table.duplicates.find(validated.batches, planner.keys)
+        _find_duplicates(
+            table.duplicates, validated.batches, lambda batch: tables.spelling.usual_keys(batch, planner.keys(batch))
+        )
+    if planner.kept_row and not all(map(tables.spelling.is_usual, validated.batches)):
+
+        def distinct_keys(batch: Batch) -> list[Key | None]:
+            return context.read(partial(planner.twins.distinct_keys, batch=batch, keys=planner.keys(batch)))
+
+        _find_duplicates(table.duplicates, validated.batches, distinct_keys)
     add_pending_names(context, planner, validated.batches)
     return planner
+
+
+def _find_duplicates(
+    finder: DuplicateFinder, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]
+) -> None:
+    for batch in batches:
+        finder.add(keys_of(batch))
+    finder.find(batches, keys_of)
 
 
 def key_warnings(tables: TargetTables) -> Iterator[str]:

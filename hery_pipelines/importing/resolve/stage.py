@@ -23,6 +23,7 @@ from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_o
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.set_up import imported_rows, key_warnings, make_planner
+from hery_pipelines.importing.resolve.unmatched import UnmatchedValues
 from hery_pipelines.importing.resolve.workbook_preview import save_new_names
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
 from hery_pipelines.ledger import checkpoints
@@ -62,7 +63,7 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
     if (
         not is_resumed
         and options.mode == "sync"
-        and was_continued(context.engine, context.entry, resolved.parsed.upload)
+        and was_continued(context.engine, context.entry, replace(resolved.parsed.upload, path=context.folder.upload))
     ):
         cause = ErrorLine.of_file("partial_file", f"{CONTINUED}.", "Drop the whole file again.")
     elif not is_resumed:
@@ -115,12 +116,14 @@ class _TableResolver:
         context, options = self._context, self._context.options
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
         rejected_rows, rejected, passed_over = context.workspace.scratch.dictionary(), 0, set[str]()
+        unmatched = UnmatchedValues(context.fields, self._planner.lookups)
         with self._prefetcher:
             for index, batch, positions in _remaining_rows(context, self._batches, self._parsed.total):
                 stored = self._prefetcher.texts_of(self._batches, index)
                 plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
+                unmatched.add(batch, plan)
                 if options.dry_run or options.max_rejected is not None or self.finder:
                     forecast.append(self._forecast(batch, plan))
                 rejected, passed_over = rejected + len(plan.faults), passed_over | plan.passed_over
@@ -128,6 +131,9 @@ class _TableResolver:
             f"{each} is used only for new rows, and was passed over in stored ones." for each in sorted(passed_over)
         )
         findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables), *unused)
+        findings.unmatched = context.entry.findings.unmatched or context.read(unmatched.with_suggestions)
+        for batch in self._parsed.skipped if self.finder else ():
+            context.read(partial(self._spare, batch))
         resolved = ResolvedFile(
             self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys
         )
@@ -145,6 +151,17 @@ class _TableResolver:
             digests = key_digests(self._mapping, self._context.scope, keys.values())
             plan.key_digests = dict(zip(keys, digests, strict=True))
         return plan
+
+    def _spare(self, batch: Batch, connection: sa.Connection) -> None:
+        """Keeps a sync from deleting the stored rows that some skipped rows name."""
+        assert self.finder is not None
+        planner, batch.broken = self._planner, {}
+        batch.values, batch.faults = planner.validator.validate_new(batch.cells, len(batch))
+        for each in planner.lookups.fields:
+            planner.lookups.match(each, batch.values[each.name], connection)
+        if planner.tables.uses_orm:
+            planner.key_changes.add_from_setters(self._mapping, batch)
+        self.finder.add_batch(connection, batch, Plan([]), planner.match(connection, batch))
 
     def _forecast(self, batch: Batch, plan: Plan) -> BatchRecord:
         record, lookups = plan.record(batch, self._context.fields), self._planner.lookups

@@ -33,10 +33,12 @@ class DuplicateFinder:
             self._hashes.append(array("q", hashes[start:end]))
 
     def find(self, batches: Spool[Batch], keys_of: Callable[[Batch], Sequence[Key | None]]) -> None:
-        """Fills `kept_row`. Call it after the keys of every batch have been added."""
+        """Fills `kept_row`. Call it after the keys of every batch have been added. It can then begin anew."""
         repeated: DiskDict[int, None] = self._workspace.scratch.dictionary()
         repeated.update((each, None) for each in self._repeated_hashes())
         self._hashes.discard()
+        self._hashes = self._workspace.spool("hashes")
+        self.kept_row.clear()
         if not repeated:
             return
         kept: DiskDict[str, tuple[int, int]] = self._workspace.scratch.dictionary()

@@ -17,6 +17,8 @@ UNSET: Any = PydanticUndefined
 
 _FAILED = object()
 _PLAIN = ("default", "nullable", "str", "int", "decimal", "date")
+_READERS = ("function-before", "function-wrap")
+_WRAPPERS = ("default", "nullable", "function-after", "definition-ref")
 _NOT_SCHEMAS = ("metadata", "serialization", "default", "cls", "members", "expected")
 
 
@@ -93,6 +95,23 @@ class SchemaAdapter:
         )
         self._validators[name] = many, one
         return many, one
+
+    def before_validators(self, name: str, inner: Callable[[Any], Any] | None = None) -> Callable[[Any], Any] | None:
+        """Returns a function that runs only a field's `before` and `wrap` validators, or None if it has none.
+
+        They are given `inner` in place of the field's type, or without one that type itself.
+        """
+        node, layers = self._fields[name], []
+        while node["type"] in (*_READERS, *_WRAPPERS):
+            layers += [node] if node["type"] in _READERS else []
+            node = self._definitions[node["schema_ref"]] if node["type"] == "definition-ref" else node["schema"]
+        if not layers:
+            return None
+        node = core_schema.no_info_plain_validator_function(inner) if inner else node
+        for layer in reversed(layers):
+            node = {"type": layer["type"], "function": layer["function"], "schema": core_schema.nullable_schema(node)}
+        whole = core_schema.definitions_schema(node, list(self._definitions.values()))
+        return partial(SchemaValidator(whole, self._model.get("config")).validate_python, strict=False)
 
     def row(self, inputs: Mapping[str, Any]) -> BaseModel | list[tuple[str | None, ErrorDetails]]:
         """Validates one row. Returns the instance, or the errors with the field of each."""

@@ -1,7 +1,7 @@
 """Turns cells into the schema's types, runs the schema and the columns' limits, and finds repeated keys."""
 
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hery_pipelines.codecs.base import CellError
@@ -13,15 +13,18 @@ from hery_pipelines.database.related_records import scope_inputs
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
-from hery_pipelines.importing.keys import key_is_guarded, keys_of
+from hery_pipelines.importing.keys import KeySpelling, key_is_guarded, keys_of
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.prefetch import Prefetcher
 from hery_pipelines.importing.row_errors import cell_fault
+from hery_pipelines.importing.validate.closing_rows import without_closing_rows
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.duplicates import DuplicateFinder
 from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.messages import listed
 from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.spool import Spool
 
 
@@ -47,29 +50,40 @@ def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile:
     context.progress("validate", 0)
     batches: Spool[Batch] = context.workspace.spool("validated")
     if not isinstance(context.declaration, Resource):
+        parsed = without_closing_rows(context, parsed, None)
         for batch in _with_progress(context, parsed):
             batches.append(_with_raw_values(context, batch))
         return ValidatedFile(parsed, batches, None)
     table = _set_up(context, context.declaration, parsed)
-    mapping = table.validator.mapping
-    has_keys = bool(mapping.key) and not table.validator.converter.tables.resolve_makes_keys
+    parsed, tables = without_closing_rows(context, parsed, table.validator), table.validator.converter.tables
+    if empty := [context.fields[name].heading for name in table.validator.converter.empty_values]:
+        warning = f"The file only ticks its cells in {listed(empty)}, so the empty ones were read as no."
+        parsed = replace(parsed, findings=parsed.findings.with_warnings(warning))
+    has_keys = bool(tables.mapping.key) and not tables.resolve_makes_keys
+
+    def keys(batch: Batch) -> Sequence[Key | None]:
+        return tables.spelling.usual_keys(batch, keys_of(tables.mapping, batch))
+
     with table.prefetcher:
         for batch in _with_progress(context, parsed):
             batch.values, batch.faults = table.validator.validate_new(batch.cells, len(batch))
             if has_keys:
-                table.duplicates.add(keys_of(mapping, batch))
+                table.duplicates.add(keys(batch))
             batches.append(batch)
             table.prefetcher.read_ahead(batches)
     if has_keys:
-        table.duplicates.find(batches, partial(keys_of, mapping))
+        table.duplicates.find(batches, keys)
     return ValidatedFile(parsed, batches, table)
 
 
 def _with_progress(context: StageContext, parsed: ParsedFile) -> Iterator[Batch]:
     done = 0
     for batch in parsed.batches:
-        yield batch
-        context.progress("validate", done := done + len(batch))
+        if batch.rows[-1] > parsed.total:
+            batch = batch.take(range(max(parsed.total - done, 0)))
+        if batch:
+            yield batch
+        context.progress("validate", done := done + len(batch), parsed.total)
     parsed.batches.discard()
 
 
@@ -77,12 +91,11 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
     reflected = reflect_or_raise(context.engine, resource)
     inputs = context.read(partial(scope_inputs, mapping=mapping, scope=context.scope)) if mapping.scope_fields else {}
-    tables = TargetTables(
-        resource, mapping, reflected, context.scope, inputs, session_factory(resource, context.engine)
-    )
+    spelling, sessions = context.read(partial(KeySpelling.read, mapping)), session_factory(resource, context.engine)
+    tables = TargetTables(resource, mapping, reflected, context.scope, spelling, inputs, sessions)
     converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
     validator = RowValidator(converter, context.public)
-    differ = _text_differ(tables, validator, options, parsed.header.positions) if dialect.has_copy else None
+    differ = _text_differ(tables, validator, options, parsed.header.fields) if dialect.has_copy else None
     # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
     is_final = not (mapping.self_links or mapping.key_has_lookup)
     prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection

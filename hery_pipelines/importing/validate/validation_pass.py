@@ -12,8 +12,9 @@ from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
-from hery_pipelines.importing.row_errors import cell_fault, reason_for, required_fault, secret_texts
+from hery_pipelines.importing.row_errors import cell_fault, reason_for, remedy_for, required_fault, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
+from hery_pipelines.importing.validate.own_reading import OwnReading
 from hery_pipelines.importing.validate.pydantic_adapter import UNSET, SchemaAdapter
 from hery_pipelines.mapping.columns import constant_default, has_insert_default, is_nullable
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField, StoredField
@@ -45,6 +46,7 @@ class ValidationPass:
         self,
         converter: CellConverter,
         schema: SchemaAdapter,
+        own_reading: OwnReading,
         cells: Cells,
         size: int,
         given: Given,
@@ -53,7 +55,7 @@ class ValidationPass:
     ) -> None:
         """`done` names the fields that need no more validation."""
         self._converter, self._schema, self._cells, self._size = converter, schema, cells, size
-        self._given, self._final = given, final
+        self._own_reading, self._given, self._final = own_reading, given, final
         self._resource, self._mapping = converter.tables.resource, converter.tables.mapping
         self._fields = {name: each for name, each in self._mapping.fields.items() if name not in done}
         self._infos = self._resource.schema.model_fields
@@ -99,6 +101,8 @@ class ValidationPass:
         errors = CellErrors()
         if in_file:
             inputs, errors = self._converter.parse(each.name, self._cells[each.name])
+        if errors:
+            self._own_reading.read(each, self._cells[each.name], inputs, errors)
         if isinstance(each, ListField) and in_file:
             inputs = [names or [] for names in inputs]
         if isinstance(each, LinkedField) and each.schema_sees_id:
@@ -190,7 +194,8 @@ class ValidationPass:
 
     def _fail_by_schema(self, name: str, position: int, error: ErrorDetails) -> None:
         reason = reason_for(error, secret_texts(self._mapping.fields, self._cells, position))
-        self._fail(self._fields[name], position, CellError(reason))
+        is_in_file = name in self._cells and position not in self._given.get(name, ())
+        self._fail(self._fields[name], position, CellError(reason, remedy_for(error) if is_in_file else ""))
 
     def _from_schema(self, each: Field, inputs: list[Any], outputs: list[Any]) -> list[Any]:
         """Reverses the changes that the schema's types, and not its validators, have made to the values."""

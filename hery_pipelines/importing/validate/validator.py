@@ -7,6 +7,7 @@ from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Columns, Fault, Faults
 from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
+from hery_pipelines.importing.validate.own_reading import OwnReading
 from hery_pipelines.importing.validate.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.validate.validation_pass import Cells, Given, ValidationPass, ValidationResult
 from hery_pipelines.mapping.columns import is_nullable
@@ -21,17 +22,20 @@ class RowValidator:
     def __init__(self, converter: CellConverter, context: ImportContext) -> None:
         self.converter, self.resource, self.mapping = converter, converter.tables.resource, converter.tables.mapping
         self.schema = SchemaAdapter(self.resource.schema)
+        self._own_reading = OwnReading(converter, self.schema)
         self._prepare = self.resource.prepare and with_context(self.resource.prepare, context)
 
     def validate(self, cells: Cells, size: int, given: Given | None = None, final: bool = False) -> ValidationResult:
         """Validates some rows. Unless `final`, a column that the file lacks is no fault: a stored row may have it."""
-        return ValidationPass(self.converter, self.schema, cells, size, given or {}, final).run()
+        return ValidationPass(self.converter, self.schema, self._own_reading, cells, size, given or {}, final).run()
 
     def validate_new(self, cells: Columns, size: int) -> tuple[Columns, Faults]:
         """Validates a batch as new rows. A column that passes just as it is written stays packed."""
         in_file = (field for field in self.mapping.stored_fields if field.name in cells)
         packed = {field.name: column for field in in_file if (column := self._as_packed(field, cells))}
-        result = ValidationPass(self.converter, self.schema, cells, size, {}, False, packed.keys()).run()
+        result = ValidationPass(
+            self.converter, self.schema, self._own_reading, cells, size, {}, False, packed.keys()
+        ).run()
         return Columns(result.values, packed), result.faults
 
     def _as_packed(self, field: StoredField, cells: Columns) -> PackedColumn | None:

@@ -11,9 +11,9 @@ from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows,
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.later_imports import LaterImports
-from hery_pipelines.importing.resolve.instances import LookupIds
-from hery_pipelines.importing.resolve.key_changes import KeysChanged
-from hery_pipelines.importing.resolve.model_errors import ModelRefusal, model_fault
+from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, model_fault
+from hery_pipelines.importing.resolve.orm.instances import LookupIds
+from hery_pipelines.importing.resolve.orm.key_changes import KeysChanged
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.row_errors import redacted_sentence, required_fault, secret_texts, shown_value

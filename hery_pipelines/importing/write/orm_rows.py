@@ -12,9 +12,9 @@ from hery_pipelines.database.errors import CascadeError, SkippedRowError
 from hery_pipelines.database.orm import load_instances, open_session
 from hery_pipelines.database.select import by_keys
 from hery_pipelines.importing.batch import Batch, Faults, take
-from hery_pipelines.importing.resolve.instances import BatchInstances, LookupIds
-from hery_pipelines.importing.resolve.key_changes import Moment
-from hery_pipelines.importing.resolve.model_errors import ModelRefusal, check_keys, check_scope, refusing, run_rows
+from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, check_keys, check_scope, refusing, run_rows
+from hery_pipelines.importing.resolve.orm.instances import BatchInstances, LookupIds
+from hery_pipelines.importing.resolve.orm.key_changes import Moment
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.mapping.columns import constant_default, has_insert_default

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.insert import Inserter
 from hery_pipelines.importing.batch import Batch, Faults, take
-from hery_pipelines.importing.resolve.instances import LookupIds
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults, is_own_id, not_found_fault
-from hery_pipelines.importing.resolve.model_errors import ModelRefusal, refusing
+from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, refusing
+from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.mapping.fields import LinkedField

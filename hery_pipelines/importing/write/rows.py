@@ -11,7 +11,7 @@ from hery_pipelines.database.insert import OMITTED, Inserter
 from hery_pipelines.database.update import RowChanges, Updater
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.context import TargetTables
-from hery_pipelines.importing.resolve.instances import LookupIds
+from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.mapping.columns import has_insert_default
 from hery_pipelines.mapping.model import TableMapping

@@ -113,7 +113,7 @@ def test_ambiguous_input_only_date_is_not_spelled_out(app):
     resource = Resource(users, schema(login=str, born=date), key="login", prepare=lambda row: {"low": row.born.year})
     (error,) = app.load("login,born\nann,03/04/1987\n", resource).errors
     assert (error.code, error.value) == ("ambiguous_value", None)
-    assert error.message == "This value can be read in more than one way. Set date_order to dmy or mdy."
+    assert error.message == "This value can be read in more than one way. Set date_order to dmy, mdy or ymd."
 
 
 def test_crash_in_prepare_fails_the_import_before_any_write_and_hides_the_input(app):

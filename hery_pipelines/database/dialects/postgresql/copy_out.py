@@ -14,7 +14,7 @@ from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_results, undecorated
 from hery_pipelines.database.dialects.postgresql.text_format import driver_cursor, is_formatted_as_declared
 from hery_pipelines.database.names import unescape_percent
-from hery_pipelines.formats.cell_text import FORMULA_START, cell_text, escape_formula
+from hery_pipelines.formats.cell_text import NEEDS_ESCAPE, cell_text, escape_formula
 from hery_pipelines.formats.csv import DELIMITERS
 from hery_pipelines.sql_types import Expression, Select
 
@@ -130,6 +130,6 @@ def _as_text(column: Expression, escape: bool, marker: str) -> Expression:
     """Selects a text cell. The first character decides most cases, since a pattern per cell would double the time."""
     text = sa.cast(column, sa.Text).collate("C")  # A collation that ignores case supports no patterns.
     rare = [(text == "", sa.null()), (text.startswith(" "), marker + text)]
-    rare += [(text.regexp_match(f"^{FORMULA_START.pattern}"), "'" + text)] * escape
+    rare += [(text.regexp_match(f"^(?:{NEEDS_ESCAPE.pattern})"), "'" + text)] * escape
     first = sa.func.ascii(text)
     return sa.case((first > ord("@"), text), (first.between(ord("0"), ord("9")), text), *rare, else_=text)

@@ -1,6 +1,6 @@
 """The dialect of PostgreSQL."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from decimal import Decimal
@@ -25,6 +25,7 @@ from hery_pipelines.database.dialects.postgresql.catalog import describe_table, 
 from hery_pipelines.database.dialects.postgresql.locks import lock_ledger_creation
 from hery_pipelines.database.dialects.postgresql.sequences import next_ids
 from hery_pipelines.database.dialects.postgresql.text_format import array_parameter, bound_array
+from hery_pipelines.database.names import query_catalog
 from hery_pipelines.sql_types import Column, Expression, Key
 
 COPY_DRIVER = "psycopg"
@@ -128,6 +129,18 @@ class PostgreSQL(Dialect):
 
     def describe(self, connection: sa.Connection, table: sa.Table, live: ReflectedTable) -> ReflectedTable:
         return describe_table(connection, table, live, self.has_copy)
+
+    def unique_index_sql(self, connection: sa.Connection, table: sa.Table) -> Iterable[str]:
+        query = (
+            "select pg_get_indexdef(indexrelid) from pg_index where indisunique and indrelid = cast(:name as regclass)"
+        )
+        return query_catalog(connection, query, table).scalars().all()
+
+    def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:
+        text = sa.cast(column, sa.Text).collate("C")
+        # Counting bytes is several times faster than a pattern.
+        not_ascii = text.regexp_match("[^ -~]") if live.encoding else sa.func.octet_length(text) != sa.func.length(text)
+        return sa.or_(not_ascii, text != sa.func.lower(text)) if or_capitals else not_ascii
 
     def cascade_guard(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> GuardedDelete:
         return CascadeGuard(connection, table, searched).delete

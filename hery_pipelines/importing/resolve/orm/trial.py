@@ -10,13 +10,11 @@ from sqlalchemy.orm import Session
 
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.importing.batch import Batch, Faults, take
-from hery_pipelines.importing.resolve.constructed_values import ConstructedValues
-from hery_pipelines.importing.resolve.instances import BatchInstances, LookupIds
-from hery_pipelines.importing.resolve.key_changes import KeyChanges, Moment
 from hery_pipelines.importing.resolve.lookup_cache import Match
 from hery_pipelines.importing.resolve.lookups import Lookups
-from hery_pipelines.importing.resolve.model_access import ModelAccess
-from hery_pipelines.importing.resolve.model_errors import (
+from hery_pipelines.importing.resolve.orm.access import ModelAccess
+from hery_pipelines.importing.resolve.orm.constructed_values import ConstructedValues
+from hery_pipelines.importing.resolve.orm.errors import (
     ModelRefusal,
     check_keys,
     check_scope,
@@ -24,6 +22,8 @@ from hery_pipelines.importing.resolve.model_errors import (
     refusing,
     run_rows,
 )
+from hery_pipelines.importing.resolve.orm.instances import BatchInstances, LookupIds
+from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges, Moment
 from hery_pipelines.importing.resolve.plan import HIDDEN, Plan, Update, change_text
 from hery_pipelines.importing.row_errors import required_fault
 from hery_pipelines.mapping.columns import needs_value

@@ -12,9 +12,9 @@ from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.errors import RefusedRowError, SkippedRowError, first_line
 from hery_pipelines.errors import HeryError
 from hery_pipelines.importing.batch import Batch, Fault, Faults
-from hery_pipelines.importing.resolve.instances import BatchInstances
-from hery_pipelines.importing.resolve.key_changes import KeyParts, KeysChanged, Moment
-from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.orm.access import ModelAccess
+from hery_pipelines.importing.resolve.orm.instances import BatchInstances
+from hery_pipelines.importing.resolve.orm.key_changes import KeyParts, KeysChanged, Moment
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import cell_fault, redacted_sentence, secret_texts
 from hery_pipelines.mapping.model import TableMapping

@@ -16,7 +16,7 @@ from hery_pipelines.database.orm import load_instances
 from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch, take
-from hery_pipelines.importing.resolve.model_access import ModelAccess, is_one_to_one
+from hery_pipelines.importing.resolve.orm.access import ModelAccess, is_one_to_one
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.mapping.model import needs_orm

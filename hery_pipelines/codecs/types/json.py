@@ -3,25 +3,35 @@
 import copy
 import json
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from hery_pipelines.codecs.base import CellError, Locale, ValueType
 from hery_pipelines.codecs.cells import json_text
 from hery_pipelines.codecs.documents import to_document
-from hery_pipelines.codecs.text import read_text
+from hery_pipelines.codecs.lists import check_separators, split_list
+from hery_pipelines.codecs.types.text import joined_by, read_text
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import UNSTORABLE, cell_text
 
 MAX_DEPTH = 100
+_MARK_OR_SEPARATOR = {True: re.compile("[0-9],[0-9]{3}(?![0-9])"), False: re.compile("[0-9],[0-9]")}
+"""Matches a comma that may be part of a number, by whether the numbers are whole."""
 
 
+@dataclass(frozen=True)
 class Json(ValueType):
     kind, exports_as_text = "json", True
+    item_type: ValueType | None = None
+    """The type of a plain list's items. Such a list may also be written with commas."""
 
     def parse(self, cell: Cell, locale: Locale) -> Any:
         text = cell_text(cell) if isinstance(cell, bool) else read_text(cell)
+        if self.item_type and not (text.startswith(("[", "{")) or text == "null"):
+            return self._parse_plain_list(self.item_type, cell if isinstance(cell, float) else text, locale)
         try:
             value = json.loads(text, parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=_to_dict)
         except (ValueError, RecursionError):
@@ -29,6 +39,21 @@ class Json(ValueType):
         if "\\u" in text or text.count("[") + text.count("{") > MAX_DEPTH:
             _check_storable(value, MAX_DEPTH)
         return value
+
+    @staticmethod
+    def _parse_plain_list(item_type: ValueType, cell: Cell, locale: Locale) -> list[Any]:
+        items = split_list(cell, ",")
+        if isinstance(cell, str):
+            if item_type.locale_option == "decimal_mark" and _MARK_OR_SEPARATOR[item_type.kind == "integer"].search(
+                cell
+            ):
+                raise CellError("could be one number or several.", "Put a space after each comma.", "ambiguous_value")
+            for item in items:
+                check_separators(cell_text(item), cell, ",")
+        return [item_type.parse(item, locale) for item in items]
+
+    def join(self, parts: Sequence[Cell]) -> Cell:
+        return joined_by("\n", parts) if self.item_type else super().join(parts)
 
     def coerce(self, value: Any, locale: Locale) -> Any:
         return to_document(value)
@@ -54,7 +79,7 @@ class JsonInText(Json):
 
     def to_schema(self, value: Any) -> Any:
         with suppress(CellError):
-            return self.parse(value, Locale()) if isinstance(value, str) else value
+            return Json().parse(value, Locale()) if isinstance(value, str) else value
         return value
 
     def to_cell(self, value: Any) -> Cell:

@@ -3,13 +3,17 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from decimal import Context, Decimal
+from decimal import MAX_PREC, ROUND_HALF_UP, Context, Decimal
 from typing import Any, ClassVar
 
 from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
-from hery_pipelines.codecs.cells import to_cell
-from hery_pipelines.formats.base import SHEET_DIGITS, Cell
+from hery_pipelines.codecs.cells import ZERO_WIDTH, to_cell
+from hery_pipelines.codecs.packed import PackedCells
+from hery_pipelines.codecs.types.languages import currency_named
+from hery_pipelines.codecs.types.units import Amount, split_unit, units_in
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell, ProtectedText, ShownNumber
 from hery_pipelines.formats.cell_text import AMBIGUOUS_DECIMAL
+from hery_pipelines.messages import listed
 from hery_pipelines.remedies import Remedy
 
 MAX_LENGTH = 1000
@@ -19,8 +23,7 @@ SHORTENED_FROM = 10**11
 _SIGNED = re.compile(r"\((?P<bracketed>[^()]*+)\)|(?P<before>[+-]?)\s*+(?P<body>.*?)(?P<after>-?)", re.DOTALL)
 FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~") + 1)}
 """Maps the full-width characters of East Asian keyboards to ASCII. NFKC would also turn a superscript two into 2."""
-_LOOK_ALIKES = FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
-_UNIT = re.compile(r"[%$€£¥₹₽₩]|\b[A-Z]{3}\b")
+_LOOK_ALIKES = FULL_WIDTH | ZERO_WIDTH | {0x2212: "-", 0x2013: "-", 0x2019: "'"}
 
 WITH_POINT = rf"(?!{AMBIGUOUS_DECIMAL})-?[0-9]{{1,15}}+(?:\.[0-9]{{1,30}}+)?+"
 GROUPED_WITH_POINT = r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4}|[0-9]{1,15})\.[0-9]{1,2}"
@@ -29,6 +32,8 @@ _NO_MARK = r"[^\0.,\uff0c\uff0e]*+"
 
 MAX_SAFE_INTEGER = 2**53
 """A float holds every integer up to this one exactly."""
+UNROUNDED = Context(prec=MAX_PREC, traps=[])
+"""A context that never rounds. Decimal's default context rounds at 28 digits."""
 FLOAT_CONTEXT = Context(prec=SHEET_DIGITS)
 """Rounds to the digits that a float is sure to keep."""
 
@@ -45,9 +50,13 @@ def _pattern(mark: str, group: str) -> re.Pattern[str]:
 _BY_MARK = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+def _amount(text: str) -> Amount:
+    return split_unit(text.translate(_LOOK_ALIKES)) if len(text) <= MAX_LENGTH else Amount("")
+
+
 def interpretations(text: str) -> dict[str, Decimal]:
     """Returns the value of `text` for each decimal mark with which it is a valid number."""
-    signed = _SIGNED.fullmatch(text.translate(_LOOK_ALIKES)) if len(text) <= MAX_LENGTH else None
+    signed = _SIGNED.fullmatch(_amount(text).number)
     if signed is None or (signed["before"] and signed["after"]):
         return {}
     negative = signed["bracketed"] is not None or "-" in (signed["before"], signed["after"])
@@ -60,21 +69,45 @@ def interpretations(text: str) -> dict[str, Decimal]:
 
 
 def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
-    found = interpretations(text)
-    if not found:
-        if _UNIT.search(text) and interpretations(_UNIT.sub("", text).strip()):
-            raise CellError("has a currency or percent sign. Write the number alone, such as 12.5 or 0.15.")
-        raise CellError("is not a number. Write it in digits, such as 1234.5.")
+    amount = _amount(text)
+    if amount.number == "-":
+        raise CellError("could be zero, or empty.", Remedy.MAP_VALUE, "ambiguous_value")
+    number = _by_decimal_mark(amount.number, locale, whole and not amount.is_percent)
+    _check_currency(amount.currency, locale)
+    return _from_points(number, locale, whole) if amount.is_percent else number
+
+
+def _by_decimal_mark(text: str, locale: Locale, whole: bool) -> Decimal:
+    if not (found := interpretations(text)):
+        raise CellError(
+            f"is not a number. Write it in digits, such as 1234{'' if whole else (locale.decimal_mark or '.') + '5'}."
+        )
     if locale.decimal_mark is not None and locale.decimal_mark in found:
         return found[locale.decimal_mark]
     if locale.is_stated:
         raise CellError(f'does not have "{locale.decimal_mark}" as its decimal mark.', Remedy.CHANGE_DECIMAL_MARK)
     if len(set(found.values())) == 1:
         return next(iter(found.values()))
-    if "." in text.translate(FULL_WIDTH) and locale.assumes_point and not whole:
+    if "." in text and locale.assumes_point and not whole:
         return found["."]
     fraction, thousands = sorted(found.values(), key=abs)
     raise CellError(f"could be {thousands} or about {fraction:.2g}.", Remedy.SET_DECIMAL_MARK, "ambiguous_value")
+
+
+def _check_currency(currency: str | None, locale: Locale) -> None:
+    if currency and len(locale.signs) > 1:
+        cause = f"is in a column of several currencies ({listed(sorted(locale.signs))}), and the field keeps none."
+        raise CellError(cause, "Convert the amounts to one currency.", "ambiguous_value")
+
+
+def _from_points(points: Decimal, locale: Locale, whole: bool) -> Decimal:
+    """Converts a percentage, such as 35 for 35%, to what the field means by it."""
+    fraction = points.scaleb(-2, UNROUNDED)
+    if whole or locale.percent == "points" or not points:
+        return points
+    if locale.percent is None:
+        raise CellError(f"could be stored as {fraction:f} or as {points:f}.", Remedy.SET_PERCENT, "ambiguous_value")
+    return fraction
 
 
 def _parse_exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
@@ -84,11 +117,31 @@ def _parse_exact(cell: Cell, locale: Locale, whole: bool = False) -> Decimal:
         if abs(number) >= SHORTENED_FROM and int(exponent) > 0 and (len(digits) > 1 or "E+" in cell):
             raise CellError("looks like a long number that a spreadsheet has shortened. Write out all its digits.")
         return number
+    if isinstance(cell, ShownNumber):
+        _check_currency(_currency_of(type(cell)), locale)
+        if cell.is_percent:
+            return _from_points(Decimal(f"{sheet_number(cell).scaleb(2):f}"), locale, whole)
     if isinstance(cell, float):
         return sheet_number(cell)
     if isinstance(cell, int | Decimal) and not isinstance(cell, bool) and Decimal(cell).is_finite():
         return Decimal(cell)
     raise CellError("is not a number. If the spreadsheet made a date of it, format the cell as a number.")
+
+
+def _currency_of(cls: type) -> str | None:
+    return currency_named(cls.unit) if issubclass(cls, ShownNumber) and cls.unit else None
+
+
+def _has_unit(cls: type) -> bool:
+    return issubclass(cls, ShownNumber) and (cls.is_percent or _currency_of(cls) is not None)
+
+
+def rounded(value: Any, places: int) -> Any:
+    """Rounds a number that has more places, halves away from zero. Any other value is returned as it is."""
+    number = sheet_number(value) if isinstance(value, float) and abs(value) < 10**SHEET_DIGITS else value
+    if not (isinstance(number, Decimal) and number.is_finite() and -int(number.as_tuple().exponent) > places):
+        return value
+    return type(value)(number.quantize(Decimal(f"1e{-places}"), ROUND_HALF_UP, UNROUNDED))
 
 
 def sheet_number(cell: float) -> Decimal:
@@ -115,6 +168,16 @@ class Number(ValueType):
     def interpretations(self, text: str) -> Mapping[str, Decimal]:
         return interpretations(text)
 
+    def signs_in(self, cells: Sequence[Cell], joined: str) -> set[str]:
+        classes = () if isinstance(cells, PackedCells) else set(map(type, cells))
+        return units_in(joined).union(filter(None, map(_currency_of, classes)))
+
+    def plain_cells(self, cells: Sequence[Cell]) -> Sequence[Cell]:
+        classes = set(map(type, cells))
+        if only_shown := {each for each in classes if issubclass(each, ShownNumber) and not _has_unit(each)}:
+            cells = [float(cell) if type(cell) in only_shown else cell for cell in cells]  # type: ignore[arg-type]
+        return super().plain_cells(cells) if ProtectedText in classes else cells
+
     def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         return {None: "", ".": f"{WITH_POINT}|{GROUPED_WITH_POINT}|", ",": f"{WITH_COMMA}|"}[proved] + _NO_MARK
 
@@ -124,9 +187,9 @@ class Integer(Number):
 
     def parse(self, cell: Cell, locale: Locale) -> int:
         number = _parse_exact(cell, locale, whole=True)
-        if number != number.to_integral_value():
-            raise CellError("is not a whole number.")
-        return int(number)
+        if number != number.to_integral_value() and not locale.rounding:
+            raise CellError("is not a whole number.", Remedy.SET_ROUNDING)
+        return int(rounded(number, 0))
 
     def fast_parsers(self, locale: Locale) -> list[FastParser]:
         return [(r"-?[0-9]{1,18}+", int)]
@@ -156,7 +219,8 @@ class ExactDecimal(Number):
     kind, native = "decimal", Decimal
 
     def parse(self, cell: Cell, locale: Locale) -> Decimal:
-        return _parse_exact(cell, locale)
+        number = _parse_exact(cell, locale)
+        return number if locale.places is None else rounded(number, locale.places)
 
     def packed_pattern(self, locale: Locale) -> str | None:
         if locale.is_stated and locale.decimal_mark == ",":
@@ -181,7 +245,7 @@ class Float(Number):
     kind, native = "float", float
 
     def parse(self, cell: Cell, locale: Locale) -> float:
-        if isinstance(cell, float) and math.isfinite(cell):
+        if isinstance(cell, float) and math.isfinite(cell) and not _has_unit(type(cell)):
             return float(cell)
         number = _from_text(cell, locale) if isinstance(cell, str) else _parse_exact(cell, locale)
         value = float(number)

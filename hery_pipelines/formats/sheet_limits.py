@@ -1,7 +1,6 @@
 """The limits of a worksheet, and a guard against workbooks that expand to too much text."""
 
-from hery_pipelines.formats.base import over_limit
-from hery_pipelines.formats.xlsx.archive import unpacks_too_large
+from hery_pipelines.formats.base import over_limit, unpacks_too_large
 from hery_pipelines.settings import MEGABYTE, Settings
 
 MAX_ROWS = 1_048_576

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from hery_pipelines.codecs.cells import fold
 from hery_pipelines.importing.batch import take
-from hery_pipelines.importing.resolve.model_access import ModelAccess
+from hery_pipelines.importing.resolve.orm.access import ModelAccess
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.mapping.field_mapper import looks_confidential
 from hery_pipelines.mapping.fields import ColumnField

@@ -1,0 +1,1 @@
+"""One module for each family of value types, and the words and signs that their cells may have."""

@@ -1,0 +1,100 @@
+"""Takes off the end of a file the rows that are no data: a total, and closing lines after a blank row."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from hery_pipelines.codecs.base import Locale
+from hery_pipelines.codecs.sums import ANY_NUMBER, RunningSum
+from hery_pipelines.database.existing_rows import ExistingRows
+from hery_pipelines.database.lookup_queries import LookupQueries
+from hery_pipelines.formats.base import Cell
+from hery_pipelines.importing.batch import Batch, Columns
+from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.keys import keys_of
+from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.mapping.fields import LinkedField
+from hery_pipelines.remedies import Remedy
+from hery_pipelines.storage.spool import Spool
+
+
+def without_closing_rows(context: StageContext, parsed: ParsedFile, validator: RowValidator | None) -> ParsedFile:
+    """Returns the file with a lower `total`, if it ends in a total or in lines such as "End of report"."""
+    is_whole = parsed.upload.ends_with_record or parsed.header.errors_position is not None
+    if is_whole or not any(row.has_total_label or row.follows_blank for row in parsed.tail):
+        return parsed
+    rows, batch = parsed.tail, _last_rows(parsed.batches, parsed.total - len(parsed.tail))
+    rejected, stored = (set(batch.broken), set[int]()) if validator is None else _judge(context, validator, batch)
+
+    @cache
+    def is_total(n: int) -> bool:
+        return rows[n].has_total_label and n not in stored and _sums_a_column(context, parsed, validator, batch, n)
+
+    def is_closing(n: int) -> bool:
+        return is_total(n) or (n in rejected and n not in stored and rows[n].is_sparse)
+
+    end = len(rows)
+    while end:
+        start = end - 1 if is_total(end - 1) else next((n for n in reversed(range(end)) if rows[n].follows_blank), end)
+        if start == end or not all(map(is_closing, range(start, end))):
+            break
+        end = start
+    warnings = [
+        f"Row {rows[n].sheet_row} is {'a total' if is_total(n) else 'a closing line'}, and was passed over."
+        for n in range(end, len(rows))
+    ]
+    if end and rows[end - 1].has_total_label and end - 1 not in rejected | stored:
+        warnings.append(f"Row {rows[end - 1].sheet_row} was read as data, though it may be a total. {Remedy.SKIP_ROW}")
+    if end < len(rows):
+        parsed.skipped.append(batch.take(range(end, len(rows))))
+    return replace(parsed, total=parsed.total - len(rows) + end, findings=parsed.findings.with_warnings(*warnings))
+
+
+def _last_rows(batches: Spool[Batch], after: int) -> Batch:
+    parts: list[Batch] = []
+    for index in reversed(range(len(batches))):
+        batch = batches[index]
+        parts.insert(0, batch.take([n for n, row in enumerate(batch.rows) if row > after]))
+        if batch.rows[0] <= after:
+            break
+    return Batch.join(parts)
+
+
+def _judge(context: StageContext, validator: RowValidator, batch: Batch) -> tuple[set[int], set[int]]:
+    """Returns the rows that would be rejected if they were new, and those that name a stored row."""
+    result, tables = validator.validate(batch.cells, len(batch), final=True), validator.converter.tables
+    batch = replace(batch, values=Columns(result.values), faults=result.faults)
+
+    def stored(connection: sa.Connection) -> set[int]:
+        def ids_of(field: LinkedField, names: Sequence[Any]) -> list[Any]:
+            queries = LookupQueries(field, tables.reflected[field.link.target.table], tables.scope)
+            return field.translate(
+                names, {name: each for each, name in queries.named(connection, field.names_in(names))}
+            )
+
+        keys = keys_of(tables.mapping, batch, ids_of)
+        found = ExistingRows(tables.mapping, tables.live, tables.scope).by_key(connection, filter(None, keys)).keys
+        return {n for n, key in enumerate(keys) if key in found}
+
+    rejected = set(range(len(batch))) if context.options.mode == "update" else {*batch.faults, *batch.broken}
+    return rejected, context.read(stored) if tables.mapping.key else set()
+
+
+def _sums_a_column(
+    context: StageContext, parsed: ParsedFile, validator: RowValidator | None, last: Batch, n: int
+) -> bool:
+    def numbers(name: str, cells: Sequence[Cell]) -> list[Any]:
+        return (validator.converter.parse(name, cells) if validator else ANY_NUMBER.parser(Locale()).parse(cells))[0]
+
+    names = [name for name in parsed.header.columns if validator is None or context.fields[name].codec.is_number]
+    totals = {name: total for name in names if (total := numbers(name, [last.cells[name][n]])[0])}
+    sums = {name: RunningSum() for name in totals}
+    for batch in parsed.batches if totals else ():
+        for name, each in sums.items():
+            each.add(numbers(name, batch.cells[name][: bisect_left(batch.rows, last.rows[n])]))
+    return any(sums[name].equals(total) for name, total in totals.items())
