@@ -35,6 +35,7 @@ class Remedy(StrEnum):
     SET_PERCENT = "percent", "Set percent to fraction or points.", "Write the number that is meant, with no sign"
     SET_ROUNDING = "rounding", "Round it, or set rounding.", "Round it"
     DROP_TIME = "rounding", "Remove the time, or set rounding.", "Remove the time"
+    SET_NULL_VALUES = "null_values", "If it means empty, set null_values.", "If it means empty, empty it"
     MAP_VALUE = "value_map", "To read it as something else, set value_map.", "Rewrite it"
     SET_ENCODING = (
         "encoding",

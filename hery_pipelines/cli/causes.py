@@ -66,9 +66,9 @@ def settling_options(causes: Sequence[Cause], given: Mapping[str, Any]) -> dict[
         name, column = error.option or "", error.column or ""
         if name in _TO_CHOOSE:
             found[name] = _TO_CHOOSE[name]
-        elif name == "ignore_columns":
-            title = error.value if error.code == "unknown_column" else "@<LETTER>"
-            found[name] = list(dict.fromkeys([*found.get(name, given.get(name, ())), title]))
+        elif name in ("ignore_columns", "null_values"):
+            text = error.value if name == "null_values" or error.code == "unknown_column" else "@<LETTER>"
+            found[name] = list(dict.fromkeys([*found.get(name, given.get(name, ())), text or "<TEXT>"]))
         elif name == "column_map" and error.code == "unknown_column":
             found[name] = found.get(name, given.get(name, {})) | {error.value: "<FIELD>"}
         elif name == "constants":

@@ -12,8 +12,11 @@ from hery_pipelines.codecs.packed import PackedCells, PackedColumn
 from hery_pipelines.codecs.types.json import Json
 from hery_pipelines.codecs.types.text import Text
 from hery_pipelines.formats.base import BadCell, Cell
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.remedies import Remedy
 
 SAMPLED_CHARACTERS = 500
+_LIKE_NULL = re.compile(r"#?n/?a|n\.a\.|null|none|nil|\\n|--+|[?/\u2014]", re.IGNORECASE)
 
 
 @cache
@@ -58,12 +61,12 @@ class ColumnParser:
         errors: CellErrors = {}
         for position, cell in enumerate(cells):
             if isinstance(cell, BadCell):
-                errors[position] = CellError(cell.reason)
+                errors[position] = _with_null_remedy(cell, CellError(cell.reason))
             elif cell != "":
                 try:
                     values[position] = self._parse(cell)
                 except CellError as error:
-                    errors[position] = error.with_traceback(None)
+                    errors[position] = _with_null_remedy(cell, error.with_traceback(None))
         return values, errors
 
     def parse_packed(self, cells: PackedCells) -> PackedColumn | None:
@@ -96,6 +99,11 @@ class ColumnParser:
                 values = iter(self._type.parse_sheet_column(filled))
                 return [None if cell == "" else next(values) for cell in cells], {}
         return self.parse_each(cells)
+
+
+def _with_null_remedy(cell: Cell, error: CellError) -> CellError:
+    is_like_null = not error.remedy and _LIKE_NULL.fullmatch(cell_text(cell))
+    return CellError(error.cause, Remedy.SET_NULL_VALUES) if is_like_null else error
 
 
 def _parse_list(parse_item: Callable[[Cell], Any], separator: str, cell: Cell) -> list[Any]:

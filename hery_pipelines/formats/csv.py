@@ -119,8 +119,9 @@ class _RecordReader:
     def __init__(self, blocks: Iterator[str], delimiter: str, settings: Settings) -> None:
         escaped = re.escape(delimiter)
         self._settings = settings
-        self._space_after_quote = re.compile(rf'" +(?:[{escaped}\r\n]|\Z)')
-        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?: +(?=[{escaped}\r\n]|\Z))?|([^{escaped}]+)')
+        space = " " if delimiter == "\t" else "[ \t]"  # Some banks add a tab, to keep a spreadsheet off a long number.
+        self._space_after_quote = re.compile(rf'"{space}+(?:[{escaped}\r\n]|\Z)')
+        self._cell = re.compile(rf'( *"(?:[^"]++|"")*+"?)(?:{space}+(?=[{escaped}\r\n]|\Z))?|([^{escaped}]+)')
         lines = chain.from_iterable(map(self._block_lines, blocks))
         self._reader = _parse_lines(lines, delimiter, strict=True)
         self._lines_done = self._lines_before_block = self._record_length = 0

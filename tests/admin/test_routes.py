@@ -137,7 +137,7 @@ def test_choices_in_the_dialog_overrule_the_resources_own_mapping(serve, shop):
 def test_unknown_format_is_a_400_that_lists_the_accepted_ones(admin, path):
     response = admin.call("POST" if "uploads" in path else "GET", f"/api/resources/products/{path}")
 
-    formats = ["csv", "tsv", "xlsx", *(["xls", "ods"] if "uploads" in response.url.path else [])]
+    formats = ["csv", "tsv", "xlsx", *(["xls", "ods"] if "uploads" in response.url else [])]
     assert (response.status_code, response.json()["formats"], unconfirmed()) == (400, formats, [])
 
 

@@ -44,6 +44,15 @@ def test_file_that_its_run_refuses_is_handed_back(deployment):
     ]
 
 
+def test_dropped_file_is_told_what_its_sender_can_do(deployment):
+    write("uploads/products/march.csv", "sku,title,launched\na,Anvil,25.03.20\n")
+    let_settle(deployment)
+    (error,) = deployment.outcome(deployment.carry_out(*deployment.tick("hery_uploads"))).errors
+    assert error.message.endswith(
+        "Write all four digits, or ask the application's owner to set earliest_year for this folder."
+    )
+
+
 def test_file_that_meets_a_pending_migration_waits_for_it(sweep, embedded):
     Shop(embedded).sql("alter table products drop column blurb")
     write("uploads/products/p.csv", "sku,title\n")

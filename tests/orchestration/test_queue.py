@@ -51,8 +51,11 @@ def test_options_of_every_shape_travel_through_the_queue(deployment):
         timezone="Europe/Paris",
         dry_run=False,
         batch_size=1,
+        skip_rows=[3],
+        cell_edits={2: {"code": "w"}},
+        value_map={"code": {"w": "x", "z": None}},
     )
-    import_id = queue_import("notes", io.BytesIO(b"Ref;Other\nx;y\n"), options)
+    import_id = queue_import("notes", io.BytesIO(b"Ref;Other\nv;y\nskipped;y\n"), options)
     deployment.carry_out(*deployment.tick("hery_uploads"))
     assert get_import(import_id, deployment.engine).status == "completed"
     assert Shop(deployment.engine).sql("select tenant, code from notes") == [(7, "x")]

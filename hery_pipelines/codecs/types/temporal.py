@@ -53,8 +53,9 @@ class _DateBase(ValueType):
         return dates_by_order(text)
 
     def join(self, parts: Sequence[Cell]) -> Cell:
-        day, clock, *others = sorted(parts, key=lambda part: TIME_OF_DAY.fullmatch(cell_text(part).strip()) is not None)
-        return joined_by(" ", [day, clock, *others])
+        first, second, *others = parts
+        is_time_first = TIME_OF_DAY.fullmatch(cell_text(first).strip())
+        return joined_by(" ", [second, first, *others] if is_time_first else parts)
 
     def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         # A date that fits the proved order may also be the first that needed the proof.
