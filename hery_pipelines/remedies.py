@@ -45,6 +45,7 @@ class Remedy(StrEnum):
         "mac_roman.",
         'Save it as "CSV UTF-8"',
     )
+    SET_DELIMITER = "delimiter", "Set delimiter.", "Add a header"
     SET_FORMAT = "format", "Set format to one of them.", "Save it as one of them"
     READ_AS_CSV = "format", "End its name in .csv, or set format to csv.", "End its name in .csv"
     READ_AS_XLSX = "format", "End its name in .xlsx, or set format to xlsx.", "End its name in .xlsx"

@@ -15,6 +15,7 @@ MAX_VALUES = 10
 _TO_CHOOSE: dict[str, Any] = {
     "date_order": "<dmy|mdy|ymd>",
     "decimal_mark": "<.|,>",
+    "delimiter": "<CHARACTER>",
     "earliest_year": "<YEAR>",
     "encoding": "<ENCODING>",
     "format": "<FORMAT>",

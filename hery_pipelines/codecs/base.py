@@ -120,6 +120,10 @@ class ValueType:
         """Returns the text's value under each setting of `locale_option` that fits it."""
         return {}
 
+    def is_presumed(self, text: str) -> bool:
+        """Whether a text has a further, unlikely reading that `interpretations` leaves out."""
+        return False
+
     def uninformative_pattern(self, proved: str | None, has_ambiguous: bool) -> str:
         """Returns the pattern of the cells that can show nothing new about a column's locale."""
         return ".*"

@@ -152,7 +152,7 @@ class Codec:
             for text in dict.fromkeys(non_matching(known).findall(piece)):
                 if len(found := self.effective_type.interpretations(text)) == 1:
                     clues.proofs.setdefault(next(iter(found)), text)
-                elif len(set(found.values())) > 1:
+                if len(set(found.values())) > 1 or self.effective_type.is_presumed(text):
                     clues.ambiguous = clues.ambiguous or text
 
     def warnings(self, cells: Sequence[Cell], joined: str, all_text: bool) -> Iterator[str]:

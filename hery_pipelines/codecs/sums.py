@@ -24,7 +24,7 @@ class RunningSum:
         # A CSV file has each number as it was shown, and so rounded by up to half of its last place.
         places = -int(total.as_tuple().exponent)
         slack = Decimal("0.5").scaleb(-places) * (self._count + 1) if places > 1 else 0
-        return abs(total - self._sum) <= max(slack, abs(total).scaleb(-12))
+        return abs(total - self._sum) <= max(min(slack, abs(total) / 200), abs(total).scaleb(-12))
 
 
 ANY_NUMBER = select_codec(Decimal, None)

@@ -13,6 +13,8 @@ from hery_pipelines.outcome import RowError
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
+ERRORS_COLUMN = "hery_errors"
+"""The column that a file of rejected rows adds."""
 SHEET_DIGITS = 15
 """The number of significant digits that a spreadsheet keeps."""
 MILLISECONDS_A_DAY = 86_400_000

@@ -8,12 +8,13 @@ from typing import Any
 
 from hery_pipelines.formats.base import SHEET_DIGITS, BadCell, Cell, LinkedText, ProtectedText, ShownNumber
 
-PROTECTED_DIGITS = r"'+[0-9][-0-9]*\Z"
+PROTECTED_DIGITS = r"'+[0-9][-0-9]*\s*\Z"
 NEEDS_ESCAPE = re.compile(rf"'*[=+\-@\t\r]|{PROTECTED_DIGITS}")
 """Matches text that a spreadsheet would run as a formula, and text that an import would take for an escaped one."""
 _PROTECTED = re.compile(r"""="((?:[^"]|"")*)"|'([0-9][-0-9]*)""")
 TOTAL_LABEL = re.compile(
-    r"(?:(?:sub-?|\w{1,15} )?totals?(?: g[eé]n[eé]ral)?|sum|(?:gesamt|end)?summe|gesamt(?:ergebnis)?|ergebnis|"
+    r"(?:(?:sub-?|grand |(?P<subject>\w{1,15} ))?totals?(?: g[eé]n[eé]ral)?|"
+    r"sum|(?:gesamt|end)?summe|gesamt(?:ergebnis)?|ergebnis|"
     r"(?:eind)?totaal|totale|totalt|totaux|summa|suma|somme|razem|celkem|итого|всего)(?: ?\(.{0,30}\))?\W{0,5}",
     re.IGNORECASE,
 )

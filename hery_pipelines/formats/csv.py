@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from hery_pipelines.formats.base import (
+    ERRORS_COLUMN,
     Cell,
     Faulty,
     FileRefusal,
@@ -30,6 +31,7 @@ from hery_pipelines.formats.cell_text import (
 )
 from hery_pipelines.formats.csv_reader import CsvError, csv_reader, raise_field_size_limit
 from hery_pipelines.formats.signatures import require_kind
+from hery_pipelines.messages import listed, quoted
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
 
@@ -95,13 +97,13 @@ def _rows(blocks: Iterator[str], upload: Upload, usual_delimiter: str) -> Iterat
         raise _wrong_encoding(upload)
     if stated := sample and _SEP_LINE.fullmatch(sample[0]):
         first = first.removeprefix(sample.pop(0))  # Excel does not show this line, so it has no row number.
+    if upload.options.header_row == 0 and not (upload.options.delimiter or stated or ERRORS_COLUMN in first):
+        _require_one_delimiter(sample)
     upload.delimiter = upload.options.delimiter or (stated[1] if stated else _sniff(sample, upload, usual_delimiter))
     blocks = chain([first], blocks)
     if sample and all(line.endswith("\r") for line in sample[:-1] or sample):
         blocks = (_LONE_RETURN.sub("\n", block) for block in blocks)  # Also inside cells.
-    if not (sample and '"' in sample[0]):  # Programs that quote every text quote the header too.
-        blocks = _noting_quoted_total(blocks, upload)
-    return iter(_RecordReader(blocks, upload.delimiter, upload.settings))
+    return iter(_RecordReader(_noting_quoted_total(blocks, upload), upload.delimiter, upload.settings))
 
 
 def _noting_quoted_total(blocks: Iterator[str], upload: Upload) -> Iterator[str]:
@@ -109,8 +111,12 @@ def _noting_quoted_total(blocks: Iterator[str], upload: Upload) -> Iterator[str]
     block = ""
     for block in blocks:
         yield block
-    _, last_record = _split_last_record(block)
-    upload.ends_with_record = any(map(TOTAL_LABEL.fullmatch, re.findall('"([^"]*)"', last_record)))
+    gap = f"\\r\\n{re.escape(upload.delimiter or '')}"
+    needlessly_quoted = re.compile(f'"(?<![^{gap}]")([^ "{gap}][^"{gap}]*)"(?![^{gap}])').findall
+    above, last_record = _split_last_record(block)
+    labels = needlessly_quoted(last_record)
+    # Other programs quote every text.
+    upload.ends_with_record = bool(labels) and all(map(TOTAL_LABEL.fullmatch, labels)) and not needlessly_quoted(above)
 
 
 class _RecordReader:
@@ -173,6 +179,13 @@ def _sniff(sample: list[str], upload: Upload, usual_delimiter: str) -> str:
         return known, len(max(rows, key=upload.count_known_headers)) if known else cells
 
     return max(dict.fromkeys(usual_delimiter + DELIMITERS), key=score)
+
+
+def _require_one_delimiter(sample: list[str]) -> None:
+    """Refuses a file without a header if its rows divide evenly in more than one way."""
+    widths = {each: set(map(len, _sample_rows(sample, each))) for each in DELIMITERS}
+    if len(fitting := [quoted(each) for each, found in widths.items() if len(found) == 1 and found != {1}]) > 1:
+        raise FileRefusal.with_remedy(f"The cells may be separated by {listed(fitting, 'or')}.", Remedy.SET_DELIMITER)
 
 
 def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:

@@ -95,8 +95,9 @@ def number_class(code: str) -> type[float]:
             section = next((section for applies, section in tests if applies(self)), [])
             if not _shows_digits(section) or not abs(self) < 10**SHEET_DIGITS:
                 return f"{Decimal(f'{self:.{SHEET_DIGITS}g}'):f}"
-            # A section for negative numbers has its own sign.
-            return ("-" * (self < 0 and section is first) + _show(section, abs(self))).strip()
+            # A section for negative numbers has its own sign, or only a colour.
+            has_sign = section is not first and not {"-", "("}.isdisjoint("".join(map(_literal, section)))
+            return "-" * (self < 0 and not has_sign) + _show(section, abs(self)).strip()
 
         def __reduce__(self) -> tuple[Any, ...]:
             return in_format, (float(self), code)

@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.select import query_codec
 from hery_pipelines.codecs.traits import ignores_case
+from hery_pipelines.formats.base import ERRORS_COLUMN
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.declared import Declared
-from hery_pipelines.mapping.fields import ERRORS_COLUMN, header_key
+from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.mapping.model import TableMapping, needs_orm
 from hery_pipelines.mapping.tables import ModelTables, tables_of
 from hery_pipelines.messages import listed, suggestion

@@ -19,8 +19,6 @@ from hery_pipelines.mapping.record_filter import RecordFilter
 from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.sql_types import Column
 
-ERRORS_COLUMN = "hery_errors"
-
 
 @dataclass(frozen=True, eq=False)
 class Association:

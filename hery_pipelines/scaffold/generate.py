@@ -15,7 +15,8 @@ from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.base import Dialect
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.mapping.fields import ERRORS_COLUMN, header_key
+from hery_pipelines.formats.base import ERRORS_COLUMN
+from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import suggestion
 from hery_pipelines.scaffold.reflect import Reflection
 from hery_pipelines.sql_types import Column

@@ -141,7 +141,7 @@ def test_schemas_own_validator_reads_the_cell_once(app, validator, stored):
     assert (counts(app.load(rows("45 apiece"), resource)), app.column(column)) == ((1, 0, 0, 0), [stored])
 
 
-@pytest.mark.parametrize("cell", ["1_000 apiece", "NaN apiece", "1,234 apiece"])
+@pytest.mark.parametrize("cell", ["1_000 apiece", "NaN apiece", "1,234 apiece", "1.200 apiece"])
 def test_text_from_that_validator_is_not_read_laxly(app, cell):
     resource, _ = app.one_column(sa.Float, Annotated[float, BeforeValidator(apiece)] | None)
-    assert faults(app.load(rows(cell), resource)) == [(2, "v", "invalid")]
+    assert faults(app.load(rows(cell), resource)) == [(2, "v", "ambiguous_value" if cell[1] in ".," else "invalid")]

@@ -78,6 +78,8 @@ def test_what_is_no_number_is_invalid(cell):
         ("R$ 1.234,50", "1234.5"),
         ("CHF 1'234.50", "1234.5"),
         ("45,- €", "45"),
+        ("kr. 1.500,-", "1500"),
+        ("950,-", "950"),
     ],
 )
 def test_money_is_its_number(cell, value):
@@ -87,6 +89,10 @@ def test_money_is_its_number(cell, value):
 @pytest.mark.parametrize("cell", ["$5K", "5k€", "5M", "5 L", "50¢", "$", "5 PCS", "12.50 CR", "$5%", "-$-5", "$5$5"])
 def test_other_unit_is_not_dropped(cell):
     assert "is not a number" in problem(read_decimal, cell).reason
+
+
+def test_three_digits_after_a_point_are_ambiguous_in_money():
+    assert problem(read_decimal, "15.000 Ft").code == "ambiguous_value"
 
 
 @pytest.mark.parametrize("mark", [".", ","])

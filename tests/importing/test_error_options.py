@@ -32,6 +32,8 @@ from hery_pipelines.remedies import Remedy
         ("sku,title,price\na,Anvil,-\n", {}, "value_map", {"price": {"-": None}}),
         ("sku,title,listed\na,Anvil,live\n", {}, "value_map", {"listed": {"live": "yes"}}),
         ("sku,title,stock\na,Anvil,n/a\n", {}, "null_values", ["n/a"]),
+        ("a;Lee, Ann\n", {"header_row": 0, "column_map": {"@A": "sku", "@B": "title"}}, "delimiter", ";"),
+        ("sku,title\na,Anvil\n", {"column_map": {"@D": "price"}}, "column_map", {}),
         ("sku\na\n", {}, "constants", {"title": "Anvil"}),
         ("sku,title,title\na,Anvil,Axe\n", {}, "ignore_columns", ["@C"]),
         ("sku,,title\na,x,Anvil\n", {}, "ignore_columns", ["@B"]),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import MAX_PREC, ROUND_HALF_UP, Context, Decimal
 from typing import Any, ClassVar
 
@@ -72,6 +73,7 @@ def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
     amount = _amount(text)
     if amount.number == "-":
         raise CellError("could be zero, or empty.", Remedy.MAP_VALUE, "ambiguous_value")
+    locale = replace(locale, assumes_point=False) if amount.currency else locale  # 1.500 € is seldom one and a half.
     number = _by_decimal_mark(amount.number, locale, whole and not amount.is_percent)
     _check_currency(amount.currency, locale)
     return _from_points(number, locale, whole) if amount.is_percent else number

@@ -52,6 +52,9 @@ class _DateBase(ValueType):
     def interpretations(self, text: str) -> Mapping[str, date]:
         return dates_by_order(text)
 
+    def is_presumed(self, text: str) -> bool:
+        return re.match(r"[0-9]{2}\.(?:0[1-9]|1[0-2])\.[0-9]{2}(?![0-9])", text) is not None
+
     def join(self, parts: Sequence[Cell]) -> Cell:
         first, second, *others = parts
         is_time_first = TIME_OF_DAY.fullmatch(cell_text(first).strip())

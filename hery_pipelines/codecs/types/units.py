@@ -10,6 +10,8 @@ _WITH_UNIT = re.compile(
     rf"(?P<sign>[-+(]?)\s*(?P<before>{_UNIT})?\s*(?P<number>[-+(]?\s*[0-9.,][0-9.,'\s]*-?\)?|-)\s*"
     rf"(?P<after>{_UNIT})?\s*(?P<end>[-)]?)"
 )
+_NO_CENTS = re.compile(r"(?<=[0-9][.,])--?(?![0-9])")
+"""Matches the dash in 45,- or 45.-, which stands for 00 and is no minus."""
 MAY_HAVE_UNIT = re.compile(r"[^\0 0-9.,()+\-]")
 
 
@@ -23,12 +25,12 @@ class Amount(NamedTuple):
 
 def split_unit(text: str) -> Amount:
     """Takes a currency or a percent sign off a number. Any other text is returned whole."""
+    text = _NO_CENTS.sub("00", text) if "-" in text else text
     match = _WITH_UNIT.fullmatch(text) if MAY_HAVE_UNIT.search(text) else None
     if match is None or not (units := [unit for unit in (match["before"], match["after"]) if unit]):
         return Amount(text)
-    # Where there are no cents, 45,- is written for 45,00. The accounting dash is a zero.
-    number = re.sub(r"(?<=[0-9])[.,]-$|^-$", lambda dash: "0" * (dash[0] == "-"), match["number"].strip())
-    number = match["sign"] + number + match["end"]
+    number = match["number"].strip()
+    number = match["sign"] + ("0" if number == "-" else number) + match["end"]  # The accounting dash is a zero.
     if units == ["%"]:
         return Amount(number, is_percent=True)
     currencies = list(map(currency_named, units))

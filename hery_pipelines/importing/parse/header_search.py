@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice, pairwise, zip_longest
 from typing import NamedTuple
 
-from hery_pipelines.formats.base import Cell, FileRefusal, Upload
+from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, FileRefusal, Upload
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules
 from hery_pipelines.importing.parse.row_checks import is_blank
-from hery_pipelines.mapping.fields import ERRORS_COLUMN
 from hery_pipelines.remedies import Remedy
 
 SEARCHED_ROWS = 100

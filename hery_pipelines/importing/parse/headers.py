@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.formats.base import Cell, column_index, column_letters
+from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, column_index, column_letters
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, header_key
+from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.messages import listed, quoted, suggestion
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError

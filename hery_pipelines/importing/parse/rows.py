@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from hery_pipelines.formats.base import BadCell, Cell, column_letters
+from hery_pipelines.formats.base import BadCell, Cell, FileRefusal, column_letters
 from hery_pipelines.formats.cell_text import UNSTORABLE, cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.parse.field_cells import CellRules
@@ -39,12 +39,14 @@ class BatchBuilder:
         self.tail = Tail()
         self.rows = self.characters = 0
         self.widest = self._width
+        self._longest = max((n + 1 for n, title in enumerate(table.header.titles) if title), default=0)
 
     def build(self, rows: list[Sequence[Cell]]) -> tuple[Batch, Batch | None]:
         """Returns the next rows of the file as a batch, without the blank ones, and another of those to skip."""
         sheet_rows, width = range(self._next_sheet_row, self._next_sheet_row + len(rows)), self._width
         self._next_sheet_row = sheet_rows.stop
         lengths = set(map(len, rows))
+        self._longest = max(self._longest, *lengths)
         if max(lengths) > self._upload.settings.max_columns:
             check_size(rows, sheet_rows.start, self._upload.settings)
         padded = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
@@ -152,6 +154,13 @@ class BatchBuilder:
                 message = f"Column {column_letters(index)} holds {value} but has no header. {remedy}"
                 faults[position] = [Fault(None, "extra_cells", message, text, option_of(remedy))]
         return faults
+
+    def check_letters(self) -> None:
+        """Refuses the file if `column_map` has named a column beyond its last. That would clear the stored values."""
+        for positions in self._header.columns.values() if self.rows else ():
+            if max(positions) >= self._longest:
+                cause = f"The file has nothing in column {column_letters(max(positions))}, which column_map names."
+                raise FileRefusal(f"{cause} Check its letters.", option="column_map")
 
     def warnings(self) -> list[str]:
         short = (

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from hery_pipelines.formats.base import Cell, FileRefusal, Upload, column_letters
+from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, FileRefusal, Upload, column_letters
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules, likely_heading
 from hery_pipelines.importing.parse.table import open_table
-from hery_pipelines.mapping.fields import ERRORS_COLUMN, Field, header_key
+from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.messages import quoted
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError

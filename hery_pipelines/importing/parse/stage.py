@@ -112,6 +112,7 @@ class _FileParser:
             evidence.gather({name: options.without_nulls(cells.packed(name)) for name in cells})
             batches.append(batch)
             context.progress("parse", self._total)
+        builder.check_letters()
         amended = get_entry(context.engine, options.amends).findings.notation if options.amends else FileLocale()
         locale, inferences = evidence.infer(options.date_order, options.decimal_mark, self._upload.delimiter, amended)
         warnings = [*self._warnings, *builder.warnings(), *inferences, *self._upload.warnings]

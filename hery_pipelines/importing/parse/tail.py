@@ -57,8 +57,15 @@ class Tail:
                 number,
                 follows_blank and not is_double_spaced,
                 _count_filled(row) * 2 <= usual,
-                any(isinstance(cell, str) and TOTAL_LABEL.fullmatch(cell.strip()) for cell in row),
+                _has_total_label(row, usual),
             )
             for number, row, follows_blank in self._last
             if number > start
         ]
+
+
+def _has_total_label(row: Sequence[Cell], usual: float) -> bool:
+    first = next((cell for cell in row if not is_blank([cell])), None)
+    label = TOTAL_LABEL.fullmatch(first.strip()) if isinstance(first, str) else None
+    # "Account Total" is a label, but in a row as full as the others it may be a product's name.
+    return label is not None and (not label["subject"] or _count_filled(row) < usual)

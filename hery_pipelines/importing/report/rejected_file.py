@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from hery_pipelines.formats.base import Cell, Faulty, Heading, Sheet
+from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
-from hery_pipelines.mapping.fields import ERRORS_COLUMN
 
 _AMBIGUOUS_NUMBER = re.compile(r"([^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3})([^0-9]*)")
 
@@ -27,7 +26,11 @@ def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[li
     ]
     return Sheet(
         context.declaration.name,
-        [*headings, Heading(ERRORS_COLUMN, "text")],
+        [
+            *headings,
+            *(Heading(context.fields[name].heading) for name in _edited_constants(parsed)),
+            Heading(ERRORS_COLUMN, "text"),
+        ],
         _rows(context, parsed, indexes, (lines for lines in errors if lines[0].sheet_row is not None)),
         "rejected",
         delimiter=parsed.upload.delimiter,
@@ -36,11 +39,16 @@ def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[li
     )
 
 
+def _edited_constants(parsed: ParsedFile) -> list[str]:
+    """Returns the constants that get a column, since `cell_edits` has given some row another value."""
+    return [name for name in parsed.header.constants if any(name in each for each in parsed.edits.values())]
+
+
 def _rows(
     context: StageContext, parsed: ParsedFile, indexes: list[int], errors: Iterable[list[ErrorLine]]
 ) -> Iterator[Sequence[Cell | Faulty]]:
     width = len(parsed.header.titles)
-    columns, edits = parsed.header.columns, parsed.edits
+    columns, edits, constants = parsed.header.columns, parsed.edits, _edited_constants(parsed)
     indexes_of = {context.fields[name].heading: positions for name, positions in columns.items()}
     marks = {index: mark for name, mark in parsed.findings.notation.marks.items() for index in columns.get(name, ())}
     if context.options.decimal_mark and context.options.decimal_mark == context.options.own_decimal_mark:
@@ -67,4 +75,7 @@ def _rows(
             for index in faulty if parsed.format.highlights else ():
                 cells[index] = Faulty(cells[index])  # type: ignore[arg-type]
             messages = " ".join(f"{line.column}: {line.message}" if line.column else line.message for line in lines)
-            yield [*(cells[index] for index in indexes), messages[:30_000], *cells[width:]]
+            edited = [
+                edits.get(lines[0].sheet_row or 0, {}).get(name, parsed.header.constants[name]) for name in constants
+            ]
+            yield [*(cells[index] for index in indexes), *edited, messages[:30_000], *cells[width:]]

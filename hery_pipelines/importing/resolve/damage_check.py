@@ -19,7 +19,7 @@ from hery_pipelines.codecs.damage import (
 from hery_pipelines.codecs.lists import OTHER_SEPARATORS, check_separators
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.database.existing_rows import ExistingRows
-from hery_pipelines.formats.base import SHEET_DIGITS, ProtectedText
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell, ProtectedText
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Faults
 from hery_pipelines.importing.context import TargetTables
@@ -54,7 +54,7 @@ class DamageCheck:
         changed, new_keys = self._changed_values(plan), self._new_keys(connection, batch, plan, keys)
         for position, field, text, stored in chain(changed, new_keys, self._new_names(connection, batch, plan)):
             cell = batch.cells[field.name][position] if field.name in batch.cells else ProtectedText(text)
-            if not (isinstance(cell, ProtectedText) or (isinstance(cell, str) and not self._is_delimited)):
+            if not self._insists(cell, text):
                 faults.setdefault(position, []).append(cell_fault(field, text, self._error(text, stored)))
         for position, field, name in self._missing(batch, plan, lists_only=True):
             try:
@@ -63,6 +63,16 @@ class DamageCheck:
             except CellError as error:
                 faults.setdefault(position, []).append(cell_fault(field, name, error))
         return faults
+
+    def _insists(self, cell: Cell, text: str) -> bool:
+        return isinstance(cell, ProtectedText) or (
+            isinstance(cell, str) and (not self._is_delimited or f'="{text}"' in cell)
+        )
+
+    def originals(self, connection: sa.Connection, keys: Sequence[Key | None]) -> list[Key]:
+        """Returns the stored keys of which these may be the damaged forms."""
+        given = {n: key for n, key in enumerate(keys) if key}
+        return [stored for _, stored in self._look_up(connection, None, given, self._tables.spelling.parts)]
 
     def _error(self, text: str, stored: str) -> CellError:
         remedy = f'If so, write ="{stored}". If not, write ="{text}".'

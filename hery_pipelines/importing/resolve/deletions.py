@@ -92,8 +92,11 @@ class DeletionFinder:
                     if referred in columns:
                         yield field, reference, columns[referred]
 
+    def spare(self, identities: Iterable[Key]) -> None:
+        self._seen.update((repr(identity), None) for identity in identities)
+
     def add_batch(self, connection: sa.Connection, batch: Batch, plan: Plan, matches: Matches) -> None:
-        self._seen.update((repr(identity), None) for identity in matches.stored.identities)
+        self.spare(matches.stored.identities)
         for field, reference, referred in self._inner:
             moved = [update.identity for update in plan.updates.values() if field.name in update.values]
             self._moved.update((repr((each, reference)), None) for each in self._raw.to_raw(connection, moved))

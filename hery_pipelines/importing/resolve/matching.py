@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from hery_pipelines.codecs.packed import same_text
 from hery_pipelines.codecs.traits import holds_text
 from hery_pipelines.database.existing_rows import ExistingColumns, ExistingRows
+from hery_pipelines.formats.base import ShownNumber
 from hery_pipelines.importing.batch import Batch, positions_of
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookups import Lookups
@@ -103,7 +104,10 @@ def _spellings(field: Field, batch: Batch) -> dict[int, list[Any]]:
         return {}
     written, values = batch.untrimmed[field.name], batch.values[field.name]
     changed = (n for n, cell in enumerate(written) if cell != values[n] and cell and isinstance(cell, str))
-    return {n: [written[n], *filter(None, [batch.cells[field.name][n], values[n]])] for n in changed}
+    # A workbook may show the stored 4101 as 4,101.
+    grouped = (n for n, cell in enumerate(written) if isinstance(cell, ShownNumber) and "," in str(values[n]))
+    spellings = {n: [values[n], values[n].replace(",", "")] for n in grouped}
+    return spellings | {n: [written[n], *filter(None, [batch.cells[field.name][n], values[n]])] for n in changed}
 
 
 def _padded_parent_ids(connection: sa.Connection, field: Field, batch: Batch, lookups: Lookups) -> dict[int, list[Any]]:

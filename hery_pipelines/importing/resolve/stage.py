@@ -161,7 +161,8 @@ class _TableResolver:
             planner.lookups.match(each, batch.values[each.name], connection)
         if planner.tables.uses_orm:
             planner.key_changes.add_from_setters(self._mapping, batch)
-        self.finder.add_batch(connection, batch, Plan([]), planner.match(connection, batch))
+        originals = planner.stored.by_key(connection, planner.damage.originals(connection, planner.keys(batch)))
+        self.finder.spare([*planner.match(connection, batch).stored.identities, *originals.identities])
 
     def _forecast(self, batch: Batch, plan: Plan) -> BatchRecord:
         record, lookups = plan.record(batch, self._context.fields), self._planner.lookups

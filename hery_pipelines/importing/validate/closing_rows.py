@@ -1,6 +1,5 @@
 """Takes off the end of a file the rows that are no data: a total, and closing lines after a blank row."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,7 +12,7 @@ from hery_pipelines.codecs.sums import ANY_NUMBER, RunningSum
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.lookup_queries import LookupQueries
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.importing.batch import Batch, Columns
+from hery_pipelines.importing.batch import Batch, Columns, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.keys import keys_of
 from hery_pipelines.importing.parse.stage import ParsedFile
@@ -40,7 +39,7 @@ def without_closing_rows(context: StageContext, parsed: ParsedFile, validator: R
 
     end = len(rows)
     while end:
-        start = end - 1 if is_total(end - 1) else next((n for n in reversed(range(end)) if rows[n].follows_blank), end)
+        start = next((n for n in reversed(range(end)) if rows[n].follows_blank or is_total(n)), end)
         if start == end or not all(map(is_closing, range(start, end))):
             break
         end = start
@@ -48,8 +47,11 @@ def without_closing_rows(context: StageContext, parsed: ParsedFile, validator: R
         f"Row {rows[n].sheet_row} is {'a total' if is_total(n) else 'a closing line'}, and was passed over."
         for n in range(end, len(rows))
     ]
-    if end and rows[end - 1].has_total_label and end - 1 not in rejected | stored:
-        warnings.append(f"Row {rows[end - 1].sheet_row} was read as data, though it may be a total. {Remedy.SKIP_ROW}")
+    warnings += [
+        f"Row {rows[n].sheet_row} was read as data, though it may be a total. {Remedy.SKIP_ROW}"
+        for n in range(end)
+        if rows[n].has_total_label and n not in rejected | stored
+    ]
     if end < len(rows):
         parsed.skipped.append(batch.take(range(end, len(rows))))
     return replace(parsed, total=parsed.total - len(rows) + end, findings=parsed.findings.with_warnings(*warnings))
@@ -94,7 +96,9 @@ def _sums_a_column(
     names = [name for name in parsed.header.columns if validator is None or context.fields[name].codec.is_number]
     totals = {name: total for name in names if (total := numbers(name, [last.cells[name][n]])[0])}
     sums = {name: RunningSum() for name in totals}
+    labelled = {row.sheet_row for row in parsed.tail if row.has_total_label}
     for batch in parsed.batches if totals else ():
+        above = [i for i, row in enumerate(batch.sheet_rows) if row < last.sheet_rows[n] and row not in labelled]
         for name, each in sums.items():
-            each.add(numbers(name, batch.cells[name][: bisect_left(batch.rows, last.rows[n])]))
+            each.add(numbers(name, take(batch.cells[name], above)))
     return any(sums[name].equals(total) for name, total in totals.items())

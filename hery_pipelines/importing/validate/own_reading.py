@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hery_pipelines.codecs.base import CellErrors
+from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.formats.base import BadCell, Cell
 from hery_pipelines.formats.cell_text import sheet_text
 from hery_pipelines.importing.validate.converter import CellConverter
@@ -18,6 +19,7 @@ class OwnReading:
 
     def __init__(self, converter: CellConverter, schema: SchemaAdapter) -> None:
         self._converter, self._schema = converter, schema
+        self._last_error = CellError("")
         self._readers: dict[str, tuple[Callable[[Any], Any] | None, Callable[[Any], Any] | None]] = {}
 
     def read(self, field: Field, cells: Sequence[Cell], inputs: list[Any], errors: CellErrors) -> None:
@@ -30,16 +32,22 @@ class OwnReading:
             return
         for position, error in list(errors.items()):
             if error.code == "invalid" and not isinstance(cells[position], BadCell):
-                with suppress(Exception):  # The codec's error stands, whatever the application's code raises.
+                self._last_error = error
+                try:
                     inputs[position] = _input_for(sheet_text(cells[position]), strict, usual)
                     del errors[position]
+                except Exception:  # The codec's error stands, whatever the application's code raises.
+                    errors[position] = self._last_error
 
     def _by_codec(self, name: str, made: Any) -> Any:
         """Stands in for the field's type, so that no text is read by pydantic's lax rules, which take NaN."""
         if not isinstance(made, str):
             return made
-        (value,), errors = self._converter.parse(name, [made.strip()])
+        # The file's evidence of its decimal mark did not include this text.
+        locale = replace(self._converter.locales[name], assumes_point=False)
+        (value,), errors = self._converter.tables.mapping.fields[name].codec.parser(locale).parse([made.strip()])
         if errors:
+            self._last_error = errors[0]
             raise ValueError(errors[0].reason)
         return value
 

@@ -108,3 +108,9 @@ def test_sync_spares_the_stored_row_that_a_skipped_row_names(shop):
     shop.load("sku,title\na,Axe\nb,Bow\nc,Cup\n")
     outcome = shop.load("sku,title\na,Axe\nb,?\n", mode="sync", max_deleted=3, skip_rows=[3])
     assert (outcome.total, shop.column(Product.title)) == (1, ["Axe", "Bow"])
+
+
+def test_edit_of_a_constant_survives_in_the_rejected_rows(shop):
+    first = shop.load("sku,title\na,A\nb,B\n", constants={"stock": "4"}, cell_edits={2: {"stock": "9"}})
+    shop.load(Path(first.rejected_file), amends=first.id, value_map={"title": {"A": "Axe", "B": "Bow"}})
+    assert shop.column(Product.stock) == [9, 4]

@@ -67,3 +67,20 @@ def test_item_with_another_separator_is_created_only_in_quotes_as_an_export_has_
     firm.load('code,skills\nann,"""red; blue"", c"\n', staff)
     assert firm.text(staff, columns=["skills"]) == 'skills\n"c, ""red; blue"""\n'
     assert firm.load("code,skills\nbob,red; blue\n", staff).created == 1
+
+
+def test_item_of_a_list_insists_in_the_same_way(firm):
+    firm.load("code,skills\nann,007\n", staff)
+    assert faults(firm.load("code\tskills\nbob\t7, x\n", staff)) == [(2, "skills", "ambiguous_value")]
+    firm.load('code\tskills\nbob\tx, ="7", \'008\n', staff)
+    assert firm.text(staff, columns=["skills"]) == 'skills\n007\n"008, 7, x"\n'
+
+
+def test_sync_spares_what_a_skipped_damaged_key_stands_for(shop):
+    shop.load("sku,title\n007,Axe\n1,Bow\n")
+    assert shop.load("sku,title\n7,Axe\n1,Bow\n", mode="sync", max_deleted=5, skip_rows=[2]).deleted == 0
+
+
+def test_key_that_is_shown_with_a_thousands_separator_finds_its_row(shop):
+    shop.load("sku,title\n4101,Axe\n")
+    assert counts(shop.load(saved(workbook(["sku", "title"], [4101, "Adze"], A2="#,##0")))) == (0, 1, 0, 0)

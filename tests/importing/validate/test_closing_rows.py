@@ -54,3 +54,16 @@ def test_export_that_ends_like_a_total_comes_back_whole(shop, file_format):
         empty.load(shop.dump(format=file_format), format=file_format)
         assert empty.text(products) == shop.text(products)
     empty.engine.dispose()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ['"c","Cup",0,0\n"Total","All",3.75,9\n', "Total,All,3.75,9\nPrinted\n", "Subtotal,All,3.75,\nTotal,All,3.75,\n"],
+)
+def test_total_is_found_in_quotes_above_a_footer_and_below_a_subtotal(shop, ending):
+    assert (shop.load(ROWS + ending).errors, {"Total", "Subtotal"} & set(shop.column(Product.sku))) == ([], set())
+
+
+@pytest.mark.parametrize("ending", ["c,Colgate Total,7.49,9\n", "Axe Total,Paste,7.49,9\n"])
+def test_full_row_that_mentions_a_total_is_a_record(shop, ending):
+    assert shop.load(ROWS + ending).created == 3
