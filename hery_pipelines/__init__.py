@@ -11,6 +11,7 @@ from hery_pipelines.errors import (
     UnknownResourceError,
 )
 from hery_pipelines.exporting.api import export_file, stream_export
+from hery_pipelines.mapping.children import Children
 from hery_pipelines.mapping.lookup import Lookup
 from hery_pipelines.options import ExportOptions, ImportOptions
 from hery_pipelines.outcome import Outcome, Progress, RowError, UndoOutcome
@@ -20,6 +21,7 @@ from hery_pipelines.runs.workbook import import_workbook
 from hery_pipelines.undo.api import undo_import
 
 __all__ = [
+    "Children",
     "Consumed",
     "DeclarationError",
     "Export",

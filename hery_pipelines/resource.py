@@ -1,5 +1,6 @@
 """The declarations: plain values that describe what is imported and exported."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
@@ -14,8 +15,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import QueryableAttribute, Session, sessionmaker
 
+from hery_pipelines.codecs.annotations import item_annotation, nested_model
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.build import build_mapping
+from hery_pipelines.mapping.children import Children
 from hery_pipelines.mapping.declared import Declared
 from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.mapping.lookup import Lookup
@@ -62,6 +65,7 @@ class Resource:
     prepare: Callable[..., Mapping[str, Any] | None] | None
     build: Callable[[Any, ImportContext], Any] | None
     after_commit: Callable[[list[Any]], object] | None
+    children: Mapping[str, Children]
     _mapping: TableMapping
 
     def __init__(
@@ -81,6 +85,7 @@ class Resource:
         orm: bool | sessionmaker[Any] | None = None,
         build: Callable[[Any, ImportContext], Any] | None = None,
         soft_delete: Column | QueryableAttribute[Any] | str | Literal[False] | None = None,
+        children: Mapping[str, Children] | None = None,
     ) -> None:
         vars(self).update(model=model, schema=schema, key=_names(key), scope=_names(scope), options=options)
         vars(self).update(exclude=_names(list(exclude) if isinstance(exclude, Set) else exclude), orm=orm)
@@ -88,6 +93,7 @@ class Resource:
         vars(self).update(
             attributes=MappingProxyType(dict(attributes or {})), prepare=prepare, after_commit=after_commit
         )
+        vars(self).update(children=MappingProxyType(dict(children or {})))
         mapping, errors = build_mapping(_declared(self))
         vars(self).update(name=str(mapping.model.tables[-1].name) if name is None else name, _mapping=mapping)
         _raise_if_invalid(self.name, [*errors, *_argument_errors(self)])
@@ -176,10 +182,20 @@ def mapping_of(resource: Resource) -> TableMapping:
     return resource._mapping
 
 
+def child_resource(parent: Resource) -> Resource | None:
+    """Returns the parent's children as a resource, by which their rows are validated and planned."""
+    if (children := mapping_of(parent).children) is None:
+        return None
+    schema = nested_model(item_annotation(parent.schema.model_fields[children.name].annotation))
+    resource = copy.copy(parent)
+    vars(resource).update(schema=schema, _mapping=children.mapping, prepare=None, build=None, after_commit=None)
+    return resource
+
+
 def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Field]:
     """Returns the fields of a declaration's files, by name."""
     if isinstance(declaration, Resource):
-        return mapping_of(declaration).fields
+        return mapping_of(declaration).file_fields
     columns = declaration.columns
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
         _raise_if_invalid(declaration.name, ["columns must be a list of different names."])
@@ -225,7 +241,12 @@ def _declared(resource: Resource) -> Declared:
     if not schema.__pydantic_complete__ and not schema.model_rebuild(raise_errors=False):
         raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
     shared = {
-        name: getattr(resource, name) for name in ("key", "lookups", "scope", "exclude", "attributes", "soft_delete")
+        name: getattr(resource, name) for name in ("key", "lookups", "scope", "attributes", "soft_delete", "children")
+    }
+    of_children = [name for name in resource.exclude if name.partition(".")[0] in resource.children and "." in name]
+    shared |= {
+        "exclude": [name for name in resource.exclude if name not in of_children],
+        "excluded_of_children": of_children,
     }
     has_prepare, has_build = resource.prepare is not None, resource.build is not None
     orm = True if has_build or resource.orm else resource.orm

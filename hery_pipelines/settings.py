@@ -45,6 +45,7 @@ class Settings(BaseModel):
     max_file_mb: PositiveInt = Field(default=2048, alias="HERY_MAX_FILE_MB")
     max_unpacked_mb: PositiveInt = Field(default=8192, alias="HERY_MAX_UNPACKED_MB")
     max_columns: PositiveInt = Field(default=2000, alias="HERY_MAX_COLUMNS")
+    max_children: PositiveInt = Field(default=10_000, alias="HERY_MAX_CHILDREN")
     max_cell_length: PositiveInt = Field(default=1_000_000, alias="HERY_MAX_CELL_LENGTH")
 
     @property

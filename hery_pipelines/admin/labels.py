@@ -16,7 +16,8 @@ KINDS = {
     "already_exists": "Already there",
     "constraint": "Refused by the database",
     "cycle": "Circular",
-    "conflict": "In a later import",
+    "conflict": "Changed meanwhile",
+    "with_record": "With its record",
 }
 
 OPTIONS = {

@@ -1,6 +1,6 @@
 """The interface of a value type, and the values that pass through it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
@@ -71,6 +71,16 @@ class FileLocale(BaseModel):
 
     signs: dict[str, set[str]] = {}
     """By field, the currencies of a column of numbers, or the words of a column of yes and no."""
+
+    def without_prefix(self, prefix: str) -> "FileLocale":
+        """Returns the locale of the fields that have this prefix, under the rest of their names."""
+
+        def own(names: Iterable[str]) -> dict[str, str]:
+            return {name: name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+
+        sets = {part: set(own(getattr(self, part)).values()) for part in ("stated", "doubtful")}
+        marks, signs = ({new: each[old] for old, new in own(each).items()} for each in (self.marks, self.signs))
+        return self.model_copy(update={**sets, "marks": marks, "signs": signs})
 
     def of_field(self, name: str, base: Locale) -> Locale:
         """Returns `base`, which has the import's options, with what the file shows of one field."""

@@ -16,7 +16,7 @@ from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.model_code import own_code, register_listeners, sessionmaker_events
 from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.messages import listed
-from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.resource import Resource, child_resource, mapping_of
 from hery_pipelines.sql_types import Column
 
 
@@ -39,7 +39,13 @@ def check_resource(connection: sa.Connection, resource: Resource) -> list[Findin
         errors = _unfilled_column_errors(table, filled, mapping, live[table], dialect_of(connection))
         findings += [Finding("error", resource.name, each) for each in errors]
     warnings = _warnings(connection, resource, own_table(mapping, live))
-    return findings + [Finding("warning", resource.name, each) for each in warnings]
+    findings += [Finding("warning", resource.name, each) for each in warnings]
+    if (children := child_resource(resource)) and mapping.children:
+        findings += [
+            each._replace(message=f"In {mapping.children.name}: {each.message}")
+            for each in check_resource(connection, children)
+        ]
+    return findings
 
 
 def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable) -> Iterator[str]:
@@ -91,10 +97,12 @@ def _filled_columns(mapping: TableMapping) -> dict[sa.Table, set[Column]]:
         return {table: set(table.columns) if by_code or mapping.uses_orm(model) else given for table in model.tables}
 
     own = (field.column for field in mapping.stored_fields if field.column is not None)
-    filled = filled_in(mapping.model, own, mapping.code_fills_columns)
+    filled = filled_in(mapping.model, [*own, *mapping.owner_columns], mapping.code_fills_columns)
     for _, link in mapping.links:
         if link.create:
-            for table, columns in filled_in(link.model, [link.target, *link.records.filled_columns()], False).items():
+            for table, columns in filled_in(
+                link.model, [link.target, *link.within.values(), *link.records.filled_columns()], False
+            ).items():
                 filled.setdefault(table, columns)
         if link.association:
             filled.setdefault(link.association.table, {link.association.owner, link.association.item})

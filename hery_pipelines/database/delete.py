@@ -54,7 +54,8 @@ class Deleter:
         owned = self._owned.read(connection, ids)
         if through_model:  # The ORM deletes the other parts itself, and needs them to load the instances.
             owned = [
-                {name: rows for name, rows in each.items() if self._owned.tables[name].association} for each in owned
+                {name: rows for name, rows in each.items() if not self._owned.tables[name].goes_with_instance}
+                for each in owned
             ]
         self._owned.replace(connection, owned, [])
         self._guard(connection, partial(through_model or self._raw.delete, connection, ids))

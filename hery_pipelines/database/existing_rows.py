@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
@@ -11,8 +11,9 @@ from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.orm import read_attributes
+from hery_pipelines.database.preflight import own_table
 from hery_pipelines.database.select import fetch, scan
-from hery_pipelines.mapping.fields import Association, Link
+from hery_pipelines.mapping.fields import Association, Link, stored_value
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import in_scope, scope_columns
 from hery_pipelines.sql_types import Column, Expression, Key
@@ -21,13 +22,29 @@ DELETED = "\0deleted"
 """Among stored values, the name for a deleted row's marks. The other rows have None there."""
 
 
+_OWNER = "\0owner"
+
+
+class StoredChild(NamedTuple):
+    identity: Key
+    key: Key
+    values: dict[str, Any]
+
+
 @dataclass
 class ExistingColumns:
-    """Stored rows, column by column. A lookup's value is its id, and a list's value is the set of its ids."""
+    """Stored rows, column by column. A lookup's value is an id, a list's a set of ids, and children are a list."""
 
     identities: list[Key]
     keys: list[Key]
     values: dict[str, Sequence[Any]]
+
+    @classmethod
+    def of(cls, children: Sequence[StoredChild], names: Iterable[str]) -> Self:
+        values = {
+            name: [each.values[name] for each in children] for name in (children[0].values if children else names)
+        }
+        return cls([each.identity for each in children], [each.key for each in children], dict(values))
 
     def deleted_indexes(self) -> set[int]:
         return {index for index, marks in enumerate(self.values.get(DELETED, ())) if marks}
@@ -36,19 +53,26 @@ class ExistingColumns:
 class ExistingRows:
     """Queries a resource's stored rows within one scope."""
 
-    def __init__(self, mapping: TableMapping, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
-        self._mapping, self._live, self._scope = mapping, live, scope
-        self._field_columns = {each.name: each.column for each in mapping.stored_fields if each.column is not None}
-        owners = [association.owner_referred for _, association in mapping.lists]
+    def __init__(
+        self, mapping: TableMapping, reflected: Mapping[sa.Table, ReflectedTable], scope: Mapping[str, Any]
+    ) -> None:
+        self._mapping, self._live, self._scope = mapping, (live := own_table(mapping, reflected)), scope
+        selected = [each for each in mapping.stored_fields if each.column is not None or each.held_by]
+        self._field_columns = {each.name: stored_value(each, scope) for each in selected}
+        owners = [*(association.owner_referred for _, association in mapping.lists), *mapping.owner_columns]
+        self._children = children = mapping.children
+        if children:
+            self.children = ExistingRows(children.mapping, reflected, scope)
+            owners.append(children.owner_referred)
         # Where the index leaves no room for a new row, a key also finds a deleted one, which is then restored.
         restores = mapping.soft_delete if live.is_unique(mapping.scoped_key) else None
         self._marks = list(restores.columns.values()) if restores else []
         self._columns = list(dict.fromkeys([*self._field_columns.values(), *mapping.identity, *owners, *self._marks]))
         conditions = mapping.model.rows_in(scope) if restores else mapping.live_rows_in(scope)
         self._query = sa.select(*map(selectable, self._columns)).where(*conditions)
-        codecs = {each.column: each.codec for each in mapping.stored_fields if not each.link}
-        key = set(mapping.key_columns)
-        loaders = ((c, value_loader(c, codecs.get(c), c in key and live.column(c).pads)) for c in self._columns)
+        codecs = {self._field_columns[each.name]: each.codec for each in selected if not each.link}
+        padded = {column for column in mapping.key_columns if live.column(column).pads}
+        loaders = ((c, value_loader(c, codecs.get(c), c in padded)) for c in self._columns)
         self._loaders = {column: load for column, load in loaders if load}
 
     def by_key(self, connection: sa.Connection, keys: Iterable[Key]) -> ExistingColumns:
@@ -58,6 +82,19 @@ class ExistingRows:
         """Reads rows by identity. With `lock`, row security hides the rows that this role may see but not change."""
         query = self._query.with_for_update(key_share=True) if lock else self._query
         return self._to_columns(connection, fetch(connection, query, self._mapping.identity, identities))
+
+    def of_owners(self, connection: sa.Connection, owners: Sequence[Any]) -> list[list[StoredChild]]:
+        """Reads each parent's children, in the order of their identities."""
+        columns = list(self._mapping.owner_columns)
+        query, normalise = self._query.order_by(*self._mapping.identity), self._live.normaliser(columns)
+        stored = self._to_columns(connection, fetch(connection, query, columns, set(zip(owners)) - {(None,)}))
+        found: dict[Key, list[StoredChild]] = {}
+        for index, owner in enumerate(stored.values[_OWNER]):
+            values = {name: column[index] for name, column in stored.values.items()}
+            found.setdefault(normalise([owner]), []).append(
+                StoredChild(stored.identities[index], stored.keys[index], values)
+            )
+        return [found.get(normalise([owner]), []) for owner in owners]
 
     def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
         """Yields the identity and the key of every row in the scope, in chunks."""
@@ -77,8 +114,10 @@ class ExistingRows:
     def is_empty(self, connection: sa.Connection) -> bool:
         return connection.execute(self._query.with_only_columns(*self._mapping.identity).limit(1)).first() is None
 
-    def _transpose(self, columns: list[Column], rows: Sequence[Sequence[Any]]) -> dict[Column, Sequence[Any]]:
-        values: dict[Column, Sequence[Any]] = dict.fromkeys(columns, ())
+    def _transpose(
+        self, columns: Sequence[Expression], rows: Sequence[Sequence[Any]]
+    ) -> dict[Expression, Sequence[Any]]:
+        values: dict[Expression, Sequence[Any]] = dict.fromkeys(columns, ())
         values.update(zip(columns, zip(*rows, strict=True), strict=False))
         for column in self._loaders.keys() & values.keys():
             values[column] = [None if value is None else self._loaders[column](value) for value in values[column]]
@@ -91,12 +130,16 @@ class ExistingRows:
             if association := link.association:
                 values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
         identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
+        if self._children:
+            values[self._children.name] = self.children.of_owners(connection, columns[self._children.owner_referred])
+        for column in self._mapping.owner_columns:
+            values[_OWNER] = columns[column]
         if self._marks:
             values[DELETED] = [marks if any(marks) else None for marks in _tuples(columns, self._marks)]
         if properties := self._mapping.attribute_fields:
             read = read_attributes(connection, self._mapping, identities, [each.attribute for each in properties])
-            for each, column in zip(properties, read, strict=True):
-                values[each.name] = [None if isinstance(value, Exception) else value for value in column]
+            for each, read_values in zip(properties, read, strict=True):
+                values[each.name] = [None if isinstance(value, Exception) else value for value in read_values]
         return ExistingColumns(identities, keys, values)
 
     def _items(
@@ -144,7 +187,7 @@ def _write_all(connection: sa.Connection, statement: sa.Executable, rows: list[d
         raise SkippedRowError
 
 
-def _tuples(values: Mapping[Column, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:
+def _tuples(values: Mapping[Expression, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:
     return list(zip(*(values[column] for column in columns), strict=True))
 
 

@@ -1,8 +1,9 @@
 """Reads the rows of an export, from one snapshot."""
 
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,10 +16,19 @@ from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.orm import read_attributes
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.errors import ExportError, OptionsError
-from hery_pipelines.mapping.fields import Association, AttributeField, Field, Link, ListField
+from hery_pipelines.mapping.fields import (
+    Association,
+    AttributeField,
+    Field,
+    Link,
+    LinkedField,
+    ListField,
+    of_record,
+    stored_value,
+)
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import Scope, in_scope
-from hery_pipelines.sql_types import Expression, Query, Select
+from hery_pipelines.sql_types import Column, Expression, Query, Select
 
 EXPORT_ROWS = 2000
 
@@ -44,12 +54,39 @@ def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None
 def resource_query(
     mapping: TableMapping, fields: Sequence[Field], scope: Scope, where: Expression | None, with_deleted: bool = False
 ) -> Select:
-    """Builds an export's query, with one column per field. A lookup gives its name, and a list its owner's key.
+    """Builds an export's query, with one column per field, and a row for each child if a field is theirs.
 
-    A property gives nothing, and the row's identity follows in further columns.
+    A lookup gives its name, and a list its owner's key. A property gives nothing, and the identities of the rows that
+    have properties follow in further columns.
     """
+    of_children = mapping.of_children(fields)
+    own = [each for each in fields if each not in of_children]
+    source, values = _joined_names(mapping, own, scope)
+    identities, order = list[Expression](mapping.identity * bool(_properties(own))), list[Expression](mapping.identity)
+    if mapping.children and of_children:
+        children, size = mapping.children, len(of_children)
+        lines = resource_query(children.mapping, of_children, scope, None).order_by(None)
+        keys = [each.label(None) for each in (children.owner, *children.mapping.identity)]
+        subquery = lines.with_only_columns(*list(lines.selected_columns)[:size], *keys).subquery()
+        owner, *identity = list(subquery.c)[size:]
+        source, order = source.outerjoin(subquery, owner == children.owner_referred), [*order, *identity]
+        values |= dict(zip(of_children, subquery.c, strict=False))
+        identities += identity * bool(_properties(of_children))
+    columns = [each.label(None) for each in (*(values[field] for field in fields), *identities)]
+    rows = mapping.model.rows_in(scope) if with_deleted else mapping.live_rows_in(scope)
+    query = sa.select(*columns).select_from(source).where(*rows).order_by(*order)
+    return query if where is None else with_where(query, where, mapping.table.name)
+
+
+def _joined_names(
+    mapping: TableMapping, fields: Sequence[Field], scope: Scope
+) -> tuple[sa.FromClause, dict[Field, Expression]]:
+    """Returns the resource's tables joined to those of its lookups, and what is selected for each field."""
     source = mapping.model.source
-    names: dict[str, Expression] = {}
+    own = (each.association.owner_referred if isinstance(each, ListField) else each.column for each in fields)
+    values: dict[Field, Expression] = {
+        each: sa.null() if column is None else column for each, column in zip(fields, own, strict=True)
+    }
     single = [(each, link) for each, link in mapping.links if each.column is not None]
     single = [(each, link) for each, link in single if link.target is not link.referred]
     uses = Counter([*mapping.model.tables, *(link.target.table for _, link in single)])
@@ -58,15 +95,16 @@ def resource_query(
         parent = link.target.table if uses[link.target.table] == 1 else link.target.table.alias()
         refers = parent.c[link.referred.key] == field.column
         source = source.outerjoin(parent, sa.and_(refers, *link.records.restrict(parent, scope, usable=False)))
-        names[field.name] = parent.c[link.target.key]
-    own = (field.association.owner_referred if isinstance(field, ListField) else field.column for field in fields)
-    chosen = (names.get(field.name, column) for field, column in zip(fields, own, strict=True))
-    columns = [(sa.null() if column is None else column).label(None) for column in chosen]
-    if any(isinstance(each, AttributeField) for each in fields):
-        columns += [column.label(None) for column in mapping.identity]
-    rows = mapping.model.rows_in(scope) if with_deleted else mapping.live_rows_in(scope)
-    query = sa.select(*columns).select_from(source).where(*rows).order_by(*mapping.identity)
-    return query if where is None else with_where(query, where, mapping.table.name)
+        values[field] = parent.c[link.target.key]
+    for each in (field for field in fields if field.held_by):
+        values[each] = (
+            of_record(each, each.link.target, scope) if isinstance(each, LinkedField) else stored_value(each, scope)
+        )
+    return source, values
+
+
+def _properties(fields: Iterable[Field]) -> list[Field]:
+    return [each for each in fields if isinstance(each, AttributeField)]
 
 
 def readable(query: Select) -> Select:
@@ -85,11 +123,13 @@ def resource_chunks(
     engine: sa.Engine, mapping: TableMapping, query: Select, fields: Sequence[Field], scope: Scope
 ) -> Generator[ColumnChunk, None, None]:
     lists = [(index, each.link, each.association) for index, each in enumerate(fields) if isinstance(each, ListField)]
-    properties = {index: each.attribute for index, each in enumerate(fields) if isinstance(each, AttributeField)}
+    of_children = mapping.of_children(fields)
+    levels = [(mapping, _properties(each for each in fields if each not in of_children))]
+    levels += [(mapping.children.mapping, _properties(of_children))] if mapping.children else []
     query = readable(query)
     with snapshot(engine) as connection:
-        if (lists or properties) and not dialect_of(connection).can_query_while_streaming:
-            chunks = _pages(connection, query, mapping.table)
+        if (lists or _properties(fields)) and not dialect_of(connection).can_query_while_streaming:
+            chunks = _pages(connection, query, [] if of_children else list(mapping.table.primary_key))
         else:
             chunks = scan(connection, query, EXPORT_ROWS)
         with closing(chunks):
@@ -97,17 +137,20 @@ def resource_chunks(
                 columns: ColumnChunk = list(zip(*rows, strict=True))
                 for index, link, association in lists:
                     columns[index] = _read_lists(connection, link, association, columns[index], scope)
-                if properties:
-                    identities = list(zip(*columns[len(fields) :], strict=True))
-                    read = read_attributes(connection, mapping, identities, list(properties.values()))
-                    for index, values in zip(properties, read, strict=True):
-                        columns[index] = values
+                parts = iter(columns[len(fields) :])
+                for level, properties in (each for each in levels if each[1]):
+                    identities = list(zip(*islice(parts, len(level.identity)), strict=True))
+                    read = read_attributes(connection, level, identities, [each.attribute for each in properties])
+                    for each, values in zip(properties, read, strict=True):
+                        columns[fields.index(each)] = values
                 yield columns[: len(fields)]
 
 
-def _pages(connection: sa.Connection, query: Select, table: sa.Table) -> Generator[Sequence[Sequence[Any]], None, None]:
+def _pages(
+    connection: sa.Connection, query: Select, identity: Sequence[Column]
+) -> Generator[Sequence[Sequence[Any]], None, None]:
     """Reads rows page by page. MySQL's drivers need this: they drop a streamed result when sent another query."""
-    identity, load = list(table.primary_key), row_loader(query.selected_columns, connection.dialect)
+    load = row_loader(query.selected_columns, connection.dialect)
     if len(identity) != 1 or not holds_integers(identity[0]):
         # Only for an integer key is "greater than" sure to match the row order, so other tables are read at once.
         yield from map(load, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
@@ -133,7 +176,7 @@ def _read_lists(
         *in_scope(association.table, scope), *link.records.restrict(link.target.table, scope, usable=True)
     )
     names: dict[Any, list[Any]] = {}
-    for each, name in fetch(connection, query, [owner], zip(owners)):
+    for each, name in fetch(connection, query, [owner], dict.fromkeys(zip(owners))):
         names.setdefault(each, []).append(name)
     return [names.get(each, []) for each in owners]
 
@@ -142,10 +185,9 @@ def has_value(mapping: TableMapping, field: Field, value: Any, scope: Scope) -> 
     """Returns the condition that a field's exported value equals `value`, or that a list contains it."""
     link, association = field.link, field.link and field.link.association
     if link is None or (link.target is link.referred and association is None):
-        assert field.column is not None
-        return field.column.is_(None) if value is None else field.column == value
+        return stored_value(field, scope).is_(None) if value is None else stored_value(field, scope) == value
     parent = link.target.table.alias()
-    name, referring = parent.c[link.target.key], association.item if association else field.column
+    name, referring = parent.c[link.target.key], association.item if association else stored_value(field, scope)
     related = [
         parent.c[link.referred.key] == referring,
         *link.records.restrict(parent, scope, usable=association is not None),

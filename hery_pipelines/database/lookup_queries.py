@@ -1,17 +1,35 @@
 """Reads the names and ids of a lookup's table."""
 
+import hashlib
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 
+from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.codecs.loading import Rows, selectable, value_loader
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.mapping.scope import scope_columns
-from hery_pipelines.sql_types import Key
+from hery_pipelines.sql_types import Key, Select
+
+
+class PlacedName(str):
+    """A name with the values of its lookup's `within` columns, as one text by which the two can be matched."""
+
+    name: Any
+    within: Key
+
+    @classmethod
+    def of(cls, name: Any, within: Key) -> Self:
+        place = hashlib.blake2b(
+            ascii([each if each is None else value_text(each) for each in within]).encode(), digest_size=12
+        )
+        placed = cls(f"{place.hexdigest()} {value_text(name)}")
+        placed.name, placed.within = name, within
+        return placed
 
 
 class LookupQueries:
@@ -20,17 +38,18 @@ class LookupQueries:
     def __init__(self, field: LinkedField, live: ReflectedTable, scope: Mapping[str, Any]) -> None:
         self._id, self._name = field.link.referred, field.link.target
         self._load = value_loader(self._name, field.codec, strip_padding=live.column(self._name).pads)
-        columns = selectable(self._id).label("id"), selectable(self._name).label("name")
+        self._within = list(field.link.within.values())
+        columns = [selectable(each).label(None) for each in (self._id, self._name, *self._within)]
         self._query = sa.select(*columns).where(*field.link.records.usable(scope))
         self._visible = sa.select(*columns).where(*field.link.records.in_scope(scope))
         self._identity, self._blocking = field.link.identity, None
-        is_unique = live.is_unique([self._name, *scope_columns(self._name.table, scope)])
+        is_unique = live.is_unique([self._name, *self._within, *scope_columns(self._name.table, scope)])
         if field.link.create and field.link.records.soft_delete and is_unique:
             self._blocking = sa.select(*columns).where(*field.link.records.usable_or_deleted(scope))
         self._auto_increments = self._id.table.autoincrement_column is self._id
 
     def named(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
-        return self._loaded(fetch(connection, self._query, [self._name], zip(names)))
+        return self._named(connection, self._query, names)
 
     def with_ids(self, connection: sa.Connection, ids: Iterable[Any]) -> Rows:
         """Reads the records that stored rows refer to, even if a cell may no longer name them."""
@@ -41,9 +60,11 @@ class LookupQueries:
 
     def blocking(self, connection: sa.Connection, names: Iterable[Any]) -> Rows:
         """Reads the records, deleted ones too, beside which a unique index allows no new one of these names."""
-        return (
-            [] if self._blocking is None else self._loaded(fetch(connection, self._blocking, [self._name], zip(names)))
-        )
+        return [] if self._blocking is None else self._named(connection, self._blocking, names)
+
+    def _named(self, connection: sa.Connection, query: Select, names: Iterable[Any]) -> Rows:
+        keys = [(each.name, *each.within) for each in names] if self._within else zip(names)
+        return self._loaded(fetch(connection, query, [self._name, *self._within], keys))
 
     def read_all(self, connection: sa.Connection) -> Generator[Rows, None, None]:
         """Reads all records in chunks. Loose matching needs that, since databases normalise text differently."""
@@ -62,4 +83,10 @@ class LookupQueries:
         return iter(()) if self.watermark(connection) == mark else self.read_all(connection)
 
     def _loaded(self, rows: Rows) -> Rows:
-        return [(each, self._load(name)) for each, name in rows] if self._load else rows
+        if self._load:
+            rows = [(each, self._load(name), *within) for each, name, *within in rows]
+        if self._within:
+            rows = [
+                (each, None if name is None else PlacedName.of(name, tuple(within))) for each, name, *within in rows
+            ]
+        return rows

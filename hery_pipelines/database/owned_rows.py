@@ -16,12 +16,15 @@ from hery_pipelines.sql_types import Column, Key
 
 
 class OwnedTable(NamedTuple):
-    """A table whose rows are part of another table's: a list's links, or the rest of an inheriting model's row."""
+    """A table whose rows are part of another table's: children, links, or the rest of an inheriting model's row."""
 
     raw: RawTable
     owner_key: Mapping[Column, Column]
     """Its columns that refer to the owner, each with the owner's column."""
     association: Association | None = None
+    has_children: bool = False
+    goes_with_instance: bool = True
+    """Whether the ORM deletes these rows with their owner."""
 
     @property
     def owner(self) -> Column:
@@ -64,7 +67,10 @@ class OwnedRows:
             raw, kept = self.tables[name].raw, new.keys() & old.keys()
             changed = ((each, {k: v for k, v in new[each].items() if v != old[each].get(k, v)}) for each in kept)
             raw.update(connection, [(each, values) for each, values in changed if values])
-            raw.insert(connection, [row for each, row in new.items() if each not in old])
+            added = [row for each, row in new.items() if each not in old]
+            if self.tables[name].has_children:
+                added = _with_free_ids(connection, raw, added)
+            raw.insert(connection, added)
 
     def delete(self, connection: sa.Connection, name: str, ids: Sequence[Key]) -> None:
         raw = self.tables[name].raw
@@ -76,6 +82,10 @@ class OwnedRows:
                 raise CascadeError(next(iter(held.values())))
             guard(connection, partial(raw.delete, connection, ids))
 
+    def referrers_of(self, connection: sa.Connection, name: str, ids: Sequence[Key]) -> dict[Key, str]:
+        """Returns the rows of an owned table that others refer to, each with the name of such a table."""
+        return self._guard(connection, name)[0].from_other_tables(connection, ids) if ids else {}
+
     def referenced(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Returns the owners of the rows to which another table refers, each with the name of such a table."""
         names, found = [name for name, table in self.tables.items() if not table.association], dict[Key, str]()
@@ -86,7 +96,7 @@ class OwnedRows:
                 for each, lists in zip(ids, owned, strict=True)
                 for row in lists[name]
             }
-            held = self._guard(connection, name)[0].from_other_tables(connection, list(owners))
+            held = self.referrers_of(connection, name, list(owners))
             found |= {owners[each]: table for each, table in held.items()}
         return found
 
@@ -102,3 +112,13 @@ class OwnedRows:
 
     def _by_id(self, name: str, all_lists: Sequence[Lists]) -> dict[Key, RawRow]:
         return {self.tables[name].id_of(row): row for lists in all_lists for row in lists.get(name, ())}
+
+
+def _with_free_ids(connection: sa.Connection, raw: RawTable, rows: list[RawRow]) -> list[RawRow]:
+    """Gives a new id to each row whose generated id has been used again since it was deleted."""
+    if not rows or (serial := raw.table.autoincrement_column) is None or not dialect_of(connection).may_reuse_ids:
+        return rows
+    ids = [row[serial.name] for row in rows]
+    taken = [each for (each,) in raw.read(connection, zip(ids), [])]
+    new = dict(zip(taken, raw.unused_ids(connection, len(taken), max(ids)), strict=True))
+    return [row | {serial.name: new.get(row[serial.name], row[serial.name])} for row in rows]

@@ -30,11 +30,15 @@ def reflect_tables(
     connection: sa.Connection, mapping: TableMapping
 ) -> tuple[dict[sa.Table, ReflectedTable], list[str]]:
     """Returns the mapping's tables that exist, and a message for each requirement that is not met."""
-    keyed = {*mapping.model.tables, *(link.target.table for _, link in mapping.links if link.records.soft_delete)}
+    levels = [mapping, mapping.children.mapping] if mapping.children else [mapping]
+    keyed = {table for each in levels for table in each.model.tables}
+    keyed |= {link.target.table for each in levels for _, link in each.links if link.records.soft_delete}
     found = {table: reflect_table(connection, table, table in keyed) for table in mapping.tables}
     live = {table: each for table, each in found.items() if each is not None}
-    errors = [*_check(connection, mapping, live), *_attribute_errors(mapping)]
-    return live, errors or list(_scope_path_errors(connection, mapping))
+    errors = [error for each in levels for error in (*_check(connection, each, live), *_attribute_errors(each))]
+    return live, list(dict.fromkeys(errors)) or [
+        error for each in levels for error in _scope_path_errors(connection, each)
+    ]
 
 
 def own_table(mapping: TableMapping, reflected: Mapping[sa.Table, ReflectedTable]) -> ReflectedTable:

@@ -30,11 +30,20 @@ class RawTables:
         self.own, lists = raw(mapping.table, mapping.identity, mapping.model), {}
         for field, each in mapping.lists:
             key = {own: mapping.model.same_in(mapping.table, other) for own, other in each.owner_key.items()}
-            lists[field.name] = OwnedTable(raw(each.table, [*key, each.item]), key, each)
+            lists[field.name] = OwnedTable(raw(each.table, [*key, each.item]), key, each, goes_with_instance=False)
+        children = mapping.children
+        self.children = children and RawTables(connection, children.mapping, live)
+        if children and self.children:
+            # The column that is not the scope's comes first, as the one by which a child refers to its parent.
+            key = {children.owner: children.owner_referred, **children.owner_key}
+            lists[children.name] = OwnedTable(self.children.own, key, None, True, children.relationship.cascade.delete)
         self.owned = OwnedRows(self.own, extensions(mapping.model.all_extensions) | lists)
         self.parents: dict[str, RawTable] = {}
         self.owned_by_parents: list[OwnedRows] = []
         for lookup, link in mapping.links:
             self.parents[lookup.name] = raw(link.model.table, link.identity, link.model)
             self.owned_by_parents.append(OwnedRows(self.parents[lookup.name], extensions(link.model.extensions)))
+        if children and self.children:
+            self.parents |= {children.prefix + name: each for name, each in self.children.parents.items()}
+            self.owned_by_parents += self.children.owned_by_parents
         self.parent_names = ParentNames(connection, mapping, self.own)

@@ -45,7 +45,7 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
         raise DeclarationError(f"{source.name} has a scope, which its rows() is not told, so it cannot be exported.")  # type: ignore[union-attr]
     scope = scope_values(source, options.scope, engine)
     if isinstance(source, Resource):
-        stored = mapping_of(source).stored_fields
+        stored = mapping_of(source).exported_fields
         indexes = _column_indexes([field.heading for field in stored], options.columns)
         fields = [stored[index] for index in indexes if options.columns or not stored[index].secret]
         select = resource_query(mapping_of(source), fields, scope, where)
@@ -106,7 +106,7 @@ def _resource_rows(
     def cells(field: Field, values: Sequence[Any]) -> Sequence[Cell]:
         try:
             if isinstance(field, AttributeField):
-                _check_property(mapping, field, values)
+                _check_property(mapping.level_of(field), field, values)
             return field.codec.export(values)
         except ValueError as error:
             raise ExportError(f"A stored value of {field.heading} cannot be exported: {error}.") from None

@@ -15,6 +15,8 @@ from hery_pipelines.settings import Settings
 
 ERRORS_COLUMN = "hery_errors"
 """The column that a file of rejected rows adds."""
+BASE_COLUMN = "hery_base"
+"""The column in which an editable export says what its rows were."""
 SHEET_DIGITS = 15
 """The number of significant digits that a spreadsheet keeps."""
 MILLISECONDS_A_DAY = 86_400_000
@@ -123,6 +125,8 @@ class Upload:
     other_sheets_are_read: bool = False
     work_folder: Path | None = field(default=None, kw_only=True)
     """The folder for temporary files. None means the system's default."""
+    fills_merged_cells: bool = field(default=False, kw_only=True)
+    """Whether the import itself repeats a merged cell in its rows, so that the reader need not warn of it."""
     warnings: list[str] = field(default_factory=list)
     delimiter: str | None = None
     epoch: datetime | None = None

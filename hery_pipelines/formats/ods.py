@@ -20,10 +20,10 @@ from hery_pipelines.formats.sheets import (
     error_cell,
     hidden_warning,
     linked,
-    merged_warning,
     no_date,
     typed_text,
     uncalculated_cell,
+    warn_of_merged_cells,
 )
 from hery_pipelines.formats.signatures import PASSWORD, require_kind
 from hery_pipelines.formats.xlsx import XLSX
@@ -59,7 +59,8 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
             budget.add(sum(len(cell) if isinstance(cell, str) else 8 for cell in cells), number)
             budget.end_row()
             yield cells
-    upload.warnings += [merged_warning(area_name(each), len(areas)) for each in areas[:1]]
+    if areas:
+        warn_of_merged_cells(upload, area_name(areas[0]), len(areas))
     upload.warnings += [hidden_warning(*hidden)] if hidden[0] else []
 
 

@@ -42,10 +42,14 @@ def _and_more(count: int) -> str:
     return f" and {count:,} more" if count > 0 else ""
 
 
-def merged_warning(first: str, count: int) -> str:
-    return (
-        f"The sheet has merged cells ({first}{_and_more(count - 1)}). Only the first cell of each holds the value. "
-        "If it is meant for all of them, unmerge them and fill them in."
+def warn_of_merged_cells(upload: Upload, first: str, count: int) -> None:
+    upload.warnings += (
+        []
+        if upload.fills_merged_cells
+        else [
+            f"The sheet has merged cells ({first}{_and_more(count - 1)}). Only the first cell of each holds the value. "
+            "If it is meant for all of them, unmerge them and fill them in."
+        ]
     )
 
 

@@ -18,9 +18,9 @@ from hery_pipelines.formats.sheets import (
     error_cell,
     hidden_warning,
     linked,
-    merged_warning,
     no_date,
     typed_text,
+    warn_of_merged_cells,
 )
 from hery_pipelines.formats.signatures import PASSWORD, SAVE_AS_XLSX, require_kind
 from hery_pipelines.formats.xlsx import XLSX
@@ -59,7 +59,8 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
                 cells.pop()
             hidden += [index + 1] if cells and getattr(sheet.rowinfo_map.get(index), "hidden", False) else []
             yield cells
-        upload.warnings += [merged_warning(area_name(each), len(areas)) for each in areas[:1]]
+        if areas:
+            warn_of_merged_cells(upload, area_name(areas[0]), len(areas))
         upload.warnings += [hidden_warning(each, len(hidden)) for each in hidden[:1]]
 
 

@@ -1,9 +1,11 @@
 """A batch of rows, held column by column, and the files in which batches pass from stage to stage."""
 
 import pickle
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, compress, count, repeat
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, chain, compress, count, repeat
 from operator import is_
 from typing import Any, NamedTuple, TypeVar
 
@@ -126,8 +128,16 @@ class Batch:
     levels: list[int] | None = None
     """Set only if the rows wait for others. Each row is written after those of a lower level."""
 
+    members: "Members | None" = None
+    """Set if the resource has children. Each position is then a record, under the numbers of its first row."""
+
     def __len__(self) -> int:
         return len(self.rows)
+
+    def count_rows(self, positions: Sequence[int] | None = None) -> int:
+        """Returns how many of the file's rows these positions, or all, stand for."""
+        positions = range(len(self)) if positions is None else positions
+        return sum(len(self.members.of(n)) for n in positions) if self.members else len(positions)
 
     def take(self, positions: Sequence[int]) -> "Batch":
         def moved(faults: Faults) -> Faults:
@@ -141,6 +151,7 @@ class Batch:
             moved(self.broken),
             self.values.take(positions),
             moved(self.faults),
+            members=self.members and self.members.take(positions),
         )
 
     @staticmethod
@@ -154,4 +165,48 @@ class Batch:
             batch.faults.update((len(batch) + position, faults) for position, faults in part.faults.items())
             batch.rows += part.rows
             batch.sheet_rows += part.sheet_rows
-        return batch
+        members = [part.members for part in parts if part.members]
+        return replace(batch, members=Members.join(members)) if members else batch
+
+
+@dataclass
+class Members:
+    """The rows of the file that make up a batch's records, record by record."""
+
+    children: Batch
+    """Each row as a child, whether or not it has one."""
+    parent_cells: Columns
+    has_child: list[bool]
+    sizes: list[int]
+    """The number of rows in each record."""
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(self.sizes)]
+
+    def of(self, record: int) -> range:
+        return range(self._starts[record], self._starts[record + 1])
+
+    def children_of(self, records: Iterable[int]) -> list[int]:
+        return [n for record in records for n in self.of(record) if self.has_child[n]]
+
+    def record_of(self, position: int) -> int:
+        return bisect_right(self._starts, position) - 1
+
+    def take(self, records: Sequence[int]) -> "Members":
+        rows = [n for record in records for n in self.of(record)]
+        return Members(
+            self.children.take(rows),
+            self.parent_cells.take(rows),
+            take(self.has_child, rows),
+            take(self.sizes, records),
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Members"]) -> "Members":
+        return Members(
+            Batch.join([part.children for part in parts]),
+            Columns.join([part.parent_cells for part in parts]),
+            [each for part in parts for each in part.has_child],
+            [each for part in parts for each in part.sizes],
+        )

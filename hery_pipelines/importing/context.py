@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from hery_pipelines.codecs.annotations import constraints_of, has_validators
 from hery_pipelines.codecs.traits import runs_application_code
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
@@ -18,6 +19,7 @@ from hery_pipelines.database.preflight import own_table
 from hery_pipelines.importing.keys import KeySpelling
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.progress import ProgressReporter
+from hery_pipelines.importing.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
 from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
 from hery_pipelines.ledger.entries import Findings, LedgerEntry
@@ -95,6 +97,8 @@ class TargetTables:
     scope_inputs: Mapping[str, Any] = field(default_factory=dict)
     """What the schema sees in the fields that the scope fills."""
     session_factory: SessionFactory | None = None
+    parent: "TargetTables | None" = None
+    """For the tables of a resource's children, those of the resource."""
 
     @cached_property
     def live(self) -> ReflectedTable:
@@ -103,7 +107,23 @@ class TargetTables:
 
     @cached_property
     def uses_orm(self) -> bool:
-        return self.session_factory is not None or self.mapping.uses_orm(self.mapping.model)
+        """A parent and its children go through the ORM together."""
+        if self.parent:
+            return self.parent.uses_orm
+        children = self.mapping.children
+        has_code = self.mapping.uses_orm(self.mapping.model) or (
+            children and children.mapping.uses_orm(children.mapping.model)
+        )
+        return self.session_factory is not None or bool(has_code)
+
+    @cached_property
+    def judges_children(self) -> bool:
+        """Whether any of the application's code or rules look at the list of children."""
+        if (children := self.mapping.children) is None:
+            return False
+        schema, has_code = self.resource.schema, bool(self.resource.prepare or self.resource.build)
+        has_rules = has_validators(schema, children.name) or any(constraints_of(schema.model_fields[children.name]))
+        return has_code or has_rules or not SchemaAdapter(schema).by_column
 
     @property
     def resolve_makes_keys(self) -> bool:
@@ -112,7 +132,9 @@ class TargetTables:
 
     @cached_property
     def needs_instances(self) -> bool:
-        """Whether the ORM needs each written row as an instance of the schema."""
+        """Whether the ORM, or the schema of a child's parent, needs each written row as an instance of the schema."""
+        if self.parent and self.parent.judges_children:
+            return True
         return self.resource.build is not None or any(map(needs_orm, self.mapping.input_fields))
 
     @property
@@ -120,6 +142,6 @@ class TargetTables:
         # A type's own code may depend on the thread that it runs on.
         return (
             self.live.takes_copy
-            and not self.uses_orm
+            and not (self.uses_orm or self.mapping.children)
             and not any(map(runs_application_code, self.mapping.table.columns))
         )

@@ -31,6 +31,8 @@ class ImportFolder:
         """The rows that a dry run of a sync would delete."""
         self.confirmed_deletions = self.path / "confirmed-deletions"
         """The deletions of the preview that this import was confirmed from."""
+        self.child_deletions = self.path / "child-deletions"
+        """The children that the first attempt planned to delete."""
         self.work = self.path / "work"
         self.new_names = self.path / "foreseen"
         """The names that a dry run of a workbook's sheet would create."""

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.select import query_codec
 from hery_pipelines.codecs.traits import ignores_case
-from hery_pipelines.formats.base import ERRORS_COLUMN
+from hery_pipelines.errors import DeclarationError
+from hery_pipelines.formats.base import BASE_COLUMN, ERRORS_COLUMN
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.declared import Declared
-from hery_pipelines.mapping.fields import header_key
+from hery_pipelines.mapping.fields import ListField, header_key
 from hery_pipelines.mapping.model import TableMapping, needs_orm
 from hery_pipelines.mapping.tables import ModelTables, tables_of
 from hery_pipelines.messages import listed, suggestion
@@ -43,6 +45,16 @@ def argument_errors(declared: Declared) -> Iterator[str]:
                 f'The field "{name}" is excluded, but {declared.schema.__name__} requires it. '
                 "Give it a default, in the schema or in a subclass of it."
             )
+    for name, lookup in declared.lookups.items():
+        for other in getattr(lookup, "within", None) or ():
+            if other not in declared.field_names:
+                yield f'"{other}" in the within of "{name}" is not a field that a file has.{suggestion(other, fields)}'
+    try:
+        TopologicalSorter(
+            {name: getattr(each, "within", None) or () for name, each in declared.lookups.items()}
+        ).prepare()
+    except CycleError as error:
+        raise DeclarationError(f"The lookups {listed(sorted(set(error.args[1])))} are within one another.") from None
     if model.mapper is None and declared.orm:
         yield "orm and build need a model, and this is a Table. Pass the model, or leave them out."
     if model.extensions and declared.orm is False:
@@ -56,6 +68,10 @@ def mapping_errors(declared: Declared, mapping: TableMapping) -> Iterator[str]:
             yield f'The key "{name}" must be a plain column, and no list, JSON value or secret.'
     yield from _identity_errors(mapping)
     yield from _clash_errors(mapping)
+    for each, link in mapping.links:
+        for other in filter(None, map(mapping.fields.get, link.within)):
+            if other.input_only or other.secret or isinstance(other, ListField):
+                yield f'The lookup "{each.name}" cannot be within "{other.name}", which is no plain column or lookup.'
     yield from _scope_name_errors(mapping)
     unmapped = {declared.attribute_of(name) for name in declared.field_names if name not in mapping.fields}
     yield from _unfilled_errors(declared, mapping, unmapped | {f"{name}_id" for name in unmapped})
@@ -79,14 +95,19 @@ def _is_unique(mapping: TableMapping) -> bool:
 
 def _clash_errors(mapping: TableMapping) -> Iterator[str]:
     fields = mapping.fields.values()
-    filled = Counter([field.column for field in fields if field.column is not None] + [*mapping.scope.values()])
+    filled = Counter(
+        [field.column for field in fields if field.column is not None]
+        + [*mapping.scope.values(), *mapping.owner_columns]
+    )
     for column, count in filled.items():
         if count > 1:
             yield f'More than one field fills the column "{column.name}". Keep one, or give each Lookup its own via.'
     for (table, _), count in Counter((each.table, each.item) for _, each in mapping.lists).items():
         if count > 1:
             yield f"More than one list fills {table.name}, so each would remove the others' items. Keep one."
-    for heading, count in Counter([ERRORS_COLUMN, *(header_key(field.heading) for field in fields)]).items():
+    for heading, count in Counter(
+        [ERRORS_COLUMN, BASE_COLUMN, *(header_key(field.heading) for field in fields)]
+    ).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field, or exclude one.'
 
@@ -110,7 +131,7 @@ def _scope_name_errors(mapping: TableMapping) -> Iterator[str]:
 
 def unfilled_columns(mapping: TableMapping) -> list[str]:
     """Names the columns that need a value, and that no field, scope or default fills."""
-    filled = {field.column for field in mapping.fields.values()} | set(mapping.scope.values())
+    filled = {field.column for field in mapping.fields.values()} | {*mapping.scope.values(), *mapping.owner_columns}
     if mapping.orm is not False:
         filled.add(mapping.model.version_column)
     return [

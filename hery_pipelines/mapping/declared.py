@@ -1,9 +1,9 @@
 """Holds a resource's arguments while its mapping is built."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -31,6 +31,16 @@ class Declared:
     soft_delete: object
     has_prepare: bool
     has_build: bool
+    children: Mapping[str, Any] = field(default_factory=dict)
+    excluded_of_children: Collection[str] = ()
+    owner_columns: Sequence[Column] = ()
+    """For children, the column that refers to their parent."""
+    parents_scope: Mapping[str, Column] = field(default_factory=dict)
+
+    @property
+    def confining_columns(self) -> Mapping[str, Column]:
+        """The scope columns that confine the lookups. A child's table need not have them."""
+        return self.parents_scope or self.scope_columns
 
     def attribute_of(self, name: str) -> str:
         """Returns the model's attribute for a field of the schema."""
@@ -43,7 +53,7 @@ class Declared:
     @property
     def field_names(self) -> list[str]:
         """The schema's fields that a file may have."""
-        names = (name for name in self.schema.model_fields if name not in self.exclude)
+        names = (name for name in self.schema.model_fields if name not in (*self.exclude, *self.children))
         return [name for name in names if self.attribute_of(name) not in self.scope and name not in self.scope_records]
 
     @cached_property

@@ -1,5 +1,6 @@
 """Decides for each field of a schema where it is stored, and how its cells are read."""
 
+import dataclasses
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,16 @@ from hery_pipelines.codecs.select import select_codec, select_id_codec, type_mis
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.columns import has_insert_default, is_nullable
 from hery_pipelines.mapping.declared import Declared
-from hery_pipelines.mapping.fields import AttributeField, ColumnField, Field, Link, ListField, LookupField
+from hery_pipelines.mapping.fields import (
+    AttributeField,
+    ColumnField,
+    Field,
+    Link,
+    LinkedField,
+    ListField,
+    LookupField,
+    NarrowingField,
+)
 from hery_pipelines.mapping.lookup import Lookup
 from hery_pipelines.mapping.model_code import descriptor_of, has_setter
 from hery_pipelines.mapping.relationships import LinkFinder
@@ -36,11 +46,29 @@ class FieldMapper:
 
     declared: Declared
     finder: LinkFinder
+    _mapped: dict[str, Field] = dataclasses.field(default_factory=dict)
 
     def map(self, name: str) -> Field:
+        if name not in self._mapped:
+            self._mapped[name] = self._map(name)
+        return self._mapped[name]
+
+    def _holder(self, name: str) -> tuple[LinkedField, Column] | None:
+        """Returns the lookup that has this field in its `within`, and the column that it is there."""
+        for other, lookup in self.declared.lookups.items():
+            if name in (getattr(lookup, "within", None) or ()) and other in self.declared.field_names:
+                if not isinstance(holder := self.map(other), LookupField):
+                    raise DeclarationError(f'The list "{other}" can be within "{name}" only if that has a column.')
+                return holder, holder.link.within[name]
+        return None
+
+    def _map(self, name: str) -> Field:
         if name in self.declared.lookups:
             return self._lookup_field(name, self.declared.lookups[name])
         column = self._column_of(name)
+        if column is None and (holder := self._holder(name)):
+            codec = self._codec(name, self._annotation(name), holder[1])
+            return replace(self._field(NarrowingField, name, codec), held_by=holder)
         if column is None:
             return self._field_without_column(name)
         if column.computed is not None:
@@ -66,11 +94,13 @@ class FieldMapper:
         return model.columns.get(synonym.name if synonym else f"_{attribute}" if is_setter else attribute)
 
     def _lookup_field(self, name: str, lookup: Lookup) -> Field:
-        annotation, column = self._annotation(name), None
+        annotation, column, holder = self._annotation(name), None, None
         if (item := item_annotation(annotation)) is not None:
             link, annotation = self.finder.for_list(name, lookup), item
             link = replace(link, schema_sees_id=name.endswith("_ids") and link.referred is not link.target)
             heading = name.removesuffix("_ids") + "s" if link.schema_sees_id else name
+        elif not self.finder.has_key_for(name, lookup) and (holder := self._holder(name)):
+            link, heading = self.finder.for_narrowing(name, lookup, holder[1]), name
         else:
             column, link = self.finder.for_record(name, lookup)
             heading = name.removesuffix("_id") if link.schema_sees_id else name
@@ -85,9 +115,11 @@ class FieldMapper:
         codec = self._codec(name, Any if link.schema_sees_id else annotation, link.target, separator)
         if not codec.can_be_key:
             raise DeclarationError(f'The lookup "{name}" must name a plain column, and no JSON value or hash.')
-        field = self._field(ListField if column is None else LookupField, name, codec, column, link)
+        made = self._field(ListField if link.association else LookupField, name, codec, column, link)
         # A column headed team_id holds ids, which are not names.
-        return replace(field, heading=heading, aliases=() if link.schema_sees_id and not nested else field.aliases)
+        return replace(
+            made, heading=heading, held_by=holder, aliases=() if link.schema_sees_id and not nested else made.aliases
+        )
 
     def _field_without_column(self, name: str) -> Field:
         declared, attribute = self.declared, self.declared.attribute_of(name)

@@ -12,12 +12,14 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.codecs.codec import Codec
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.mapping.columns import referred_column
 from hery_pipelines.mapping.record_filter import RecordFilter
+from hery_pipelines.mapping.scope import Scope
 from hery_pipelines.mapping.tables import ModelTables
-from hery_pipelines.sql_types import Column
+from hery_pipelines.sql_types import Column, Expression
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,8 @@ class Link:
     separator: str = ","
     exact: bool = False
     """Whether this is a plain foreign key, whose cell is stored as it is written."""
+    within: Mapping[str, Column] = field(default_factory=dict)
+    """By field, the record's columns that must agree with the row."""
 
     @property
     def referred(self) -> Column:
@@ -103,6 +107,8 @@ class Field:
     column: Column | None = None
     """The column of the resource's own table that the field fills."""
     link: Link | None = None
+    held_by: "tuple[LinkedField, Column] | None" = None
+    """For a field with no column that only narrows a lookup: that lookup, and its record's column for this field."""
 
     @property
     def input_only(self) -> bool:
@@ -145,6 +151,27 @@ class AttributeField(StoredField):
         return sa.Column(self.name)  # In no table, and without a type, so that it takes any value.
 
 
+class NarrowingField(StoredField):
+    """A field that only says within what a lookup's name is sought. Its value is the related record's."""
+
+    held_by: "tuple[LinkedField, Column]"
+
+    @property
+    def value_column(self) -> Column:
+        return self.held_by[1]
+
+
+@dataclass(frozen=True)
+class NameWithin:
+    """A name, with the row's values in the fields of its lookup's `within`."""
+
+    name: Any
+    within: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return value_text(self.name)
+
+
 class LinkedField(StoredField):
     """A field whose cell names related records."""
 
@@ -164,9 +191,7 @@ class LinkedField(StoredField):
 
 
 class LookupField(LinkedField):
-    """A field that names one record, whose id its column holds."""
-
-    column: Column
+    """A field that names one record. Its column holds the id, unless it is `held_by` another lookup's record."""
 
     def names_in(self, values: Iterable[Any]) -> list[Any]:
         if isinstance(values, PackedColumn):
@@ -201,3 +226,20 @@ def header_key(header: str) -> str:
     if not header.isascii():
         header = "".join(char for char in unicodedata.normalize("NFKC", header) if unicodedata.category(char) != "Cf")
     return re.sub(r"[\s_-]+", "_", header.strip().casefold())
+
+
+def stored_value(field: Field, scope: Scope) -> Expression:
+    """Selects a row's value of a field, which for a lookup is the id."""
+    if field.held_by is None:
+        assert field.column is not None
+        return field.column
+    holder, column = field.held_by
+    return of_record(holder, column, scope)
+
+
+def of_record(lookup: LinkedField, column: Column, scope: Scope) -> Expression:
+    """Selects a column of the record that a row's lookup refers to."""
+    parent, link = column.table.alias(), lookup.link
+    refers = parent.c[link.referred.key] == stored_value(lookup, scope)
+    query = sa.select(parent.c[column.key]).where(refers, *link.records.restrict(parent, scope, usable=False))
+    return query.correlate_except(parent).scalar_subquery()

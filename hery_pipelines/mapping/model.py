@@ -1,10 +1,12 @@
 """Describes how a resource's schema maps onto its tables. Imports and exports work from this."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.orm import RelationshipProperty
 
 from hery_pipelines.mapping.columns import Defaults, referred_column
 from hery_pipelines.mapping.fields import (
@@ -23,6 +25,8 @@ from hery_pipelines.mapping.soft_delete import SoftDelete
 from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.sql_types import Column, Expression
 
+F = TypeVar("F", bound=Field)
+
 
 @dataclass(frozen=True, eq=False)
 class TableMapping:
@@ -39,6 +43,9 @@ class TableMapping:
     orm: bool | None
     """Whether rows go through the ORM. With None, they do if their model has code of its own."""
     code_fills_columns: bool
+    children: "ChildMapping | None" = None
+    owner_columns: Collection[Column] = ()
+    """In the mapping of children, the column that refers to their parent."""
 
     @property
     def table(self) -> sa.Table:
@@ -74,7 +81,7 @@ class TableMapping:
 
     @property
     def scoped_key(self) -> list[Column]:
-        return [*self.scope.values(), *self.key_columns]
+        return [*self.scope.values(), *self.owner_columns, *self.key_columns]
 
     @property
     def identity(self) -> list[Column]:
@@ -85,9 +92,34 @@ class TableMapping:
     def stored_fields(self) -> list[StoredField]:
         return [field for field in self.fields.values() if isinstance(field, StoredField)]
 
+    @property
+    def exported_fields(self) -> list[StoredField]:
+        """The stored fields, and then those of the children."""
+        return self.stored_fields + (self.children.mapping.stored_fields if self.children else [])
+
+    def of_children(self, fields: Iterable[F]) -> list[F]:
+        """Returns those of the `exported_fields` that are the children's."""
+        return [each for each in fields if self.fields.get(each.name) is not each]
+
+    def level_of(self, field: Field) -> "TableMapping":
+        return self.children.mapping if self.children and self.of_children([field]) else self
+
     @cached_property
     def links(self) -> list[tuple[LinkedField, Link]]:
-        return [(field, field.link) for field in self.stored_fields if isinstance(field, LinkedField)]
+        """The lookups, each after those that it is within."""
+        lookups = [field for field in self.stored_fields if isinstance(field, LinkedField)]
+        return [(field, field.link) for field in sorted(lookups, key=self._depth)]
+
+    def _depth(self, field: Field) -> int:
+        outer = filter(None, map(self.fields.get, field.link.within if field.link else ()))
+        return max((self._depth(each) + 1 for each in outer), default=0)
+
+    @cached_property
+    def file_fields(self) -> dict[str, Field]:
+        """The fields that a file may have, those of the children under their prefixed names."""
+        children = self.children.mapping.fields.values() if self.children else ()
+        prefix = self.children.prefix if self.children else ""
+        return self.fields | {prefix + each.name: replace(each, name=prefix + each.name) for each in children}
 
     @cached_property
     def lists(self) -> list[tuple[ListField, Association]]:
@@ -123,21 +155,48 @@ class TableMapping:
     def tables(self) -> list[sa.Table]:
         """Every table that an import reads or writes."""
         parents = [table for _, link in self.links for table in link.model.tables]
-        return list(
-            dict.fromkeys([self.table, *self.model.all_extensions, *parents, *(each.table for _, each in self.lists)])
-        )
+        own = [self.table, *self.model.all_extensions, *parents, *(each.table for _, each in self.lists)]
+        return list(dict.fromkeys(own + (self.children.mapping.tables if self.children else [])))
 
     @property
     def written_tables(self) -> list[sa.Table]:
         """The tables that an import writes, except association tables, which are only written with the main table."""
-        return [self.table, *(link.model.table for _, link in self.links if link.create)]
+        own = [self.table, *(link.model.table for _, link in self.links if link.create)]
+        return own + (self.children.mapping.written_tables if self.children else [])
 
     @property
     def referenced_tables(self) -> list[sa.Table]:
         """The tables whose rows the cells refer to, by a lookup or by a plain id."""
         keys = [key for field in self.stored_fields if field.column is not None for key in field.column.foreign_keys]
         columns = [*(link.target for _, link in self.links), *map(referred_column, keys)]
-        return list(dict.fromkeys(column.table for column in columns if column is not None))
+        of_children = self.children.mapping.referenced_tables if self.children else []
+        return list(dict.fromkeys([*(column.table for column in columns if column is not None), *of_children]))
+
+
+@dataclass(frozen=True, eq=False)
+class ChildMapping:
+    """How a resource's list of children lies on their own table."""
+
+    name: str
+    """The schema's field."""
+    relationship: RelationshipProperty[Any]
+    mapping: TableMapping
+    owner_key: Mapping[Column, Column]
+    """The children's columns that refer to the parent, each with the parent's column."""
+    replaces: bool
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}."
+
+    @property
+    def owner(self) -> Column:
+        """The column of `owner_key` that is not part of the scope."""
+        return next(iter(self.mapping.owner_columns))
+
+    @property
+    def owner_referred(self) -> Column:
+        return self.owner_key[self.owner]
 
 
 def needs_orm(field: Field) -> bool:

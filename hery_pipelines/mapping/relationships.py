@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy.orm import RelationshipProperty
@@ -35,7 +35,7 @@ class LinkFinder:
     @property
     def _scope(self) -> set[str]:
         """The scope columns' names in the database."""
-        return {column.name for column in self.declared.scope_columns.values()}
+        return {column.name for column in self.declared.confining_columns.values()}
 
     def for_record(self, name: str, lookup: Lookup) -> tuple[Column, Link]:
         (target, parent), columns = self._target(name, lookup), self._model.columns
@@ -100,6 +100,17 @@ class LinkFinder:
         link = self._link(name, lookup, target, parent, referred)
         return replace(link, association=association, separator=lookup.separator)
 
+    def for_narrowing(self, name: str, lookup: Lookup, holding: Column) -> Link:
+        """Returns the link of a lookup whose id is in a column of another lookup's record."""
+        target, parent = self._target(name, lookup)
+        if (referred := dict(self._references(holding.table, parent)).get(holding)) is None:
+            raise DeclarationError(f'The lookup "{name}" needs {holding} to be a foreign key to {target.table.name}.')
+        return self._link(name, lookup, target, parent, referred)
+
+    def has_key_for(self, name: str, lookup: Lookup) -> bool:
+        _, parent = self._target(name, lookup)
+        return any(True for table in self._model.tables for _ in self._references(table, parent))
+
     def by_id(self, column: Column) -> Link | None:
         """Returns a lookup of the id itself, for a plain foreign key that the database cannot check alone.
 
@@ -125,7 +136,7 @@ class LinkFinder:
         return Link(referred, self._filter(ModelTables(referred.table), referred), create=False, exact=True)
 
     def _filter(self, parent: ModelTables, referred: Column) -> RecordFilter:
-        return RecordFilter(parent, referred, self.declared.scope_columns)
+        return RecordFilter(parent, referred, self.declared.confining_columns)
 
     def _link(self, name: str, lookup: Lookup, target: Column, parent: ModelTables, referred: Column) -> Link:
         in_scope = {column for column in parent.columns.values() if column.name in self._scope}
@@ -134,12 +145,18 @@ class LinkFinder:
         records = replace(records, where=lookup.where, soft_delete=soft_delete)
         if records.id_column.table is not target.table:
             raise DeclarationError(f'The lookup "{name}" must name a column of {referred.table.name}.')
-        filled = {target, *records.filled_columns()}
+        within = {field: table_column(column) for field, column in (lookup.within or {}).items()}
+        if any(column is None or column.table is not target.table for column in within.values()):
+            raise DeclarationError(f'The within of "{name}" must map fields to columns of {target.table.name}.')
+        if within and self._model.is_kind_of(parent):
+            raise DeclarationError(f'The lookup "{name}" names rows of its own table, so it cannot have within.')
+        columns = cast("dict[str, Column]", within)
+        filled = {target, *records.filled_columns(), *columns.values()}
         if lookup.create and (reason := self._why_not_created(records, filled)):
             raise DeclarationError(
                 f'The lookup "{name}" cannot create a missing record, because {reason}. Give it create=False.'
             )
-        return Link(target, records, lookup.create)
+        return Link(target, records, lookup.create, within=columns)
 
     def _why_not_created(self, records: RecordFilter, filled: set[Column]) -> str | None:
         parent, through_orm = records.model, self.declared.orm is not False
@@ -180,7 +197,7 @@ class LinkFinder:
         mapper = self._model.mapper
         if mapper is None or lookup.via is not None or name not in mapper.relationships:
             return None
-        if filters := _filter_columns(relationship := mapper.relationships[name], self._scope):
+        if filters := filter_columns(relationship := mapper.relationships[name], self._scope):
             raise DeclarationError(
                 f'The relationship "{name}" is filtered by {listed(filters)}, which a lookup does not heed: it would '
                 "read and replace what the filter hides. Name its key or its table with via, and give the lookup the "
@@ -201,7 +218,7 @@ class LinkFinder:
         return [column for column in self._model.columns.values() if column in local]
 
 
-def _filter_columns(relationship: RelationshipProperty[Any], scope: Collection[str]) -> list[str]:
+def filter_columns(relationship: RelationshipProperty[Any], scope: Collection[str]) -> list[str]:
     """Returns the columns in a relationship's joins, other than its keys and the scope."""
     pairs = [*relationship.synchronize_pairs, *(relationship.secondary_synchronize_pairs or ())]
     keys = {str(column) for pair in pairs or relationship.local_remote_pairs or () for column in pair}

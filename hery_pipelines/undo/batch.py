@@ -66,7 +66,8 @@ class BatchUndo:
         record = (earlier or UndoRecord(left=_all_rows(journal))).model_copy(update={"conflicts": []})
         self._reinsert(record)
         self._restore_and_remove(record)
-        for field, indexes in record.left.parents.items():
+        # A record that was created within another goes before that one.
+        for field, indexes in reversed(record.left.parents.items()):
             parents = self._rows(self._raw.parents[field], journal.parents[field], indexes)
             self._remove(parents, self._unedited(parents))
             record.parents_removed += parents.undone_count
@@ -81,6 +82,8 @@ class BatchUndo:
         created = self._rows(own, self._journal.created, left.created)
         restoring, removing = self._unedited(updated, must_exist=True), self._unedited(created)
         # A changed row may refer to a created one, and a created row may hold a unique value that a changed one had.
+        if self._context.mapping.children:  # A new child may have got the id of a deleted one.
+            removing = self._remove(created, removing)
         while before := len(restoring) + len(removing):
             restoring, removing = self._restore(updated, restoring), self._remove(created, removing)
             if len(restoring) + len(removing) == before:

@@ -20,7 +20,7 @@ def stored_keys(context: UndoContext, connection: sa.Connection, ids: Sequence[K
 
 
 def parent_names(context: UndoContext, connection: sa.Connection, field: str, ids: Sequence[Key]) -> dict[Key, str]:
-    link = context.mapping.fields[field].link
+    link = context.mapping.file_fields[field].link
     assert link is not None
     return _names(
         connection, context.raw.parents[field], sa.select(link.target.label(None)).where(*link.model.conditions), ids

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hery_pipelines.formats.archive import damaged
 from hery_pipelines.formats.base import Area, Cell, Upload
-from hery_pipelines.formats.sheets import choose_sheet, hidden_warning, linked, merged_warning
+from hery_pipelines.formats.sheets import choose_sheet, hidden_warning, linked, warn_of_merged_cells
 from hery_pipelines.formats.xlsx.cell_reader import Converters
 from hery_pipelines.formats.xlsx.layout import SheetLayout
 from hery_pipelines.formats.xlsx.rows import RowParser
@@ -46,7 +46,7 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
         if not parser.has_table:
             raise damaged()
         if parser.merged_count:
-            upload.warnings.append(merged_warning(parser.first_merged, parser.merged_count))
+            warn_of_merged_cells(upload, parser.first_merged, parser.merged_count)
         if parser.hidden_count:
             upload.warnings.append(hidden_warning(parser.first_hidden, parser.hidden_count))
 

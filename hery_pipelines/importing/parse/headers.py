@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, column_index, column_letters
+from hery_pipelines.formats.base import BASE_COLUMN, ERRORS_COLUMN, Cell, column_index, column_letters
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.mapping.fields import Field, header_key
 from hery_pipelines.messages import listed, quoted, suggestion
@@ -39,6 +39,7 @@ class Header:
     passed_over: list[int] = field(default_factory=list)
     """The columns that have no header, and that `*` in `ignore_columns` covers."""
     errors_position: int | None = None
+    base_position: int | None = None
     errors: list[RowError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -54,10 +55,13 @@ class HeaderRules:
     def __init__(self, declaration: Resource | Importable, options: ImportOptions) -> None:
         self.name, self.fields, self._scope = declaration.name, fields_of(declaration), scope_of(declaration)
         self.key = {each.name for each in mapping_of(declaration).key} if isinstance(declaration, Resource) else set()
-        self._required = set(self.fields)
+        self._required, self.of_children = set(self.fields), set[str]()
         if isinstance(declaration, Resource):
             # An export lacks the secret fields, and must import all the same.
             needed = {name for name, each in self.fields.items() if not (each.has_default or each.secret)}
+            if children := mapping_of(declaration).children:
+                self.of_children = set(self.fields) - set(mapping_of(declaration).fields)
+                self.key |= {children.prefix + each.name for each in children.mapping.key}
             self._required = self.key if options.mode == "update" else self.key | needed
         # An alias that two fields share names neither; a field's own heading outranks any alias.
         owners: dict[str, set[str]] = {}
@@ -99,7 +103,9 @@ class HeaderRules:
 
     def ignores(self, title: str) -> bool:
         key = _key(title)
-        return key not in self._known and (key == ERRORS_COLUMN or not self._ignored.isdisjoint((key, EVERY_UNKNOWN)))
+        return key not in self._known and (
+            key in (ERRORS_COLUMN, BASE_COLUMN) or not self._ignored.isdisjoint((key, EVERY_UNKNOWN))
+        )
 
     def requires(self, name: str) -> bool:
         return name in self._required and name not in self.constants
@@ -120,6 +126,8 @@ class HeaderRules:
             key = _key(title)
             if key == ERRORS_COLUMN and key not in self._known:
                 header.errors_position = position
+            elif key == BASE_COLUMN:
+                header.base_position = position
             elif name := lettered.get(position, self._known.get(key)):
                 header.columns.setdefault(name, []).append(position)
             elif not key and position not in lettered:
@@ -144,11 +152,13 @@ class HeaderRules:
             header.errors += [self._unknown_error(title, absent, bool(header.columns)) for title in unknown]
         elif unknown:
             header.warnings.append(f"These columns were passed over: {listed([quoted(each) for each in unknown])}.")
-        missing = [each for each in absent if each.name in self._required]
+        # A file with no column of the children leaves them alone.
+        required = self._required - (self.of_children if self.of_children.isdisjoint(header.fields) else set())
+        missing = [each for each in absent if each.name in required]
         if not (missing or header.columns):
             missing = (absent or list(self.fields.values()))[:1]
         header.errors += [self._missing_error(each, unknown, bool(header.columns)) for each in missing]
-        if optional := [each.heading for each in absent if each.name not in self._required]:
+        if optional := [each.heading for each in absent if each.name not in required]:
             header.warnings.append(f"The file has no column for {listed(optional)}. Stored rows keep what they have.")
 
     def _duplicate_error(self, header: Header, name: str) -> RowError:

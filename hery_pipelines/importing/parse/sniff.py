@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, FileRefusal, Upload, column_letters
+from hery_pipelines.formats.base import BASE_COLUMN, ERRORS_COLUMN, Cell, FileRefusal, Upload, column_letters
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules, likely_heading
 from hery_pipelines.importing.parse.table import open_table
@@ -62,7 +62,7 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
     inspection.columns = [
         _column(position, title, rules, fields, absent, below)
         for position, title in enumerate(header.titles)
-        if title and header_key(title) != ERRORS_COLUMN
+        if title and header_key(title) not in (ERRORS_COLUMN, BASE_COLUMN)
     ]
     return inspection
 

@@ -12,6 +12,7 @@ from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.parse.field_cells import CellRules
 from hery_pipelines.importing.parse.headers import Header, HeaderRules
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
+from hery_pipelines.importing.parse.merged_cells import MergedCells
 from hery_pipelines.importing.parse.row_checks import is_blank
 from hery_pipelines.importing.parse.rows import BatchBuilder
 from hery_pipelines.importing.parse.table import Table, open_table
@@ -104,7 +105,13 @@ class _FileParser:
         builder = BatchBuilder(table, self._rules, cell_rules, given.skip_rows or ())
         evidence = LocaleEvidence([context.fields[name] for name in header.fields])
         batches: Spool[Batch] = context.workspace.spool("parsed")
-        while batch := self._next_batch(builder, table.rows, partial(evidence.gather_uncorrected, header)):
+        rows = table.rows
+        if self._rules.of_children and table.format.sheet_names:
+            rows, self._upload.fills_merged_cells = (
+                MergedCells(self._upload, header).fill(rows, table.header_row + 1),
+                True,
+            )
+        while batch := self._next_batch(builder, rows, partial(evidence.gather_uncorrected, header)):
             # A row whose cells have slipped out of their columns proves nothing.
             cells = batch.cells
             if batch.broken:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.parse.merged_cells import MergedCells
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
 
@@ -53,8 +54,10 @@ def _rows(
     marks = {index: mark for name, mark in parsed.findings.notation.marks.items() for index in columns.get(name, ())}
     if context.options.decimal_mark and context.options.decimal_mark == context.options.own_decimal_mark:
         marks = {}  # That holds for the corrected file too, and a cell that was found unchanged must stay as it is.
-    with closing(parsed.format.read(replace(parsed.upload, warnings=[]))) as source:
-        numbered = enumerate(source, 1)
+    with closing(parsed.format.read(upload := replace(parsed.upload, warnings=[]))) as source:
+        numbered = enumerate(
+            MergedCells(upload, parsed.header).fill(source, 1) if upload.fills_merged_cells else source, 1
+        )
         for lines in errors:
             row = next(row for sheet_row, row in numbered if sheet_row == lines[0].sheet_row)
             cells: list[Cell | Faulty] = [*row, *[""] * (width - len(row))]

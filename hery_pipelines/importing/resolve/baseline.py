@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
-from hery_pipelines.database.preflight import own_table, reflect_or_raise
+from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.keys import key_text
 from hery_pipelines.importing.workspace import ImportFolder
@@ -31,7 +31,7 @@ def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> 
     if entry.total or entry.stage not in (None, "waiting"):  # The release that began it kept no list.
         return
     mapping, scope = mapping_of(resource), scope_values(resource, entry.request.options.scope, engine)
-    stored = ExistingRows(mapping, own_table(mapping, reflect_or_raise(engine, resource)), scope)
+    stored = ExistingRows(mapping, reflect_or_raise(engine, resource), scope)
     with_retry(engine, lambda connection: write_rows(path, stored.all_keys(connection)))
 
 

@@ -15,6 +15,7 @@ from hery_pipelines.database.delete import REFUSED, Deleter, reason_not_deleted
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet
+from hery_pipelines.importing.resolve.lookups import key_texts
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -158,7 +159,7 @@ class DeletionFinder:
         identities = {each: identity for each, (identity, _) in candidates.items()}
         held = self._deleter.held_by_other_tables(connection, list(candidates)) if self._deleter else {}
         held |= dict.fromkeys(self._referenced_by_file(connection, identities), self._mapping.table.name)
-        shown = self._key_texts(connection, [key for _, key in candidates.values()])
+        shown = key_texts(connection, self._mapping, self._planner.lookups, [key for _, key in candidates.values()])
         missing = [
             MissingRow(identity, key, raw_id, text, held.get(raw_id))
             for (raw_id, (identity, key)), text in zip(candidates.items(), shown, strict=True)
@@ -182,13 +183,6 @@ class DeletionFinder:
             if repr((child, reference)) not in moved:
                 children.setdefault(repr(parent), []).append(repr(child))
         return children
-
-    def _key_texts(self, connection: sa.Connection, keys: list[Key]) -> list[str]:
-        columns = []
-        for field, values in zip(self._mapping.key, zip(*keys, strict=True), strict=False):
-            names = self._planner.lookups.cache[field.name].names_of(connection, values) if field.link else None
-            columns.append([value_text((names or {}).get(value, value)) for value in values])
-        return list(map(", ".join, zip(*columns, strict=True)))
 
     def _propagate_holds(
         self, ordered: DiskDict[str, MissingRow], children: DiskDict[str, list[str]], missing: DiskDict[str, MissingRow]

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.importing.batch import Columns, Fault, Faults, take
+from hery_pipelines.importing.pydantic_adapter import UNSET
 from hery_pipelines.importing.row_errors import cell_fault
-from hery_pipelines.importing.validate.pydantic_adapter import UNSET
 from hery_pipelines.importing.validate.validation_pass import Given, ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.fields import Field, StoredField
@@ -49,6 +49,8 @@ class MergedRows:
     """The rows in which the file does not change the field."""
     related: Mapping[str, Sequence[Any]]
     """The stored ids or records, for the lookups whose names the schema does not see."""
+    children: Mapping[str, Sequence[Any]]
+    """The stored children, if the schema judges them."""
 
     def stored_input(self, field: Field, n: int) -> Any:
         """Returns a stored value in the form that the schema takes."""
@@ -140,6 +142,7 @@ class DerivedValueFinder:
             name: {index: self._merged.stored_input(field, n) for n, index in rows.items()}
             for name, field in self._fields.items()
         }
+        given |= {name: {index: lists[n] for n, index in rows.items()} for name, lists in self._merged.children.items()}
         required_cells = {name: take(cells[name], rows) for name in required}
         result = self._validator.validate(required_cells, len(rows), given, final=True)
         valid = ((name, n) for name in altered for n in altered[name] if rows[n] not in result.faults)

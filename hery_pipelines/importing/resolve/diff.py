@@ -1,6 +1,6 @@
 """Compares a file's rows with the stored rows that they match, and plans the updates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, repeat
 from operator import itemgetter, ne
@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.base import CellError
-from hery_pipelines.codecs.cells import fold, to_cell
+from hery_pipelines.codecs.cells import fold, to_cell, value_text
 from hery_pipelines.codecs.select import query_codec
 from hery_pipelines.database.existing_rows import DELETED, ExistingRows
 from hery_pipelines.database.related_records import schema_inputs
@@ -28,12 +28,11 @@ from hery_pipelines.importing.resolve.lookups import (
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import HIDDEN, Changes, Plan, Update, change_text
 from hery_pipelines.importing.resolve.prepared import PreparedValues
-from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import is_nullable
-from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField, NameWithin
 from hery_pipelines.messages import quoted
 
 Edits = dict[int, dict[str, Any]]
@@ -45,6 +44,9 @@ class RowDiffer:
     """Compares one batch with its stored rows, and adds those that change or are rejected to `plan`."""
 
     validator: RowValidator
+    validate: Callable[
+        [list[int], Columns, dict[str, dict[int, Any]], Faults, Mapping[str, set[int]]], ValidationResult
+    ]
     lookups: Lookups
     exported: ExportedForm
     stored: ExistingRows
@@ -67,6 +69,8 @@ class RowDiffer:
         batch, matches = self.batch, self.matches
         to_validate = {position for position in positions if position in batch.faults}
         self._inputs = self._filled_inputs(set(positions))
+        with_children = self.plan.children.changed.intersection(positions) if self.plan.children else set()
+        self._inputs = {n: [] for n in with_children if self._tables.judges_children} | self._inputs
         to_validate.update(self._inputs)
         indexes, differing = take(matches.indexes, positions), dict[Field, list[int]]()
         for field in self._fields:
@@ -86,6 +90,8 @@ class RowDiffer:
         if to_validate:
             self._plan_merged(sorted(to_validate))
         self._plan_restorations(positions)
+        for position in with_children - self.plan.faults.keys():
+            self.plan.updates.setdefault(position, Update(matches.identity(position), {}, {}))
         self.plan.keep_stored(matches.stored, matches.indexes)
 
     def _filled_inputs(self, positions: set[int]) -> dict[int, list[Field]]:
@@ -116,6 +122,7 @@ class RowDiffer:
         """Whether validating a row as a new one gives the same result as validating it as an update."""
         return (
             self.validator.schema.by_column
+            and not self._tables.judges_children
             and not (self.validator.resource.prepare or self._tables.needs_instances or self._mapping.schema_sees_ids)
             and all(name in self.batch.cells and not field.input_only for name, field in self._mapping.fields.items())
         )
@@ -152,9 +159,7 @@ class RowDiffer:
         # A row that the file does not change stays accepted, even if today's schema would reject it.
         unchanged = set.intersection(*merged.kept.values()) - faults.keys() - with_inputs
         given = {each.name: {n: merged.stored_input(each, n) for n in merged.kept[each.name]} for each in self._fields}
-        result = validate_with_ids(
-            self.connection, self.validator, self.lookups, merged.cells, len(rows), given, faults, merged.kept
-        )
+        result = self.validate(positions, merged.cells, given, faults, merged.kept)
         finder = DerivedValueFinder(self.validator, merged, given, result)
         for n, fault in finder.ambiguous_numbers([n for n in rows if n not in faults]):
             faults.setdefault(n, []).append(fault)
@@ -192,7 +197,7 @@ class RowDiffer:
             if setters := [each for each in self._inputs.get(position, ()) if each.attribute]:
                 self.plan.inputs[position] = [each.name for each in setters]
                 changes |= {each.heading: HIDDEN for each in setters}
-            if changes:
+            if changes or (self.plan.children and position in self.plan.children.changed):
                 self.plan.updates[position] = Update(self.matches.identity(position), edits[n], changes)
                 self.plan.prepared.update({position: extra} if extra else {})
         self.plan.faults.update((positions[n], each) for n, each in faults.items() if n not in unchanged)
@@ -202,10 +207,20 @@ class RowDiffer:
         cells = self.batch.cells.take(positions)
         shown = {field.name: self._shown(field, stored[field.name], faults) for field in self._fields}
         kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
+        for field in self.lookups.fields:
+            # A name that stays while its row moves is another record's.
+            if moved := kept[field.name] - kept[field.name].intersection(*take(kept, field.link.within)):
+                column = list(cells.get(field.name, [""] * len(positions)))
+                for n in moved:
+                    column[n] = field.codec.to_cell(shown[field.name][n]) or ""
+                cells, kept[field.name] = Columns({**cells, field.name: column}), kept[field.name] - moved
         related = {
             each.name: self._related(each, stored[each.name]) for each in self.lookups.fields if each.schema_sees_id
         }
-        return MergedRows(cells, stored, shown, kept, related)
+        lists = {}
+        if self._mapping.children and self.plan.children and self._tables.judges_children:
+            lists[self._mapping.children.name] = take(self.plan.children.stored_lists, positions)
+        return MergedRows(cells, stored, shown, kept, related, lists)
 
     def _related(self, field: LinkedField, ids: Sequence[Any]) -> list[Any]:
         return field.translate(ids, schema_inputs(self.connection, field.link, field.names_in(ids), self._tables.scope))
@@ -213,7 +228,7 @@ class RowDiffer:
     def _changed_values(self, rows: list[int], result: ValidationResult, merged: MergedRows) -> Edits:
         """Returns each row's validated values that differ from the stored ones, other than those of kept fields."""
         changed: Edits = {n: {} for n in rows}
-        for field in self._fields:
+        for field in (each for each in self._fields if not each.held_by):
             kept = merged.kept[field.name]
             written = [n for n in rows if n not in kept]
             values = take(result.values[field.name], written)
@@ -272,6 +287,8 @@ class RowDiffer:
         field = self._mapping.fields[name]
         if isinstance(field, LinkedField) and new is not None:
             names = _names_once_stored(self.lookups.match(field, [new]))
+            if isinstance(new, NameWithin):  # The name alone may be the same as before.
+                names = [f"{value_text(names[0])} ({', '.join(map(value_text, new.within))})"]
             new = names if isinstance(field, ListField) else names[0]
         return {
             field.heading: HIDDEN if field.secret else (change_text(field.codec, old), change_text(field.codec, new))

@@ -13,10 +13,13 @@ from hery_pipelines.importing.batch import Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField
+from hery_pipelines.importing.resolve.lookup_within import WithinCache
+from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField, NameWithin
+from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.model_code import normaliser
-from hery_pipelines.messages import quoted
+from hery_pipelines.messages import listed, quoted
 from hery_pipelines.remedies import Remedy
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import Scratch
 
 UNKNOWN = object()
@@ -26,19 +29,31 @@ UNKNOWN = object()
 class Lookups:
     """A resource's lookup caches. Two fields that name the same column share one."""
 
-    def __init__(self, tables: TargetTables, scratch: Scratch) -> None:
-        self.fields = [field for field, _ in tables.mapping.links]
-        caches: dict[tuple[object, ...], LookupCache] = {}
-        self._scope = tables.scope
+    def __init__(self, tables: TargetTables, scratch: Scratch, beside: "Lookups | None" = None) -> None:
+        """Shares the caches of the lookups `beside` it, so that a parent and its children create a name only once."""
+        self.fields, self._scope = [field for field, _ in tables.mapping.links], tables.scope
+        self._by_target: dict[tuple[object, ...], LookupCache] = beside._by_target if beside else {}
         self.cache: dict[str, LookupCache] = {}
         for field, link in tables.mapping.links:
-            if (
-                cache_key := (link.target, link.referred, link.exact, link.model.mapper, id(link.records.where))
-            ) not in caches:
+            outer = [self.cache.get(name) for name in link.within]
+            target: tuple[object, ...] = (
+                link.target,
+                link.referred,
+                link.exact,
+                link.model.mapper,
+                id(link.records.where),
+            )
+            if (target := (*target, *link.within.values(), *outer)) not in self._by_target:
                 queries = LookupQueries(field, tables.reflected[link.target.table], tables.scope)
-                caches[cache_key] = LookupCache(link, queries, scratch, _normaliser(tables, link))
-            self.cache[field.name] = caches[cache_key]
-        self.caches = list(caches.values())
+                cache = (WithinCache if outer else LookupCache)(link, queries, scratch, _normaliser(tables, link))
+                if isinstance(cache, WithinCache):
+                    cache.outer = outer
+                self._by_target[target] = cache
+            self.cache[field.name] = self._by_target[target]
+
+    @property
+    def caches(self) -> list[LookupCache]:
+        return list(self._by_target.values())
 
     def match(
         self, field: LinkedField, values: Iterable[Any], connection: sa.Connection | None = None
@@ -74,18 +89,32 @@ class Lookups:
         return {
             name: stored[each.id]
             if each.state == "found"
-            else stand_in(link, cache.placeholder(each, link.id_codec), each.name, self._scope)
+            else stand_in(
+                link,
+                cache.placeholder(each, link.id_codec),
+                getattr(each.name, "name", each.name) if link.within else each.name,
+                self._scope,
+            )
             for name, each in matches.items()
         }
 
     def missing_names(self, field: LinkedField, names: Iterable[Any]) -> set[Any]:
         return {name for name, match in self.cache[field.name].match(list(names)).items() if match.state == "missing"}
 
+    def _outer_names(
+        self, inner: LinkedField, outer: LinkedField, values_of: Callable[[str], Mapping[int, Any]]
+    ) -> dict[int, Any]:
+        values, index = dict(values_of(inner.name)), list(inner.link.within).index(outer.name)
+        values |= self._outer_names(inner.held_by[0], inner, values_of) if inner.held_by else {}
+        return {n: name.within[index] for n, name in values.items() if isinstance(name, NameWithin)}
+
     def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[LinkedField, Any]]:
         """Returns the first use of each name that has no record, as a field and the name, in the order of the rows."""
         uses = []
         for field in self.fields:
             values = values_of(field.name)
+            # A field that another's record holds is not written, but its record must be there for that one.
+            values = {**self._outer_names(field.held_by[0], field, values_of), **values} if field.held_by else values
             matches = self.match(field, values.values())
             if missing := {name for name, match in matches.items() if match.state == "missing"}:
                 for n, value in values.items():
@@ -134,9 +163,10 @@ def not_found_fault(field: LinkedField, match: Match) -> Fault:
     if match.state == "pending":
         reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
     else:
-        reason = (
-            f"is not in {field.link.target.table.name}. Check the spelling, or add it there first. {Remedy.MAP_VALUE}"
+        place = field.link.target.table.name + (
+            f" for this {listed(list(within))}" if (within := field.link.within) else ""
         )
+        reason = f"is not in {place}. Check the spelling, or add it there first. {Remedy.MAP_VALUE}"
     option = None if match.state == "pending" else Remedy.MAP_VALUE.option
     return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name, option)
 
@@ -151,3 +181,12 @@ def add_lookup_faults(
     for n, value in values.items():
         if found := [by_name[name] for name in field.names_in([value]) if name in by_name]:
             faults[n] = [*faults.get(n, ()), *found]
+
+
+def key_texts(connection: sa.Connection, mapping: TableMapping, lookups: Lookups, keys: list[Key]) -> list[str]:
+    """Returns stored keys as a person knows them, with names in place of ids."""
+    columns = []
+    for field, values in zip(mapping.key, zip(*keys, strict=True), strict=False):
+        names = lookups.cache[field.name].names_of(connection, values) if field.link else None
+        columns.append([value_text((names or {}).get(value, value)) for value in values])
+    return list(map(", ".join, zip(*columns, strict=True)))

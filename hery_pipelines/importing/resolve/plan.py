@@ -1,19 +1,17 @@
 """The plan for a batch's rows, and the record that is made from it."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
 from hery_pipelines.codecs.codec import Codec
-from hery_pipelines.database.existing_rows import ExistingColumns
+from hery_pipelines.database.existing_rows import ExistingColumns, StoredChild
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Faults, take
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
-from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
-from hery_pipelines.mapping.fields import Field, LinkedField
+from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.sql_types import Key
 
 Changes = dict[str, tuple[str | None, str | None]]
@@ -57,6 +55,8 @@ class Plan:
     key_digests: dict[int, str] = field(default_factory=dict)
     """The digests of the rows' keys, for the journal. Set only if an earlier import may yet be resumed."""
 
+    children: "ChildPlan | None" = None
+
     def keep_stored(self, stored: ExistingColumns, indexes: Mapping[int, int]) -> None:
         """Sorts the updates and keeps their stored rows, so that `write` can detect a later edit."""
         self.updates = dict(sorted(self.updates.items()))
@@ -96,35 +96,42 @@ class Plan:
             self.creates = [position for position in self.creates if position not in faults]
             self.updates = {position: update for position, update in self.updates.items() if position not in faults}
 
-    def record(self, batch: Batch, fields: Mapping[str, Field], counts_writes: bool = True) -> BatchRecord:
-        accepted = len(self.positions) - len(self.faults)
-        counts = Counter(accepted=accepted, rejected=len(self.faults))
-        if counts_writes:
-            counts.update(created=len(self.creates), updated=len(self.updates))
-            counts.update(unchanged=accepted - len(self.creates) - len(self.updates))
-        errors = [
-            ErrorLine(batch.rows[n], batch.sheet_rows[n], fault.field and fields[fault.field].heading, *fault[1:])
-            for n in sorted(self.faults)
-            for fault in self.faults[n]
-        ]
-        changes = [
-            ChangeLine(batch.rows[n], batch.sheet_rows[n], "update", heading, *change)
-            for n in sorted(self.updates)
-            for heading, change in self.updates[n].changes.items()
-        ]
-        rows = batch.rows if len(self.positions) == len(batch) else take(batch.rows, self.positions)
-        return BatchRecord(spans_of(rows), Counts(counts), errors, changes)
+
+class DeletedChild(NamedTuple):
+    identity: Key
+    key: Key
+    shown: str
+
+
+@dataclass
+class ChildPlan:
+    """What happens to the children of a batch's records."""
+
+    rows: Plan
+    """The plan of the children in the file, by their positions among the batch's members."""
+    prefix: str = ""
+    heading: str = ""
+    """The heading of the children's key."""
+    deleted: dict[int, list[DeletedChild]] = field(default_factory=dict)
+    """By record, the stored children that are to be deleted."""
+    spared: int = 0
+    faults: Faults = field(default_factory=dict)
+    """By record, the faults that are of no row of the file."""
+    changed: set[int] = field(default_factory=set)
+    """The records in which some child is created, changed or deleted."""
+
+    lists: dict[int, list[BaseModel]] = field(default_factory=dict)
+    """Each record's children as they would be, and `stored_lists` as they are, if the parent's schema judges them."""
+    stored_lists: dict[int, list[BaseModel]] = field(default_factory=dict)
+    sources: dict[int, list[int | StoredChild]] = field(default_factory=dict)
+    """For each item of `lists`, its position if it is written, and else the stored child."""
+
+    def of_records(self, batch: Batch, records: Iterable[int]) -> Plan:
+        """Returns the plan of the children that these records write."""
+        assert batch.members is not None
+        created = set(self.rows.creates)
+        return self.rows.part([n for n in batch.members.children_of(records) if n in created or n in self.rows.updates])
 
 
 def change_text(codec: Codec, value: Any) -> str | None:
     return cell_text(codec.to_cell(value))[:LONGEST_VALUE] or None
-
-
-def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:
-    """Returns the first and last number of each run of consecutive rows."""
-    ordered = sorted(rows)
-    if ordered and ordered[-1] - ordered[0] + 1 == len(ordered):
-        return [(ordered[0], ordered[-1])]
-    present = set(ordered)
-    firsts, lasts = [n for n in ordered if n - 1 not in present], [n for n in ordered if n + 1 not in present]
-    return list(zip(firsts, lasts, strict=True))

@@ -1,10 +1,10 @@
 """Plans a batch against the stored rows. It reads, and never writes."""
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import filterfalse
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, T
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten, keys_of, may_be_blank
 from hery_pipelines.importing.resolve.damage_check import DamageCheck
@@ -25,10 +25,11 @@ from hery_pipelines.importing.resolve.orm.access import ModelAccess
 from hery_pipelines.importing.resolve.orm.errors import kind_faults
 from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges, KeysChanged, Moment
 from hery_pipelines.importing.resolve.orm.trial import ModelTrial
-from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
 from hery_pipelines.importing.resolve.revalidate import validate_with_ids
 from hery_pipelines.importing.resolve.twins import Twins
 from hery_pipelines.importing.row_errors import LONGEST_VALUE, required_fault
+from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.fields import Field, LinkedField
@@ -38,10 +39,21 @@ from hery_pipelines.storage.disk_dict import DiskDict
 
 # Each continues a sentence that begins with the row's key.
 _REPEATED = "is also in row {}, which is the one that counts. Correct the key, or remove this row."
-_AMBIGUOUS = "fits more than one stored row. Have those merged first."
+AMBIGUOUS = "fits more than one stored row. Have those merged first."
 _AMENDED = "was already imported from the file that this one amends. Remove this row, or import it without amends."
 _STORED = "is already stored, and this import only creates. Remove this row."
 _NOT_STORED = "is not stored, and this import only updates. Check it, or remove this row."
+
+
+class ChildPlanning(Protocol):
+    """What a planner needs of the one for its children, which is built on another planner."""
+
+    @property
+    def rows(self) -> "Planner": ...
+
+    def plan(self, connection: sa.Connection, batch: Batch, records: list[int], parents: Matches) -> ChildPlan: ...
+
+    def follow(self, plan: ChildPlan, record: int, result: ValidationResult, n: int) -> Fault | None: ...
 
 
 @dataclass(frozen=True)
@@ -65,9 +77,16 @@ class Planner:
     trial: ModelTrial | None
     twins: Twins
     damage: DamageCheck
+    children: ChildPlanning | None = None
 
     def keys(self, batch: Batch) -> list[Key | None]:
         return self.key_changes.apply(batch, keys_of(self.tables.mapping, batch, self.lookups.key_parts))
+
+    def levels(self, batch: Batch, plan: Plan) -> Iterator[tuple["Planner", Batch, Plan]]:
+        """Yields a plan with its planner and its rows, and then the same for the children that it writes."""
+        yield self, batch, plan
+        if self.children and plan.children and batch.members and batch.members.children.cells:
+            yield self.children.rows, batch.members.children, plan.children.of_records(batch, plan.written)
 
     def match(self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None] | None = None) -> Matches:
         """Reads the stored row of each of the batch's keys."""
@@ -136,20 +155,61 @@ class Planner:
         for position in key_faults.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
             plan.faults[position] = [*key_faults[position], *others]
-        remaining = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if self.children and batch.members:
+            records = [position for position in positions if position not in plan.faults]
+            plan.children = children = self.children.plan(connection, batch, records, matches)
+            for record in {*map(batch.members.record_of, children.rows.faults), *children.faults}:
+                plan.faults[record] = [*batch.faults.get(record, ()), *children.faults.get(record, ())]
+        self._plan_rows(connection, batch, keys, matches, plan)
+        return plan, matches
+
+    def plan_matched(
+        self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None], matches: Matches, plan: Plan
+    ) -> None:
+        """Plans children, whose stored rows are known. New ones are tried on the model with their parents."""
+        self._plan_rows(connection, batch, keys, matches, plan)
+        if self.trial:
+            self.trial.run(connection, batch, plan, keys)
+
+    def _plan_rows(
+        self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None], matches: Matches, plan: Plan
+    ) -> None:
+        remaining = (
+            [position for position in plan.positions if position not in plan.faults] if plan.faults else plan.positions
+        )
         if matches.unchanged:
             remaining = list(filterfalse(matches.unchanged.__contains__, remaining))
         if matches.indexes:
             matched = [position for position in remaining if position in matches.indexes]
+            validate = partial(self._validate, connection, plan)
             RowDiffer(
-                self.validator, self.lookups, self.exported, self.stored, connection, batch, matches, plan
+                self.validator, validate, self.lookups, self.exported, self.stored, connection, batch, matches, plan
             ).compare(matched)
             remaining = [position for position in remaining if position not in matches.indexes]
         if remaining:
             self._plan_new(connection, batch, remaining, plan)
         plan.reject(kind_faults(self.tables.mapping, batch, plan))
         plan.reject(self.damage.faults(connection, batch, plan, keys))
-        return plan, matches
+
+    def _validate(
+        self,
+        connection: sa.Connection,
+        plan: Plan,
+        positions: list[int],
+        cells: Columns,
+        given: dict[str, dict[int, Any]],
+        faults: Faults,
+        kept: Mapping[str, set[int]],
+    ) -> ValidationResult:
+        """Validates rows for good: with their ids, and with their children. Adds every fault to `faults`."""
+        children = plan.children if self.tables.judges_children else None
+        if children and self.tables.mapping.children:
+            given[self.tables.mapping.children.name] = dict(enumerate(take(children.lists, positions)))
+        result = validate_with_ids(connection, self.validator, self.lookups, cells, len(positions), given, faults, kept)
+        for n in result.children.keys() - faults.keys() if children else ():
+            if children and self.children and (fault := self.children.follow(children, positions[n], result, n)):
+                faults[n] = [fault]
+        return result
 
     def _match_changed(
         self,
@@ -219,7 +279,7 @@ class Planner:
                 if (kept := kept_row.get(row, sheet_row)) != sheet_row:
                     reject(position, "duplicate_key", _REPEATED.format(kept))
         for position in matches.ambiguous:
-            reject(position, "ambiguous_match", _AMBIGUOUS)
+            reject(position, "ambiguous_match", AMBIGUOUS)
         if self.amended and matches.indexes:
             ids = list(map(repr, self.raw.own.to_raw(connection, matches.stored.identities)))
             imported = self.amended.get_many(ids)
@@ -259,9 +319,10 @@ class Planner:
             or self._lacks_column(batch)
             or self.validator.resource.prepare
             or self.tables.needs_instances
+            or self.tables.judges_children
         ):
             cells = batch.cells.take(positions)
-            result = validate_with_ids(connection, self.validator, self.lookups, cells, len(positions), {}, faults, {})
+            result = self._validate(connection, plan, positions, cells, {}, faults, {})
             for n, position in enumerate(positions):
                 if isinstance(prepared := {} if n in faults else self.validator.prepare(result, cells, n), Fault):
                     faults[n] = [prepared]

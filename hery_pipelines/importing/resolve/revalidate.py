@@ -25,9 +25,13 @@ def validate_with_ids(
     """Validates rows with the ids that their names stand for, and adds every fault to `faults`."""
     for field in lookups.fields:
         if field.schema_sees_id and field.name in cells:
-            values, _ = validator.converter.parse(field.name, cells[field.name])
-            written = field.names_in(values)
-            names, _ = validator.converter.coerce(field.value_column, written)
+            if field.link.within:
+                values = validator.validate(cells, size, given).values[field.name]
+                names = written = field.names_in(values)
+            else:
+                values, _ = validator.converter.parse(field.name, cells[field.name])
+                written = field.names_in(values)
+                names, _ = validator.converter.coerce(field.value_column, written)
             matches = lookups.match(field, [names] if isinstance(field, ListField) else names, connection)
             inputs, pairs = lookups.schema_inputs(connection, field, matches), zip(written, names, strict=True)
             ids = {text: inputs[name] for text, name in pairs if name is not None}

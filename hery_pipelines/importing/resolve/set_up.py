@@ -1,15 +1,18 @@
 """Gathers what must be known of the whole file, and of earlier imports, before its first batch is planned."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.preflight import has_unique_key
 from hery_pipelines.database.raw_tables import RawTables
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
+from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.resolve.children.deletions import ChildDeletions
+from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache
@@ -23,6 +26,7 @@ from hery_pipelines.importing.resolve.twins import Twins
 from hery_pipelines.importing.resolve.workbook_preview import load_earlier_names
 from hery_pipelines.importing.validate.duplicates import DuplicateFinder
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
+from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.ledger.journal import Journal, Written
@@ -35,36 +39,25 @@ from hery_pipelines.storage.spool import Spool
 
 def make_planner(context: StageContext, validated: ValidatedFile, table: ValidatedTable) -> Planner:
     """Looks up every name and finds every repeated key, and returns a planner that knows them."""
-    tables, scratch = table.validator.converter.tables, context.workspace.scratch
-    lookups, options = Lookups(tables, scratch), context.options
-    model, key_changes = (
-        ModelAccess(table.validator.converter, context.public),
-        KeyChanges(scratch, table.duplicates.kept_row),
-    )
-    counts_first = options.dry_run or options.max_rejected is not None or options.mode == "sync"
-    stored, is_delimited = (
-        ExistingRows(tables.mapping, tables.live, tables.scope),
-        bool(validated.parsed.upload.delimiter),
-    )
-    planner = Planner(
-        tables,
-        table.validator,
-        lookups,
-        ExportedForm(context.options, validated.parsed.findings.notation),
-        stored,
-        context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected)),
-        context.options.mode,
-        table.duplicates.kept_row,
-        imported_rows(context, _amended_imports(context)),
-        table.text_differ,
-        model,
-        key_changes,
-        ModelTrial(model, lookups, key_changes, counts_first) if model.is_used else None,
-        Twins(tables, stored, scratch),
-        DamageCheck(tables, lookups, stored, scratch, is_delimited),
-    )
-    for cache in planner.lookups.caches:
-        _load_names(context, planner.lookups, cache, validated.batches)
+    tables, options = table.validator.converter.tables, context.options
+    raw = context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected))
+    planner = _planner_of(context, validated.parsed, table.validator, raw, table.duplicates.kept_row, None)
+    planner = replace(planner, amended=imported_rows(context, _amended_imports(context)), text_differ=table.text_differ)
+    _load_names(context, planner.lookups, validated.batches)
+    key_changes = planner.key_changes
+    if (children := tables.mapping.children) and table.children and raw.children:
+        rows = _planner_of(
+            context, validated.parsed, table.children, raw.children, context.workspace.scratch.dictionary(), planner
+        )
+        lines = _ChildBatches(validated.batches)
+        _load_names(context, rows.lookups, lines)
+        for batch in lines if tables.uses_orm else ():
+            rows.key_changes.add_from_setters(children.mapping, batch)
+        deletes = children.replaces or options.mode == "sync"
+        deletions = ChildDeletions(context, children, rows, raw.owned) if deletes else None
+        planner = replace(planner, children=ChildPlanner(children, rows, deletions))
+        if planner.trial:
+            planner.trial.children = rows.trial
     load_earlier_names(context, planner)
     for batch in validated.batches if tables.resolve_makes_keys and tables.uses_orm else ():
         key_changes.add_from_setters(tables.mapping, batch)
@@ -80,6 +73,53 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
         _find_duplicates(table.duplicates, validated.batches, distinct_keys)
     add_pending_names(context, planner, validated.batches)
     return planner
+
+
+def _planner_of(
+    context: StageContext,
+    parsed: ParsedFile,
+    validator: RowValidator,
+    raw: RawTables,
+    kept_row: DiskDict[int, int],
+    parent: Planner | None,
+) -> Planner:
+    tables, scratch, options, locale = (
+        validator.converter.tables,
+        context.workspace.scratch,
+        context.options,
+        parsed.findings.notation,
+    )
+    if parent and parent.tables.mapping.children:
+        locale = locale.without_prefix(parent.tables.mapping.children.prefix)
+    lookups, key_changes = Lookups(tables, scratch, parent.lookups if parent else None), KeyChanges(scratch, kept_row)
+    model = ModelAccess(validator.converter, context.public, parent.model.sessions if parent else None)
+    counts_first = options.dry_run or options.max_rejected is not None or options.mode == "sync"
+    stored = ExistingRows(tables.mapping, tables.reflected, tables.scope)
+    return Planner(
+        tables,
+        validator,
+        lookups,
+        ExportedForm(options, locale),
+        stored,
+        raw,
+        options.mode,
+        kept_row,
+        scratch.dictionary(),
+        None,
+        model,
+        key_changes,
+        ModelTrial(model, lookups, key_changes, counts_first and not parent) if model.is_used else None,
+        Twins(tables, stored, scratch),
+        DamageCheck(tables, lookups, stored, scratch, bool(parsed.upload.delimiter)),
+    )
+
+
+@dataclass(frozen=True)
+class _ChildBatches:
+    batches: Spool[Batch]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (each.members.children for each in self.batches if each.members and each.members.children.cells)
 
 
 def _find_duplicates(
@@ -128,12 +168,17 @@ def _amended_imports(context: StageContext) -> Iterator[str]:
         amended = entry.request.options.amends
 
 
-def _load_names(context: StageContext, lookups: Lookups, cache: LookupCache, batches: Spool[Batch]) -> None:
+def _load_names(context: StageContext, lookups: Lookups, batches: Iterable[Batch]) -> None:
+    for cache in dict.fromkeys(lookups.cache.values()):
+        _load_cache(context, lookups, cache, batches)
+
+
+def _load_cache(context: StageContext, lookups: Lookups, cache: LookupCache, batches: Iterable[Batch]) -> None:
     fields = [field for field in lookups.fields if lookups.cache[field.name] is cache]
     names: DiskDict[str, object] = context.workspace.scratch.dictionary()
     before: dict[object, None] = {}
     for batch in batches:
         found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.packed(field.name)))
-        names.update((value_text(name), name) for name in found if name not in before)
+        names.update((repr(name), name) for name in found if name not in before)
         before = found
     with_retry(context.engine, lambda connection: cache.load(connection, names.values()))

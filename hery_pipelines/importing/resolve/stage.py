@@ -1,29 +1,30 @@
 """Turns names into ids, and compares each row with what is stored. It writes nothing."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts
-from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.batch import Batch, Columns
 from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.later_imports import follows_unfinished_import, key_digests
-from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.baseline import write_rows
-from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, deletion_record
+from hery_pipelines.importing.resolve.batch_record import batch_record
+from hery_pipelines.importing.resolve.children.planner import ChildPlanner
+from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, MissingRow, deletion_record
+from hery_pipelines.importing.resolve.guards import check_max_deleted, check_max_rejected
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.resolve.set_up import imported_rows, key_warnings, make_planner
-from hery_pipelines.importing.resolve.unmatched import UnmatchedValues
+from hery_pipelines.importing.resolve.unmatched import MAX_UNMATCHED, UnmatchedValues
 from hery_pipelines.importing.resolve.workbook_preview import save_new_names
 from hery_pipelines.importing.validate.stage import ValidatedFile, ValidatedTable
 from hery_pipelines.ledger import checkpoints
@@ -31,8 +32,7 @@ from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.ledger.entries import Findings
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.messages import counted
-from hery_pipelines.remedies import Remedy
+from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 
@@ -67,11 +67,16 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
     ):
         cause = ErrorLine.of_file("partial_file", f"{CONTINUED}.", "Drop the whole file again.")
     elif not is_resumed:
-        cause = _check_max_rejected(options, rejected, total)
+        cause = check_max_rejected(options, rejected, total)
+    children = resolver and resolver.child_deletions
     if cause is None and resolver and resolver.finder:
         deletions = resolver.finder.plan()
         resolved = replace(resolved, deletions=deletions, findings=resolved.findings.with_warnings(*deletions.warnings))
-        cause = _check_max_deleted(options, deletions, context.committed.rows["deleted"])
+        is_counted = isinstance(options.max_deleted, int)  # A count is of all rows, and a share of each table's.
+        earlier = context.committed.rows["deleted"] + (children.count if children and is_counted else 0)
+        cause = check_max_deleted(options, deletions.count and deletions.count + earlier, deletions.baseline_count)
+    if cause is None and resolver and children and children.count and not is_resumed:
+        cause = check_max_deleted(options, children.count, resolver.count_children())
     findings = resolved.findings
     if options.dry_run:
         unchecked = "the database's constraints" if resolved.planner else f"{context.declaration.name} itself"
@@ -80,8 +85,10 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
         )
     if cause and not is_resumed:  # Once rows are written it is too late to refuse, and only the deleting is dropped.
         return Refusal(total, findings, [cause], resolved.forecast)
-    if options.dry_run and resolved.planner and resolved.deletions:
-        _forecast_deletions(context, resolved.planner.tables.mapping, resolved.deletions, resolved.forecast)
+    of_children = children.close() if children else ()
+    if options.dry_run and resolved.planner and (resolved.deletions or children):
+        missing = resolved.deletions.batches if resolved.deletions else ()
+        _forecast_deletions(context, resolved.planner.tables.mapping, missing, of_children, resolved.forecast)
     return replace(resolved, findings=findings, halted=cause)
 
 
@@ -91,7 +98,7 @@ def _resolve_importable(context: StageContext, validated: ValidatedFile) -> tupl
         plan, faults = Plan(positions, creates=positions), batch.faults | batch.broken
         plan.reject({n: faults[n] for n in faults.keys() & positions})
         plans.append(plan)
-        forecast.append(plan.record(batch, context.fields, counts_writes=False))
+        forecast.append(batch_record(plan, batch, context.fields, counts_writes=False))
         rejected += len(plan.faults)
     return ResolvedFile(validated.parsed, validated.parsed.findings, validated.batches, plans, forecast), rejected
 
@@ -106,7 +113,8 @@ class _TableResolver:
         is_keyed = bool(mapping.key) and not context.options.dry_run
         self._records_keys = is_keyed and follows_unfinished_import(context.engine, context.entry, mapping.table)
         self._counted_parents: DiskDict[str, None] = context.workspace.scratch.dictionary()
-        self.finder = None
+        self._children = planner.children if isinstance(planner.children, ChildPlanner) else None
+        self.child_deletions, self.finder = self._children and self._children.deletions, None
         if context.options.mode == "sync":
             imported = imported_rows(context, [context.id], mapping.self_links)
             self.finder = with_retry(context.engine, partial(DeletionFinder, context, planner, imported))
@@ -116,28 +124,47 @@ class _TableResolver:
         context, options = self._context, self._context.options
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
         rejected_rows, rejected, passed_over = context.workspace.scratch.dictionary(), 0, set[str]()
-        unmatched = UnmatchedValues(context.fields, self._planner.lookups)
+        levels = [self._planner, self._children.rows] if self._children else [self._planner]
+        unmatched = [UnmatchedValues(each.tables.mapping.fields, each.lookups) for each in levels]
         with self._prefetcher:
             for index, batch, positions in _remaining_rows(context, self._batches, self._parsed.total):
                 stored = self._prefetcher.texts_of(self._batches, index)
                 plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
-                unmatched.add(batch, plan)
-                if options.dry_run or options.max_rejected is not None or self.finder:
+                for values, (_, rows, own) in zip(unmatched, self._planner.levels(batch, plan), strict=False):
+                    values.add(rows, own)
+                if self.child_deletions:
+                    self.child_deletions.note(plan)
+                if options.dry_run or options.max_rejected is not None or self.finder or self.child_deletions:
                     forecast.append(self._forecast(batch, plan))
-                rejected, passed_over = rejected + len(plan.faults), passed_over | plan.passed_over
+                rejected, passed_over = rejected + batch.count_rows(list(plan.faults)), passed_over | plan.passed_over
         unused = (
             f"{each} is used only for new rows, and was passed over in stored ones." for each in sorted(passed_over)
         )
         findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables), *unused)
-        findings.unmatched = context.entry.findings.unmatched or context.read(unmatched.with_suggestions)
+        if self.child_deletions and (spared := self.child_deletions.spared):
+            findings = findings.with_warnings(
+                f"Not deleted: {spared:,} children that are newer than this file or its preview."
+            )
+        findings.unmatched = (
+            context.entry.findings.unmatched
+            or [each for values in unmatched for each in context.read(values.with_suggestions)][:MAX_UNMATCHED]
+        )
         for batch in self._parsed.skipped if self.finder else ():
             context.read(partial(self._spare, batch))
         resolved = ResolvedFile(
             self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys
         )
         return resolved, rejected
+
+    def count_children(self) -> int:
+        """Counts the stored children of the parents in the scope."""
+        assert self._children is not None
+        children, scope = self._children.children, self._context.scope
+        parents = sa.select(children.owner_referred).where(*self._mapping.live_rows_in(scope))
+        query = sa.select(sa.func.count()).where(children.owner.in_(parents), *children.mapping.live_rows_in(scope))
+        return with_retry(self._context.engine, lambda connection: connection.execute(query).scalar_one())
 
     def _plan(self, batch: Batch, positions: list[int], stored: StoredTexts | None, connection: sa.Connection) -> Plan:
         if not positions and self.finder is None:
@@ -156,6 +183,7 @@ class _TableResolver:
         """Keeps a sync from deleting the stored rows that some skipped rows name."""
         assert self.finder is not None
         planner, batch.broken = self._planner, {}
+        batch.cells = Columns({name: batch.cells[name] for name in batch.cells if name in self._mapping.fields})
         batch.values, batch.faults = planner.validator.validate_new(batch.cells, len(batch))
         for each in planner.lookups.fields:
             planner.lookups.match(each, batch.values[each.name], connection)
@@ -165,20 +193,17 @@ class _TableResolver:
         self.finder.spare([*planner.match(connection, batch).stored.identities, *originals.identities])
 
     def _forecast(self, batch: Batch, plan: Plan) -> BatchRecord:
-        record, lookups = plan.record(batch, self._context.fields), self._planner.lookups
-        if self._context.options.dry_run:
-            needed: dict[str, tuple[Field, Any]] = {
-                f"{lookups.caches.index(lookups.cache[field.name])} {lookups.cache[field.name].key(name)}": (
-                    field,
-                    name,
-                )
-                for field, name in lookups.missing(partial(plan.written_values, batch))
-            }
+        record = batch_record(plan, batch, self._context.fields)
+        for planner, rows, own in self._planner.levels(batch, plan) if self._context.options.dry_run else ():
+            lookups, needed = planner.lookups, dict[str, tuple[Field, Any]]()
+            for field, name in lookups.missing(partial(own.written_values, rows)):
+                cache = lookups.cache[field.name]
+                needed[f"{lookups.caches.index(cache)} {cache.key(name)}"] = field, name
             counted_earlier = self._counted_parents.get_many(needed)
             self._counted_parents.update((each, None) for each in needed)
             new_parents = [use for each, use in needed.items() if each not in counted_earlier]
             record.counts.related.update(field.heading for field, _ in new_parents)
-            save_new_names(self._context, self._mapping, batch, plan, new_parents)
+            save_new_names(self._context, planner.tables.mapping, rows, own, new_parents)
         return record
 
 
@@ -191,38 +216,17 @@ def _remaining_rows(context: StageContext, batches: Spool[Batch], total: int) ->
     for index, batch in enumerate(batches):
         positions = [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
         yield index, batch, positions
-        context.progress("resolve", done := done + len(batch))
+        context.progress("resolve", done := done + batch.count_rows())
 
 
 def _forecast_deletions(
-    context: StageContext, mapping: TableMapping, deletions: DeletionPlan, forecast: Spool[BatchRecord]
+    context: StageContext,
+    mapping: TableMapping,
+    missing: Iterable[list[MissingRow]],
+    of_children: Iterable[list[tuple[Key, Key]]],
+    forecast: Spool[BatchRecord],
 ) -> None:
-    deleted = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in deletions.batches)
-    write_rows(context.folder.deletions, deleted)
-    for rows in deletions.batches:
+    deleted = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in missing)
+    write_rows(context.folder.deletions, chain(deleted, of_children))
+    for rows in missing:
         forecast.append(deletion_record(mapping, rows))
-
-
-def _allowed(limit: int | str, whole: int, rounding_up: bool) -> int:
-    if isinstance(limit, int):
-        return limit
-    return (math.ceil if rounding_up else math.floor)(Fraction(limit.removesuffix("%")) * whole / 100)
-
-
-def _check_max_rejected(options: ResolvedOptions, rejected: int, total: int) -> ErrorLine | None:
-    cause, limit = f"{rejected:,} of {counted(total, 'row')} would be rejected", options.max_rejected
-    if rejected and options.mode == "sync":
-        remedy = "Mend them, and import the whole file again."
-        return ErrorLine.of_file("too_many_rejected", f"{cause}, and a sync takes only a file with none.", remedy)
-    if limit is not None and rejected > _allowed(limit, total, rounding_up=False):
-        return ErrorLine.of_file("too_many_rejected", f"{cause}, and the limit is {limit}.", Remedy.RAISE_MAX_REJECTED)
-    return None
-
-
-def _check_max_deleted(options: ResolvedOptions, deletions: DeletionPlan, deleted_earlier: int) -> ErrorLine | None:
-    """Returns an error if a sync would delete too many rows, counting those of earlier attempts."""
-    count, stored, limit = deletions.count + deleted_earlier, deletions.baseline_count, options.max_deleted
-    if deletions.count and count > _allowed(limit, stored, rounding_up=True):
-        cause = f"This sync would delete {count:,} of {counted(stored, 'stored row')}, and the limit is {limit}."
-        return ErrorLine.of_file("too_many_deleted", cause, Remedy.RAISE_MAX_DELETED)
-    return None

@@ -22,7 +22,9 @@ from hery_pipelines.remedies import Remedy
 from hery_pipelines.storage.spool import Spool
 
 
-def without_closing_rows(context: StageContext, parsed: ParsedFile, validator: RowValidator | None) -> ParsedFile:
+def without_closing_rows(
+    context: StageContext, parsed: ParsedFile, validator: RowValidator | None, children: RowValidator | None = None
+) -> ParsedFile:
     """Returns the file with a lower `total`, if it ends in a total or in lines such as "End of report"."""
     is_whole = parsed.upload.ends_with_record or parsed.header.errors_position is not None
     if is_whole or not any(row.has_total_label or row.follows_blank for row in parsed.tail):
@@ -32,7 +34,11 @@ def without_closing_rows(context: StageContext, parsed: ParsedFile, validator: R
 
     @cache
     def is_total(n: int) -> bool:
-        return rows[n].has_total_label and n not in stored and _sums_a_column(context, parsed, validator, batch, n)
+        return (
+            rows[n].has_total_label
+            and n not in stored
+            and _sums_a_column(context, parsed, [validator, children], batch, n)
+        )
 
     def is_closing(n: int) -> bool:
         return is_total(n) or (n in rejected and n not in stored and rows[n].is_sparse)
@@ -69,18 +75,22 @@ def _last_rows(batches: Spool[Batch], after: int) -> Batch:
 
 def _judge(context: StageContext, validator: RowValidator, batch: Batch) -> tuple[set[int], set[int]]:
     """Returns the rows that would be rejected if they were new, and those that name a stored row."""
-    result, tables = validator.validate(batch.cells, len(batch), final=True), validator.converter.tables
+    tables = validator.converter.tables
+    own = {name: batch.cells[name] for name in batch.cells if name in tables.mapping.fields}
+    result = validator.validate(own, len(batch), final=True)
     batch = replace(batch, values=Columns(result.values), faults=result.faults)
 
     def stored(connection: sa.Connection) -> set[int]:
         def ids_of(field: LinkedField, names: Sequence[Any]) -> list[Any]:
+            if field.link.within:  # Such a row is spared by a sync all the same.
+                return [None] * len(names)
             queries = LookupQueries(field, tables.reflected[field.link.target.table], tables.scope)
             return field.translate(
                 names, {name: each for each, name in queries.named(connection, field.names_in(names))}
             )
 
         keys = keys_of(tables.mapping, batch, ids_of)
-        found = ExistingRows(tables.mapping, tables.live, tables.scope).by_key(connection, filter(None, keys)).keys
+        found = ExistingRows(tables.mapping, tables.reflected, tables.scope).by_key(connection, filter(None, keys)).keys
         return {n for n, key in enumerate(keys) if key in found}
 
     rejected = set(range(len(batch))) if context.options.mode == "update" else {*batch.faults, *batch.broken}
@@ -88,12 +98,14 @@ def _judge(context: StageContext, validator: RowValidator, batch: Batch) -> tupl
 
 
 def _sums_a_column(
-    context: StageContext, parsed: ParsedFile, validator: RowValidator | None, last: Batch, n: int
+    context: StageContext, parsed: ParsedFile, validators: list[RowValidator | None], last: Batch, n: int
 ) -> bool:
     def numbers(name: str, cells: Sequence[Cell]) -> list[Any]:
-        return (validator.converter.parse(name, cells) if validator else ANY_NUMBER.parser(Locale()).parse(cells))[0]
+        prefix, _, own = name.rpartition(".")
+        validator = validators[bool(prefix)]
+        return (validator.converter.parse(own, cells) if validator else ANY_NUMBER.parser(Locale()).parse(cells))[0]
 
-    names = [name for name in parsed.header.columns if validator is None or context.fields[name].codec.is_number]
+    names = [name for name in parsed.header.columns if not any(validators) or context.fields[name].codec.is_number]
     totals = {name: total for name in names if (total := numbers(name, [last.cells[name][n]])[0])}
     sums = {name: RunningSum() for name in totals}
     labelled = {row.sheet_row for row in parsed.tail if row.has_total_label}

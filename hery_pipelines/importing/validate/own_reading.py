@@ -9,8 +9,8 @@ from typing import Any
 from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.formats.base import BadCell, Cell
 from hery_pipelines.formats.cell_text import sheet_text
+from hery_pipelines.importing.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.validate.converter import CellConverter
-from hery_pipelines.importing.validate.pydantic_adapter import SchemaAdapter
 from hery_pipelines.mapping.fields import Field
 
 

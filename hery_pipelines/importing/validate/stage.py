@@ -1,10 +1,10 @@
 """Turns cells into the schema's types, runs the schema and the columns' limits, and finds repeated keys."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.base import CellError, FileLocale
 from hery_pipelines.database.caller_transaction import session_factory
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
@@ -12,7 +12,7 @@ from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.related_records import scope_inputs
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.context import StageContext, TargetTables
+from hery_pipelines.importing.context import Refusal, StageContext, TargetTables
 from hery_pipelines.importing.keys import KeySpelling, key_is_guarded, keys_of
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.parse.stage import ParsedFile
@@ -21,9 +21,11 @@ from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.closing_rows import without_closing_rows
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.duplicates import DuplicateFinder
+from hery_pipelines.importing.validate.records import RecordGrouper, TooManyChildren
 from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.messages import listed
-from hery_pipelines.resource import Resource, mapping_of
+from hery_pipelines.resource import Resource, child_resource, mapping_of
 from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.spool import Spool
 
@@ -33,6 +35,7 @@ class ValidatedTable:
     """The objects that `validate` sets up for a resource, and that `resolve` also uses."""
 
     validator: RowValidator
+    children: RowValidator | None
     duplicates: DuplicateFinder
     text_differ: TextDiffer | None
     prefetcher: Prefetcher
@@ -46,62 +49,88 @@ class ValidatedFile:
     """Set for a resource, and None for an `Importable`."""
 
 
-def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile:
+def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile | Refusal:
     context.progress("validate", 0)
     batches: Spool[Batch] = context.workspace.spool("validated")
     if not isinstance(context.declaration, Resource):
         parsed = without_closing_rows(context, parsed, None)
-        for batch in _with_progress(context, parsed):
+        for batch in _with_progress(context, _data_rows(parsed), parsed.total):
             batches.append(_with_raw_values(context, batch))
         return ValidatedFile(parsed, batches, None)
     table = _set_up(context, context.declaration, parsed)
-    parsed, tables = without_closing_rows(context, parsed, table.validator), table.validator.converter.tables
-    if empty := [context.fields[name].heading for name in table.validator.converter.empty_values]:
+    parsed = without_closing_rows(context, parsed, table.validator, table.children)
+    converters = [each.converter for each in (table.validator, table.children) if each]
+    if empty := [each.tables.mapping.fields[name].heading for each in converters for name in each.empty_values]:
         warning = f"The file only ticks its cells in {listed(empty)}, so the empty ones were read as no."
         parsed = replace(parsed, findings=parsed.findings.with_warnings(warning))
+    try:
+        _validate_rows(context, parsed, table, batches)
+    except TooManyChildren as error:
+        return Refusal(parsed.total, parsed.findings, [ErrorLine.of(error.refusal.as_error())])
+    return ValidatedFile(parsed, batches, table)
+
+
+def _validate_rows(context: StageContext, parsed: ParsedFile, table: ValidatedTable, batches: Spool[Batch]) -> None:
+    tables, source = table.validator.converter.tables, _data_rows(parsed)
+    if tables.mapping.children:
+        source = RecordGrouper(context, table.validator, tables.mapping.children).group(source)
     has_keys = bool(tables.mapping.key) and not tables.resolve_makes_keys
 
     def keys(batch: Batch) -> Sequence[Key | None]:
         return tables.spelling.usual_keys(batch, keys_of(tables.mapping, batch))
 
     with table.prefetcher:
-        for batch in _with_progress(context, parsed):
+        for batch in _with_progress(context, source, parsed.total):
             batch.values, batch.faults = table.validator.validate_new(batch.cells, len(batch))
+            if table.children and batch.members and (rows := batch.members.children).cells:
+                rows.cells.pack_texts()
+                rows.values, rows.faults = table.children.validate_new(rows.cells, len(rows))
             if has_keys:
                 table.duplicates.add(keys(batch))
             batches.append(batch)
             table.prefetcher.read_ahead(batches)
     if has_keys:
         table.duplicates.find(batches, keys)
-    return ValidatedFile(parsed, batches, table)
 
 
-def _with_progress(context: StageContext, parsed: ParsedFile) -> Iterator[Batch]:
-    done = 0
+def _data_rows(parsed: ParsedFile) -> Iterator[Batch]:
     for batch in parsed.batches:
-        if batch.rows[-1] > parsed.total:
-            batch = batch.take(range(max(parsed.total - done, 0)))
-        if batch:
-            yield batch
-        context.progress("validate", done := done + len(batch), parsed.total)
+        if batch.rows[0] <= parsed.total:
+            yield batch if batch.rows[-1] <= parsed.total else batch.take(range(parsed.total - batch.rows[0] + 1))
     parsed.batches.discard()
 
 
+def _with_progress(context: StageContext, batches: Iterable[Batch], total: int) -> Iterator[Batch]:
+    done = 0
+    for batch in batches:
+        yield batch
+        context.progress("validate", done := done + batch.count_rows(), total)
+
+
 def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> ValidatedTable:
-    mapping, options, dialect = mapping_of(resource), context.options, dialect_of(context.engine)
+    mapping, options, locale = mapping_of(resource), context.options, parsed.findings.notation
     reflected = reflect_or_raise(context.engine, resource)
-    inputs = context.read(partial(scope_inputs, mapping=mapping, scope=context.scope)) if mapping.scope_fields else {}
-    spelling, sessions = context.read(partial(KeySpelling.read, mapping)), session_factory(resource, context.engine)
-    tables = TargetTables(resource, mapping, reflected, context.scope, spelling, inputs, sessions)
-    converter = CellConverter(tables, options, parsed.findings.notation, parsed.upload.epoch, dialect.rules)
-    validator = RowValidator(converter, context.public)
-    differ = _text_differ(tables, validator, options, parsed.header.fields) if dialect.has_copy else None
+
+    def validator_of(each: Resource, locale: FileLocale, parent: TargetTables | None = None) -> RowValidator:
+        own, sessions = mapping_of(each), session_factory(resource, context.engine)
+        inputs = context.read(partial(scope_inputs, mapping=own, scope=context.scope)) if own.scope_fields else {}
+        spelling = context.read(partial(KeySpelling.read, own))
+        tables = TargetTables(each, own, reflected, context.scope, spelling, inputs, sessions, parent)
+        rules = dialect_of(context.engine).rules
+        return RowValidator(CellConverter(tables, options, locale, parsed.upload.epoch, rules), context.public)
+
+    validator, children = validator_of(resource, locale), None
+    tables = validator.converter.tables
+    if mapping.children and (child := child_resource(resource)):
+        children = validator_of(child, locale.without_prefix(mapping.children.prefix), tables)
+    has_copy = dialect_of(context.engine).has_copy
+    differ = _text_differ(tables, validator, options, parsed.header.fields) if has_copy and not children else None
     # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
     is_final = not (mapping.self_links or mapping.key_has_lookup)
     prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection
     prefetcher = Prefetcher(context.workspace, context.slot, differ if prefetches else None)
     duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
-    return ValidatedTable(validator, duplicates, differ, prefetcher)
+    return ValidatedTable(validator, children, duplicates, differ, prefetcher)
 
 
 def _text_differ(
@@ -111,7 +140,9 @@ def _text_differ(
     columns = [each.column for each in mapping.stored_fields if each.name in in_file and each.column is not None]
     is_unique = bool(mapping.key) and key_is_guarded(mapping, tables.live)
     needs_every_id = options.mode in ("create", "sync") or options.amends or mapping.lists or mapping.soft_delete
-    if tables.uses_orm or any(each.name in in_file for each in mapping.input_fields):
+    if tables.uses_orm or any(
+        each.name in in_file and (each.input_only or each.held_by) for each in mapping.fields.values()
+    ):
         return None  # Equal columns do not show that the row is unchanged.
     # A row that lacks a value, such as a blank password, has not been validated by the schema yet.
     is_validated_whole = all(each.has_default or name in in_file for name, each in mapping.fields.items())

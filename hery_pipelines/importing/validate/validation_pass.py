@@ -12,12 +12,12 @@ from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
+from hery_pipelines.importing.pydantic_adapter import UNSET, SchemaAdapter
 from hery_pipelines.importing.row_errors import cell_fault, reason_for, remedy_for, required_fault, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.own_reading import OwnReading
-from hery_pipelines.importing.validate.pydantic_adapter import UNSET, SchemaAdapter
 from hery_pipelines.mapping.columns import constant_default, has_insert_default, is_nullable
-from hery_pipelines.mapping.fields import Field, LinkedField, ListField, StoredField
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField, NameWithin, StoredField
 
 Cells = Mapping[str, Sequence[Cell]]
 Given = Mapping[str, Mapping[int, Any]]
@@ -35,6 +35,8 @@ class ValidationResult:
     values: dict[str, list[Any]] = field(default_factory=dict)
     faults: Faults = field(default_factory=dict)
     instances: dict[int, BaseModel] = field(default_factory=dict)
+    children: dict[int, list[BaseModel]] = field(default_factory=dict)
+    """The children that each instance was given, as its validators have left them."""
     unstorable: dict[tuple[str, int], str] = field(default_factory=dict)
     """By field and position, why the column cannot hold what the schema made of a given value."""
 
@@ -67,9 +69,9 @@ class ValidationPass:
 
     def run(self) -> ValidationResult:
         inputs = {name: self._inputs(each) for name, each in self._fields.items()}
-        if self._schema.by_column and not (
-            self._final and (self._resource.prepare or self._converter.tables.needs_instances)
-        ):
+        tables = self._converter.tables
+        needs_rows = self._resource.prepare or tables.needs_instances or tables.judges_children
+        if self._schema.by_column and not (self._final and needs_rows):
             outputs = {name: self._by_column(name, column) for name, column in inputs.items()}
         else:
             outputs = self._by_row(inputs)
@@ -77,10 +79,21 @@ class ValidationPass:
             if each.name in outputs:
                 validated = self._from_schema(each, inputs[each.name], outputs[each.name])
                 self._result.values[each.name] = self._coerced(each, validated)
+        for each, link in self._mapping.links:
+            if link.within:
+                self._place_names(each)
         order = {name: index for index, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
         return self._result
+
+    def _place_names(self, each: LinkedField) -> None:
+        """Gives each name the row's values in the fields that it is within."""
+        values = self._result.values
+        for n, within in enumerate(zip(*take(values, each.link.within), strict=True)):
+            names = each.names_in(values[each.name][n : n + 1])
+            placed = {name: name if isinstance(name, KnownId) else NameWithin(name, within) for name in names}
+            (values[each.name][n],) = each.translate([values[each.name][n]], placed)
 
     def _fail(self, each: Field, position: int, error: CellError | None = None) -> None:
         """Adds a fault for the error. Without an error, the fault says that the value is required."""
@@ -152,10 +165,18 @@ class ValidationPass:
         outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
         incomplete = set[int]().union(*self._failed.values())
         scope, invalid = dict(self._converter.tables.scope_inputs), []
+        children = self._mapping.children
+        lists = self._given.get(children.name, {}) if children else {}
         for position, row in enumerate(zip(*inputs.values(), strict=True)):
+            if children:  # Validators may change them, so each validation gets its own.
+                scope[children.name] = [each.model_copy() for each in lists.get(position, ())]
+            if children and self._converter.tables.judges_children and position not in lists:
+                incomplete.add(position)
             result = self._schema.row(dict(zip(inputs, row, strict=True)) | scope)
             if isinstance(result, BaseModel):
                 self._result.instances[position] = result
+                if children:
+                    self._result.children[position] = scope[children.name]
                 for name, column in outputs.items():
                     column[position] = getattr(result, name)
                 continue
@@ -166,7 +187,8 @@ class ValidationPass:
                         self._fail_by_schema(field_name, position, error)
                 elif position not in incomplete:  # A rule across fields says nothing of a row with one missing.
                     reason = reason_for(error, secret_texts(self._mapping.fields, self._cells, position))
-                    self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"This row {reason}"))
+                    subject = f"The list of {field_name}" if children and field_name == children.name else "This row"
+                    self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"{subject} {reason}"))
         if invalid:
             self._keep_keys_and_names(inputs, outputs, invalid)
         return outputs

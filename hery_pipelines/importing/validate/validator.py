@@ -5,10 +5,10 @@ from typing import Any
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Columns, Fault, Faults
+from hery_pipelines.importing.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.own_reading import OwnReading
-from hery_pipelines.importing.validate.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.validate.validation_pass import Cells, Given, ValidationPass, ValidationResult
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.mapping.fields import StoredField
@@ -39,7 +39,10 @@ class RowValidator:
         return Columns(result.values, packed), result.faults
 
     def _as_packed(self, field: StoredField, cells: Columns) -> PackedColumn | None:
-        if field.column is None or field.schema_sees_id or not self.schema.is_plain(field.name):
+        is_placed = any(
+            link.within and (each is field or field.name in link.within) for each, link in self.mapping.links
+        )
+        if field.column is None or field.schema_sees_id or is_placed or not self.schema.is_plain(field.name):
             return None
         column = self.converter.parse_packed(field.name, cells.packed(field.name))
         if column is None or (column.has_nulls and not (field.nullable and is_nullable(field.column))):

@@ -1,6 +1,6 @@
 """Writes one batch: checks its plan again, and then writes its parents, rows, lists and undo journal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
@@ -11,6 +11,7 @@ from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows,
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.later_imports import LaterImports
+from hery_pipelines.importing.resolve.batch_record import batch_record
 from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, model_fault
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.orm.key_changes import KeysChanged
@@ -26,8 +27,8 @@ from hery_pipelines.ledger.journal import Journal
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.sql_types import Key
 
-_Written = tuple[dict[int, Key], NewParents]
-"""What one savepoint wrote: the new rows' identities by position, and their parents."""
+_Written = tuple[dict[int, Key], list[NewParents]]
+"""What one savepoint wrote: the new rows' identities by position, and their parents and those of their children."""
 
 
 class CannotPrepareError(Exception):
@@ -50,14 +51,14 @@ class BatchWriter:
         self._plan = replace(plan, faults=dict(plan.faults))  # A retried transaction starts from the original.
         self._tables, self._mapping = planner.tables, planner.tables.mapping
         self._recheck = Rechecker(planner, later, connection, batch)
-        self._parents = ParentWriter(planner, connection, batch)
+        self._parents = [ParentWriter(each, connection, rows) for each, rows, _ in planner.levels(batch, plan)]
         self._undo = UndoCapture(planner.tables, planner.raw, connection, batch)
         self._created: dict[int, Key] = {}
 
     def write(self) -> tuple[BatchRecord, Journal]:
         """Writes every row that the database takes, and rejects the others."""
         if self._plan.creates or self._plan.updates:
-            self._parents.reload_missing(self._plan)
+            self._reload_missing()
             is_guarded = key_is_guarded(self._mapping, self._tables.live)
             is_stale = self._recheck.updates_are_stale(self._plan)
             if is_stale or (not is_guarded and self._recheck.new_keys_are_taken(self._plan)):
@@ -71,13 +72,14 @@ class BatchWriter:
                 self._recheck.reject_overtaken(self._plan)
                 self._undo.read_before(self._plan)
             self._write_good_rows()
-        self._parents.finish()
+        for each in self._parents:
+            each.finish()
         return self._result()
 
     def prepare(self) -> Callable[[], tuple[BatchRecord, Journal]]:
         """Runs the application's code and reserves ids. The result writes all rows or raises, on any thread."""
         plan = self._plan
-        send_rows = self._rows.prepare(self._connection, self._batch, plan, self._parents.ids(plan, NewParents()))
+        send_rows = self._rows.prepare(self._connection, self._batch, plan, self._parents[0].ids(plan, NewParents()))
         if send_rows is None:
             raise CannotPrepareError
 
@@ -90,18 +92,32 @@ class BatchWriter:
 
         return send
 
+    def _with_plans(self, plan: Plan) -> Iterator[tuple[ParentWriter, Plan]]:
+        return zip(self._parents, (own for _, _, own in self._planner.levels(self._batch, plan)), strict=True)
+
+    def _reload_missing(self) -> None:
+        for parents, own in self._with_plans(self._plan):
+            parents.reload_missing(own)
+
+    def _unusable_names(self, plan: Plan) -> Faults:
+        faults, *of_children = (parents.unusable_names(own) for parents, own in self._with_plans(plan))
+        for n, found in of_children[0].items() if of_children else ():
+            assert self._batch.members is not None
+            faults.setdefault(self._batch.members.record_of(n), []).extend(each._replace(field=None) for each in found)
+        return faults
+
     def _replan(self) -> None:
         """Plans again, and repeats that until no other writer has changed the rows before they are locked."""
         self._plan = self._recheck.replan(self._plan)
         while self._recheck.updates_are_stale(self._plan):
             self._plan = self._recheck.replan(self._plan)
-        self._parents.reload_missing(self._plan)
+        self._reload_missing()
 
     def _write_all_or_none(self) -> bool:
         # The levels are not one savepoint, so they could not be rolled back together.
         if self._batch.levels is not None:
             return not self._plan.written
-        self._plan.reject(self._parents.unusable_names(self._plan))
+        self._plan.reject(self._unusable_names(self._plan))
         while positions := self._plan.written:
             result = try_in_savepoint(self._connection, positions, self._write_rows)
             if not isinstance(result, Exception):
@@ -115,7 +131,7 @@ class BatchWriter:
     def _write_good_rows(self) -> None:
         levels, faults = self._batch.levels, Faults()
         for _, level in groupby(self._plan.written, levels.__getitem__ if levels else lambda _: 0):
-            faults |= self._parents.unusable_names(self._plan.part(positions := list(level)))
+            faults |= self._unusable_names(self._plan.part(positions := list(level)))
             usable = [position for position in positions if position not in faults]
             for piece, result in isolate_bad_rows(self._connection, usable, self._write_rows):
                 if isinstance(result, Exception):
@@ -127,9 +143,13 @@ class BatchWriter:
     def _write_rows(self, positions: Sequence[int]) -> _Written:
         plan = self._plan.part(positions)
         with self._planner.model.sessions.tentative():
-            ids = self._parents.ids(plan, new_parents := self._parents.create(plan))
-            created = dict(zip(plan.creates, self._rows.write(self._connection, self._batch, plan, ids), strict=True))
-            self._write_lists(plan, ids, created)
+            new_parents: list[NewParents] = []
+            ids: list[LookupIds] = []
+            for parents, own in self._with_plans(plan):
+                new_parents.append(parents.create(own, *new_parents))
+                ids.append(parents.ids(own, new_parents[-1]))
+            identities = self._rows.write(self._connection, self._batch, plan, ids[0], ids[-1])
+            self._write_lists(plan, ids[0], created := dict(zip(plan.creates, identities, strict=True)))
         return created, new_parents
 
     def _write_lists(self, plan: Plan, ids: LookupIds, created: dict[int, Key]) -> None:
@@ -148,7 +168,8 @@ class BatchWriter:
 
     def _keep(self, written: _Written) -> None:
         self._created.update(written[0])
-        self._parents.keep(written[1])
+        for parents, new in zip(self._parents, written[1], strict=True):
+            parents.keep(new)
 
     def _faults(self, position: int, error: Exception) -> list[Fault]:
         if not isinstance(error, ModelRefusal):
@@ -169,8 +190,10 @@ class BatchWriter:
         return Fault(None, "constraint", message)
 
     def _result(self) -> tuple[BatchRecord, Journal]:
-        fields, parents = self._mapping.fields, self._parents.created
-        record = self._plan.record(self._batch, fields)
+        fields, parents = self._mapping.file_fields, dict(self._parents[0].created)
+        if (children := self._mapping.children) and len(self._parents) > 1:
+            parents |= {children.prefix + name: ids for name, ids in self._parents[1].created.items()}
+        record = batch_record(self._plan, self._batch, fields)
         record.counts.related.update({fields[name].heading: len(identities) for name, identities in parents.items()})
         return record, self._undo.journal(self._plan, self._created, parents)
 

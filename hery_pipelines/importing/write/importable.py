@@ -5,6 +5,7 @@ from collections import Counter
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.resolve.batch_record import batch_record
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
@@ -14,7 +15,7 @@ from hery_pipelines.resource import Consumed, Importable, Row, with_context
 def consume_batch(importable: Importable, context: StageContext, batch: Batch, plan: Plan) -> BatchRecord:
     """Calls `consume` with the valid rows, checks its result, and returns the batch's record."""
     fields = context.fields
-    record, rows = plan.record(batch, fields, counts_writes=False), []
+    record, rows = batch_record(plan, batch, fields, counts_writes=False), []
     for position in plan.creates:
         rows.append(row := Row((name, batch.values[name][position]) for name in fields))
         row.update(context.scope)

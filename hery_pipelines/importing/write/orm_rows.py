@@ -1,6 +1,7 @@
 """Writes a plan's rows through the ORM."""
 
 from collections.abc import Mapping, Sequence, Set
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -29,12 +30,17 @@ class OrmRowWriter:
         self._planner, self._model, self._mapping = planner, planner.model, planner.tables.mapping
         self.own_lists: Set[str] = {each.name for each, _ in self._mapping.lists} & self._model.relationships.keys()
 
-    def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
+    def write(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> list[Key]:
         model, faults, created = self._model, Faults(), dict[int, Any]()
         keys, earlier = self._planner.keys(batch) if plan.creates else [], self._planner.key_changes.moments(batch)
         self._advance_sequence(connection, batch, plan)
         with refusing(), model.sessions.writing(connection) as session:
             instances = BatchInstances(model, session, batch, plan, ids, model.context)
+            for planner, rows, own in islice(self._planner.levels(batch, plan), 1, None):
+                instances.children = BatchInstances(planner.model, session, rows, own, child_ids, model.context)
+                self._refuse_referenced(connection, plan, planner)
             made = run_rows(model, instances, batch, [*plan.updates, *plan.creates], faults)
             if faults:
                 raise ModelRefusal(faults)
@@ -54,6 +60,14 @@ class OrmRowWriter:
                 raise ModelRefusal(faults)
             self._clear_defaults(connection, nulls, has_listeners)
             return model.identities(self._mapping.model, list(created.values()), self._mapping.identity)
+
+    def _refuse_referenced(self, connection: sa.Connection, plan: Plan, rows: Planner) -> None:
+        """Raises if a row refers to a child that is to be deleted, since the ORM or the database might cascade."""
+        assert plan.children and self._mapping.children
+        deleted = [each.identity for record in plan.updates for each in plan.children.deleted.get(record, ())]
+        ids = [] if rows.tables.mapping.soft_delete else list(filter(None, rows.raw.own.to_raw(connection, deleted)))
+        if held := self._planner.raw.owned.referrers_of(connection, self._mapping.children.name, ids):
+            raise CascadeError(next(iter(held.values())))
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> None:
         return None

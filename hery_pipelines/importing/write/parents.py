@@ -1,5 +1,6 @@
 """Writes the related records that a batch's lookups name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -7,15 +8,19 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.insert import Inserter
+from hery_pipelines.database.lookup_queries import PlacedName
 from hery_pipelines.importing.batch import Batch, Faults, take
+from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
+from hery_pipelines.importing.resolve.lookup_within import WithinCache
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, refusing
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.mapping.fields import LinkedField
-from hery_pipelines.sql_types import Key, Values
+from hery_pipelines.messages import listed
+from hery_pipelines.sql_types import Column, Key, Values
 
 _NOT_FOUND_AGAIN = "a record that is created for it would not be found under this name. Add it to {} first"
 
@@ -45,8 +50,8 @@ class ParentWriter:
         missing: dict[LookupCache, list[Any]] = {}
         for each, name in self._missing(plan):
             missing.setdefault(self._lookups.cache[each.name], []).append(name)
-        for cache, names in missing.items():
-            cache.reload(self._connection, names, loosely=True)
+        for cache in filter(missing.__contains__, self._lookups.caches):
+            cache.reload(self._connection, missing[cache], loosely=True)
 
     def unusable_names(self, plan: Plan) -> Faults:
         """Finds the rows whose parent in the same file was not written, or whose name has become ambiguous."""
@@ -64,34 +69,47 @@ class ParentWriter:
             add_lookup_faults(each, values, matches, faults)
         return faults
 
-    def create(self, plan: Plan) -> NewParents:
-        """Inserts the missing records. Pass the result to `keep` once it can no longer be rolled back alone."""
-        new, missing = NewParents(), self._missing(plan)
+    def create(self, plan: Plan, beside: NewParents | None = None) -> NewParents:
+        """Inserts the missing records, except those that were just created `beside` these.
+
+        Pass the result to `keep` once it can no longer be rolled back alone.
+        """
+        new, missing = NewParents(matches=beside.matches if beside else {}), self._missing(plan)
         for each in self._lookups.fields:
-            if names := [name for owner, name in missing if owner is each]:
-                cache, insert = (
-                    self._lookups.cache[each.name],
-                    self._add if each.name in self._planner.model.with_code else self._insert,
-                )
-                new.identities[each.name] = insert(each, names)
+            cache = self._lookups.cache[each.name]
+            made = new.matches.get(cache, {})
+            if names := [name for owner, name in missing if owner is each and cache.key(name) not in made]:
+                rows = [self._new_values(each, name, new) for name in names]
+                insert = self._add if each.name in self._planner.model.with_code else self._insert
+                new.identities[each.name] = insert(each, rows)
                 created = cache.read_new(self._connection, new.identities[each.name])
-                if not created.keys() >= set(map(cache.key, names)):
-                    raise ModelRefusal(
-                        cause=ValueError(_NOT_FOUND_AGAIN.format(each.link.target.table.name)), field=each.name
-                    )
-                new.matches.setdefault(cache, {}).update(created)
+                keys = [cache.key(_name_of(each, row)) for row in rows]
+                if not created.keys() >= set(keys):
+                    cause = ValueError(_NOT_FOUND_AGAIN.format(each.link.target.table.name))
+                    raise ModelRefusal(cause=cause, field=each.name)
+                new.matches[cache] = made | dict(zip(map(cache.key, names), take(created, keys), strict=True))
         return new
 
-    def _insert(self, field: LinkedField, names: list[Any]) -> list[Key]:
-        link, tables = field.link, self._planner.tables
-        values: Values = {each: [value] * len(names) for each, value in link.records.new_values(tables.scope).items()}
-        inserter = Inserter(link.model.table, link.identity, tables.reflected[link.model.table], link.model.defaults)
-        return inserter.insert(self._connection, values | {link.target: names}, len(names))
+    def _new_values(self, field: LinkedField, name: Any, new: NewParents) -> dict[Column, Any]:
+        link, cache = field.link, self._lookups.cache[field.name]
+        if not isinstance(cache, WithinCache):
+            return {link.target: name}
+        within = cache.values_within(name, new.matches)
+        if Unwritten in map(type, within):
+            raise ModelRefusal(cause=ValueError(f"its {listed(list(link.within))} is not stored"), field=field.name)
+        return {link.target: name.name, **dict(zip(link.within.values(), within, strict=True))}
 
-    def _add(self, field: LinkedField, names: list[Any]) -> list[Key]:
+    def _insert(self, field: LinkedField, rows: list[dict[Column, Any]]) -> list[Key]:
+        link, tables = field.link, self._planner.tables
+        values: Values = {each: [value] * len(rows) for each, value in link.records.new_values(tables.scope).items()}
+        values |= {column: [row[column] for row in rows] for column in rows[0]}
+        inserter = Inserter(link.model.table, link.identity, tables.reflected[link.model.table], link.model.defaults)
+        return inserter.insert(self._connection, values, len(rows))
+
+    def _add(self, field: LinkedField, rows: list[dict[Column, Any]]) -> list[Key]:
         model = self._planner.model
         with refusing(field.name), model.sessions.writing(self._connection) as session:
-            parents = list(model.new_parents(session, field, names))
+            parents = list(model.new_parents(session, field, rows))
             session.flush()
             return model.identities(field.link.model, parents, field.link.identity)
 
@@ -122,6 +140,11 @@ class ParentWriter:
 
     def _missing(self, plan: Plan) -> list[tuple[LinkedField, Any]]:
         return [] if self._all_found else self._lookups.missing(partial(plan.written_values, self._batch))
+
+
+def _name_of(field: LinkedField, row: Mapping[Column, Any]) -> Any:
+    link = field.link
+    return PlacedName.of(row[link.target], tuple(take(row, link.within.values()))) if link.within else row[link.target]
 
 
 def are_all_found(lookups: Lookups, batch: Batch, plan: Plan) -> bool:

@@ -141,7 +141,7 @@ class PipelinedWriter:
     def _write_alone(self, batch: Batch, plan: Plan) -> None:
         with self._context.uninterrupted():
             self._committer.commit(partial(self._write_batch, batch, plan))
-        self._committer.advance(len(plan.positions))
+        self._committer.advance(batch.count_rows(plan.positions))
 
 
 def batches_are_independent(tables: TargetTables) -> bool:

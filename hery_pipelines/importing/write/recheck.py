@@ -52,6 +52,8 @@ class Rechecker:
         """Plans the rows that are not rejected again, against what is stored now."""
         remaining = [position for position in old.positions if position not in old.faults]
         new, matches = self._planner.plan(self._connection, self._batch, remaining)
+        if old.children and new.children:
+            new.children.rows.faults |= old.children.rows.faults
         new = replace(new, positions=old.positions, faults=old.faults | new.faults, key_digests=old.key_digests)
         if self._mapping.table.autoincrement_column in set(self._mapping.key_columns):
             self._reject(new, "already_exists", dict.fromkeys(matches.indexes.keys() & old.creates, _ID_TAKEN))
@@ -76,6 +78,8 @@ class Rechecker:
         if position not in plan.updates or EVERY_COLUMN in columns:
             return bool(columns)
         lists = [each.place for each, _ in self._mapping.lists if each.name in plan.updates[position].values]
+        if self._mapping.children and plan.children and position in plan.children.changed:
+            lists.append(self._mapping.children.mapping.table.name)
         changed = [column.name for column in changed_columns(self._mapping, plan, position, {})]
         return not columns.isdisjoint([*lists, *changed])
 

@@ -10,9 +10,9 @@ from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.insert import OMITTED, Inserter
 from hery_pipelines.database.update import RowChanges, Updater
 from hery_pipelines.importing.batch import Batch, take
-from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
-from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
+from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.mapping.columns import has_insert_default
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Key, Values
@@ -27,8 +27,10 @@ class RowWriter(Protocol):
     own_lists: Set[str]
     """The lists that it writes itself."""
 
-    def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
-        """Applies the plan's updates and creates, and returns the identities of the new rows."""
+    def write(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> list[Key]:
+        """Applies the plan's updates and creates, with their children. Returns the identities of the new rows."""
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
         """Does the part of `write` that must run on this thread. Returns None if it cannot be split so."""
@@ -45,17 +47,55 @@ class BulkRowWriter:
 
     own_lists: Set[str] = frozenset()
 
-    def __init__(self, tables: TargetTables) -> None:
+    def __init__(self, planner: Planner) -> None:
+        self._planner, tables = planner, planner.tables
         self._mapping = mapping = tables.mapping
+        self._children = planner.children and BulkRowWriter(planner.children.rows)
         self._scope = tables.scope
         self._inserter = Inserter(mapping.table, mapping.identity, tables.live, mapping.defaults)
         self._updater = Updater(mapping.table, mapping.identity, tables.live)
 
-    def write(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> list[Key]:
+    def write(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> list[Key]:
+        created = self._write_own(connection, batch, plan, ids, {})
+        if plan.children:
+            self._write_children(connection, batch, plan, plan.children, child_ids, created)
+        return created
+
+    def _write_own(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, owners: Values
+    ) -> list[Key]:
         self._updater.update(connection, self._changes(plan, ids))
         if not plan.creates:
             return []
-        return self._inserter.insert(connection, self._new_columns(batch, plan, ids), len(plan.creates))
+        return self._inserter.insert(connection, self._new_columns(batch, plan, ids) | owners, len(plan.creates))
+
+    def _write_children(
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        plan: Plan,
+        children: ChildPlan,
+        ids: LookupIds,
+        created: list[Key],
+    ) -> None:
+        declared, members, raw = self._mapping.children, batch.members, self._planner.raw
+        assert declared and members and self._children and raw.children
+        deleted = [each.identity for record in plan.updates for each in children.deleted.get(record, ())]
+        if soft_delete := declared.mapping.soft_delete:
+            self._children.update(connection, deleted, soft_delete.marks())
+        else:
+            raw.owned.delete(
+                connection, declared.name, list(filter(None, raw.children.own.to_raw(connection, deleted)))
+            )
+        identities = dict(zip(plan.creates, created, strict=True)) | {
+            n: each.identity for n, each in plan.updates.items()
+        }
+        referred = self._planner.stored.values_of(connection, declared.owner_referred, list(identities.values()))
+        owner_of = {n: owner for record, owner in zip(identities, referred, strict=True) for n in members.of(record)}
+        own = children.of_records(batch, plan.written)
+        self._children._write_own(connection, members.children, own, ids, {declared.owner: take(owner_of, own.creates)})
 
     def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
         statements, copy = self._updater.bulk_statements(connection, self._changes(plan, ids)), None

@@ -1,7 +1,7 @@
 """Commits the batches. Each transaction holds a batch's rows, its undo journal and its checkpoint."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hery_pipelines.importing.batch import Batch
@@ -65,7 +65,7 @@ def _write_table(
         later = LaterImports(context.entry, tables.mapping, tables.scope, context.workspace.scratch)
     # What later imports wrote is read under the table's lock.
     overlaps = later is None and len(resolved.batches) > 1 and batches_are_independent(tables)
-    rows: RowWriter = OrmRowWriter(planner) if tables.uses_orm else BulkRowWriter(tables)
+    rows: RowWriter = OrmRowWriter(planner) if tables.uses_orm else BulkRowWriter(planner)
     with PipelinedWriter(context, committer, planner, rows, later, overlaps) as writer:
         for batch, plan in _remaining_batches(resolved):
             writer.write(batch, plan)
@@ -85,7 +85,7 @@ def _why_not_delete(context: StageContext, resolved: ResolvedFile) -> ErrorLine 
     if checkpoints.committed_counts(context.engine, context.id).rows["rejected"]:
         cause = "Nothing was deleted, because rows were rejected."
         return ErrorLine.of_file("too_many_rejected", cause, "Mend them, and sync the whole file again.")
-    if was_continued(context.engine, context.entry, resolved.parsed.upload):
+    if was_continued(context.engine, context.entry, replace(resolved.parsed.upload, path=context.folder.upload)):
         cause = f"{CONTINUED}, and no rows were deleted."
         return ErrorLine.of_file("partial_file", cause, "Drop the whole file again.")
     return resolved.halted

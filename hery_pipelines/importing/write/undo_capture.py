@@ -47,6 +47,8 @@ class UndoCapture:
         journal.parent_names = self._parent_names
         journal.key_digests = [digest for n, digest in plan.key_digests.items() if n not in plan.faults]
         journal.columns = [each.place for each in self._mapping.stored_fields if each.name in self._batch.cells]
+        if self._mapping.children and self._batch.members and self._batch.members.children.cells:
+            journal.columns.append(self._mapping.children.mapping.table.name)
         keys = (self._batch.cells.part(each.name, list(plan.updates)) for each in self._mapping.key if plan.updates)
         journal.updated_keys = [", ".join(map(cell_text, key)) for key in zip(*keys, strict=True)]
         journal.created = self._written(own, list(created.values()), list(created))

@@ -1,6 +1,6 @@
 """Finds how a resource's fields reach the attributes of its model, and of the related ones."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,12 +23,16 @@ _UNLOADED = ("dynamic", "write_only", "noload", "raise", "raise_on_sql")
 class ModelAccess:
     """Says how a resource's fields reach its model's attributes, and opens the sessions for its instances."""
 
-    def __init__(self, converter: CellConverter, context: ImportContext) -> None:
+    def __init__(self, converter: CellConverter, context: ImportContext, sessions: Sessions | None) -> None:
         self.converter, self.tables, self.context = converter, converter.tables, context
-        mapping, self.sessions = self.tables.mapping, Sessions(self.tables.session_factory or Session)
+        mapping, self.sessions = self.tables.mapping, sessions or Sessions(self.tables.session_factory or Session)
         self.with_code = {each.name for each, link in mapping.links if link.create and mapping.uses_orm(link.model)}
         """The lookups whose records are created through the ORM."""
-        found = {each.name: self._relationship(each) for each, _ in mapping.links if self.tables.uses_orm}
+        found = {
+            each.name: self._relationship(each)
+            for each, _ in mapping.links
+            if self.tables.uses_orm and not each.held_by
+        }
         self.relationships = {name: each for name, each in found.items() if each is not None}
 
     @property
@@ -44,13 +48,13 @@ class ModelAccess:
     def constructor(self) -> Constructor:
         return Constructor(self.mapper)
 
-    def new_parents(self, session: Session, field: LinkedField, names: Sequence[Any]) -> Iterator[Any]:
-        """Makes and adds the record for each name."""
+    def new_parents(self, session: Session, field: LinkedField, rows: Iterable[Mapping[Column, Any]]) -> Iterator[Any]:
+        """Makes and adds a related record for each name, which is given with the values that it is within."""
         link, attributes = field.link, field.link.model.attributes
         assert link.model.mapper is not None
         make, given = Constructor(link.model.mapper), link.records.new_values(self.tables.scope)
-        for name in names:
-            values = {attributes[each]: value for each, value in {**given, link.target: name}.items()}
+        for row in rows:
+            values = {attributes[each]: value for each, value in {**given, **row}.items()}
             session.add(parent := make(values, essential=values))
             yield parent
 

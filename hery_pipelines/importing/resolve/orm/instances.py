@@ -17,7 +17,7 @@ from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.resolve.orm.access import ModelAccess, is_one_to_one
-from hery_pipelines.importing.resolve.plan import Plan
+from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.mapping.model import needs_orm
 from hery_pipelines.mapping.tables import tables_of
@@ -39,6 +39,7 @@ class BatchInstances:
         links = (each.column for each, _ in self._mapping.links if each.column is not None)
         self._essential = {
             *self._mapping.scope,
+            *([self._mapping.children.relationship.key] if self._mapping.children else ()),
             *take(self._mapping.model.attributes, links),
             *(each.key for each in model.relationships.values()),
         }
@@ -48,9 +49,18 @@ class BatchInstances:
         identities = [each.identity for each in plan.updates.values()]
         loaded = load_instances(session, self._mapping.model, self._mapping.identity, identities, self._scope)
         self.stored = dict(zip(plan.updates, loaded, strict=True))
+        self.children: BatchInstances | None = None
+        """Makes and changes the children of these rows."""
 
     def create(self, position: int) -> Any:
+        self.session.add(instance := self._make(position))
+        return instance
+
+    def _make(self, position: int) -> Any:
         values = self.new_values(position)
+        if self.children and self._mapping.children:
+            relationship, new = self._mapping.children.relationship, self._new_children(position)
+            values[relationship.key] = set(new) if relationship.collection_class is set else new
         if self._build is None:
             instance = self._model.constructor(values, self._essential)
         else:
@@ -60,7 +70,6 @@ class BatchInstances:
             # A dataclass sets a relationship to None, which at the flush would clear the key that it was given.
             if vars(instance).get(relationship.key, ...) is None and (each := self._ids[name][position]) is not None:
                 set_committed_value(instance, relationship.key, self._related(name)[each])
-        self.session.add(instance)
         return instance
 
     def change(self, position: int) -> Any:
@@ -68,7 +77,38 @@ class BatchInstances:
             raise SkippedRowError
         for attribute, value in self.changed_values(position).items():
             setattr(instance, attribute, value)
+        if self._plan.children and position in self._plan.children.changed:
+            self._change_children(instance, position, self._plan.children)
         return instance
+
+    def _new_children(self, record: int) -> list[Any]:
+        assert self.children and self._batch.members
+        new = (n for n in self._batch.members.of(record) if n in self.children._creates)
+        # A child must not be flushed before it has its parent.
+        with self.session.no_autoflush:
+            return list(map(self.children._make, new))
+
+    def _change_children(self, instance: Any, record: int, plan: ChildPlan) -> None:
+        children, members = self._mapping.children, self._batch.members
+        assert children and members and self.children
+        mapping, collection = children.mapping, getattr(instance, children.relationship.key)
+        identities = [each.identity for each in plan.deleted.get(record, ())]
+        for child in load_instances(self.session, mapping.model, mapping.identity, identities, self._scope):
+            if mapping.soft_delete:
+                for column, value in mapping.soft_delete.marks().items():
+                    setattr(child, mapping.model.attributes[column], value)
+            else:
+                collection.remove(child)
+                self.session.delete(child)
+        for n in filter(self.children.stored.__contains__, members.of(record)):
+            self.children.change(n)
+        for child in self._new_children(record):
+            (collection.add if isinstance(collection, set) else collection.append)(child)
+            self.session.add(child)
+
+    @cached_property
+    def _creates(self) -> set[int]:
+        return set(self._plan.creates)
 
     def new_values(self, position: int) -> dict[str, Any]:
         """Returns a new row's attributes. One that the file lacks, or that cannot be null, is left to the model."""
@@ -118,7 +158,7 @@ class BatchInstances:
         # The scope comes first, since a validator may read it.
         scope = self._mapping.named_scope(self._scope)
         columns: list[tuple[str, Any, bool]] = [(name, [value] * size, False) for name, value in scope.items()]
-        for each in self._mapping.stored_fields:
+        for each in (field for field in self._mapping.stored_fields if not field.held_by):
             takes_none = each.nullable and each.name in self._batch.cells
             pairs = self._link_columns[each.name] if each.link else [(each.attribute, new[each.name])]
             columns += [(attribute, values, takes_none) for attribute, values in pairs]

@@ -28,7 +28,7 @@ from hery_pipelines.importing.resolve.plan import HIDDEN, Plan, Update, change_t
 from hery_pipelines.importing.row_errors import required_fault
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.field_mapper import looks_confidential
-from hery_pipelines.mapping.fields import LinkedField
+from hery_pipelines.mapping.fields import LinkedField, NameWithin
 from hery_pipelines.mapping.model_code import listens_to_flush
 from hery_pipelines.sql_types import Key
 
@@ -40,6 +40,7 @@ class ModelTrial:
         """Unless it `tries_new_rows`, their code runs only once, as they are written."""
         self._model, self._lookups, self._key_changes = model, lookups, key_changes
         self._mapping, self._tries_new_rows = model.tables.mapping, tries_new_rows
+        self.children: ModelTrial | None = None
 
     def run(self, connection: sa.Connection, batch: Batch, plan: Plan, keys: Sequence[Key | None]) -> None:
         """Rejects the rows that the model refuses, and drops the changes that it undoes. May raise `KeysChanged`."""
@@ -57,7 +58,7 @@ class ModelTrial:
                 instances = BatchInstances(
                     self._model, session, batch, tried, ids, replace(self._model.context, dry_run=True)
                 )
-                instances.unsaved = unsaved
+                instances.unsaved, instances.children = unsaved, self._child_instances(session, batch, tried, waiting)
                 positions = [n for n in tried.written if n not in faults and n not in waiting]
                 made = run_rows(self._model, instances, batch, positions, faults)
                 created = {n: each for n, each in made.items() if n not in plan.updates}
@@ -66,6 +67,17 @@ class ModelTrial:
                 for position in made.keys() - created.keys():
                     self._review_update(session, plan, position, made[position])
         plan.reject(faults)
+
+    def _child_instances(self, session: Session, batch: Batch, plan: Plan, waiting: set[int]) -> BatchInstances | None:
+        """Returns what makes the rows' children. Adds to `waiting` the records in which one cannot be made yet."""
+        if not (self.children and plan.children and batch.members and batch.members.children.cells):
+            return None
+        model, rows, own = self.children._model, batch.members.children, plan.children.of_records(batch, plan.written)
+        ids, unsaved, unready = self.children._parents(session, rows, own, faults := Faults())
+        waiting.update(map(batch.members.record_of, {*unready, *faults}))
+        instances = BatchInstances(model, session, rows, own, ids, replace(model.context, dry_run=True))
+        instances.unsaved = unsaved
+        return instances
 
     def _parents(
         self, session: Session, batch: Batch, plan: Plan, faults: Faults
@@ -93,9 +105,10 @@ class ModelTrial:
         """Returns the record that a name would create, the error that prevents it, or None if nothing can stand in."""
         if match.state != "missing" or field.link.model.mapper is None:
             return None
+        name = match.name.name if isinstance(match.name, NameWithin) else match.name
         try:
             with refusing():
-                return next(self._model.new_parents(session, field, [match.name]))
+                return next(self._model.new_parents(session, field, [{field.link.target: name}]))
         except ModelRefusal as refusal:
             return refusal.cause
 
@@ -125,6 +138,8 @@ class ModelTrial:
                 update.changes[field.heading] = HIDDEN
             else:
                 update.changes[field.heading] = change_text(field.codec, old), change_text(field.codec, new)
+        if plan.children and position in plan.children.changed:
+            return
         if not update.changes or not (has_links or session.is_modified(instance) or self._changes_property(update)):
             del plan.updates[position]
 

@@ -1,0 +1,1 @@
+"""Plans the children of a resource's records."""

@@ -1,0 +1,175 @@
+"""Groups a file's rows into records of a parent and its children."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, repeat
+from typing import Any
+
+from hery_pipelines.codecs.base import CellError
+from hery_pipelines.codecs.cells import fold
+from hery_pipelines.formats.base import Cell, over_limit
+from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, Members, take
+from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.keys import key_text
+from hery_pipelines.importing.row_errors import cell_fault
+from hery_pipelines.importing.validate.validator import RowValidator
+from hery_pipelines.mapping.fields import StoredField
+from hery_pipelines.mapping.model import ChildMapping
+from hery_pipelines.settings import load_settings
+from hery_pipelines.storage.disk_dict import DiskDict
+from hery_pipelines.storage.spool import Spool
+
+_NO_KEY = "\0"
+"""Begins the name of a record that is one row with no key."""
+
+
+class TooManyChildren(Exception):
+    def __init__(self, sheet_row: int) -> None:
+        limit = load_settings().max_children
+        cause = f"The record of row {sheet_row} has more than {limit:,} rows"
+        self.refusal = over_limit(cause, "Check its key", "HERY_MAX_CHILDREN")
+
+
+class RecordGrouper:
+    """Gathers the rows that have one parent key into a record, wherever they are in the file."""
+
+    def __init__(self, context: StageContext, validator: RowValidator, children: ChildMapping) -> None:
+        self._context, self._validator, self._prefix = context, validator, children.prefix
+        self._mapping, self._converter = validator.mapping, validator.converter
+        self._records: DiskDict[str, tuple[int, int]] = context.workspace.scratch.dictionary()
+        """The first row and the number of rows of each record, by its key."""
+        self._last: tuple[int, str] = 0, ""
+        """The sheet row and the key of the last row so far."""
+
+    def group(self, source: Iterable[Batch]) -> Iterator[Batch]:
+        """Yields batches of whole records, in the order of their first rows. Raises `TooManyChildren`."""
+        workspace = self._context.workspace
+        keyed: Spool[tuple[Batch, list[int]]] = workspace.spool("keyed")
+        for batch in source:
+            keyed.append((batch, self._first_rows(batch)))
+        numbers, pieces = self._batch_numbers(), workspace.spool("records")
+        order: DiskDict[str, int] = workspace.scratch.dictionary()
+        for batch, first_rows in keyed:
+            number_of, by_number = numbers.get_many(set(first_rows)), dict[int, list[int]]()
+            for position, first_row in enumerate(first_rows):
+                by_number.setdefault(number_of[first_row], []).append(position)
+            for number, positions in by_number.items():
+                order.update([(f"{number:012} {len(pieces):012}", len(pieces))])
+                pieces.append((batch.take(positions), take(first_rows, positions)))
+        keyed.discard()
+        for _, indexes in groupby(order.items(), lambda item: item[0][:12]):
+            parts = [pieces[index] for _, index in indexes]
+            yield self._to_records(Batch.join([rows for rows, _ in parts]), [n for _, each in parts for n in each])
+        pieces.discard()
+
+    def _first_rows(self, batch: Batch) -> list[int]:
+        """Returns for each row the number of its record's first row, and counts it."""
+        keys = self._keys(batch)
+        for n, key in enumerate(keys):
+            if key is None:
+                keys[n] = self._without_key(batch, n, self._last[1])
+            self._last = batch.sheet_rows[n], keys[n]
+        known, limit = self._records.get_many(set(keys)), load_settings().max_children
+        for n, key in enumerate(keys):
+            first, size = known.get(key) or (batch.rows[n], 0)
+            known[key] = first, size + 1
+            if size == limit:
+                raise TooManyChildren(batch.sheet_rows[n])
+        self._records.update(known.items())
+        return [known[key][0] for key in keys]
+
+    def _keys(self, batch: Batch) -> list[Any]:
+        """Returns a text that is equal for equal keys, or None for an empty one."""
+        names = [each.name for each in self._mapping.key]
+        written = list(zip(*take(batch.cells, names), strict=True))
+        distinct = list(dict.fromkeys(written))
+        parts = [
+            self._key_part(each, column)
+            for each, column in zip(self._mapping.key, zip(*distinct, strict=True), strict=True)
+        ]
+        texts = (
+            key_text(key) if any(part is not None for part in key) else None
+            for key in map(self._converter.tables.spelling.usual, zip(*parts, strict=True))
+        )
+        return take(dict(zip(distinct, texts, strict=True)), written)
+
+    def _key_part(self, field: StoredField, cells: Sequence[Cell]) -> list[Any]:
+        values, errors = self._converter.parse(field.name, cells)
+        if field.link:
+            return [cell_text(cells[n]) if n in errors else each and fold(each) for n, each in enumerate(values)]
+        made, refused = self._validator.schema.column(
+            field.name, values, {n for n, each in enumerate(values) if each is None}
+        )
+        stored, _ = self._converter.coerce(field.value_column, made)
+        # A key that is not valid still keeps its rows together.
+        return [
+            cell_text(cells[n]) if n in errors or n in refused else each if each is not None else values[n]
+            for n, each in enumerate(stored)
+        ]
+
+    def _without_key(self, batch: Batch, n: int, above: str) -> str:
+        """Returns the record of a row with no key. One that only continues the row above takes that record with it."""
+        has_parent_cells = any(batch.cells[name][n] != "" for name in self._mapping.fields if name in batch.cells)
+        if has_parent_cells or self._last[0] != batch.sheet_rows[n] - 1:
+            return f"{_NO_KEY}{batch.rows[n]}"
+        key = self._mapping.key[0]
+        message = f"This row needs a value for {key.heading}. If it belongs to the row above, repeat that one's."
+        batch.broken.setdefault(n, [Fault(key.name, "required", message)])
+        return above
+
+    def _batch_numbers(self) -> DiskDict[int, int]:
+        """Returns the number of each record's batch, by its first row."""
+        scratch, room = self._context.workspace.scratch, self._context.options.batch_size
+        sizes, numbers = scratch.dictionary(), scratch.dictionary()
+        sizes.update(self._records.values())
+
+        def numbered() -> Iterator[tuple[int, int]]:
+            number, filled = 0, 0
+            for first_row, size in sizes.items():
+                number, filled = (number + 1, size) if filled + size > room else (number, filled + size)
+                yield first_row, number
+
+        numbers.update(numbered())
+        return numbers
+
+    def _to_records(self, rows: Batch, first_rows: list[int]) -> Batch:
+        if first_rows != sorted(first_rows):
+            rows = rows.take(sorted(range(len(rows)), key=first_rows.__getitem__))
+        sizes = [count for _, count in sorted(Counter(first_rows).items())]
+        own, child = self._split(rows.cells)
+        written, child_written = self._split(rows.untrimmed)
+        has_child = [any(cell != "" for cell in row) for row in zip(*child.values(), strict=True)] or [False] * len(
+            rows
+        )
+        children = Batch(rows.rows, rows.sheet_rows, child, child_written, rows.broken)
+        members = Members(children, own, has_child, sizes)
+        starts = [members.of(record).start for record in range(len(sizes))]
+        cells = Columns({name: self._agreed(name, members, starts) for name in own})
+        broken: Faults = {members.record_of(n): [] for n in children.broken}
+        return Batch(
+            take(rows.rows, starts), take(rows.sheet_rows, starts), cells, written.take(starts), broken, members=members
+        )
+
+    def _split(self, columns: Columns) -> tuple[Columns, Columns]:
+        own = {name: columns[name] for name in columns if not name.startswith(self._prefix)}
+        return Columns(own), Columns(
+            {name.removeprefix(self._prefix): columns[name] for name in columns if name not in own}
+        )
+
+    def _agreed(self, name: str, members: Members, starts: list[int]) -> list[Cell]:
+        """Returns each record's cell in a parent's column. A row that has another one is broken."""
+        field, column = self._mapping.fields[name], members.parent_cells[name]
+        agreed = take(column, starts)
+        if field in self._mapping.key or list(chain.from_iterable(map(repeat, agreed, members.sizes))) == column:
+            return agreed
+        for record in range(len(starts)):
+            first, *others = [n for n in members.of(record) if column[n] != ""] or [starts[record]]
+            agreed[record] = column[first]
+            for n in (n for n in others if column[n] != column[first]):
+                (one, other), errors = self._converter.parse(name, [column[first], column[n]])
+                if errors or not field.codec.are_equal(one, other):
+                    cause = f"differs from row {members.children.sheet_rows[first]}, which is of the same record."
+                    fault = cell_fault(field, column[n], CellError(cause, "Make the two equal, or empty one."))
+                    members.children.broken.setdefault(n, []).append(fault)
+        return agreed
