@@ -96,6 +96,11 @@ class ImportOptions(_Options):
     on_duplicate: Literal["keep_first", "keep_last"] | None = Field(
         default=None, description="Which of several rows with one key is kept. Default: keep_first."
     )
+    on_conflict: Literal["reject", "keep", "overwrite"] | None = Field(
+        default=None,
+        description="If an exported cell has changed on both sides: reject the row (the default), or keep the stored "
+        "value. With overwrite, the file is not merged at all.",
+    )
     scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
     amends: str | None = Field(default=None, description="The id of the import whose rejected rows this file mends.")
     encoding: Annotated[str, AfterValidator(_validate_encoding)] | None = Field(
@@ -166,6 +171,9 @@ class ExportOptions(_Options):
     scope: dict[str, Any] | None = Field(default=None, description=_SCOPE)
     columns: list[str] | None = Field(default=None, description="The columns to write, in order. Default: all.")
     delimiter: Delimiter | None = Field(default=None, description="The character between cells, or the word tab.")
+    editable: bool | None = Field(
+        default=None, description="Let the file be merged when it is imported again. Default: only in XLSX."
+    )
     bom: bool = Field(default=True, description="Begin a text file with the mark by which Excel knows UTF-8.")
     escape_formulas: bool = Field(
         default=True, description="Put an apostrophe before text that a spreadsheet would run."

@@ -73,11 +73,14 @@ def first_in_row_order(errors: list[RowError]) -> list[RowError]:
 
 
 class Change(BaseModel):
-    """A stored cell that an import replaces, or a row that it deletes. Values are as an export shows them."""
+    """A stored cell that an import replaces, or a row that it deletes. Values are as an export shows them.
+
+    A dry run of an edited export also lists, as `keep`, each stored cell that stays though the file has another.
+    """
 
     row: int | None
     sheet_row: int | None
-    action: Literal["update", "delete"]
+    action: Literal["update", "delete", "keep"]
     column: str | None
     old: str | None
     new: str | None

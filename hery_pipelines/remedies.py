@@ -68,6 +68,21 @@ class Remedy(StrEnum):
     )
     SET_CONSTANT = "constants", "Add it, or give all rows one value in constants.", "Add it"
     SKIP_ROW = "skip_rows", "Remove it, or set skip_rows.", "Remove it"
+    SETTLE_CONFLICT = (
+        "on_conflict",
+        "Make the edit in a new export, or set on_conflict to keep or overwrite.",
+        "Make the edit in a new export",
+    )
+    CHECK_KEPT = (
+        "on_conflict",
+        "To write the file as it is, set on_conflict to overwrite.",
+        "To change them, edit a new export",
+    )
+    DROP_BASE = (
+        "on_conflict",
+        "Make the edits in a new export, or set on_conflict to overwrite to import the file as it is.",
+        "Make the edits in a new export",
+    )
     RAISE_MAX_DELETED = "max_deleted", "Check that the file is whole, or raise max_deleted.", "Check that it is whole"
     RAISE_MAX_REJECTED = (
         "max_rejected",

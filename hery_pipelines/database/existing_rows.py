@@ -1,6 +1,7 @@
 """Reads a resource's stored rows, and reads and changes their many-to-many links."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +30,10 @@ class StoredChild(NamedTuple):
     identity: Key
     key: Key
     values: dict[str, Any]
+
+
+def live_children(children: Iterable[StoredChild]) -> list[StoredChild]:
+    return [each for each in children if not each.values.get(DELETED)]
 
 
 @dataclass
@@ -96,14 +101,14 @@ class ExistingRows:
             )
         return [found.get(normalise([owner]), []) for owner in owners]
 
-    def all_keys(self, connection: sa.Connection) -> Iterator[list[tuple[Key, Key]]]:
+    def all_keys(self, connection: sa.Connection) -> Generator[list[tuple[Key, Key]], None, None]:
         """Yields the identity and the key of every row in the scope, in chunks."""
         identity, key = self._mapping.identity, self._mapping.key_columns
         columns = list(dict.fromkeys([*identity, *key]))
         query = sa.select(*map(selectable, columns)).where(*self._mapping.live_rows_in(self._scope))
-        for rows in scan(connection, query.order_by(*identity)):
-            values = self._transpose(columns, rows)
-            yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
+        with closing(scan(connection, query.order_by(*identity))) as pieces:
+            for values in (self._transpose(columns, rows) for rows in pieces):
+                yield list(zip(_tuples(values, identity), _tuples(values, key), strict=True))
 
     def keys_where(self, connection: sa.Connection, condition: Expression) -> Iterator[list[Key]]:
         """Yields the keys of the rows in the scope that meet a condition, in chunks."""

@@ -32,7 +32,7 @@ class RawTables:
             key = {own: mapping.model.same_in(mapping.table, other) for own, other in each.owner_key.items()}
             lists[field.name] = OwnedTable(raw(each.table, [*key, each.item]), key, each, goes_with_instance=False)
         children = mapping.children
-        self.children = children and RawTables(connection, children.mapping, live)
+        self.children: RawTables | None = RawTables(connection, children.mapping, live) if children else None
         if children and self.children:
             # The column that is not the scope's comes first, as the one by which a child refers to its parent.
             key = {children.owner: children.owner_referred, **children.owner_key}

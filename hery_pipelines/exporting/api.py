@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -14,12 +14,15 @@ from hery_pipelines.database.caller_transaction import Bind, as_engine
 from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.dialects.postgresql.copy_out import CopyOut
 from hery_pipelines.database.errors import first_line
+from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import ExportError, OptionsError
+from hery_pipelines.exporting.editable import is_editable, with_base
 from hery_pipelines.exporting.period import period_of
 from hery_pipelines.exporting.sources import export_table
 from hery_pipelines.formats.base import Cell, Format, Sheet
 from hery_pipelines.formats.csv import DEFAULT_DELIMITERS, quoting_last_total
 from hery_pipelines.formats.registry import choose_format
+from hery_pipelines.merge_base.digests import Digester
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.resource import (
     QUERIES,
@@ -67,6 +70,8 @@ class Exporter:
         self._options, self.format = options, choose_format(options.format, file_name)
         self._engine = as_engine(engine, source)
         self._table = export_table(source, self._engine, options, where)
+        self._source = source
+        self._is_editable = is_editable(source, self._table.fields, options.editable, self.format)
         self.scope = [(options.scope or {})[name] for name in scope_of(source)]
         self.rows = 0
 
@@ -87,17 +92,27 @@ class Exporter:
         sheet = Sheet(self.name, self._table.headings, self._count_rows(), "export", **style)
         with closing(self._table.rows):
             try:
-                yield from self._write(sheet)
+                with self._with_base(sheet) as complete:
+                    yield from self._write(complete)
             except sa.exc.DBAPIError as error:
                 raise ExportError(f"{self.name} could not be read from the database: {first_line(error)}.") from error
         if self.advice:
             log.warning(self.advice)
 
+    def _with_base(self, sheet: Sheet) -> AbstractContextManager[Sheet]:
+        if not (self._is_editable and isinstance(self._source, Resource)):
+            return nullcontext(sheet)
+        mapping, scope = mapping_of(self._source), scope_values(self._source, self._options.scope, self._engine)
+        with snapshot(self._engine) as connection:
+            digester = Digester.read(connection, mapping, scope)
+        return with_base(sheet, mapping, self._table.fields, digester, self.format)
+
     def _write(self, sheet: Sheet) -> Iterator[bytes]:
         if (usual := DEFAULT_DELIMITERS.get(self.format.name)) is None:
             yield from self.format.write(sheet)
             return
-        copy_out = self._table.copy_out(delimiter := sheet.delimiter or usual)
+        delimiter = sheet.delimiter or usual
+        copy_out = None if self._is_editable else self._table.copy_out(delimiter)
         yield next(chunks := self.format.write(sheet))  # The header.
         with closing(self._copy(copy_out)) if copy_out else nullcontext(chunks) as rows:
             yield from quoting_last_total(rows, delimiter)

@@ -18,7 +18,7 @@ from hery_pipelines.database.export_queries import has_value, query_chunks, reso
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import DeclarationError, ExportError, OptionsError
 from hery_pipelines.formats.base import Cell, Heading
-from hery_pipelines.mapping.fields import AttributeField, Field, header_key
+from hery_pipelines.mapping.fields import AttributeField, Field, StoredField, header_key
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.model_code import normaliser
 from hery_pipelines.mapping.scope import Scope
@@ -38,6 +38,8 @@ class Table(NamedTuple):
     """The rows. The generator opens a connection when it is first advanced, and releases it when it is closed."""
     copy_out: Callable[[str], CopyOut | None] = lambda delimiter: None
     """Returns the database's own way to write the rows with this delimiter, if it has one."""
+    fields: Sequence[StoredField] = ()
+    """For a resource, the field of each column."""
 
 
 def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
@@ -51,7 +53,7 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
         headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
-        return Table(headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out)
+        return Table(headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out, fields)
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")

@@ -17,6 +17,8 @@ ERRORS_COLUMN = "hery_errors"
 """The column that a file of rejected rows adds."""
 BASE_COLUMN = "hery_base"
 """The column in which an editable export says what its rows were."""
+BASE_SHEET = "hery.base"
+"""The hidden sheet that a workbook has in place of that column."""
 SHEET_DIGITS = 15
 """The number of significant digits that a spreadsheet keeps."""
 MILLISECONDS_A_DAY = 86_400_000
@@ -135,6 +137,7 @@ class Upload:
     """Lists the merged cells, at least of the rows so far. It may be slow."""
     totals_rows: Collection[int] = field(default=(), kw_only=True)
     """The sheet rows that the workbook marks as the totals of a table."""
+    has_base_sheet: bool = field(default=False, kw_only=True)
     ends_with_record: bool = field(default=False, kw_only=True)
     """Whether the file shows that its last row is no total, as an export does."""
 
@@ -168,6 +171,8 @@ class Sheet:
     bom: bool = True
     escape_formulas: bool = True
     epoch: datetime | None = None
+    base: Iterable[str] | None = field(default=None, kw_only=True)
+    """For XLSX, the cells of the hidden sheet of an editable export. They are known once the rows have been read."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from hery_pipelines.formats.base import Area, BadCell, Cell, FileRefusal, LinkedText, Upload, column_letters
+from hery_pipelines.formats.base import BASE_SHEET, Area, BadCell, Cell, FileRefusal, LinkedText, Upload, column_letters
 from hery_pipelines.formats.cell_text import PROTECTED_DIGITS
 from hery_pipelines.messages import suggestion
 from hery_pipelines.remedies import Remedy
@@ -14,7 +14,8 @@ _MAX_NAMES_SHOWN = 20
 def choose_sheet(sheets: Sequence[tuple[str, bool]], upload: Upload) -> int:
     """Returns the index of the sheet to read, given each one's name and whether it is visible. Warns of the others."""
     names, wanted = [name for name, _ in sheets], upload.options.sheet
-    visible = [index for index, (_, is_visible) in enumerate(sheets) if is_visible]
+    visible = [index for index, (name, is_visible) in enumerate(sheets) if is_visible and name != BASE_SHEET]
+    upload.has_base_sheet = BASE_SHEET in names
     if not sheets:
         raise FileRefusal("The workbook has no sheet with cells. Put the rows on an ordinary sheet and save it again.")
     if wanted is None:

@@ -25,6 +25,7 @@ class ResolvedOptions:
     dry_run: bool
     mode: str
     keep_last: bool
+    on_conflict: str
     max_rejected: int | str | None
     max_deleted: int | str
     amends: str | None
@@ -51,6 +52,7 @@ def resolve_options(declaration: Resource | Importable, options: ImportOptions) 
         dry_run=bool(options.dry_run),
         mode=options.mode or "upsert",
         keep_last=options.on_duplicate == "keep_last",
+        on_conflict=options.on_conflict or "reject",
         max_rejected=options.max_rejected,
         max_deleted=DEFAULT_MAX_DELETED if options.max_deleted is None else options.max_deleted,
         amends=options.amends,

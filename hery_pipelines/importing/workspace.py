@@ -33,6 +33,8 @@ class ImportFolder:
         """The deletions of the preview that this import was confirmed from."""
         self.child_deletions = self.path / "child-deletions"
         """The children that the first attempt planned to delete."""
+        self.exported_deletions = self.path / "exported-deletions"
+        """The rows that a synced export lacks, and that were unchanged at the first attempt."""
         self.work = self.path / "work"
         self.new_names = self.path / "foreseen"
         """The names that a dry run of a workbook's sheet would create."""

@@ -50,6 +50,8 @@ class Findings(BaseModel):
     notation: FileLocale = FileLocale()
     warnings: list[str] = []
     unmatched: list[Unmatched] = []
+    is_merged: bool | None = None
+    """Whether the file is merged with what has changed since its export. None if it has no base."""
 
     def with_warnings(self, *warnings: str) -> Self:
         return self.model_copy(update={"warnings": list(dict.fromkeys([*self.warnings, *warnings]))})

@@ -31,7 +31,7 @@ INHERITED = {
     *("on_empty", "earliest_year", "percent", "rounding"),
 }
 """The options that an amending import inherits from the amended one."""
-NOT_INHERITED = {"mode", "on_duplicate"}
+NOT_INHERITED = {"mode", "on_duplicate", "on_conflict"}
 """The options that an amending import does not inherit, but usually needs again."""
 
 

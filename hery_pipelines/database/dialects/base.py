@@ -115,6 +115,11 @@ class Dialect:
         """Adds the facts that SQLAlchemy's reflection leaves out."""
         return live
 
+    def place_of(self, connection: sa.Connection, table: sa.Table) -> tuple[object, ...]:
+        """Returns what tells a table from one of the same name in another database or schema."""
+        url = connection.engine.url
+        return url.host, url.port, connection.schema_for_object(table) or url.database
+
     def hazards(self, connection: sa.Connection, tables: Iterable[sa.Table], rows_are_distinct: bool) -> Iterator[str]:
         """Yields each reason why an import could not safely write to these tables."""
         yield from ()

@@ -79,6 +79,10 @@ class SQLite(Dialect):
         views = sa.inspect(connection).get_view_names(connection.schema_for_object(table))
         return replace(live, counts_writes=table.name not in views)
 
+    def place_of(self, connection: sa.Connection, table: sa.Table) -> tuple[object, ...]:
+        files = {name: file for _, name, file in connection.exec_driver_sql("pragma database_list")}
+        return (files.get(connection.schema_for_object(table) or "main"),)
+
     def unique_index_sql(self, connection: sa.Connection, table: sa.Table) -> Iterable[str]:
         catalog = sa.table(
             "sqlite_master", sa.column("tbl_name"), sa.column("sql"), schema=connection.schema_for_object(table)

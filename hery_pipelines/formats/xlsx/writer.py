@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from hery_pipelines.errors import ExportError
-from hery_pipelines.formats.base import Sheet
+from hery_pipelines.formats.base import BASE_COLUMN, BASE_SHEET, Heading, Sheet
 from hery_pipelines.formats.serial_dates import EPOCH_1904
 from hery_pipelines.formats.sheet_limits import MAX_SHEET_BYTES
 from hery_pipelines.formats.xlsx.sheet_xml import CHOICES_SHEET, USE_CSV, choices_sheet, sheet_xml
@@ -24,6 +24,7 @@ MEDIA_TYPE = f"{_CONTENT}.sheet"
 
 _NOT_IN_A_NAME = re.compile(r"[\[\]:*?/\\\x00-\x1f]")
 _MAX_NAME = 31
+_HIDDEN = CHOICES_SHEET, BASE_SHEET
 
 
 class _Sink(io.RawIOBase):
@@ -63,6 +64,8 @@ def _parts(sheet: Sheet) -> Iterator[tuple[str, Iterable[str]]]:
     sheets = {_sheet_name(sheet.name): sheet}
     if sheet.purpose == "template" and (choices := choices_sheet(sheet.headings)):
         sheets[CHOICES_SHEET] = choices
+    if sheet.base is not None:
+        sheets[BASE_SHEET] = Sheet(BASE_SHEET, [Heading(BASE_COLUMN, "text")], zip(sheet.base))
     paths = [f"worksheets/sheet{number}.xml" for number in range(1, len(sheets) + 1)]
     related = [*(("worksheet", path) for path in paths), ("styles", "styles.xml")]
     yield "[Content_Types].xml", _content_types([("sheet.main", "workbook.xml"), *related])
@@ -79,7 +82,7 @@ def _parts(sheet: Sheet) -> Iterator[tuple[str, Iterable[str]]]:
 def _sheet_name(name: str) -> str:
     name = shorten(_NOT_IN_A_NAME.sub("_", name), _MAX_NAME).strip("' ") or "Sheet1"
     # Excel keeps the name History for itself.
-    return f"{name}_" if name.lower() in ("history", CHOICES_SHEET) else name
+    return f"{name}_" if name.lower() in ("history", *_HIDDEN) else name
 
 
 def _document(root: str, namespace: str, content: Iterable[str], attributes: str = "") -> Iterable[str]:
@@ -107,7 +110,7 @@ def _relationships(parts: list[tuple[str, str]]) -> Iterable[str]:
 def _workbook(names: list[str], *, date1904: bool) -> Iterable[str]:
     sheets = "".join(
         f'<sheet name="{attribute_text(name)}" sheetId="{number}" '
-        f'state="{"hidden" if name == CHOICES_SHEET else "visible"}" r:id="rId{number}"/>'
+        f'state="{"hidden" if name in _HIDDEN else "visible"}" r:id="rId{number}"/>'
         for number, name in enumerate(names, 1)
     )
     content = f'<fileVersion appName="{APPLICATION}"/>'

@@ -7,6 +7,7 @@ from typing import cast
 from hery_pipelines.formats.base import BadCell, Cell, FileRefusal, column_letters
 from hery_pipelines.formats.cell_text import UNSTORABLE, cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
+from hery_pipelines.importing.parse.base_reader import BaseReader
 from hery_pipelines.importing.parse.field_cells import CellRules
 from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.parse.row_checks import check_size, is_blank
@@ -28,9 +29,11 @@ _MULTILINE = re.compile(r"\0([^\0\n]*+\n[^\0]*+)")
 
 
 class BatchBuilder:
-    def __init__(self, table: Table, rules: HeaderRules, cell_rules: CellRules, skip_rows: Iterable[int]) -> None:
+    def __init__(
+        self, table: Table, rules: HeaderRules, cell_rules: CellRules, skip_rows: Iterable[int], base: BaseReader | None
+    ) -> None:
         self._header, self._upload, self._fields, self._key = table.header, table.upload, rules.fields, rules.key
-        self._cell_rules, self._skip_rows = cell_rules, set(skip_rows)
+        self._cell_rules, self._skip_rows, self._base = cell_rules, set(skip_rows), base
         self._width, self._next_sheet_row = len(table.header.titles), table.header_row + 1
         self._hides_values = any(field.secret for field in self._fields.values())
         self._short_rows = self._first_short_row = 0
@@ -51,9 +54,11 @@ class BatchBuilder:
             check_size(rows, sheet_rows.start, self._upload.settings)
         padded = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
         columns: list[Sequence[Cell]] = list(zip(*padded, strict=True))
+        damaged = self._base.read_column(columns) if self._base else {}
         batch = self._to_batch(rows, columns, sheet_rows)
         if max(lengths) > width or any(not is_blank(columns[index]) for index in self._header.untitled):
             batch.broken = self._extra_cells(rows)
+        batch.broken = damaged | batch.broken
         first = next(iter(self._header.columns.values()))[0]
         batch.broken |= self._repeated_headers(rows, columns[first], self._header.titles[first])
         blank = {n for n in _blank_positions(columns[first]) if self._is_blank(rows[n])}
@@ -128,7 +133,8 @@ class BatchBuilder:
         return delimiter is not None and 0 < cell.count(delimiter) == cell.count("\n") * (self._width - 1)
 
     def _is_blank(self, row: Sequence[Cell]) -> bool:
-        return is_blank(cell for index, cell in enumerate(row) if index != self._header.errors_position)
+        added = self._header.errors_position, self._header.base_position
+        return is_blank(cell for index, cell in enumerate(row) if index not in added)
 
     def _is_header(self, row: Sequence[Cell]) -> bool:
         """Whether a row repeats the header, perhaps after a BOM, as in files that were joined."""

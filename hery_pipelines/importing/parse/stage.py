@@ -9,6 +9,8 @@ from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.formats.base import Cell, FileRefusal, Format, Upload, file_too_large
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import Refusal, StageContext
+from hery_pipelines.importing.export_base import ExportBase
+from hery_pipelines.importing.parse.base_reader import BaseReader
 from hery_pipelines.importing.parse.field_cells import CellRules
 from hery_pipelines.importing.parse.headers import Header, HeaderRules
 from hery_pipelines.importing.parse.locale_inference import LocaleEvidence
@@ -46,6 +48,7 @@ class ParsedFile:
     """The rows that are no data rows. A sync spares the stored rows that they name."""
     tail: list[TailRow]
     edits: Mapping[int, Mapping[str, str]]
+    base: ExportBase | None
 
 
 def parse(context: StageContext) -> ParsedFile | Refusal:
@@ -102,7 +105,9 @@ class _FileParser:
                 update={each: None for each in ROW_OPTIONS if getattr(given, each) == getattr(own, each)}
             )
         (cell_rules := CellRules(self._rules, given)).check_edits(header)
-        builder = BatchBuilder(table, self._rules, cell_rules, given.skip_rows or ())
+        if base := BaseReader.of(context, table):
+            base.read_sheet()
+        builder = BatchBuilder(table, self._rules, cell_rules, given.skip_rows or (), base)
         evidence = LocaleEvidence([context.fields[name] for name in header.fields])
         batches: Spool[Batch] = context.workspace.spool("parsed")
         rows = table.rows
@@ -137,6 +142,7 @@ class _FileParser:
             self._skipped,
             builder.tail.rows(),
             cell_rules.edits,
+            base.base if base else None,
         )
 
     def _next_batch(

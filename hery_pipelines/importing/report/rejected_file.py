@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hery_pipelines.formats.base import ERRORS_COLUMN, Cell, Faulty, Heading, Sheet
 from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.parse.base_reader import base_cells
 from hery_pipelines.importing.parse.merged_cells import MergedCells
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.ledger.checkpoints import ErrorLine
@@ -14,10 +15,13 @@ from hery_pipelines.ledger.checkpoints import ErrorLine
 _AMBIGUOUS_NUMBER = re.compile(r"([^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3})([^0-9]*)")
 
 
-def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]]) -> Sheet:
+def rejected_rows(
+    context: StageContext, parsed: ParsedFile, errors: Iterable[list[ErrorLine]], is_merged: bool
+) -> Sheet:
     """Returns the sheet of rejected rows. `errors` has one list for each row, in the order of the rows."""
     header = parsed.header
-    indexes = [index for index in range(len(header.titles)) if index != header.errors_position]
+    dropped = header.errors_position, None if is_merged else header.base_position
+    indexes = [index for index in range(len(header.titles)) if index not in dropped]
     fields = {index: context.fields[name] for name, positions in header.columns.items() for index in positions}
     headings = [
         Heading(header.titles[n] or fields[n].heading, fields[n].codec.rejected_kind)
@@ -37,6 +41,7 @@ def rejected_rows(context: StageContext, parsed: ParsedFile, errors: Iterable[li
         delimiter=parsed.upload.delimiter,
         encoding=context.options.given.encoding,
         epoch=parsed.upload.epoch,
+        base=base_cells(parsed.format, parsed.upload) if is_merged and parsed.upload.has_base_sheet else None,
     )
 
 

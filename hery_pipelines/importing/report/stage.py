@@ -10,7 +10,6 @@ from hery_pipelines.errors import ExportError
 from hery_pipelines.formats.registry import READ_ONLY
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.context import Refusal, StageContext
-from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.workspace import ImportFolder
@@ -36,19 +35,20 @@ def report(context: StageContext, result: WrittenFile | Refusal) -> Outcome:
         outcome = blank_outcome(entry, "completed", result.parsed.total, result.findings)
         errors = _summarise(entry, outcome, result.records, [result.halted] if result.halted else [], scratch)
         if outcome.rejected:
-            _write_rejected_file(context, result.parsed, errors, outcome)
+            _write_rejected_file(context, result, errors, outcome)
     context.progress("report", outcome.total)
     transitions.mark_finished(context.engine, entry, outcome, result.findings)
     return outcome
 
 
 def _write_rejected_file(
-    context: StageContext, parsed: ParsedFile, errors: SortedLines[ErrorLine], outcome: Outcome
+    context: StageContext, written: WrittenFile, errors: SortedLines[ErrorLine], outcome: Outcome
 ) -> None:
+    parsed, is_merged = written.parsed, bool(written.findings.is_merged)
     file_format = XLSX if parsed.format.name in READ_ONLY else parsed.format
     path = context.folder.rejected(file_format.name)
     try:
-        write_atomically(path, file_format.write(rejected_rows(context, parsed, errors.by_row())))
+        write_atomically(path, file_format.write(rejected_rows(context, parsed, errors.by_row(), is_merged)))
         outcome.rejected_file = str(path)
     except ExportError as error:
         outcome.warnings.append(f"There is no file of the rejected rows. {error}")

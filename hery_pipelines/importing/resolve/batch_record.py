@@ -36,6 +36,20 @@ def _change_lines(batch: Batch, plan: Plan, positions: Iterable[int]) -> list[Ch
     ]
 
 
+def kept_lines(plan: Plan, batch: Batch) -> list[ChangeLine]:
+    """Lists the cells of the accepted rows in which a merge has kept the stored value."""
+    levels = [(batch, {n: each for n, each in plan.left_as_stored.items() if n not in plan.faults})]
+    if plan.children and (members := batch.members):
+        own = plan.children.rows.left_as_stored.items()
+        levels.append((members.children, {n: each for n, each in own if members.record_of(n) not in plan.faults}))
+    return [
+        ChangeLine(rows.rows[n], rows.sheet_rows[n], "keep", heading, *change)
+        for rows, kept in levels
+        for n, changes in kept.items()
+        for heading, change in changes.items()
+    ]
+
+
 def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str, Field]) -> BatchRecord:
     """Counts and lists row by row what happens to whole records."""
     rows, children = members.children, plan.children or ChildPlan(Plan([]))

@@ -69,7 +69,7 @@ class DeletionFinder:
         self._deleter = None if self._mapping.soft_delete else Deleter(connection, planner.raw.owned)
         self._baseline, previewed = RowSet(context.folder.baseline, scratch), context.folder.confirmed_deletions
         self._previewed = RowSet(previewed, scratch) if previewed.exists() else None
-        self._newer_count = 0
+        self._newer_count = self._changed_count = 0
         self._seen: DiskDict[str, None] = scratch.dictionary()
         """The identities of the stored rows that the file has."""
         self._inner = list(self._inner_references())
@@ -107,18 +107,21 @@ class DeletionFinder:
                 values = [match.id for match in named if match.state == "found"]
             self._needed.update((_value_key(referred, value), None) for value in values if value is not None)
 
-    def plan(self) -> DeletionPlan:
-        """Orders the missing rows children first, and finds those that must stay."""
+    def missing(self) -> Iterator[list[tuple[Key, Key]]]:
+        """Yields the identities and the keys of the stored rows that the file lacks."""
+        for stored in self._stored:
+            seen = self._seen.get_many(repr(identity) for identity, _ in stored)
+            yield from filter(None, [[row for row in stored if repr(row[0]) not in seen]])
+
+    def plan(self, exported: RowSet | None) -> DeletionPlan:
+        """Orders the missing rows children first, and finds those that must stay. A merge deletes only `exported`."""
         scratch, size = self._context.workspace.scratch, self._context.options.batch_size
         missing: DiskDict[str, MissingRow] = scratch.dictionary()
         children: DiskDict[str, list[str]] = scratch.dictionary()
-        for stored in self._stored:
-            seen = self._seen.get_many(repr(identity) for identity, _ in stored)
-            if rows := [row for row in stored if repr(row[0]) not in seen]:
-                found, edges = self._context.read(partial(self._read_missing, rows))
-                found = self._deletable(found)
-                missing.update((repr(row.raw_id), row) for row in found)
-                children.update(edges.items())
+        for rows in self.missing():
+            found, edges = self._context.read(partial(self._read_missing, rows))
+            missing.update((repr(row.raw_id), row) for row in self._deletable(found, exported))
+            children.update(edges.items())
         depth, cyclic = depths(children, scratch)
         # Rows that refer to one another stay: none could be deleted first, or brought back first.
         table = self._mapping.table.name
@@ -135,8 +138,12 @@ class DeletionFinder:
         warnings = list(self._warnings(holders[NOT_PREVIEWED]))
         return DeletionPlan(batches, holders[None], self._baseline.count, warnings, self._deleter)
 
-    def _deletable(self, rows: list[MissingRow]) -> list[MissingRow]:
-        """Leaves out the rows that came after the sync began, and holds those that its preview did not list."""
+    def _deletable(self, rows: list[MissingRow], exported: RowSet | None) -> list[MissingRow]:
+        """Leaves out the rows that are newer than the export or the sync, and holds those that no preview listed."""
+        if exported:
+            self._changed_count += len(rows)
+            rows = list(compress(rows, exported.has(row[:2] for row in rows)))
+            self._changed_count -= len(rows)
         older = list(compress(rows, self._baseline.has(row[:2] for row in rows)))
         self._newer_count += len(rows) - len(older)
         if self._previewed is None:
@@ -145,6 +152,8 @@ class DeletionFinder:
         return [row if is_listed or row.held_by else row._replace(held_by=NOT_PREVIEWED) for row, is_listed in pairs]
 
     def _warnings(self, unlisted: int) -> Iterator[str]:
+        if self._changed_count:
+            yield f"Not deleted: {counted(self._changed_count, 'row')} made or changed since the export."
         if self._newer_count:
             yield f"Not deleted: {counted(self._newer_count, 'row')} that this sync did not find when it first began."
         if unlisted:

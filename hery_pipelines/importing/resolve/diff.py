@@ -26,13 +26,14 @@ from hery_pipelines.importing.resolve.lookups import (
     stored_identity,
 )
 from hery_pipelines.importing.resolve.matching import Matches
+from hery_pipelines.importing.resolve.merge.merger import Merger
 from hery_pipelines.importing.resolve.plan import HIDDEN, Changes, Plan, Update, change_text
 from hery_pipelines.importing.resolve.prepared import PreparedValues
-from hery_pipelines.importing.row_errors import cell_fault
+from hery_pipelines.importing.row_errors import cell_fault, shown_value
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.columns import is_nullable
-from hery_pipelines.mapping.fields import Field, LinkedField, ListField, NameWithin
+from hery_pipelines.mapping.fields import Field, LinkedField, ListField, NameWithin, StoredField
 from hery_pipelines.messages import quoted
 
 Edits = dict[int, dict[str, Any]]
@@ -54,6 +55,7 @@ class RowDiffer:
     batch: Batch
     matches: Matches
     plan: Plan
+    merger: Merger | None
 
     def __post_init__(self) -> None:
         self._mapping = mapping = self.validator.mapping
@@ -122,7 +124,7 @@ class RowDiffer:
         """Whether validating a row as a new one gives the same result as validating it as an update."""
         return (
             self.validator.schema.by_column
-            and not self._tables.judges_children
+            and not (self._tables.judges_children or self.merger)
             and not (self.validator.resource.prepare or self._tables.needs_instances or self._mapping.schema_sees_ids)
             and all(name in self.batch.cells and not field.input_only for name, field in self._mapping.fields.items())
         )
@@ -207,6 +209,10 @@ class RowDiffer:
         cells = self.batch.cells.take(positions)
         shown = {field.name: self._shown(field, stored[field.name], faults) for field in self._fields}
         kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
+        for field in self._fields if self.merger else ():
+            kept[field.name] |= self._kept_by_merge(
+                field, positions, cells, shown[field.name], kept[field.name], faults
+            )
         for field in self.lookups.fields:
             # A name that stays while its row moves is another record's.
             if moved := kept[field.name] - kept[field.name].intersection(*take(kept, field.link.within)):
@@ -221,6 +227,30 @@ class RowDiffer:
         if self._mapping.children and self.plan.children and self._tables.judges_children:
             lists[self._mapping.children.name] = take(self.plan.children.stored_lists, positions)
         return MergedRows(cells, stored, shown, kept, related, lists)
+
+    def _kept_by_merge(
+        self,
+        field: StoredField,
+        positions: list[int],
+        cells: Columns,
+        shown: Sequence[Any],
+        kept: set[int],
+        faults: Faults,
+    ) -> set[int]:
+        """Returns the further rows in which an edited export leaves the stored value. Adds a fault for a conflict."""
+        assert self.merger is not None
+        if not (rows := [n for n in range(len(positions)) if n not in kept]):
+            return set()
+        column, exported = cells[field.name], {n: self.matches.exported.get(positions[n]) for n in rows}
+        verdicts = self.merger.verdicts(field, take(column, rows), take(shown, rows), list(exported.values()))
+        unwritten = {n: verdict for n, verdict in zip(rows, verdicts, strict=True) if verdict != "write"}
+        for n, verdict in unwritten.items():
+            if verdict == "conflict":
+                faults.setdefault(n, []).append(self.merger.conflict(field, column[n], shown[n], exported[n]))
+            elif verdict == "keep":
+                texts = HIDDEN if field.secret else (change_text(field.codec, shown[n]), shown_value(field, column[n]))
+                self.plan.left_as_stored.setdefault(positions[n], {})[field.heading] = texts
+        return set(unwritten)
 
     def _related(self, field: LinkedField, ids: Sequence[Any]) -> list[Any]:
         return field.translate(ids, schema_inputs(self.connection, field.link, field.names_in(ids), self._tables.scope))

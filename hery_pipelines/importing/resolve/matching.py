@@ -1,8 +1,8 @@
 """Finds the stored row that has each row's key."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -13,6 +13,7 @@ from hery_pipelines.codecs.traits import holds_text
 from hery_pipelines.database.existing_rows import ExistingColumns, ExistingRows
 from hery_pipelines.formats.base import ShownNumber
 from hery_pipelines.importing.batch import Batch, positions_of
+from hery_pipelines.importing.export_base import ExportedRow
 from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookups import Lookups
 from hery_pipelines.mapping.fields import Field
@@ -20,7 +21,7 @@ from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Key
 
 
-@dataclass
+@dataclasses.dataclass
 class Matches:
     """The stored rows that a batch's rows match."""
 
@@ -32,6 +33,8 @@ class Matches:
     """The rows that are known to equal their stored rows, which were therefore not read."""
     equal_columns: Set[Column] = frozenset()
     """Columns in which no row differs from the stored one."""
+    exported: dict[int, ExportedRow] = dataclasses.field(default_factory=dict)
+    """If the file is merged, what its export had in the rows that it had."""
 
     def identity(self, position: int) -> Key:
         return self.stored.identities[self.indexes[position]]

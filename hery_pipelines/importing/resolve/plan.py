@@ -56,6 +56,8 @@ class Plan:
     """The digests of the rows' keys, for the journal. Set only if an earlier import may yet be resumed."""
 
     children: "ChildPlan | None" = None
+    left_as_stored: dict[int, Changes] = field(default_factory=dict)
+    """The cells of an edited export in which the application's later change stands."""
 
     def keep_stored(self, stored: ExistingColumns, indexes: Mapping[int, int]) -> None:
         """Sorts the updates and keeps their stored rows, so that `write` can detect a later edit."""

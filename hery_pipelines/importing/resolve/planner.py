@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any, Protocol
 
 import sqlalchemy as sa
@@ -21,6 +21,7 @@ from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
 from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
 from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
+from hery_pipelines.importing.resolve.merge.merger import Merger, exported_rows
 from hery_pipelines.importing.resolve.orm.access import ModelAccess
 from hery_pipelines.importing.resolve.orm.errors import kind_faults
 from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges, KeysChanged, Moment
@@ -78,6 +79,7 @@ class Planner:
     twins: Twins
     damage: DamageCheck
     children: ChildPlanning | None = None
+    merger: Merger | None = None
 
     def keys(self, batch: Batch) -> list[Key | None]:
         return self.key_changes.apply(batch, keys_of(self.tables.mapping, batch, self.lookups.key_parts))
@@ -155,35 +157,58 @@ class Planner:
         for position in key_faults.keys() & positions:
             others = () if position in batch.broken else batch.faults.get(position, ())
             plan.faults[position] = [*key_faults[position], *others]
+        remaining = [position for position in positions if position not in plan.faults] if plan.faults else positions
+        if matches.unchanged:
+            remaining = list(filterfalse(matches.unchanged.__contains__, remaining))
+        if self.merger:
+            digests = self.merger.keys_of(connection, batch, remaining, matches)
+            matches.exported = exported_rows(digests, self.merger.base.find(chain(*digests.values())))
+        remaining = self._without_deleted(batch, remaining, matches, plan)
         if self.children and batch.members:
-            records = [position for position in positions if position not in plan.faults]
-            plan.children = children = self.children.plan(connection, batch, records, matches)
+            plan.children = children = self.children.plan(connection, batch, remaining, matches)
             for record in {*map(batch.members.record_of, children.rows.faults), *children.faults}:
                 plan.faults[record] = [*batch.faults.get(record, ()), *children.faults.get(record, ())]
-        self._plan_rows(connection, batch, keys, matches, plan)
+            remaining = [position for position in remaining if position not in plan.faults]
+        self._plan_rows(connection, batch, remaining, keys, matches, plan)
         return plan, matches
+
+    def _without_deleted(self, batch: Batch, positions: list[int], matches: Matches, plan: Plan) -> list[int]:
+        if self.merger is None:
+            return positions
+        return self.merger.without_deleted(positions, matches, plan, partial(self.key_fault, batch))
 
     def plan_matched(
         self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None], matches: Matches, plan: Plan
     ) -> None:
         """Plans children, whose stored rows are known. New ones are tried on the model with their parents."""
-        self._plan_rows(connection, batch, keys, matches, plan)
+        remaining = self._without_deleted(batch, [n for n in plan.positions if n not in plan.faults], matches, plan)
+        self._plan_rows(connection, batch, remaining, keys, matches, plan)
         if self.trial:
             self.trial.run(connection, batch, plan, keys)
 
     def _plan_rows(
-        self, connection: sa.Connection, batch: Batch, keys: Sequence[Key | None], matches: Matches, plan: Plan
+        self,
+        connection: sa.Connection,
+        batch: Batch,
+        remaining: list[int],
+        keys: Sequence[Key | None],
+        matches: Matches,
+        plan: Plan,
     ) -> None:
-        remaining = (
-            [position for position in plan.positions if position not in plan.faults] if plan.faults else plan.positions
-        )
-        if matches.unchanged:
-            remaining = list(filterfalse(matches.unchanged.__contains__, remaining))
         if matches.indexes:
             matched = [position for position in remaining if position in matches.indexes]
             validate = partial(self._validate, connection, plan)
             RowDiffer(
-                self.validator, validate, self.lookups, self.exported, self.stored, connection, batch, matches, plan
+                self.validator,
+                validate,
+                self.lookups,
+                self.exported,
+                self.stored,
+                connection,
+                batch,
+                matches,
+                plan,
+                self.merger,
             ).compare(matched)
             remaining = [position for position in remaining if position not in matches.indexes]
         if remaining:

@@ -16,10 +16,11 @@ from hery_pipelines.importing.later_imports import follows_unfinished_import, ke
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.baseline import write_rows
-from hery_pipelines.importing.resolve.batch_record import batch_record
+from hery_pipelines.importing.resolve.batch_record import batch_record, kept_lines
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, MissingRow, deletion_record
 from hery_pipelines.importing.resolve.guards import check_max_deleted, check_max_rejected
+from hery_pipelines.importing.resolve.merge_set_up import CANNOT_TELL, unchanged_since_export, with_mergers
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -32,6 +33,8 @@ from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.ledger.entries import Findings
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping
+from hery_pipelines.messages import counted
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
@@ -68,9 +71,11 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
         cause = ErrorLine.of_file("partial_file", f"{CONTINUED}.", "Drop the whole file again.")
     elif not is_resumed:
         cause = check_max_rejected(options, rejected, total)
-    children = resolver and resolver.child_deletions
+    children, deletions = resolver and resolver.child_deletions, None
     if cause is None and resolver and resolver.finder:
-        deletions = resolver.finder.plan()
+        deletions = resolver.plan_deletions(resolver.finder)
+        cause = None if deletions else CANNOT_TELL
+    if deletions:
         resolved = replace(resolved, deletions=deletions, findings=resolved.findings.with_warnings(*deletions.warnings))
         is_counted = isinstance(options.max_deleted, int)  # A count is of all rows, and a share of each table's.
         earlier = context.committed.rows["deleted"] + (children.count if children and is_counted else 0)
@@ -106,7 +111,8 @@ def _resolve_importable(context: StageContext, validated: ValidatedFile) -> tupl
 class _TableResolver:
     def __init__(self, context: StageContext, validated: ValidatedFile, table: ValidatedTable) -> None:
         self._context, self._parsed, self._prefetcher = context, validated.parsed, table.prefetcher
-        self._planner = planner = make_planner(context, validated, table)
+        planner, self._findings = with_mergers(context, self._parsed, make_planner(context, validated, table))
+        self._planner = planner
         self._mapping = mapping = planner.tables.mapping
         self._batches = in_writing_order(context, planner, validated.batches, validated.parsed.total)
         planner.key_changes.batches = self._batches
@@ -124,6 +130,7 @@ class _TableResolver:
         context, options = self._context, self._context.options
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
         rejected_rows, rejected, passed_over = context.workspace.scratch.dictionary(), 0, set[str]()
+        kept = 0
         levels = [self._planner, self._children.rows] if self._children else [self._planner]
         unmatched = [UnmatchedValues(each.tables.mapping.fields, each.lookups) for each in levels]
         with self._prefetcher:
@@ -132,6 +139,7 @@ class _TableResolver:
                 plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
+                kept += len(kept_lines(plan, batch))
                 for values, (_, rows, own) in zip(unmatched, self._planner.levels(batch, plan), strict=False):
                     values.add(rows, own)
                 if self.child_deletions:
@@ -142,7 +150,10 @@ class _TableResolver:
         unused = (
             f"{each} is used only for new rows, and was passed over in stored ones." for each in sorted(passed_over)
         )
-        findings = self._parsed.findings.with_warnings(*key_warnings(self._planner.tables), *unused)
+        findings = self._findings.with_warnings(*key_warnings(self._planner.tables), *unused)
+        if kept:
+            cause = f"The application's changes since the export are kept in {counted(kept, 'cell')}."
+            findings = findings.with_warnings(f"{cause} {Remedy.CHECK_KEPT}")
         if self.child_deletions and (spared := self.child_deletions.spared):
             findings = findings.with_warnings(
                 f"Not deleted: {spared:,} children that are newer than this file or its preview."
@@ -157,6 +168,13 @@ class _TableResolver:
             self._parsed, findings, self._batches, plans, forecast, self._planner, self._records_keys
         )
         return resolved, rejected
+
+    def plan_deletions(self, finder: DeletionFinder) -> DeletionPlan | None:
+        """Returns None if an edited export cannot tell which rows were deleted from it."""
+        if (merger := self._planner.merger) is None:
+            return finder.plan(None)
+        exported = unchanged_since_export(self._context, self._planner, merger, finder.missing())
+        return finder.plan(exported) if exported else None
 
     def count_children(self) -> int:
         """Counts the stored children of the parents in the scope."""
@@ -194,6 +212,7 @@ class _TableResolver:
 
     def _forecast(self, batch: Batch, plan: Plan) -> BatchRecord:
         record = batch_record(plan, batch, self._context.fields)
+        record.changes.extend(kept_lines(plan, batch))
         for planner, rows, own in self._planner.levels(batch, plan) if self._context.options.dry_run else ():
             lookups, needed = planner.lookups, dict[str, tuple[Field, Any]]()
             for field, name in lookups.missing(partial(own.written_values, rows)):

@@ -130,6 +130,16 @@ class PostgreSQL(Dialect):
     def describe(self, connection: sa.Connection, table: sa.Table, live: ReflectedTable) -> ReflectedTable:
         return describe_table(connection, table, live, self.has_copy)
 
+    def place_of(self, connection: sa.Connection, table: sa.Table) -> tuple[object, ...]:
+        # The cluster's own number is the same on its replicas, and through any pooler or host name.
+        may_ask = connection.scalar(sa.select(sa.func.has_function_privilege("pg_control_system()", "execute")))
+        cluster = "(select system_identifier from pg_control_system())" if may_ask else "0"
+        query = (
+            f"select {cluster}, current_database(), nspname from pg_class join pg_namespace space"
+            " on space.oid = relnamespace where pg_class.oid = cast(:name as regclass)"
+        )
+        return tuple(query_catalog(connection, query, table).one())
+
     def unique_index_sql(self, connection: sa.Connection, table: sa.Table) -> Iterable[str]:
         query = (
             "select pg_get_indexdef(indexrelid) from pg_index where indisunique and indrelid = cast(:name as regclass)"

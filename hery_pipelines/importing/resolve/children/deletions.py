@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.delete import reason_not_deleted
 from hery_pipelines.database.existing_rows import StoredChild
 from hery_pipelines.database.owned_rows import OwnedRows
-from hery_pipelines.importing.batch import Batch, Fault
+from hery_pipelines.importing.batch import Fault
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet, write_rows
 from hery_pipelines.importing.resolve.lookups import key_texts
@@ -33,19 +33,12 @@ class ChildDeletions:
         self._planned: Spool[list[tuple[Key, Key]]] = context.workspace.spool("children")
         self.count = self.spared = 0
 
-    def plan(
-        self,
-        connection: sa.Connection,
-        batch: Batch,
-        missing: Mapping[int, list[StoredChild]],
-        stored: Mapping[int, list[StoredChild]],
-        plan: ChildPlan,
-    ) -> None:
+    def plan(self, connection: sa.Connection, missing: Mapping[int, list[StoredChild]], plan: ChildPlan) -> None:
         """Adds to the plan the children that each record lacks, or a fault if one of them must stay."""
         pairs = [(record, child) for record, children in missing.items() for child in children]
         if self._allowed:
             pairs = list(compress(pairs, self._allowed.has(self.listed(child) for _, child in pairs)))
-        plan.spared = sum(map(len, missing.values())) - len(pairs)
+        plan.spared += sum(map(len, missing.values())) - len(pairs)
         raw_ids = self._rows.raw.own.to_raw(connection, [child.identity for _, child in pairs])
         is_marked = self._children.mapping.soft_delete is not None
         held = (

@@ -1,25 +1,31 @@
 """Plans the children of a batch's records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, compress, count, islice
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.existing_rows import DELETED, ExistingColumns, StoredChild
+from hery_pipelines.database.existing_rows import ExistingColumns, StoredChild, live_children
 from hery_pipelines.importing.batch import Batch, Fault, Faults, Members
 from hery_pipelines.importing.keys import may_be_blank
 from hery_pipelines.importing.resolve.children.deletions import ChildDeletions
 from hery_pipelines.importing.resolve.children.whole_record import follow_validators, list_children
 from hery_pipelines.importing.resolve.matching import Matches
+from hery_pipelines.importing.resolve.merge.merger import Merger, exported_rows
+from hery_pipelines.importing.resolve.merge.missing_rows import MissingRows, children_of, lost_children
 from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
 from hery_pipelines.importing.resolve.planner import AMBIGUOUS, Planner
 from hery_pipelines.importing.row_errors import required_fault
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.mapping.model import ChildMapping
+from hery_pipelines.remedies import Remedy
 from hery_pipelines.sql_types import Key
 
 _REPEATED = "is also in row {}, which is of the same record. Correct it, or remove one of the two."
+_CANNOT_TELL = (
+    "Rows of this record were deleted from the file, and the application has changed its {} since the export."
+)
 
 
 @dataclass(frozen=True)
@@ -46,17 +52,47 @@ class ChildPlanner:
                 self._match(members, record, keys, stored.get(record, []), matched, plan.rows.faults)
             existing = ExistingColumns.of(list(matched.values()), mapping.fields)
             matches = Matches(existing, dict(zip(matched, count())), set())
+            if merger := self.rows.merger:
+                digests = merger.keys_of(connection, lines, positions, matches)
+                for record in records:
+                    own = {n: digests[n] for n in members.children_of([record])}
+                    matches.exported.update(exported_rows(own, children_of(parents.exported.get(record))))
             self.rows.plan_matched(connection, lines, keys, matches, plan.rows)
         if self.deletions and lines.cells:
             found = {each.identity for each in matched.values()}
             missing = {
-                n: [each for each in _live(children) if each.identity not in found] for n, children in stored.items()
+                n: [each for each in live_children(children) if each.identity not in found]
+                for n, children in stored.items()
             }
-            self.deletions.plan(connection, batch, {n: each for n, each in missing.items() if each}, stored, plan)
+            missing = {n: each for n, each in missing.items() if each}
+            if merger := self.rows.merger:
+                missing = self._deleted_from_export(connection, merger, missing, parents, plan)
+            self.deletions.plan(connection, missing, plan)
         plan.changed = {*plan.deleted, *map(members.record_of, plan.rows.written)}
         if self.rows.tables.needs_instances:
             list_children(self.rows, connection, members, records, stored, matched, plan)
         return plan
+
+    def _deleted_from_export(
+        self,
+        connection: sa.Connection,
+        merger: Merger,
+        missing: Mapping[int, list[StoredChild]],
+        parents: Matches,
+        plan: ChildPlan,
+    ) -> dict[int, list[StoredChild]]:
+        """Leaves out the missing children that the application has made or changed since the export."""
+        stored = ExistingColumns.of(list(chain(*missing.values())), self.children.mapping.fields)
+        entries, deleted = iter(merger.entries(connection, stored)), {}
+        for record, children in missing.items():
+            judge = MissingRows(lost_children(row := parents.exported.get(record)))
+            verdicts = judge.add(list(islice(entries, len(children))), children_of(row))
+            if (are_exported := judge.are_unknown_exported()) is None and not merger.keeps_stored:
+                message = f"{_CANNOT_TELL.format(self.children.name)} {Remedy.SETTLE_CONFLICT}"
+                plan.faults[record] = [Fault(None, "conflict", message, None, Remedy.SETTLE_CONFLICT.option)]
+            deleted[record] = list(compress(children, (are_exported if each is None else each for each in verdicts)))
+            plan.spared += len(children) - len(deleted[record])
+        return deleted
 
     def follow(self, plan: ChildPlan, record: int, result: ValidationResult, n: int) -> Fault | None:
         if record not in plan.changed:
@@ -93,7 +129,3 @@ class ChildPlanner:
                 faults[n] = [self.rows.key_fault(lines, n, "ambiguous_match", AMBIGUOUS)]
             elif found:
                 matched[n] = found[0]
-
-
-def _live(children: Iterable[StoredChild]) -> list[StoredChild]:
-    return [each for each in children if not each.values.get(DELETED)]

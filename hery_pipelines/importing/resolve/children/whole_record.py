@@ -1,12 +1,13 @@
 """Lets the parent's schema judge a whole record, its stored children included."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from hery_pipelines.database.existing_rows import DELETED, StoredChild
+from hery_pipelines.database.existing_rows import StoredChild, live_children
 from hery_pipelines.database.related_records import schema_inputs
 from hery_pipelines.importing.batch import Fault, Members
 from hery_pipelines.importing.resolve.plan import ChildPlan
@@ -24,7 +25,7 @@ def list_children(
     plan: ChildPlan,
 ) -> None:
     """Gives the plan each record's children as instances: the stored ones in their order, and then the new ones."""
-    children = [each for own in stored.values() for each in own if not each.values.get(DELETED)]
+    children = live_children(chain.from_iterable(stored.values()))
     as_stored = dict(zip((each.identity for each in children), _instances(rows, connection, children), strict=True))
     written = {matched[n].identity: n for n in plan.rows.updates}
     for record in records:

@@ -1,0 +1,1 @@
+"""Merges an edited export with what the application has changed since."""
