@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from benchmarks.bench import Bench, Timing, furnish
-from benchmarks.contacts import EXPORT_QUERY, HEADER, WIDE_COLUMNS
+from benchmarks.contacts import EXPORT_QUERY, HEADER, ORDER_TABLES, WIDE_COLUMNS
 from hery_pipelines.admin.pagination import PAGE_SIZE
 
 FIRST_IMPORT = "First CSV import"
@@ -80,6 +80,32 @@ def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
     theirs = bench.measure("openpyxl_export", bench.folder / "theirs.xlsx").seconds if rows <= 200_000 else 0
     yield Sample("XLSX export", export := bench.measure("exporting", bench.folder / "out.xlsx"), "openpyxl", theirs)
     _expect(export.result, {"rows": rows})
+    editable = bench.measure("exporting", bench.folder / "editable.xlsx", "editable")
+    yield Sample("Editable XLSX export", editable, "a plain one", export.seconds)
+    plain, merged = (bench.measure("importing", bench.folder / name) for name in ("out.xlsx", "editable.xlsx"))
+    yield Sample("Import of that export", merged, "that of a plain one", plain.seconds)
+    _expect((plain.result["unchanged"], merged.result["unchanged"]), (rows, rows))
+
+
+def orders(bench: Bench, rows: int) -> Iterator[Sample]:
+    def digest() -> object:
+        return bench.sql(
+            "select count(*), sum(hashtextextended(row(number, company_id, placed, sku, quantity, price)::text, 0))"
+            " from order_lines join orders on orders.id = order_id"
+        )
+
+    bench.reset()
+    copy = sum(
+        bench.psql(
+            f"\\copy {table} ({', '.join(columns)}) from '{bench.files.get(f'{table}.csv', rows)}' csv header"
+        ).seconds
+        for table, columns in ORDER_TABLES.items()
+    )
+    tables = digest()
+    for case, file in (("Orders of four lines", "with_lines.csv"), ("Those lines, shuffled", "shuffled_lines.csv")):
+        bench.reset()
+        yield Sample(case, _import(bench, file, rows, "orders", created=rows), "COPY of both tables", copy)
+        _expect(digest(), tables)
 
 
 def orm(bench: Bench, rows: int) -> Iterator[Sample]:
@@ -167,6 +193,7 @@ SUITES = {
     "targets": targets,
     "stages": stages,
     "workbooks": workbooks,
+    "orders": orders,
     "orm": orm,
     "awkward": awkward,
     "fixed-costs": fixed_costs,

@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, EmailStr, Field, create_model
-from sqlalchemy.orm import registry, validates
+from sqlalchemy.orm import registry, relationship, validates
 
-from hery_pipelines import Lookup, Resource
+from hery_pipelines import Children, Lookup, Resource
 
 WIDE_COLUMNS = 200
 
@@ -44,6 +44,24 @@ wide = sa.Table(
     sa.Column("code", sa.Text, nullable=False, unique=True),
     *(sa.Column(f"c{n}", sa.Integer if n % 2 else sa.Text) for n in range(1, WIDE_COLUMNS)),
 )
+orders = sa.Table(
+    "orders",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("number", sa.String(20), nullable=False, unique=True),
+    sa.Column("company_id", sa.ForeignKey(companies.c.id), nullable=False),
+    sa.Column("placed", sa.Date, nullable=False),
+)
+order_lines = sa.Table(
+    "order_lines",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("order_id", sa.ForeignKey(orders.c.id), nullable=False),
+    sa.Column("sku", sa.String(20), nullable=False),
+    sa.Column("quantity", sa.Integer, nullable=False),
+    sa.Column("price", sa.Numeric(10, 2), nullable=False),
+    sa.UniqueConstraint("order_id", "sku"),
+)
 
 
 class Contact(BaseModel):
@@ -74,7 +92,31 @@ class CheckedContact:
         return email.lower()
 
 
-registry(metadata=metadata).map_imperatively(CheckedContact, contacts)
+class LineIn(BaseModel):
+    sku: str
+    quantity: int = Field(gt=0)
+    price: Decimal = Field(ge=0)
+
+
+class OrderIn(BaseModel):
+    number: str
+    company: str
+    placed: date
+    lines: list[LineIn] = []
+
+
+class Order:
+    pass
+
+
+class Line:
+    pass
+
+
+_models = registry(metadata=metadata)
+_models.map_imperatively(CheckedContact, contacts)
+_models.map_imperatively(Line, order_lines)
+_models.map_imperatively(Order, orders, properties={"lines": relationship(Line)})
 
 _lookups = {"group": Lookup(groups.c.name), "company": Lookup(companies.c.name)}
 _wide_fields: dict[str, Any] = {f"c{n}": ((int if n % 2 else str) | None, None) for n in range(1, WIDE_COLUMNS)}
@@ -83,6 +125,9 @@ RESOURCES = {
     "contacts": Resource(contacts, Contact, key="email", lookups=_lookups),
     "strict": Resource(contacts, StrictContact, key="email", lookups=_lookups, name="strict"),
     "checked": Resource(CheckedContact, Contact, key="email", lookups=_lookups, name="checked"),
+    "orders": Resource(
+        Order, OrderIn, key="number", lookups={"company": _lookups["company"]}, children={"lines": Children(key="sku")}
+    ),
     "wide": Resource(wide, create_model("Wide", code=(str, ...), **_wide_fields), key="code"),
 }
 declared = RESOURCES["contacts"]
@@ -90,6 +135,8 @@ declared = RESOURCES["contacts"]
 
 HEADER = list(Contact.model_fields)
 COLUMNS = [column.name for column in contacts.columns if not column.primary_key]
+ORDER_HEADER = ["number", "company", "placed", *LineIn.model_fields]
+ORDER_TABLES = {table.name: [column.name for column in table.columns][1:] for table in (orders, order_lines)}
 EXPORT_QUERY = (
     "select email, first_name, last_name, phone, g.name as group, m.name as company, birthday, balance, notes"
     " from contacts c left join groups g on g.id = group_id left join companies m on m.id = company_id order by c.id"

@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 
 import openpyxl
 
-from benchmarks.contacts import COLUMNS, HEADER, WIDE_COLUMNS
+from benchmarks.contacts import COLUMNS, HEADER, ORDER_HEADER, ORDER_TABLES, WIDE_COLUMNS
 
 NAMES = 200
 GROUP, COMPANY, BIRTHDAY, BALANCE = (HEADER.index(name) for name in ("group", "company", "birthday", "balance"))
@@ -100,6 +100,23 @@ _CHANGES: dict[str, Change] = {
 }
 
 
+def _order_rows(count: int) -> Iterator[Row]:
+    draw = random.Random(1)
+    for number in range(count // 4):
+        placed = date(2020, 1, 1) + timedelta(days=draw.randrange(2000))
+        order = [f"SO-{number + 1}", f"Company {draw.randrange(NAMES) + 1}", str(placed)]
+        for sku in draw.sample(range(5000), 4):
+            yield [*order, f"P{sku:05}", str(draw.randrange(1, 20)), f"{draw.randrange(100, 90_000) / 100:.2f}"]
+
+
+_ORDER_FILES: dict[str, Callable[[list[Row]], tuple[Row, Iterable[Row]]]] = {
+    "with_lines.csv": lambda rows: (ORDER_HEADER, rows),
+    "shuffled_lines.csv": lambda rows: (ORDER_HEADER, random.Random(1).sample(rows, len(rows))),
+    "orders.csv": lambda rows: (ORDER_TABLES["orders"], ([row[0], row[1].split()[1], row[2]] for row in rows[::4])),
+    "order_lines.csv": lambda rows: (ORDER_TABLES["order_lines"], ([row[0][3:], *row[3:]] for row in rows)),
+}
+
+
 class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -110,6 +127,8 @@ class Files:
             return path
         if name == "clean.xlsx":
             _write_workbook(path, contact_rows(count))
+        elif name in _ORDER_FILES:
+            _write_csv(path, *_ORDER_FILES[name](list(_order_rows(count))))
         elif name == "wide.csv":
             rows = ([f"w{row}", *(str((row * n) % 1000) for n in range(1, WIDE_COLUMNS))] for row in range(count))
             _write_csv(path, ["code", *(f"c{n}" for n in range(1, WIDE_COLUMNS))], rows)

@@ -56,8 +56,9 @@ def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
     return work
 
 
-def exporting(engine: sa.Engine, path: str) -> Work:
-    return lambda: {"rows": hery.export_file(RESOURCES["contacts"], path, engine)}
+def exporting(engine: sa.Engine, path: str, kind: str = "plain") -> Work:
+    options = hery.ExportOptions(editable=kind == "editable")
+    return lambda: {"rows": hery.export_file(RESOURCES["contacts"], path, engine, options)}
 
 
 def session_loop(engine: sa.Engine, path: str) -> Work:

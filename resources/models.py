@@ -52,3 +52,22 @@ class Contact(Base):
 
     group: Mapped[Group | None] = relationship()
     company: Mapped[Company | None] = relationship()
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[str] = mapped_column(sa.String(20), unique=True)
+    company_id: Mapped[int] = mapped_column(sa.ForeignKey("companies.id"), index=True)
+    placed: Mapped[date]
+    lines: Mapped[list["Line"]] = relationship(cascade="all, delete-orphan")
+
+
+class Line(Base):
+    __tablename__ = "order_lines"
+    __table_args__ = (sa.UniqueConstraint("order_id", "sku"),)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    order_id: Mapped[int] = mapped_column(sa.ForeignKey("orders.id"))
+    sku: Mapped[str] = mapped_column(sa.String(20))
+    quantity: Mapped[int]
+    price: Mapped[Decimal] = mapped_column(sa.Numeric(10, 2))

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from hery_pipelines.codecs.annotations import SECRETS
 from hery_pipelines.codecs.documents import to_document
-from hery_pipelines.formats.base import Cell
+from hery_pipelines.formats.base import SHEET_DIGITS, Cell
 from hery_pipelines.formats.cell_text import cell_text
 
 ZERO_WIDTH = dict.fromkeys(
@@ -81,3 +81,12 @@ def usual_spelling(key: Any, ignores_case: bool) -> Any:
     if not key.isascii():
         key = unicodedata.normalize("NFC", re.sub(r"[^\S\0-\x7f]", " ", key.translate(ZERO_WIDTH))).strip(" ")
     return key.lower() if ignores_case else key
+
+
+def canonical_text(cell: Cell) -> str:
+    """Returns a text that is the same for a cell as it was exported, and as a spreadsheet holds it."""
+    if isinstance(cell, str):
+        return as_imported(cell)
+    if isinstance(cell, float):
+        cell = Decimal(f"{cell:.{SHEET_DIGITS}g}")
+    return "0" if isinstance(cell, Decimal) and not cell else value_text(cell)

@@ -87,5 +87,6 @@ def _is_shortened_time(value: datetime | time, exported: datetime | time, text: 
         return False
     if text is not None and not _SECONDS.search(text):
         return value == exported.replace(second=0, microsecond=0)
-    unit = timedelta(milliseconds=1) if value.microsecond else timedelta(seconds=1)
-    return exported.microsecond > 0 and not value.microsecond % 1000 and abs(value - exported) < unit
+    whole = exported.replace(microsecond=0)
+    cuts = ((exported.microsecond + half) // unit * unit for unit in (1000, 1_000_000) for half in (0, unit // 2))
+    return any(value == whole + timedelta(microseconds=each) for each in cuts)

@@ -3,14 +3,13 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from typing import Self
 
 import sqlalchemy as sa
 
-from hery_pipelines.codecs.cells import as_imported, value_text
+from hery_pipelines.codecs.cells import canonical_text, value_text
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.formats.base import SHEET_DIGITS, Cell
+from hery_pipelines.formats.base import Cell
 from hery_pipelines.mapping.fields import StoredField
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import Scope
@@ -19,15 +18,6 @@ KEY_BYTES = 8
 CELL_BYTES = 5
 SUM_BYTES = 8
 MODULUS: int = 256**SUM_BYTES
-
-
-def canonical_text(cell: Cell) -> str:
-    """Returns a text that is the same for a cell as it was exported, and as a spreadsheet holds it."""
-    if isinstance(cell, str):
-        return as_imported(cell)
-    if isinstance(cell, float):
-        cell = Decimal(f"{cell:.{SHEET_DIGITS}g}")
-    return "0" if isinstance(cell, Decimal) and not cell else value_text(cell)
 
 
 def field_tag(field: StoredField) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 from typing import Self
 
@@ -88,9 +87,7 @@ class BaseReader:
                 if isinstance(cell, ProtectedText) or not is_damaged(text, exported):
                     continue
                 # 4.47701E+11 is what many keys look like, and the token may have been copied from another row.
-                if Decimal(saved_number(text)) == Decimal(exported.replace(",", ".")) or self._resembles(
-                    columns, n, token
-                ):
+                if saved_number(text) == saved_number(exported) or self._resembles(columns, n, token):
                     columns[index] = (*columns[index][:n], ProtectedText(exported), *columns[index][n + 1 :])
 
     def _resembles(self, columns: list[Sequence[Cell]], n: int, token: Token) -> bool:

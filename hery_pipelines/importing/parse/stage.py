@@ -71,6 +71,7 @@ class _FileParser:
             self._rules.count_known,
             other_sheets_are_read=request.earlier_sheets is not None,
             work_folder=context.folder.work,
+            fills_merged_cells=bool(self._rules.of_children),
         )
         self._total, self._warnings, self._causes = 0, list(request.warnings), list[ErrorLine]()
         self._skipped: Spool[Batch] = context.workspace.spool("skipped")
@@ -111,11 +112,8 @@ class _FileParser:
         evidence = LocaleEvidence([context.fields[name] for name in header.fields])
         batches: Spool[Batch] = context.workspace.spool("parsed")
         rows = table.rows
-        if self._rules.of_children and table.format.sheet_names:
-            rows, self._upload.fills_merged_cells = (
-                MergedCells(self._upload, header).fill(rows, table.header_row + 1),
-                True,
-            )
+        if self._upload.fills_merged_cells and table.format.sheet_names:
+            rows = MergedCells(self._upload, header).fill(rows, table.header_row + 1)
         while batch := self._next_batch(builder, rows, partial(evidence.gather_uncorrected, header)):
             # A row whose cells have slipped out of their columns proves nothing.
             cells = batch.cells
