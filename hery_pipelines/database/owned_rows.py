@@ -45,18 +45,34 @@ class OwnedRows:
     def own_tables(self) -> list[sa.Table]:
         return [self.owner.table, *(each.raw.table for each in self.tables.values())]
 
-    def read(self, connection: sa.Connection, ids: Sequence[Key]) -> list[Lists]:
+    def read(self, connection: sa.Connection, ids: Sequence[Key], with_children: bool = True) -> list[Lists]:
         """Returns what each row owns. The result is empty if there are no owned tables."""
-        found: list[Lists] = [{} for _ in ids] if self.tables else []
-        for name, table in self.tables.items():
-            referring = [column.name for column in table.owner_key]
-            owners = self.owner.read(connection, ids, [column.name for column in table.owner_key.values()])
+        tables = {name: table for name, table in self.tables.items() if with_children or not table.has_children}
+        found: list[Lists] = [{} for _ in ids] if tables else []
+        for name, table in tables.items():
+            referring, owners = [column.name for column in table.owner_key], self._owners(connection, table, ids)
             by_owner: dict[Key, list[RawRow]] = {}
-            for row in table.raw.read_where(connection, referring, {key for key in owners.values() if None not in key}):
+            for row in table.raw.read_where(connection, referring, {key for key in owners if None not in key}):
                 by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
-            for lists, each in zip(found, ids, strict=True):
-                lists[name] = sorted(by_owner.get(owners.get(each, ()), []), key=repr)
+            for lists, owner in zip(found, owners, strict=True):
+                lists[name] = sorted(by_owner.get(owner, []), key=repr)
         return found
+
+    def child_digests(self, connection: sa.Connection, ids: Sequence[Key], names: Sequence[str]) -> list[int]:
+        """Returns for each row a number that changes with these columns of its children, if the database can."""
+        for table in (each for each in self.tables.values() if each.has_children):
+            referring, owners = [column.name for column in table.owner_key], self._owners(connection, table, ids)
+            sums = table.raw.digest_sums(connection, referring, [key for key in owners if None not in key], names)
+            return [] if sums is None else [sums.get(owner, 0) for owner in owners]
+        return []
+
+    def _owners(self, connection: sa.Connection, table: OwnedTable, ids: Sequence[Key]) -> Sequence[Key]:
+        """Returns the values by which an owned table refers to these rows."""
+        names = [column.name for column in table.owner_key.values()]
+        if names == [column.name for column in self.owner.identity]:
+            return ids
+        found = self.owner.read(connection, ids, names)
+        return [found.get(each, (None,)) for each in ids]
 
     def replace(self, connection: sa.Connection, current: Sequence[Lists], wanted: Sequence[Lists]) -> None:
         """Turns the current rows into the wanted ones. Raises `CascadeError` if another row refers to a surplus one."""

@@ -130,6 +130,17 @@ class RawTable:
             found.update(zip(zip(numbers), digests, strict=True))
         return found
 
+    def digest_sums(
+        self, connection: sa.Connection, by: Sequence[str], keys: Iterable[Key], names: Sequence[str]
+    ) -> dict[Key, int] | None:
+        """Adds up the digests of the rows that have each raw key in `by`. Returns None if the database cannot."""
+        digest = self._dialect.row_digest([(self.clause.c[name], self._live.columns[name]) for name in names])
+        if digest is None:
+            return None
+        columns = [self.clause.c[name] for name in by]
+        query = sa.select(*map(self.raw, columns, by), sa.cast(sa.func.sum(digest), sa.Text)).group_by(*columns)
+        return {row[:-1]: int(row[-1]) for row in fetch(connection, query, columns, keys)}
+
     def _select(
         self, connection: sa.Connection, ids: Iterable[Key], values: Sequence[Expression], lock: bool
     ) -> dict[Key, Key]:

@@ -1,8 +1,7 @@
 """A batch of rows, held column by column, and the files in which batches pass from stage to stage."""
 
 import pickle
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, compress, count, repeat
@@ -137,7 +136,7 @@ class Batch:
     def count_rows(self, positions: Sequence[int] | None = None) -> int:
         """Returns how many of the file's rows these positions, or all, stand for."""
         positions = range(len(self)) if positions is None else positions
-        return sum(len(self.members.of(n)) for n in positions) if self.members else len(positions)
+        return sum(take(self.members.sizes, positions)) if self.members else len(positions)
 
     def take(self, positions: Sequence[int]) -> "Batch":
         def moved(faults: Faults) -> Faults:
@@ -187,14 +186,25 @@ class Members:
     def of(self, record: int) -> range:
         return range(self._starts[record], self._starts[record + 1])
 
-    def children_of(self, records: Iterable[int]) -> list[int]:
-        return [n for record in records for n in self.of(record) if self.has_child[n]]
+    @cached_property
+    def records(self) -> list[int]:
+        """The record of each row."""
+        return list(chain.from_iterable(map(repeat, count(), self.sizes)))
+
+    def rows_of(self, records: Iterable[int]) -> list[int]:
+        return list(chain.from_iterable(map(self.of, records)))
+
+    def children_of(self, records: Collection[int]) -> list[int]:
+        """Returns the rows of these records that have a child. The records must be in rising order."""
+        if len(records) == len(self.sizes):
+            return list(compress(count(), self.has_child))
+        return list(filter(self.has_child.__getitem__, self.rows_of(records)))
 
     def record_of(self, position: int) -> int:
-        return bisect_right(self._starts, position) - 1
+        return self.records[position]
 
     def take(self, records: Sequence[int]) -> "Members":
-        rows = [n for record in records for n in self.of(record)]
+        rows = self.rows_of(records)
         return Members(
             self.children.take(rows),
             self.parent_cells.take(rows),

@@ -140,8 +140,8 @@ class TargetTables:
     @property
     def allows_second_thread(self) -> bool:
         # A type's own code may depend on the thread that it runs on.
-        return (
-            self.live.takes_copy
-            and not (self.uses_orm or self.mapping.children)
-            and not any(map(runs_application_code, self.mapping.table.columns))
+        children = [self.mapping.children.mapping] if self.mapping.children else []
+        return not self.uses_orm and all(
+            own_table(each, self.reflected).takes_copy and not any(map(runs_application_code, each.table.columns))
+            for each in (self.mapping, *children)
         )

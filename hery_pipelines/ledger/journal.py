@@ -30,6 +30,9 @@ class Written:
     old_lists: list[Lists] = field(default_factory=list)
     new_lists: list[Lists] = field(default_factory=list)
     """The links after the batch. This, `old` and `old_lists` are empty where they do not apply."""
+    child_columns: list[str] = field(default_factory=list)
+    child_digests: list[int] = field(default_factory=list)
+    """For new rows, digests of those columns of their children. The children are then not in `new_lists`."""
 
 
 @dataclass

@@ -120,17 +120,13 @@ class BatchUndo:
     def _unedited(self, rows: _PendingRows, must_exist: bool = False) -> list[int]:
         """Returns the indexes of the rows that are as the import left them, last first. Gives the others a reason."""
         raw, written = rows.raw, rows.written
-        if rows.ids and (lost := set(written.watched) - set(raw.clause.c.keys())):
-            raise DeclarationError(
-                f'{raw.table.name} has lost the column "{lost.pop()}" since, so edits cannot be told.'
-            )
+        _require_columns(raw, written.watched if rows.ids else ())
         present = {index: each for index, each in rows.ids.items() if GONE not in each}
         ids = list(present.values())
         digests = raw.digests(self._connection, ids, written.watched, lock=True, replace=self._former_id_function(raw))
         # Row security lets a role see rows that it may not lock.
         visible = raw.read(self._connection, [each for each in ids if each not in digests], [])
-        stored_lists = self._raw.owned.read(self._connection, ids) if written.new_lists else []
-        lists = dict(zip(present, stored_lists, strict=False))
+        with_other_lists = self._with_edited_lists(written, present)
         unedited = []
         for index, each in list(rows.ids.items()):
             if each in visible:
@@ -140,13 +136,23 @@ class BatchUndo:
                     rows.reasons[index] = reason
                 else:  # Nothing is left to remove, and a row that gets this id later is another row.
                     del rows.ids[index]
-            elif digests[each] == written.digests[index] and (
-                not lists or _same_lists(self._current_lists(written.new_lists, index), lists[index])
-            ):
+            elif digests[each] == written.digests[index] and index not in with_other_lists:
                 unedited.append(index)
             else:
                 rows.reasons[index] = _EDITED
         return unedited[::-1]
+
+    def _with_edited_lists(self, written: Written, ids: Mapping[int, Key]) -> set[int]:
+        """Returns the rows whose links or children are not as the import left them."""
+        owned, rows = self._raw.owned, list(ids.values())
+        lists = owned.read(self._connection, rows, not written.child_digests) if written.new_lists else []
+        pairs = zip(ids, lists, strict=False)
+        edited = {index for index, now in pairs if not _same_lists(self._current_lists(written.new_lists, index), now)}
+        if written.child_digests and self._raw.children:
+            _require_columns(self._raw.children.own, written.child_columns)
+            digests = zip(ids, owned.child_digests(self._connection, rows, written.child_columns), strict=True)
+            edited |= {index for index, now in digests if now != written.child_digests[index]}
+        return edited
 
     def _why_absent(self, raw: RawTable, row_id: Key) -> Reason | None:
         """Returns why a row that cannot be found may still exist or come back, or None if it is gone for good."""
@@ -309,6 +315,11 @@ class BatchUndo:
             if written.rows:
                 conflicts[-1].row, conflicts[-1].sheet_row = written.rows[index], written.sheet_rows[index]
         return conflicts
+
+
+def _require_columns(raw: RawTable, names: Iterable[str]) -> None:
+    if lost := set(names) - set(raw.clause.c.keys()):
+        raise DeclarationError(f'{raw.table.name} has lost the column "{lost.pop()}" since, so edits cannot be told.')
 
 
 def _lists_at(lists: Sequence[Lists], index: int) -> Lists:

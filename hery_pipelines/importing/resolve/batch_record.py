@@ -54,7 +54,7 @@ def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str,
     """Counts and lists row by row what happens to whole records."""
     rows, children = members.children, plan.children or ChildPlan(Plan([]))
     written = children.of_records(batch, plan.written)
-    created = {*written.creates, *(n for record in plan.creates for n in members.of(record))}
+    created = {*written.creates, *members.rows_of(plan.creates)}
     updated = {*written.updates}
     changes = _change_lines(batch, plan, plan.updates) + _change_lines(rows, written, written.updates)
     for record, update in plan.updates.items():
@@ -69,7 +69,7 @@ def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str,
     counts = Counter(accepted=total - rejected, rejected=rejected, created=len(created), updated=len(updated - created))
     counts.update(unchanged=total - rejected - len(created | updated))
     counts.update(deleted=sum(len(children.deleted.get(record, ())) for record in plan.updates))
-    spans = spans_of(rows.rows[n] for record in plan.positions for n in members.of(record))
+    spans = spans_of(take(rows.rows, members.rows_of(plan.positions)))
     return BatchRecord(spans, Counts(counts), sorted(errors, key=itemgetter(0)), sorted(changes, key=itemgetter(0)))
 
 

@@ -1,6 +1,6 @@
 """The plan for a batch's rows, and the record that is made from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -128,11 +128,13 @@ class ChildPlan:
     sources: dict[int, list[int | StoredChild]] = field(default_factory=dict)
     """For each item of `lists`, its position if it is written, and else the stored child."""
 
-    def of_records(self, batch: Batch, records: Iterable[int]) -> Plan:
+    def of_records(self, batch: Batch, records: Collection[int]) -> Plan:
         """Returns the plan of the children that these records write."""
         assert batch.members is not None
-        created = set(self.rows.creates)
-        return self.rows.part([n for n in batch.members.children_of(records) if n in created or n in self.rows.updates])
+        if len(records) == len(batch):
+            return self.rows
+        written = {*self.rows.creates, *self.rows.updates}
+        return self.rows.part(list(filter(written.__contains__, batch.members.children_of(records))))
 
 
 def change_text(codec: Codec, value: Any) -> str | None:

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, repeat
+from itertools import accumulate, chain, groupby, repeat
 from typing import Any
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import fold
 from hery_pipelines.formats.base import Cell, over_limit
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, Members, take
+from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, Members, positions_of, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.keys import key_text
 from hery_pipelines.importing.row_errors import cell_fault
@@ -37,8 +37,9 @@ class RecordGrouper:
     def __init__(self, context: StageContext, validator: RowValidator, children: ChildMapping) -> None:
         self._context, self._validator, self._prefix = context, validator, children.prefix
         self._mapping, self._converter = validator.mapping, validator.converter
-        self._records: DiskDict[str, tuple[int, int]] = context.workspace.scratch.dictionary()
-        """The first row and the number of rows of each record, by its key."""
+        self._limit = load_settings().max_children + 1
+        self._records: DiskDict[str, int] = context.workspace.scratch.dictionary()
+        """By its key, each record's first row times `_limit`, plus its number of rows. A pair would be slower."""
         self._last: tuple[int, str] = 0, ""
         """The sheet row and the key of the last row so far."""
 
@@ -51,10 +52,9 @@ class RecordGrouper:
         numbers, pieces = self._batch_numbers(), workspace.spool("records")
         order: DiskDict[str, int] = workspace.scratch.dictionary()
         for batch, first_rows in keyed:
-            number_of, by_number = numbers.get_many(set(first_rows)), dict[int, list[int]]()
-            for position, first_row in enumerate(first_rows):
-                by_number.setdefault(number_of[first_row], []).append(position)
-            for number, positions in by_number.items():
+            number_at = take(numbers.get_many(set(first_rows)), first_rows).__getitem__
+            for number, group in groupby(sorted(range(len(batch)), key=number_at), number_at):
+                positions = list(group)
                 order.update([(f"{number:012} {len(pieces):012}", len(pieces))])
                 pieces.append((batch.take(positions), take(first_rows, positions)))
         keyed.discard()
@@ -66,18 +66,17 @@ class RecordGrouper:
     def _first_rows(self, batch: Batch) -> list[int]:
         """Returns for each row the number of its record's first row, and counts it."""
         keys = self._keys(batch)
-        for n, key in enumerate(keys):
-            if key is None:
-                keys[n] = self._without_key(batch, n, self._last[1])
-            self._last = batch.sheet_rows[n], keys[n]
-        known, limit = self._records.get_many(set(keys)), load_settings().max_children
-        for n, key in enumerate(keys):
-            first, size = known.get(key) or (batch.rows[n], 0)
-            known[key] = first, size + 1
-            if size == limit:
-                raise TooManyChildren(batch.sheet_rows[n])
+        for n in positions_of(None, keys):
+            keys[n] = self._without_key(batch, n, (batch.sheet_rows[n - 1], keys[n - 1]) if n else self._last)
+        self._last, sizes, limit = (batch.sheet_rows[-1], keys[-1]), Counter(keys), self._limit
+        known, first_rows = self._records.get_many(sizes), dict(zip(keys[::-1], batch.rows[::-1], strict=True))
+        for key, size in sizes.items():
+            first_rows[key], earlier = divmod(known[key], limit) if key in known else (first_rows[key], 0)
+            known[key] = first_rows[key] * limit + earlier + size
+            if earlier + size >= limit:
+                raise TooManyChildren(batch.sheet_rows[keys.index(key)])
         self._records.update(known.items())
-        return [known[key][0] for key in keys]
+        return take(first_rows, keys)
 
     def _keys(self, batch: Batch) -> list[Any]:
         """Returns a text that is equal for equal keys, or None for an empty one."""
@@ -108,21 +107,21 @@ class RecordGrouper:
             for n, each in enumerate(stored)
         ]
 
-    def _without_key(self, batch: Batch, n: int, above: str) -> str:
+    def _without_key(self, batch: Batch, n: int, above: tuple[int, str]) -> str:
         """Returns the record of a row with no key. One that only continues the row above takes that record with it."""
         has_parent_cells = any(batch.cells[name][n] != "" for name in self._mapping.fields if name in batch.cells)
-        if has_parent_cells or self._last[0] != batch.sheet_rows[n] - 1:
+        if has_parent_cells or above[0] != batch.sheet_rows[n] - 1:
             return f"{_NO_KEY}{batch.rows[n]}"
         key = self._mapping.key[0]
         message = f"This row needs a value for {key.heading}. If it belongs to the row above, repeat that one's."
         batch.broken.setdefault(n, [Fault(key.name, "required", message)])
-        return above
+        return above[1]
 
     def _batch_numbers(self) -> DiskDict[int, int]:
         """Returns the number of each record's batch, by its first row."""
         scratch, room = self._context.workspace.scratch, self._context.options.batch_size
         sizes, numbers = scratch.dictionary(), scratch.dictionary()
-        sizes.update(self._records.values())
+        sizes.update(divmod(each, self._limit) for each in self._records.values())
 
         def numbered() -> Iterator[tuple[int, int]]:
             number, filled = 0, 0
@@ -139,12 +138,10 @@ class RecordGrouper:
         sizes = [count for _, count in sorted(Counter(first_rows).items())]
         own, child = self._split(rows.cells)
         written, child_written = self._split(rows.untrimmed)
-        has_child = [any(cell != "" for cell in row) for row in zip(*child.values(), strict=True)] or [False] * len(
-            rows
-        )
+        has_child = list(map((("",) * len(child)).__ne__, zip(*child.values(), strict=True))) or [False] * len(rows)
         children = Batch(rows.rows, rows.sheet_rows, child, child_written, rows.broken)
         members = Members(children, own, has_child, sizes)
-        starts = [members.of(record).start for record in range(len(sizes))]
+        starts = [0, *accumulate(sizes)][:-1]
         cells = Columns({name: self._agreed(name, members, starts) for name in own})
         broken: Faults = {members.record_of(n): [] for n in children.broken}
         return Batch(

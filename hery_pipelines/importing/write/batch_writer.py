@@ -79,7 +79,8 @@ class BatchWriter:
     def prepare(self) -> Callable[[], tuple[BatchRecord, Journal]]:
         """Runs the application's code and reserves ids. The result writes all rows or raises, on any thread."""
         plan = self._plan
-        send_rows = self._rows.prepare(self._connection, self._batch, plan, self._parents[0].ids(plan, NewParents()))
+        ids = [parents.ids(own, NewParents()) for parents, own in self._with_plans(plan)]
+        send_rows = self._rows.prepare(self._connection, self._batch, plan, ids[0], ids[-1])
         if send_rows is None:
             raise CannotPrepareError
 

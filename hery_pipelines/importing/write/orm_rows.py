@@ -69,7 +69,9 @@ class OrmRowWriter:
         if held := self._planner.raw.owned.referrers_of(connection, self._mapping.children.name, ids):
             raise CascadeError(next(iter(held.values())))
 
-    def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> None:
+    def prepare(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> None:
         return None
 
     def update(self, connection: sa.Connection, identities: Sequence[Key], values: Mapping[Column, Any]) -> None:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.background import BackgroundTransaction
+from hery_pipelines.database.preflight import own_table
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.keys import key_is_guarded
@@ -85,7 +86,7 @@ class PipelinedWriter:
         later: LaterImports | None,
         overlaps: bool,
     ) -> None:
-        self._context, self._committer, self._lookups, self._overlaps = context, committer, planner.lookups, overlaps
+        self._context, self._committer, self._planner, self._overlaps = context, committer, planner, overlaps
         self._new_writer = partial(BatchWriter, planner, rows, later)
         self._write_batch = partial(write_batch, planner, rows, later)
         self._pending: list[_PendingBatch] = []
@@ -120,7 +121,9 @@ class PipelinedWriter:
 
     def _can_overlap(self, batch: Batch, plan: Plan) -> bool:
         is_ready = self._overlaps and self._context.slot.has_connection and batch.levels is None
-        return is_ready and are_all_found(self._lookups, batch, plan)
+        return is_ready and all(
+            are_all_found(each.lookups, rows, own) for each, rows, own in self._planner.levels(batch, plan)
+        )
 
     def _await_commit(self) -> None:
         older = self._pending[0]
@@ -131,7 +134,8 @@ class PipelinedWriter:
             self._next_pause = 1
             self._committer.next_number += 1
             # Recording progress needs a connection, and an import never uses more than two.
-            self._committer.advance(len(older.plan.positions), in_ledger=all(each.on_slot for each in self._pending))
+            in_ledger = all(each.on_slot for each in self._pending)
+            self._committer.advance(older.batch.count_rows(older.plan.positions), in_ledger)
             return
         while self._pending:
             self._pending.pop().cancel()
@@ -148,5 +152,7 @@ def batches_are_independent(tables: TargetTables) -> bool:
     """Whether a batch depends on the one before it only in ways that the database's own locks guard."""
     mapping = tables.mapping
     if not tables.allows_second_thread or tables.live.depends_on_order or mapping.lists or tables.resource.after_commit:
+        return False
+    if mapping.children and own_table(mapping.children.mapping, tables.reflected).depends_on_order:
         return False
     return not mapping.key or key_is_guarded(mapping, tables.live)

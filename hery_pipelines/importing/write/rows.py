@@ -6,10 +6,11 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from hery_pipelines.database.delete import DeleteRows
+from hery_pipelines.database.dialects.postgresql.copy_in import Copy
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.insert import OMITTED, Inserter
 from hery_pipelines.database.update import RowChanges, Updater
-from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.importing.batch import Batch, Members, take
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -32,7 +33,9 @@ class RowWriter(Protocol):
     ) -> list[Key]:
         """Applies the plan's updates and creates, with their children. Returns the identities of the new rows."""
 
-    def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
+    def prepare(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> SendRows | None:
         """Does the part of `write` that must run on this thread. Returns None if it cannot be split so."""
 
     def update(self, connection: sa.Connection, identities: Sequence[Key], values: Mapping[Column, Any]) -> None:
@@ -50,7 +53,7 @@ class BulkRowWriter:
     def __init__(self, planner: Planner) -> None:
         self._planner, tables = planner, planner.tables
         self._mapping = mapping = tables.mapping
-        self._children = planner.children and BulkRowWriter(planner.children.rows)
+        self._children = BulkRowWriter(planner.children.rows) if planner.children else None
         self._scope = tables.scope
         self._inserter = Inserter(mapping.table, mapping.identity, tables.live, mapping.defaults)
         self._updater = Updater(mapping.table, mapping.identity, tables.live)
@@ -93,23 +96,53 @@ class BulkRowWriter:
             n: each.identity for n, each in plan.updates.items()
         }
         referred = self._planner.stored.values_of(connection, declared.owner_referred, list(identities.values()))
-        owner_of = {n: owner for record, owner in zip(identities, referred, strict=True) for n in members.of(record)}
         own = children.of_records(batch, plan.written)
-        self._children._write_own(connection, members.children, own, ids, {declared.owner: take(owner_of, own.creates)})
+        owners = _owners(members, own, dict(zip(identities, referred, strict=True)))
+        self._children._write_own(connection, members.children, own, ids, {declared.owner: owners})
 
-    def prepare(self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds) -> SendRows | None:
+    def prepare(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
+    ) -> SendRows | None:
+        if not self._can_prepare_children(plan):
+            return None
         statements, copy = self._updater.bulk_statements(connection, self._changes(plan, ids)), None
         if statements is not None and plan.creates:
             copy = self._inserter.prepare_copy(connection, self._new_columns(batch, plan, ids), len(plan.creates))
         if statements is None or (plan.creates and copy is None):
             return None
 
+        copies = self._copy_children(connection, batch, plan, child_ids, copy.identities) if copy else []
+        if None in copies:
+            return None
+
         def send() -> list[Key]:
             if any(connection.execute(statement).rowcount < count for statement, count in statements):
                 raise SkippedRowError
-            return copy.send(connection) if copy else []
+            for each in filter(None, (copy, *copies)):
+                each.send(connection)
+            return copy.identities if copy else []
 
         return send
+
+    def _can_prepare_children(self, plan: Plan) -> bool:
+        """Whether only new records get children, which refer to the ids that those are about to get."""
+        if (declared := self._mapping.children) is None or plan.children is None:
+            return True
+        return {declared.owner_referred} == set(self._mapping.identity) and plan.children.changed.isdisjoint(
+            plan.updates
+        )
+
+    def _copy_children(
+        self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, created: list[Key]
+    ) -> list[Copy | None]:
+        declared, members, writer = self._mapping.children, batch.members, self._children
+        if not (declared and members and writer and plan.children):
+            return []
+        if not (own := plan.children.of_records(batch, plan.written)).creates:
+            return []
+        owners = _owners(members, own, {record: each for record, (each,) in zip(plan.creates, created, strict=True)})
+        columns = writer._new_columns(members.children, own, ids) | {declared.owner: owners}
+        return [writer._inserter.prepare_copy(connection, columns, len(owners))]
 
     def update(self, connection: sa.Connection, identities: Sequence[Key], values: Mapping[Column, Any]) -> None:
         self._updater.update(connection, [(each, values) for each in identities])
@@ -139,6 +172,11 @@ class BulkRowWriter:
                         columns[column] = [OMITTED] * count
                     columns[column][index] = value
         return columns
+
+
+def _owners(members: Members, children: Plan, by_record: Mapping[int, Any]) -> list[Any]:
+    """Returns the value by which each new child refers to its parent."""
+    return take(by_record, take(members.records, children.creates))
 
 
 def changed_columns(mapping: TableMapping, plan: Plan, position: int, ids: LookupIds) -> dict[Column, Any]:

@@ -60,8 +60,11 @@ class UndoCapture:
             journal.updated.old = changed_only(connection, own, journal.updated.ids, journal.updated.old)
         changed = {name for row in journal.updated.old for name in row}
         journal.columns += changed.intersection(own.watched_columns).difference(journal.columns)
+        if self._raw.children and (new := journal.created).ids:
+            new.child_columns = self._raw.children.own.watched_columns
+            new.child_digests = self._raw.owned.child_digests(connection, new.ids, new.child_columns)
         for part in (journal.created, journal.updated):
-            part.new_lists = self._raw.owned.read(connection, part.ids) if part.ids else []
+            part.new_lists = self._raw.owned.read(connection, part.ids, not part.child_digests) if part.ids else []
         journal.parents = {name: self._written(self._raw.parents[name], ids, []) for name, ids in parents.items()}
         return journal
 

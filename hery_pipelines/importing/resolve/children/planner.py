@@ -1,13 +1,13 @@
 """Plans the children of a batch's records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count, islice
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.existing_rows import ExistingColumns, StoredChild, live_children
-from hery_pipelines.importing.batch import Batch, Fault, Faults, Members
+from hery_pipelines.importing.batch import Batch, Fault, Faults, Members, take
 from hery_pipelines.importing.keys import may_be_blank
 from hery_pipelines.importing.resolve.children.deletions import ChildDeletions
 from hery_pipelines.importing.resolve.children.whole_record import follow_validators, list_children
@@ -48,7 +48,7 @@ class ChildPlanner:
         matched: dict[int, StoredChild] = {}
         if positions:
             keys = self.rows.keys(lines)
-            for record in records:
+            for record in self._needing_a_match(members, records, keys, stored):
                 self._match(members, record, keys, stored.get(record, []), matched, plan.rows.faults)
             existing = ExistingColumns.of(list(matched.values()), mapping.fields)
             matches = Matches(existing, dict(zip(matched, count())), set())
@@ -68,7 +68,7 @@ class ChildPlanner:
             if merger := self.rows.merger:
                 missing = self._deleted_from_export(connection, merger, missing, parents, plan)
             self.deletions.plan(connection, missing, plan)
-        plan.changed = {*plan.deleted, *map(members.record_of, plan.rows.written)}
+        plan.changed = {*plan.deleted, *take(members.records, plan.rows.written)}
         if self.rows.tables.needs_instances:
             list_children(self.rows, connection, members, records, stored, matched, plan)
         return plan
@@ -100,6 +100,15 @@ class ChildPlanner:
         return follow_validators(
             self.rows, plan, record, result.children[n], getattr(result.instances[n], self.children.name)
         )
+
+    def _needing_a_match(
+        self, members: Members, records: list[int], keys: Sequence[Key | None], stored: Collection[int]
+    ) -> list[int]:
+        """Leaves out the new records, if no child of the batch has a missing or repeated key."""
+        usual = self.rows.tables.spelling.usual_keys(members.children, keys)
+        pairs = list(compress(zip(members.records, usual, strict=True), members.has_child))
+        is_plain = len(set(pairs)) == len(pairs) and None not in compress(keys, members.has_child)
+        return list(stored) if is_plain else records
 
     def _match(
         self,
