@@ -69,7 +69,9 @@ def test_evidence_misses_no_cell_that_proves_or_needs_a_reading(column):
     proved = {next(iter(each)) for each in readings if len(each) == 1}
     settled = proved.pop() if len(proved) == 1 else None
     assert (notation.date_order if kind == "date" else notation.marks.get("v")) == settled
-    assert bool(warnings) == (settled is not None and any(len(set(each.values())) > 1 for each in readings))
+    is_presumed = kind == "date" and any(map(Date().is_presumed, cells))
+    is_ambiguous = is_presumed or any(len(set(each.values())) > 1 for each in readings)
+    assert bool(warnings) == (settled is not None and is_ambiguous)
 
 
 KINDS = [

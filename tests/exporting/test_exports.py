@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from pydantic import JsonValue, create_model
 from sheets import save_with_libreoffice
 from shop import Brand, Product, Shop, catalogue, counts, products
+from workbooks import opened, saved
 
 from hery_pipelines import ExportError, ExportOptions, OptionsError, Resource, export_file, stream_export
 from hery_pipelines.database.dialects.postgresql.copy_out import CopyOut
@@ -149,6 +150,17 @@ def test_export_then_import_changes_nothing_and_rebuilds_the_table(engine, optio
     # Text comes back trimmed, and with its line ends as LF.
     expected = [(key, (text or "").replace("\r\n", "\n").strip() or None, *rest) for key, text, *rest in before]
     assert repr(shop.sql(everything)).replace("-0.0", "0.0") == repr(expected).replace("-0.0", "0.0")
+
+
+@settings(max_examples=30)
+@given(rows=ROWS)
+def test_value_of_any_type_is_known_again_by_its_digest(engine, rows):
+    resource = fill(shop := Shop(engine), [*rows, *rows[:1]])
+    first = shop.dump(resource, EVERYTHING.c.id == min(shop.column(EVERYTHING.c.id), default=0), bom=False)
+    book = opened(shop.dump(resource, format="xlsx"))
+    book.active.delete_rows(3, len(rows))
+    outcome = shop.load(saved(book), resource, mode="sync", max_deleted="100%")
+    assert (outcome.deleted, shop.dump(resource, bom=False)) == (len(rows), first)
 
 
 @settings(max_examples=60)
