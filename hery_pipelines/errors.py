@@ -55,3 +55,7 @@ class ImportFailedError(HeryError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class FormatLimitError(ExportError):
+    """An export does not fit its format. The message says where, and names nothing of the deployment."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -186,3 +187,11 @@ def merge_options(options: ImportOptions | None, defaults: ImportOptions | None)
     for layer in (defaults, options):
         merged |= layer.model_dump(exclude_none=True) if layer else {}
     return ImportOptions(**merged)
+
+
+def merge_value_maps(*layers: Mapping[str, Mapping[str, str | None]]) -> dict[str, dict[str, str | None]]:
+    """Merges replacements field by field. A later layer wins."""
+    merged: dict[str, dict[str, str | None]] = {}
+    for name, replacements in (item for layer in layers for item in layer.items()):
+        merged.setdefault(name, {}).update(replacements)
+    return merged

@@ -84,6 +84,8 @@ class Change(BaseModel):
     column: str | None
     old: str | None
     new: str | None
+    key: str | None = None
+    """The key of the changed row, as the file has it."""
 
 
 class Unmatched(BaseModel):

@@ -3,7 +3,7 @@
 import json
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -19,6 +19,8 @@ from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.options import ExportOptions
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Declaration, Export, Exportable, Importable, Resource, scope_of, source_of
+
+RIGHTS = frozenset({"import", "export"})
 
 
 class Deployment:
@@ -55,6 +57,8 @@ class Principal:
     name: str | None
     scope: Mapping[str, Any] | None
     """The column values that limit the user's rows. With None, the user sees everything and chooses each scope."""
+    rights: Collection[str] = RIGHTS
+    can_sign_out: bool = False
 
     @property
     def engine(self) -> sa.Engine:
@@ -96,11 +100,11 @@ class Principal:
         return None if self.scope is None else scope_key(declaration, self.scope_for(declaration), self.engine)
 
     def find_importable(self, name: str) -> Resource | Importable | None:
-        declaration = self.deployment.registry.imports.get(name)
+        declaration = self.deployment.registry.imports.get(name) if "import" in self.rights else None
         return declaration if declaration is not None and self.can_see(declaration) else None
 
     def find_exportable(self, name: str) -> Resource | Exportable | Export | None:
-        declaration = self.deployment.registry.exports.get(name)
+        declaration = self.deployment.registry.exports.get(name) if "export" in self.rights else None
         return declaration if declaration is not None and self.can_see(declaration) else None
 
     # What the user may not see gets the same error as what does not exist. The registry's error would list every name.

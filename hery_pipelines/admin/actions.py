@@ -9,7 +9,8 @@ from hery_pipelines.admin.web import Context
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.outcome import UndoOutcome
 from hery_pipelines.runs import control
-from hery_pipelines.undo.api import undo_import
+from hery_pipelines.undo.api import undo_import, undoable
+from hery_pipelines.undo.queue import end_unless_running, queue_undo
 
 
 @contextmanager
@@ -22,7 +23,16 @@ def _as_conflict() -> Iterator[None]:
 
 
 def cancel(ctx: Context) -> None:
-    control.cancel(ctx.principal.engine, ctx.entry())
+    """Cancels an import, or an undo of it that has not been launched."""
+    control.cancel(ctx.principal.engine, entry := ctx.entry())
+    if entry.undo_status == "queued":
+        end_unless_running(ctx.principal.engine, entry, None)
+
+
+def start_undo(ctx: Context) -> None:
+    with _as_conflict():
+        undoable(ctx.principal.importable(ctx.entry().resource))
+        queue_undo(ctx.principal.engine, ctx.entry(), ctx.principal.name)
 
 
 def resume(ctx: Context) -> None:

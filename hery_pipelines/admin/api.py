@@ -1,8 +1,10 @@
 """The JSON routes. Their paths and shapes are public, and docs/admin.md lists them."""
 
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -10,13 +12,23 @@ from starlette.routing import Route
 from hery_pipelines.admin import actions, uploads
 from hery_pipelines.admin.pagination import PAGE_SIZE, Page, changes_of, errors_of
 from hery_pipelines.admin.pending_uploads import StagedFile
-from hery_pipelines.admin.view_models import ImportView, ResourceView, requested_import, resource_views
-from hery_pipelines.admin.web import PRINCIPAL, Context, local_url, route
+from hery_pipelines.admin.view_models import ImportView, ResourceView, error_filter, requested_import, resource_views
+from hery_pipelines.admin.web import PRINCIPAL, SCOPE_PREFIX, Context, local_url, route, with_prefix
+from hery_pipelines.database.connection import transaction
+from hery_pipelines.database.lookup_queries import names_containing
+from hery_pipelines.database.scope import scope_values
+from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.parse.sniff import inspect_file
+from hery_pipelines.importing.preview_rows import PreviewRows
+from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry
+from hery_pipelines.messages import printable
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.resource import fields_of, own_options
+from hery_pipelines.runs.choices import Memory
+
+MAX_NAMES = 20
 
 
 def list_resources(ctx: Context) -> Response:
@@ -28,7 +40,12 @@ def _resource_json(view: ResourceView) -> dict[str, Any]:
     if declaration := view.importable:
         rules = HeaderRules(declaration, own_options(declaration))
         fields = [
-            {"name": each.heading, "required": rules.requires(each.name), "description": each.description}
+            {
+                "name": each.heading,
+                "title": each.title,
+                "required": rules.requires(each.name),
+                "description": each.description,
+            }
             for each in fields_of(declaration).values()
         ]
     capabilities = {"importable": view.importable is not None, "exportable": view.exportable is not None}
@@ -48,7 +65,8 @@ def _import_json(ctx: Context, entry: LedgerEntry, without: set[str] | None = No
         link = local_url(ctx.request, f"/api/imports/{entry.id}/files/{kind}")
         document[f"{kind}_file"] = link if kind in view.files else None
     created_at = f"{entry.created_at:%Y-%m-%dT%H:%M:%SZ}"
-    return document | {"file_name": entry.request.file_name, "created_at": created_at, "place": view.queue_position}
+    document |= {"file_name": entry.request.file_name, "created_at": created_at, "place": view.queue_position}
+    return document | {"amends": entry.request.options.amends, "undo_status": view.entry.undo_status}
 
 
 async def upload(request: Request) -> Response:
@@ -86,7 +104,7 @@ def get_import(ctx: Context) -> Response:
 
 
 def list_errors(ctx: Context) -> Response:
-    page = errors_of(requested_import(ctx).outcome).page(ctx.page_number(), ctx.query("column"), ctx.query("code"))
+    page = errors_of(requested_import(ctx).outcome).page(ctx.page_number(), *error_filter(ctx))
     return JSONResponse(_page_json("errors", page) | {"columns": page.columns, "codes": page.kinds})
 
 
@@ -97,6 +115,53 @@ def list_changes(ctx: Context) -> Response:
 def _page_json(name: str, page: Page[Any]) -> dict[str, Any]:
     lines = [line.model_dump() for line in page.lines]
     return {name: lines, "page": page.number, "pages": page.pages, "total": page.total}
+
+
+def _preview_rows(ctx: Context) -> AbstractContextManager[PreviewRows]:
+    if not ((view := requested_import(ctx)).entry.preview and view.is_finished):
+        raise HTTPException(409, "Only a preview that has finished lists its rows.")
+    return PreviewRows.open(ImportFolder(view.entry.id).preview_rows)
+
+
+def list_rejected_rows(ctx: Context) -> Response:
+    with _preview_rows(ctx) as rows:
+        page = rows.rejected(ctx.page_number(), error_filter(ctx))
+        return JSONResponse(page.model_dump() | {"causes": [each.model_dump() for each in rows.causes()]})
+
+
+def list_new_rows(ctx: Context) -> Response:
+    with _preview_rows(ctx) as rows:
+        return JSONResponse(rows.new(ctx.page_number()).model_dump())
+
+
+def _requested_scope(ctx: Context) -> dict[str, Any] | None:
+    return ctx.principal.scope_for(ctx.importable(), with_prefix(ctx.request.query_params, SCOPE_PREFIX))
+
+
+def list_names(ctx: Context) -> Response:
+    """Searches the names that a cell of a lookup may give."""
+    declaration, engine = ctx.importable(), ctx.principal.engine
+    links = {each.heading: each.link for each in fields_of(declaration).values() if not each.secret}
+    if (link := links.get(ctx.query("field") or "")) is None or link.exact:
+        raise OptionsError("field must be a column that names related records.")
+    scope = scope_values(declaration, _requested_scope(ctx), engine)
+    with transaction(engine) as connection:
+        return JSONResponse(
+            {"names": names_containing(connection, link, scope, printable(ctx.query("search") or ""), MAX_NAMES)}
+        )
+
+
+def _memory(ctx: Context) -> Memory:
+    return Memory(ctx.importable(), _requested_scope(ctx), ctx.principal.engine)
+
+
+def list_remembered(ctx: Context) -> Response:
+    return JSONResponse({"remembered": [{"id": each.key} | each.model_dump(mode="json") for each in _memory(ctx).all]})
+
+
+def forget(ctx: Context) -> Response:
+    _memory(ctx).forget(printable(ctx.path("key")))
+    return Response(status_code=204)
 
 
 def cancel(ctx: Context) -> Response:
@@ -118,6 +183,9 @@ def undo(ctx: Context) -> Response:
 ROUTES = [
     route("GET", "/api/resources", list_resources),
     route("GET", "/api/resources/{name}/imports", list_imports),
+    route("GET", "/api/resources/{name}/names", list_names),
+    route("GET", "/api/resources/{name}/remembered", list_remembered),
+    route("DELETE", "/api/resources/{name}/remembered/{key}", forget),
     Route("/api/resources/{name}/uploads", upload, methods=["POST"], name="hery_upload"),
     route("DELETE", "/api/uploads/{id}", discard),
     route("POST", "/api/uploads/{id}/inspect", inspect),
@@ -126,6 +194,8 @@ ROUTES = [
     route("GET", "/api/imports/{id}", get_import),
     route("GET", "/api/imports/{id}/errors", list_errors),
     route("GET", "/api/imports/{id}/changes", list_changes),
+    route("GET", "/api/imports/{id}/rejected-rows", list_rejected_rows),
+    route("GET", "/api/imports/{id}/new-rows", list_new_rows),
     route("POST", "/api/imports/{id}/cancel", cancel),
     route("POST", "/api/imports/{id}/resume", resume),
     route("POST", "/api/imports/{id}/undo", undo),

@@ -11,8 +11,9 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from hery_pipelines.admin import api, dialog, downloads, pages
+from hery_pipelines.admin import api, downloads, exports, pages
 from hery_pipelines.admin.access import Deployment
+from hery_pipelines.admin.dialog import routes as dialog_routes
 from hery_pipelines.admin.error_handlers import HANDLERS
 from hery_pipelines.admin.middleware import AccessMiddleware, Identify
 from hery_pipelines.admin.token_auth import TokenAuth
@@ -34,8 +35,9 @@ def create_app(
     By default the declarations are those of `HERY_RESOURCES`, and the database that of `HERY_DATABASE_URL`.
 
     `identify`, plain or async, is called with each request. It returns the user's name and scope, such as
-    `("Ada", {"tenant_id": 7})`; a scope of None sees everything. To refuse, it returns None or raises Starlette's
-    `HTTPException`. Without it the admin answers this machine alone, or whoever gives `HERY_ADMIN_TOKEN`.
+    `("Ada", {"tenant_id": 7})`; a scope of None sees everything. A third item, `{"import"}` or `{"export"}`, allows
+    only that. To refuse, it returns None or raises Starlette's `HTTPException`. Without it the admin answers this
+    machine alone, or whoever gives `HERY_ADMIN_TOKEN`.
     """
     if not isinstance(engine, sa.Engine | None):
         raise OptionsError("The admin's engine must be a SQLAlchemy Engine; not a session or an async engine.")
@@ -54,7 +56,7 @@ def create_app(
     static = Mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     auth = identify or TokenAuth(load_settings().admin_token)
     app = Starlette(
-        routes=[*pages.ROUTES, *dialog.ROUTES, *api.ROUTES, *downloads.ROUTES, static],
+        routes=[*pages.ROUTES, *dialog_routes.ROUTES, *api.ROUTES, *downloads.ROUTES, *exports.ROUTES, static],
         middleware=[Middleware(AccessMiddleware, deployment=deployment, auth=auth)],
         exception_handlers=HANDLERS,
         lifespan=lifespan,

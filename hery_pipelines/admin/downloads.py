@@ -1,27 +1,22 @@
-"""Serves exports, templates and an import's files."""
+"""Streams downloads, and serves templates and an import's files."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator, Generator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
 from itertools import islice
-from pathlib import PurePath
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from hery_pipelines.admin.view_models import requested_import
-from hery_pipelines.admin.web import SCOPE_PREFIX, Context, route, with_prefix
-from hery_pipelines.errors import OptionsError
+from hery_pipelines.admin.view_models import requested_import, stem_of
+from hery_pipelines.admin.web import Context, route
 from hery_pipelines.exporting import api
 from hery_pipelines.formats.base import Format
 from hery_pipelines.formats.registry import choose_format, get_format
 from hery_pipelines.messages import printable
-from hery_pipelines.options import ExportOptions
-from hery_pipelines.resource import Export
 
 
 class Download(StreamingResponse):
@@ -63,18 +58,6 @@ def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{ascii_name}"{utf8_parameter}'}
 
 
-def export(ctx: Context) -> Response:
-    source, query = ctx.principal.exportable(ctx.path("name")), ctx.request.query_params
-    scope = ctx.principal.scope_for(source, with_prefix(query, SCOPE_PREFIX))
-    if isinstance(source, Export) and scope:
-        raise OptionsError(f"{source.name} is a report, whose scope is declared with it. Leave scope out.")
-    # No other option is taken from the request: `columns` could name a secret one.
-    exporter = api.Exporter(
-        source, ctx.principal.engine, ExportOptions(format=query.get("format") or None, scope=scope)
-    )
-    return Download(exporter.chunks(), exporter.format, f"{source.name}-{date.today()}")
-
-
 def template(ctx: Context) -> Response:
     declaration, file_format = ctx.importable(), choose_format(ctx.query("format"), None)
     return Download(api.template(declaration, file_format), file_format, f"{declaration.name}-template")
@@ -84,14 +67,12 @@ def import_file(ctx: Context) -> Response:
     view, kind = requested_import(ctx), ctx.path("kind")
     if (path := view.files.get(kind)) is None:
         raise HTTPException(404, "This import has no such file for you, or it is no longer kept.")
-    stem = PurePath(view.entry.request.file_name or view.entry.resource).stem.removesuffix("-rejected")
-    headers = _attachment(f"{stem[:100]}-{kind}{path.suffix}")
+    headers = _attachment(f"{stem_of(view.entry)}-{kind}{path.suffix}")
     # Without a charset, which the rejected rows take from their upload.
     return FileResponse(path, headers=headers | {"Content-Type": get_format(path.suffix).media_type})
 
 
 ROUTES = [
-    route("GET", "/api/resources/{name}/export", export),
     route("GET", "/api/resources/{name}/template", template),
     route("GET", "/api/imports/{id}/files/{kind}", import_file),
 ]

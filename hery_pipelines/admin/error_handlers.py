@@ -42,6 +42,8 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case errors.OptionsError() | errors.UnknownFormatError():
             return 400, str(error)
+        case errors.FormatLimitError():
+            return 422, str(error)
         case ClientDisconnect():
             return 400, "The request broke off. Send it again."
     # Only the operator can fix any other error, and its message may name hosts, paths and tables.

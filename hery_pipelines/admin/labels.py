@@ -1,5 +1,6 @@
 """Translates the engine's names and messages for the admin's users. A name that is not listed is shown as it is."""
 
+import re
 from functools import reduce
 
 from hery_pipelines.errors import OptionsError
@@ -29,14 +30,24 @@ OPTIONS = {
     "on_conflict": ("If an exported cell has changed here too", ""),
     "encoding": ("Text encoding", "Usually UTF-8."),
     "delimiter": ("Between cells", "One character, or the word tab. Usually found from the header."),
-    "date_order": ("Date order", ""),
-    "decimal_mark": ("Decimal mark", ""),
+    "date_order": ("Date order", "As the file shows"),
+    "decimal_mark": ("Decimal mark", "As the file shows"),
     "timezone": ("Time zone", "Of times that name none, such as Europe/Paris. Usually UTC."),
     "null_values": ("Texts that mean empty", "With commas between them, such as NULL, n/a."),
+    "on_empty": ("An empty cell", ""),
+    "earliest_year": ("First year for two digits", "With 1950, the year 49 is 2049, and 50 is 1950."),
+    "percent": ("A percentage", "As the field shows"),
+    "rounding": ("Values that are too exact", ""),
     "batch_size": ("Rows saved at a time", "Usually 5,000."),
+    "header_row": ("Header row", ""),
+    "column_map": ("Columns", ""),
+    "ignore_columns": ("Columns left out", ""),
+    "constants": ("Values for every row", ""),
+    "value_map": ("Replaced values", ""),
+    "skip_rows": ("Skipped rows", ""),
+    "cell_edits": ("Edited cells", ""),
 }
-"""The label and the hint of each option."""
-
+"""The label of each option, and its hint. For a list of choices, the hint names the empty one."""
 CHOICES = {
     "upsert": "Add and update",
     "create": "Only add new rows",
@@ -45,15 +56,24 @@ CHOICES = {
     "keep_first": "The first",
     "keep_last": "The last",
     "reject": "Reject the row",
+    "clear": "Clear the stored value",
     "keep": "Keep the stored value",
-    "overwrite": "Write the file as it is",
+    "overwrite": "Overwrite all later changes with the file",
     "dmy": "Day first",
     "mdy": "Month first",
+    "ymd": "Year first",
     ".": "Point, as in 1,234.50",
     ",": "Comma, as in 1.234,50",
+    "fraction": "35% is 0.35",
+    "points": "35% is 35",
+    "false": "Reject them",
+    "true": "Round them",
     "cp1252": "Western European",
     "cp1250": "Central European",
     "cp1251": "Cyrillic",
+    "cp1253": "Greek",
+    "cp1254": "Turkish",
+    "cp1257": "Baltic",
     "mac_roman": "Older Mac",
     "utf-16": "Unicode Text",
 }
@@ -73,8 +93,10 @@ def kind(code: str) -> str:
     return KINDS.get(code) or label(code)
 
 
-def badge(outcome: Outcome) -> tuple[str, str]:
+def badge(outcome: Outcome, is_being_undone: bool = False) -> tuple[str, str]:
     """Returns the text and the CSS class of an import's status badge."""
+    if is_being_undone:
+        return "Being undone", "busy"
     if outcome.status == "completed":
         if outcome.dry_run:
             return "Dry run", "plain"
@@ -86,6 +108,7 @@ def badge(outcome: Outcome) -> tuple[str, str]:
 
 
 _REMEDIES: dict[str, str] = {
+    **{each: f"{each.by_hand}." for each in Remedy},
     Remedy.SET_DATE_ORDER: "Choose the date order, or write it as 2020-03-25.",
     Remedy.CHANGE_DATE_ORDER: "Rewrite it, or choose another date order.",
     Remedy.CHECK_DATE_ORDER: "If not, choose the date order before importing.",
@@ -93,6 +116,18 @@ _REMEDIES: dict[str, str] = {
     Remedy.CHANGE_DECIMAL_MARK: "Rewrite it, or choose another decimal mark.",
     Remedy.CHECK_DECIMAL_MARK: "If not, choose the decimal mark before importing.",
     Remedy.SET_ENCODING: 'Save it as "CSV UTF-8", or choose its encoding.',
+    Remedy.SET_EARLIEST_YEAR: "Choose the hundred years that it is in, or write all four digits.",
+    Remedy.SET_TIMEZONE: "Choose the time zone that has it, or write an offset such as -05:00.",
+    Remedy.SET_PERCENT: "Choose how a percentage is stored.",
+    Remedy.SET_DELIMITER: 'Set "Between cells" under More options.',
+    Remedy.MAP_VALUE: "Or choose what it stands for.",
+    Remedy.SET_HEADER_ROW: "Choose the header row.",
+    Remedy.CHOOSE_SHEET: "Choose one of them.",
+    Remedy.IGNORE_LETTER: "Choose its field, or leave it out.",
+    Remedy.IGNORE_ONE: "Leave one out, or join them.",
+    Remedy.SET_CONSTANT: "Choose its column, or give all rows one value.",
+    Remedy.SKIP_ROW: "Skip it, or remove it.",
+    Remedy.SETTLE_CONFLICT: "Keep the stored value, or make the edit in a new export.",
     Remedy.SET_FORMAT: "Save the table in one of them.",
     Remedy.READ_AS_CSV: "End its name in .csv, or have it read as CSV under More options.",
     Remedy.READ_OTHER_SHEET: "Each sheet is imported by itself.",
@@ -104,9 +139,15 @@ _REMEDIES: dict[str, str] = {
 }
 
 
+_OPTION_NAME = re.compile(rf'"[^"]*"|\b({"|".join(name for name in OPTIONS if "_" in name)})\b')
+"""Matches an option's name, or else a quotation, in which such a word is somebody's text."""
+
+
 def reword_remedy(message: str) -> str:
-    """Replaces a message's remedy by one that names the dialog's controls, and not the options."""
-    return reword(message, _REMEDIES)
+    """Rewords a message so that it names the dialog's controls, and not the options."""
+    return _OPTION_NAME.sub(
+        lambda found: f'"{OPTIONS[found[1]][0]}"' if found[1] else found[0], reword(message, _REMEDIES)
+    )
 
 
 def option_error(error: OptionsError) -> str:
@@ -117,4 +158,4 @@ def option_error(error: OptionsError) -> str:
 
 def without_remedy(error: RowError) -> str:
     """Returns an error's message without its remedy, since the dialog shows buttons for that."""
-    return reduce(str.removesuffix, Remedy, str(error)).rstrip()
+    return reword_remedy(reduce(str.removesuffix, Remedy, error.message).rstrip())

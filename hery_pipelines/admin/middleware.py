@@ -1,7 +1,7 @@
 """Checks every request's origin and user before it is routed, and adds the security headers."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,12 +12,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hery_pipelines.admin.access import Deployment, Principal
+from hery_pipelines.admin.access import RIGHTS, Deployment, Principal
 from hery_pipelines.admin.error_handlers import error_response
 from hery_pipelines.admin.token_auth import TokenAuth
 from hery_pipelines.admin.web import PRINCIPAL, relative_path
 
-Identity = tuple[str | None, Mapping[str, Any] | None]
+Scoped = tuple[str | None, Mapping[str, Any] | None]
+Identity = Scoped | tuple[str | None, Mapping[str, Any] | None, Collection[str]]
+OWN_SCRIPT = "x-hery-admin"
+"""A header that the pages' script sends. A browser lets no other site send it."""
 Identify = Callable[[Request], Identity | Awaitable[Identity | None] | None]
 
 HEADERS = {
@@ -61,14 +64,15 @@ class AccessMiddleware:
         if isinstance(self._auth, TokenAuth):
             if response := await self._auth.challenge(request):
                 return response
-            name, scope = None, None
+            request.scope[PRINCIPAL] = Principal(self._deployment, None, None, can_sign_out=self._auth.has_token)
         else:
-            name, scope = await _identity(self._auth, request)
-        request.scope[PRINCIPAL] = Principal(self._deployment, name, scope)
+            request.scope[PRINCIPAL] = Principal(self._deployment, *await _identity(self._auth, request))
         return None
 
 
-async def _identity(identify: Identify, request: Request) -> Identity:
+async def _identity(
+    identify: Identify, request: Request
+) -> tuple[str | None, Mapping[str, Any] | None, Collection[str]]:
     # In a thread, since a plain function may well ask a database. An async one only makes its coroutine there.
     result = await run_in_threadpool(identify, request)
     identity = await result if inspect.isawaitable(result) else result
@@ -76,8 +80,15 @@ async def _identity(identify: Identify, request: Request) -> Identity:
         case None:
             raise HTTPException(403, "You may not import or export here. Sign in, or ask for access.")
         case (str() | None as name, Mapping() | None as scope):
-            return name, scope
-    raise TypeError('identify must return a name and a scope, such as ("Ada", {"tenant_id": 7}), or None to refuse.')
+            return name, scope, RIGHTS
+        case (str() | None as name, Mapping() | None as scope, set() | frozenset() | list() | tuple() as rights) if (
+            RIGHTS.issuperset(rights)
+        ):
+            return name, scope, frozenset(rights)
+    raise TypeError(
+        'identify must return a name and a scope, such as ("Ada", {"tenant_id": 7}), or None to refuse. '
+        'A third item may be {"import"} or {"export"}.'
+    )
 
 
 def _is_from_another_site(request: Request) -> bool:
@@ -88,7 +99,10 @@ def _is_from_another_site(request: Request) -> bool:
         is_navigation = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
         opens_a_page = is_navigation and not relative_path(request).startswith("/api/")
         return site not in ("same-origin", "none") and not opens_a_page
+    # Without TLS a browser sends only Origin, and a proxy may have replaced Host. Signing in takes the token itself.
+    if origin is None or OWN_SCRIPT in request.headers or relative_path(request) == "/sign-in":
+        return False
     try:
-        return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
+        return urlsplit(origin).netloc not in map(request.headers.get, ("host", "x-forwarded-host"))
     except ValueError:
         return True

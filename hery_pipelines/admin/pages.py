@@ -1,12 +1,14 @@
 """The pages: the resources, one resource's imports, and one import."""
 
+from collections.abc import Callable
 from typing import Any
 
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
+from starlette.routing import Route
 
 from hery_pipelines.admin import actions, uploads
 from hery_pipelines.admin.view_models import ImportView, ResourceView, requested_import, resource_views
-from hery_pipelines.admin.web import Context, local_url, render, route
+from hery_pipelines.admin.web import Context, render, route
 from hery_pipelines.errors import UnknownImportError
 from hery_pipelines.exporting.api import LARGE_SHEET_ROWS
 from hery_pipelines.formats.registry import format_names
@@ -53,35 +55,28 @@ def result(ctx: Context) -> Response:
     if view.entry.preview:
         raise UnknownImportError("This was a preview, which is shown only in its dialog.")
     values = view.action_values()
-    values |= view.result_values(ctx, f"/imports/{view.entry.id}") if view.is_finished else view.progress_values()
+    values |= view.progress_values() | (
+        view.result_values(ctx, f"/imports/{view.entry.id}") if view.is_finished else {}
+    )
     return render(ctx.request, "import.html", **values)
 
 
 def progress(ctx: Context) -> Response:
-    """Returns the fragment that the page's script polls. It is empty once the import has finished."""
+    """Returns the fragment that the page's script polls. It is empty once the import, or its undo, has finished."""
     view = requested_import(ctx)
-    if view.is_finished:
+    if view.is_finished and not view.is_being_undone:
         return Response(status_code=204)
-    return render(ctx.request, "progress.html", **view.progress_values())
+    return render(
+        ctx.request, "undo_progress.html" if view.is_being_undone else "progress.html", **view.progress_values()
+    )
 
 
-def _redirect_to_result(ctx: Context) -> Response:
-    return RedirectResponse(local_url(ctx.request, f"/imports/{ctx.path('id')}"), 303)
+def _button(name: str, action: Callable[[Context], None]) -> Route:
+    def press(ctx: Context) -> Response:
+        action(ctx)
+        return Response(status_code=204)
 
-
-def cancel_button(ctx: Context) -> Response:
-    actions.cancel(ctx)
-    return _redirect_to_result(ctx)
-
-
-def resume_button(ctx: Context) -> Response:
-    actions.resume(ctx)
-    return _redirect_to_result(ctx)
-
-
-def undo_button(ctx: Context) -> Response:
-    actions.undo(ctx)
-    return _redirect_to_result(ctx)
+    return route("POST", f"/imports/{{id}}/{name}", press)
 
 
 ROUTES = [
@@ -89,7 +84,7 @@ ROUTES = [
     route("GET", "/resources/{name}", history),
     route("GET", "/imports/{id}", result),
     route("GET", "/imports/{id}/progress", progress),
-    route("POST", "/imports/{id}/cancel", cancel_button),
-    route("POST", "/imports/{id}/resume", resume_button),
-    route("POST", "/imports/{id}/undo", undo_button),
+    _button("cancel", actions.cancel),
+    _button("resume", actions.resume),
+    _button("undo", actions.start_undo),
 ]

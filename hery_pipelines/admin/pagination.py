@@ -42,21 +42,28 @@ class Listing(Generic[Item]):
     def __init__(self, model: type[Item], kind: str, first: list[Item], path: Path) -> None:
         self._model: type[Item] = model
         self._first: list[Item] = first
-        self._path: Path | None = (
-            path if len(first) >= MAX_LISTED and path.exists() else None
-        )  # It may have been pruned.
-        self._positions: dict[Group, array[int]] = {}
-        if self._path:
-            stat = path.stat()
-            self._positions = _index(path, model, kind, (stat.st_mtime_ns, stat.st_size))
-        else:
-            for position, line in enumerate(first):
-                self._positions.setdefault((line.column or "", getattr(line, kind)), array("Q")).append(position)
+        self._kind = kind
+        self._path = path if len(first) >= MAX_LISTED and path.exists() else None  # It may have been pruned.
 
-    def page(self, number: int = 1, column: str | None = None, kind: str | None = None) -> Page[Item]:
-        """Returns one page of the lines that pass the filter. A number past the end gives the last page."""
+    def _positions(self, search: str | None) -> "dict[Group, array[int]]":
+        if self._path:
+            stat = self._path.stat()
+            return _index(self._path, self._model, self._kind, search, (stat.st_mtime_ns, stat.st_size))
+        positions: dict[Group, array[int]] = {}
+        for position, line in enumerate(self._first):
+            if search is None or _is_found(search, str(line.sheet_row), getattr(line, "value", None) or ""):
+                positions.setdefault((line.column or "", getattr(line, self._kind)), array("Q")).append(position)
+        return positions
+
+    def page(
+        self, number: int = 1, column: str | None = None, kind: str | None = None, search: str | None = None
+    ) -> Page[Item]:
+        """Returns one page of the lines that pass the filter. A number past the end gives the last page.
+
+        `search` is an error's sheet row, or a part of its value.
+        """
         columns, kinds, chosen = Counter[str](), Counter[str](), []
-        for (group_column, group_kind), positions in self._positions.items():
+        for (group_column, group_kind), positions in self._positions(search).items():
             column_matches, kind_matches = column in (None, group_column), kind in (None, group_kind)
             columns[group_column] += len(positions) * kind_matches
             kinds[group_kind] += len(positions) * column_matches
@@ -66,10 +73,6 @@ class Listing(Generic[Item]):
         number = min(max(number, 1), pages)
         lines = self._read(ordered[(number - 1) * PAGE_SIZE : number * PAGE_SIZE])
         return Page(lines, number, pages, len(ordered), dict(+columns), dict(+kinds))
-
-    def first_of_each_column(self, kind: str) -> list[Item]:
-        groups = (positions[:PAGE_SIZE] for (_, group_kind), positions in self._positions.items() if group_kind == kind)
-        return self._read(sorted(chain.from_iterable(groups)))
 
     def _read(self, positions: Sequence[int]) -> list[Item]:
         if self._path is None:
@@ -91,16 +94,23 @@ def changes_of(outcome: Outcome) -> Listing[Change]:
     return Listing(Change, "action", outcome.changes, ImportFolder(outcome.id).changes)
 
 
+def _is_found(search: str, sheet_row: str, value: str) -> bool:
+    return search == sheet_row or search.casefold() in value.casefold()
+
+
 @lru_cache(maxsize=8)
-def _index(path: Path, model: type[Item], kind: str, version: object) -> "dict[Group, array[int]]":
+def _index(path: Path, model: type[Item], kind: str, search: str | None, version: object) -> "dict[Group, array[int]]":
     """Returns each group's line offsets, eight bytes a line. `version` renews the cache if the file is rewritten."""
     positions: dict[Group, array[int]] = {}
     with path.open("rb") as file:
         reader = ListReader(file, model)
         column_index, kind_index, start = reader.titles.index("column"), reader.titles.index(kind), file.tell()
         for cells in reader.records:
-            if (group := (cells[column_index], cells[kind_index])) not in positions:
-                positions[group] = array("Q")
-            positions[group].append(start)
+            if search is None or _is_found(
+                search, *(cells[reader.titles.index(each)] for each in ("sheet_row", "value"))
+            ):
+                if (group := (cells[column_index], cells[kind_index])) not in positions:
+                    positions[group] = array("Q")
+                positions[group].append(start)
             start = file.tell()
     return {(unescape_formula(column), unescape_formula(code)): each for (column, code), each in positions.items()}

@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 import time
+from urllib.parse import parse_qsl, urlencode
 
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
@@ -18,7 +19,7 @@ SESSION_SECONDS = 12 * 3600
 MIN_TOKEN_LENGTH = 16
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
-_PAGE = re.compile(r"/(imports|resources)/\w+", re.ASCII)
+_PAGE = re.compile(r"/((imports|resources)/\w+(/export)?)?", re.ASCII)
 
 
 def is_loopback(host: str) -> bool:
@@ -38,6 +39,10 @@ class TokenAuth:
             )
         self._token = token
 
+    @property
+    def has_token(self) -> bool:
+        return self._token is not None
+
     async def challenge(self, request: Request) -> Response | None:
         """Returns the sign-in response to send, or None if the request may continue. Raises to refuse."""
         if self._token is None:
@@ -45,19 +50,26 @@ class TokenAuth:
             return None
         if request.method == "POST" and relative_path(request) == "/sign-in":
             return self._sign_in(request, parse_form(await read_body(request)))
+        if request.method == "POST" and relative_path(request) == "/sign-out":
+            response = Response(status_code=204)
+            response.delete_cookie(COOKIE, path=local_url(request, "/"), httponly=True)
+            return response
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (scheme.lower() == "bearer" and self._is_token(given)) or self._is_session(request.cookies.get(COOKIE, "")):
             return None
         if wants_html(request):
-            return render(request, "sign_in.html", 401, back=relative_path(request), wrong=False)
+            return render(
+                request, "sign_in.html", 401, back=relative_path(request), query=request.url.query, wrong=False
+            )
         message = 'Reload the page to sign in. A program sends the header "Authorization: Bearer" with the token.'
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
     def _sign_in(self, request: Request, form: dict[str, str]) -> Response:
         back = form["back"] if _PAGE.fullmatch(form.get("back", "")) else "/"
         if not self._is_token(form.get("token", "")):
-            return render(request, "sign_in.html", 401, back=back, wrong=True)
-        response = RedirectResponse(local_url(request, back), 303)
+            return render(request, "sign_in.html", 401, back=back, query=form.get("query", ""), wrong=True)
+        query = urlencode(parse_qsl(form.get("query", ""), keep_blank_values=True))
+        response = RedirectResponse(local_url(request, back) + (f"?{query}" if query else ""), 303)
         session = self._session(str(int(time.time()) + SESSION_SECONDS))
         secure = request.url.scheme == "https"
         response.set_cookie(
@@ -82,7 +94,10 @@ class TokenAuth:
 def _check_is_local(request: Request) -> None:
     # The Host matters too: another site can point its own name at 127.0.0.1, and its pages would count as ours.
     host = re.sub(r":[0-9]+$", "", request.headers.get("host", ""))
-    proxied = any(name in request.headers for name in _PROXY_HEADERS)
+    # nginx adds no header by default, and names this machine as the Host. Its HTTP/1.0, or the Origin, still shows it.
+    origin = re.sub(r"^\w+://|:[0-9]+$", "", request.headers.get("origin", "localhost"))
+    proxied = any(name in request.headers for name in _PROXY_HEADERS) or request.scope["http_version"] == "1.0"
+    proxied |= not is_loopback(origin)
     if proxied or not is_loopback(host) or request.client is None or not is_loopback(request.client.host):
         raise HTTPException(
             403,

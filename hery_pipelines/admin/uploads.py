@@ -8,6 +8,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import sqlalchemy as sa
@@ -71,6 +72,18 @@ def _begin(request: Request, principal: Principal, name: str) -> StagedFile:
         id=new_import_id(), resource=name, file_name=file_name, format=file_format, owner=principal.owner
     )
     staged.create()
+    return staged
+
+
+def stage_copy(principal: Principal, resource: str, path: Path, file_name: str | None, file_format: str) -> StagedFile:
+    """Makes an upload of a file that the server has already."""
+    staged = StagedFile(
+        id=new_import_id(), resource=resource, file_name=file_name, format=file_format, owner=principal.owner
+    )
+    staged.create()
+    _link(path, staged.path)
+    staged.save()
+    clean_up(principal)
     return staged
 
 
@@ -173,7 +186,7 @@ def _record(principal: Principal, staged: StagedFile, request: entries.Request, 
     folder, is_preview = ImportFolder(import_id), import_id != staged.id
     folder.create()
     try:
-        _link_upload(staged, folder)
+        _link(staged.path, folder.upload)
         # A sync may delete only the rows that its preview listed.
         previewed = None if is_preview else find_entry(engine, staged.preview_id or "")
         if previewed and previewed.scope_key == scope_key(declaration, request.options.scope, engine):
@@ -185,14 +198,14 @@ def _record(principal: Principal, staged: StagedFile, request: entries.Request, 
         raise
 
 
-def _link_upload(staged: StagedFile, folder: ImportFolder) -> None:
-    folder.upload.unlink(missing_ok=True)
+def _link(source: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)
     try:
-        os.link(staged.path, folder.upload)
+        os.link(source, target)
     except FileNotFoundError:
         raise UnknownUploadError from None
     except OSError:  # Some file systems have no hard links.
-        shutil.copyfile(staged.path, folder.upload)
+        shutil.copyfile(source, target)
 
 
 def _run(declaration: Resource | Importable, import_id: str, engine: sa.Engine) -> None:

@@ -1,23 +1,26 @@
 """Describes resources and imports, for both the pages and the JSON routes."""
 
 from datetime import timedelta
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from hery_pipelines.admin.access import Principal
-from hery_pipelines.admin.option_hints import errors_by_option
 from hery_pipelines.admin.pagination import changes_of, errors_of
 from hery_pipelines.admin.web import Context, local_url
 from hery_pipelines.database.existing_rows import count_rows
 from hery_pipelines.database.scope import scope_values
+from hery_pipelines.exporting.editable import can_be_edited
+from hery_pipelines.exporting.period import period_of
+from hery_pipelines.importing.preview_rows import ErrorFilter
 from hery_pipelines.importing.workspace import ImportFolder
-from hery_pipelines.ledger.entries import LedgerEntry, count_running, queue_position, utc_now
+from hery_pipelines.ledger.entries import LedgerEntry, amendments_of, count_running, queue_position, utc_now
 from hery_pipelines.outcome import UNFINISHED
-from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of, source_of
+from hery_pipelines.resource import QUERIES, Export, Exportable, Resource, has_secrets, mapping_of, source_of
 from hery_pipelines.runs import control
 from hery_pipelines.runs.api import outcome_of
 from hery_pipelines.settings import load_settings
 from hery_pipelines.undo.api import has_leftovers, undo_outcome
+from hery_pipelines.undo.queue import BROKE_OFF, end_unless_running
 
 SHOWN_CAUSES = 5
 STALLED_AFTER = timedelta(minutes=1)
@@ -30,10 +33,15 @@ class ResourceView:
         self.name = name
         self.importable = principal.find_importable(name)
         self.exportable = principal.find_exportable(name)
-        self.is_table = isinstance(self.importable, Resource)
+        self.is_table = isinstance(self.exportable, Resource)
+        self.is_editable = isinstance(self.exportable, Resource) and can_be_edited(self.exportable)
+        is_periodic = isinstance(self.exportable, Export) and not isinstance(
+            self.exportable.source, (*QUERIES, Resource, Exportable)
+        )
+        self.period = period_of(self.exportable) if isinstance(self.exportable, Export) and is_periodic else None
         self.is_scheduled = isinstance(self.exportable, Export) and self.exportable.schedule is not None
         self.rows = _row_count(principal, self.exportable)
-        self.scope = principal.scope_to_choose(self.importable)
+        self.scope = principal.scope_to_choose(self.importable or self.exportable)
 
 
 def _row_count(principal: Principal, exportable: Resource | Exportable | Export | None) -> int | None:
@@ -60,16 +68,33 @@ class ImportView:
         self.outcome = outcome_of(self._engine, entry)
         # The statuses differ if `outcome_of` found the import abandoned, and has just ended it.
         self.entry = entry if self.outcome.status == entry.status else principal.entry(entry.id)
+        if self.entry.undo_status in ("waiting", "running") and end_unless_running(self._engine, self.entry, BROKE_OFF):
+            self.entry = principal.entry(entry.id)
+        self.is_being_undone = self.entry.undo_status is not None
         self.is_finished = self.outcome.status not in UNFINISHED
         self.queue_position = queue_position(self._engine, self.entry) if self.outcome.status == "queued" else None
         self.files = self._downloadable_files()
 
+    @property
+    def _may_see_cells(self) -> bool:
+        """The file and its rejected rows keep their secret cells, so they go back only to whoever sent them."""
+        is_sender = self.entry.request.requested_by == self._principal.name
+        return is_sender or not has_secrets(self._principal.importable(self.entry.resource))
+
+    @property
+    def file_to_reopen(self) -> Path | None:
+        """The file that the dialog can open: one that was refused, or else the rejected rows."""
+        if self.outcome.status != "refused":
+            return self.files.get("rejected") if control.can_amend(self.entry, self.outcome) else None
+        upload = ImportFolder(self.entry.id).upload
+        is_kept = upload.exists() and not (self.entry.request.too_large or self.entry.preview)
+        return upload if is_kept and self._may_see_cells else None
+
     def _downloadable_files(self) -> dict[str, Path]:
-        principal, entry, outcome, folder = self._principal, self.entry, self.outcome, ImportFolder(self.entry.id)
+        outcome, folder = self.outcome, ImportFolder(self.entry.id)
         recorded = {"errors": outcome.errors_file, "changes": outcome.changes_file, "rejected": outcome.rejected_file}
         recorded["conflicts"] = str(folder.conflicts)
-        # The rejected rows keep their secret cells, so they go back only to whoever sent them.
-        if entry.request.requested_by != principal.name and has_secrets(principal.importable(entry.resource)):
+        if not self._may_see_cells:
             del recorded["rejected"]
         # By name, since the process that wrote them may see HERY_HOME at another path.
         paths = {kind: folder.path / Path(path).name for kind, path in recorded.items() if path}
@@ -77,21 +102,19 @@ class ImportView:
 
     def progress_values(self) -> dict[str, Any]:
         """Returns the template values for an unfinished import."""
-        running = count_running(self._engine) if self.queue_position else 0
+        running = count_running(self._engine) if self.queue_position or self.is_being_undone else 0
         stalled = self.queue_position == 1 and not running and utc_now() - self.entry.queued_at > STALLED_AFTER
         return {"view": self, "running": running, "stalled": stalled, "run_url": self._run_url()}
 
     def result_values(self, ctx: Context, path: str) -> dict[str, Any]:
         """Returns the template values for a finished import. The filters and the pagers link to `path`."""
-        chosen = {name: ctx.query(name) for name in ("column", "code", "page", "changes")}
-        errors = errors_of(self.outcome)
+        chosen = {name: ctx.query(name) for name in ("column", "code", "search", "page", "changes", "new")}
         causes = [each for each in self.outcome.errors if each.row is None][:SHOWN_CAUSES]
         return {
             "view": self,
             "is_table": isinstance(self._principal.importable(self.outcome.resource), Resource),
             "causes": causes,
-            "questions": errors_by_option([*causes, *errors.first_of_each_column("ambiguous_value")]),
-            "errors": errors.page(ctx.page_number(), chosen["column"], chosen["code"]),
+            "errors": errors_of(self.outcome).page(ctx.page_number(), *error_filter(ctx)),
             "changes": changes_of(self.outcome).page(ctx.page_number("changes")),
             "chosen": chosen,
             "link": lambda **changed: local_url(ctx.request, path, **(chosen | changed)),
@@ -104,6 +127,9 @@ class ImportView:
             "can_amend": control.can_amend(self.entry, self.outcome),
             "can_resume": control.can_resume(self._engine, self.entry),
             "can_undo": control.can_undo(self.entry, self.outcome) or is_partly_undone,
+            "amendments": [
+                each for each in amendments_of(self._engine, self.entry.id) if not each.request.options.dry_run
+            ],
             "run_url": self._run_url(),
             "undo": undo_outcome(self._engine, self.entry.id) if self.is_finished else None,
         }
@@ -112,6 +138,14 @@ class ImportView:
         """Returns the link to the Dagster run. A user with a scope gets none, since that UI shows every scope."""
         base, run_id = load_settings().dagster_url, self.entry.run_id
         return f"{base.rstrip('/')}/runs/{run_id}" if base and run_id and self._principal.scope is None else None
+
+
+def error_filter(ctx: Context) -> ErrorFilter:
+    return ErrorFilter(ctx.query("column"), ctx.query("code"), (ctx.query("search") or "").strip() or None)
+
+
+def stem_of(entry: LedgerEntry) -> str:
+    return PurePath(entry.request.file_name or entry.resource).stem.removesuffix("-rejected")[:100]
 
 
 def requested_import(ctx: Context) -> ImportView:

@@ -19,7 +19,7 @@ from hery_pipelines.admin.access import Principal
 from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.ledger.entries import LedgerEntry
-from hery_pipelines.messages import counted, listed, printable
+from hery_pipelines.messages import counted, listed, printable, quoted
 from hery_pipelines.outcome import STAGE_LABELS
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.settings import MEGABYTE
@@ -33,7 +33,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(labels=labels, STAGE_LABELS=STAGE_LABELS)
+_templates.globals.update(labels=labels, STAGE_LABELS=STAGE_LABELS, quoted=quoted)
 _templates.filters.update(
     counted=counted,
     listed=listed,
@@ -41,6 +41,7 @@ _templates.filters.update(
     number="{:,}".format,
     label=labels.label,
     reword_remedy=labels.reword_remedy,
+    as_name=json.dumps,
 )
 
 
@@ -123,8 +124,12 @@ def local_url(request: Request, path: str, /, **query: object) -> str:
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    return HTMLResponse(render_text(request, template, **values), status)
+
+
+def render_text(request: Request, template: str, /, **values: object) -> str:
     common = {"url": partial(local_url, request), "principal": request.scope.get(PRINCIPAL)}
-    return HTMLResponse(_templates.get_template(template).render(common | values), status)
+    return _templates.get_template(template).render(common | values)
 
 
 def wants_html(request: Request) -> bool:

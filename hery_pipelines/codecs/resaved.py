@@ -19,7 +19,7 @@ _MONTHS = {
     for n, name in enumerate(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], 1)
 }
 _LIKE_A_DATE = re.compile(r"(?:[0-9]{1,4}|[A-Za-z]{3,9})(?:[-/. ]?(?:[0-9]{1,4}|[A-Za-z]{3,9})){1,2}")
-_WITH_MONTH = re.compile(r"[0-9]{1,2}[-. ]+[A-Z][a-z]{2}(?:-[0-9]{2})?|[A-Z][a-z]{2}[- ][0-9]{2}")
+_WITH_MONTH = re.compile(r"[0-9]{1,2}(?:-|\. )[A-Z][a-z]{2}(?:-[0-9]{2})?|[A-Z][a-z]{2}[- ][0-9]{2}")
 _LOCAL_DATE = re.compile(r"[0-9]{1,2}([/.])[0-9]{1,2}\1[0-9]{2}(?:[0-9]{2})?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SECONDS = re.compile(r":[0-9]{2}:[0-9]{2}")
@@ -55,6 +55,8 @@ def _is_retyped(text: str, exported: str) -> bool:
     if is_damaged(text, exported) or (text in ("TRUE", "FALSE") and text == exported.upper()):
         return True
     is_date = _WITH_MONTH.fullmatch(text) or (_LOCAL_DATE.fullmatch(text) and _ISO_DATE.fullmatch(exported))
+    months = [set(_MONTHS).intersection(re.findall("(?<![a-z])[a-z]{3}", each.lower())) for each in (exported, text)]
+    is_date = is_date if months[0] <= months[1] else None
     return bool(is_date and _LIKE_A_DATE.fullmatch(exported)) and _date_parts(text) == _date_parts(exported)
 
 

@@ -11,8 +11,8 @@ from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.codecs.loading import Rows, selectable, value_loader
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.select import fetch, scan
-from hery_pipelines.mapping.fields import LinkedField
-from hery_pipelines.mapping.scope import scope_columns
+from hery_pipelines.mapping.fields import Link, LinkedField
+from hery_pipelines.mapping.scope import Scope, scope_columns
 from hery_pipelines.sql_types import Key, Select
 
 
@@ -90,3 +90,10 @@ class LookupQueries:
                 (each, None if name is None else PlacedName.of(name, tuple(within))) for each, name, *within in rows
             ]
         return rows
+
+
+def names_containing(connection: sa.Connection, link: Link, scope: Scope, text: str, limit: int) -> list[str]:
+    """Returns the first names that a cell may give, and that contain this text."""
+    contains = sa.func.lower(sa.cast(link.target, sa.Text)).contains(text.lower(), autoescape=True)
+    query = sa.select(link.target).where(contains, *link.records.usable(scope)).distinct().order_by(link.target)
+    return list(map(value_text, connection.scalars(query.limit(limit))))

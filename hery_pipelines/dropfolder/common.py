@@ -12,12 +12,13 @@ from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, He
 from hery_pipelines.formats.base import FileRefusal, file_too_large
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, find_entry
-from hery_pipelines.messages import listed, replace_surrogates
+from hery_pipelines.messages import listed, quoted, replace_surrogates
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome
 from hery_pipelines.registry import Registry
 from hery_pipelines.remedies import FOR_DROPPED_FILES, reword
 from hery_pipelines.resource import Importable, Resource, own_options, scope_of
+from hery_pipelines.runs.choices import Memory
 from hery_pipelines.runs.notify import RESULTS
 from hery_pipelines.runs.submit import check_database, complete_options, name_of, record_import
 from hery_pipelines.settings import load_settings
@@ -143,6 +144,10 @@ def queue_file(
     check_database(declaration, engine)
     if size > settings.max_file_bytes:
         raise file_too_large(settings)
-    store(ImportFolder(import_id))
+    store(stored := ImportFolder(import_id))
     request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(folder))
+    if known := Memory(declaration, options.scope, engine).recall(stored.upload, options):
+        request.options = known.choices.added_to(declaration, options)
+        source = f"{quoted(known.file_name or 'a file')} on {known.made}"
+        request.warnings = [f"This file was read with the choices that were made in the admin for {source}."]
     record_import(declaration, engine, import_id, request)

@@ -87,6 +87,15 @@ class Exporter:
             return f"{self.rows:,} rows make a workbook that is slow to open. CSV suits an export of this size better."
         return None
 
+    def count(self) -> int | None:
+        """Counts the rows that a resource's export would have."""
+        if self._table.query is None:
+            return None
+        with snapshot(self._engine) as connection:
+            return connection.scalar(
+                sa.select(sa.func.count()).select_from(self._table.query.order_by(None).subquery())
+            )
+
     def chunks(self) -> Generator[bytes, None, None]:
         style = self._options.model_dump(include={"delimiter", "bom", "escape_formulas"})
         sheet = Sheet(self.name, self._table.headings, self._count_rows(), "export", **style)

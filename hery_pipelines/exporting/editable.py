@@ -16,7 +16,7 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.mapping.fields import StoredField
 from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.merge_base.digests import Digester, field_tag, sum_of, with_children
+from hery_pipelines.merge_base.digests import Digester, field_tag, merge_key, sum_of, with_children
 from hery_pipelines.merge_base.tokens import MAX_ENTRY_BYTES, Layout, Token
 from hery_pipelines.messages import listed
 from hery_pipelines.resource import ExportSource, Resource, mapping_of
@@ -40,9 +40,14 @@ def is_editable(source: ExportSource, fields: Sequence[StoredField], wanted: boo
     return False
 
 
+def can_be_edited(resource: Resource) -> bool:
+    """Whether an export of all of a resource's usual columns can be merged."""
+    return is_editable(resource, [each for each in mapping_of(resource).exported_fields if not each.secret], None, XLSX)
+
+
 def _keys(mapping: TableMapping, fields: Sequence[StoredField]) -> list[StoredField]:
     has_children = mapping.children and mapping.of_children(fields)
-    return [*mapping.key, *(mapping.children.mapping.key if mapping.children and has_children else ())]
+    return [*merge_key(mapping), *(merge_key(mapping.children.mapping) if mapping.children and has_children else ())]
 
 
 @contextmanager
@@ -113,7 +118,7 @@ class _Base:
 
     def in_blocks(self) -> Iterator[str]:
         token, size = self._token(), MAX_ENTRY_BYTES // (self._layout.own_size + self._layout.child_size)
-        for entries in chunks(self._row_entries(), size or 1):
+        for entries in chunks(self._row_entries(), size or 1) if self._rows else [[]]:
             yield token._replace(entries=b"".join(entries)).to_text()
 
     def in_column(self, rows: Iterable[Sequence[Any]], spool: Spool[Any]) -> Iterator[Sequence[Any]]:

@@ -40,6 +40,8 @@ class Table(NamedTuple):
     """Returns the database's own way to write the rows with this delimiter, if it has one."""
     fields: Sequence[StoredField] = ()
     """For a resource, the field of each column."""
+    query: Select | None = None
+    """For a resource, the query that gives its rows."""
 
 
 def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions, where: Expression | None) -> Table:
@@ -53,7 +55,9 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
         headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
-        return Table(headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out, fields)
+        return Table(
+            headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out, fields, select
+        )
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")

@@ -4,12 +4,14 @@ import gzip
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
-from typing import IO
+from tempfile import TemporaryDirectory
+from typing import IO, BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 from hery_pipelines.formats.base import FileRefusal, Upload, unpacks_too_large
 from hery_pipelines.formats.signatures import ZIP_ERRORS, kind_of
-from hery_pipelines.settings import MEGABYTE, Settings
+from hery_pipelines.options import ImportOptions
+from hery_pipelines.settings import MEGABYTE, Settings, load_settings
 
 ZIP = "zip"
 """Stands for the format of a file that is known only once its archive is open."""
@@ -71,3 +73,11 @@ def _copy(source: IO[bytes] | gzip.GzipFile, target: IO[bytes], settings: Settin
         if target.tell() + len(block) > settings.max_unpacked_mb * MEGABYTE:
             raise unpacks_too_large(settings)
         target.write(block)
+
+
+@contextmanager
+def unpacked(path: Path, options: ImportOptions) -> Iterator[BinaryIO]:
+    """Opens the bytes that a reader would get."""
+    upload = Upload(path, options, load_settings(), len)
+    with TemporaryDirectory(dir=path.parent) as folder, unpack(upload, Path(folder))[0].open("rb") as file:
+        yield file

@@ -9,9 +9,13 @@ from operator import is_
 from typing import Any, NamedTuple, TypeVar
 
 from hery_pipelines.codecs.packed import PackedColumn, concatenate, pack_cells, pack_column
+from hery_pipelines.formats.cell_text import sheet_text
 from hery_pipelines.storage.disk_dict import pickle_value
 
 T = TypeVar("T")
+
+
+LONGEST_KEY = 200
 
 
 class Fault(NamedTuple):
@@ -137,6 +141,11 @@ class Batch:
         """Returns how many of the file's rows these positions, or all, stand for."""
         positions = range(len(self)) if positions is None else positions
         return sum(take(self.members.sizes, positions)) if self.members else len(positions)
+
+    def key_texts(self, positions: Iterable[int]) -> dict[int, str | None]:
+        """Returns these rows' keys as the file has them."""
+        columns = take(self.untrimmed, self.untrimmed)
+        return {n: ", ".join(sheet_text(each[n]).strip() for each in columns)[:LONGEST_KEY] or None for n in positions}
 
     def take(self, positions: Sequence[int]) -> "Batch":
         def moved(faults: Faults) -> Faults:

@@ -62,6 +62,10 @@ class ExportBase:
         return {numbers[number]: ExportedRow(*row) for number, row in self._rows.get_many(numbers).items()}
 
     @property
+    def is_empty(self) -> bool:
+        return not self._rows
+
+    @property
     def lost(self) -> int | None:
         """The sum of the entries that were deleted from the file with their rows, or None if that is not known."""
         if self.is_foreign or len(self._totals) != 1:

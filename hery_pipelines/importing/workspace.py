@@ -35,6 +35,7 @@ class ImportFolder:
         """The children that the first attempt planned to delete."""
         self.exported_deletions = self.path / "exported-deletions"
         """The rows that a synced export lacks, and that were unchanged at the first attempt."""
+        self.preview_rows = self.path / "preview-rows"
         self.work = self.path / "work"
         self.new_names = self.path / "foreseen"
         """The names that a dry run of a workbook's sheet would create."""

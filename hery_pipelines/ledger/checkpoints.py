@@ -12,9 +12,8 @@ from pydantic import BaseModel
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import DatabaseUnavailableError
-from hery_pipelines.ledger.entries import decode_document, encode_document
 from hery_pipelines.ledger.journal import Journal
-from hery_pipelines.ledger.tables import BATCHES
+from hery_pipelines.ledger.tables import BATCHES, decode_document, encode_document
 from hery_pipelines.outcome import RowError
 from hery_pipelines.remedies import option_of
 
@@ -48,6 +47,7 @@ class ChangeLine(NamedTuple):
     column: str | None
     old: str | None
     new: str | None
+    key: str | None = None
 
 
 @dataclass
@@ -120,7 +120,7 @@ def batch_documents(engine: sa.Engine, import_id: str, *names: str) -> Iterator[
 
 def batch_records(engine: sa.Engine, import_id: str) -> Iterator[BatchRecord]:
     for counts, record in batch_documents(engine, import_id, "counts", "record"):
-        errors, changes = starmap(ErrorLine, record["errors"]), map(ChangeLine._make, record["changes"])
+        errors, changes = starmap(ErrorLine, record["errors"]), starmap(ChangeLine, record["changes"])
         yield BatchRecord(record["spans"], _to_counts(counts), list(errors), list(changes))
 
 
@@ -193,7 +193,7 @@ def read_batch_numbers(connection: sa.Connection, import_id: str, **flags: bool)
 def deleted_keys(connection: sa.Connection, import_id: str, number: int) -> list[str]:
     """Returns the keys of the rows that a batch deleted, in the order of its journal."""
     changes = batch_document(connection, import_id, number, "record")["changes"]
-    return [ChangeLine._make(each).old or "" for each in changes]
+    return [ChangeLine(*each).old or "" for each in changes]
 
 
 def mark_hook_called(connection: sa.Connection, import_id: str, number: int) -> None:

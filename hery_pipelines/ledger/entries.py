@@ -1,11 +1,10 @@
 """The record of every import, from its request to its outcome."""
 
-import json
-import zlib
+import dataclasses
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -13,7 +12,7 @@ from pydantic import BaseModel
 from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import UnknownImportError
-from hery_pipelines.ledger.tables import IMPORTS
+from hery_pipelines.ledger.tables import IMPORTS, decode_document, encode_document
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome, Stage, Status, Unmatched
 
@@ -57,6 +56,21 @@ class Findings(BaseModel):
         return self.model_copy(update={"warnings": list(dict.fromkeys([*self.warnings, *warnings]))})
 
 
+class UndoRun(BaseModel):
+    """The latest undo of an import."""
+
+    key: str
+    """The Dagster run key."""
+    requested_by: str | None = None
+    done: int = 0
+    total: int | None = None
+    """In batches."""
+    error: str | None = None
+
+
+UndoStatus = Literal["queued", "waiting", "running"]
+
+
 @dataclass(frozen=True)
 class LedgerEntry:
     id: str
@@ -83,6 +97,9 @@ class LedgerEntry:
     queued_at: datetime
     requeues: int
     cancel_requested: bool
+    undo_status: UndoStatus | None
+    """Set while an undo is queued for Dagster, waits for a slot, or runs."""
+    undo_run: UndoRun | None
 
     @property
     def run_key(self) -> str:
@@ -108,18 +125,11 @@ class LedgerEntry:
         return self.status == "queued" and self.stage is None
 
 
+_ENTRIES = sa.select(*(IMPORTS.c[each.name] for each in dataclasses.fields(LedgerEntry)))
+
+
 def utc_now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
-
-
-def encode_document(document: object) -> bytes:
-    if isinstance(document, BaseModel):
-        return zlib.compress(document.model_dump_json().encode(), 1)
-    return zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 1)
-
-
-def decode_document(data: bytes) -> Any:
-    return json.loads(zlib.decompress(data))
 
 
 def add_entry(
@@ -136,6 +146,7 @@ def add_entry(
     def insert(connection: sa.Connection) -> None:
         if connection.scalar(sa.select(IMPORTS.c.id).filter_by(id=import_id)) is None:
             values = {"resource": resource, "status": "queued", "request": encode_document(request), "run_id": run_id}
+            values["amends"] = request.options.amends
             times = dict.fromkeys(("created_at", "queued_at"), utc_now())
             statement = IMPORTS.insert().values(id=import_id, scope_key=scope_key, preview=preview, **times, **values)
             connection.execute(statement)
@@ -151,7 +162,7 @@ def find_entries(
     skip: int | None = None,
 ) -> list[LedgerEntry]:
     order = IMPORTS.c.created_at.desc() if newest_first else IMPORTS.c.created_at
-    query = sa.select(IMPORTS).where(*conditions).order_by(order).limit(limit).offset(skip)
+    query = _ENTRIES.where(*conditions).order_by(order).limit(limit).offset(skip)
     return [_to_entry(dict(row)) for row in with_retry(engine, lambda each: each.execute(query).mappings().all())]
 
 
@@ -159,6 +170,7 @@ def _to_entry(row: dict[str, Any]) -> LedgerEntry:
     row["request"] = Request.model_validate(decode_document(row["request"]))
     row["findings"] = Findings.model_validate(decode_document(row["findings"]) if row["findings"] else {})
     row["outcome"] = Outcome.model_validate(decode_document(row["outcome"])) if row["outcome"] else None
+    row["undo_run"] = UndoRun.model_validate(decode_document(row["undo_run"])) if row["undo_run"] else None
     return LedgerEntry(**row)
 
 
@@ -183,6 +195,14 @@ def recent_entries(
     return find_entries(engine, IMPORTS.c.preview == sa.false(), *conditions, limit=limit, newest_first=True, skip=skip)
 
 
+def amendments_of(engine: sa.Engine, import_id: str) -> list[LedgerEntry]:
+    return find_entries(engine, IMPORTS.c.amends == import_id, IMPORTS.c.preview == sa.false())
+
+
+def entries_being_undone(engine: sa.Engine) -> list[LedgerEntry]:
+    return find_entries(engine, IMPORTS.c.undo_status.is_not(None))
+
+
 def entries_with_status(engine: sa.Engine, statuses: Sequence[str]) -> list[LedgerEntry]:
     return find_entries(engine, IMPORTS.c.status.in_(statuses))
 
@@ -195,7 +215,7 @@ def later_entries(
     query = query if refused_too else query.where(IMPORTS.c.status != "refused")
     for import_id in connection.scalars(query.order_by(IMPORTS.c.created_at)).all():
         if import_id not in without:
-            rows = connection.execute(sa.select(IMPORTS).filter_by(id=import_id)).mappings().all()
+            rows = connection.execute(_ENTRIES.filter_by(id=import_id)).mappings().all()
             yield from (_to_entry(dict(row)) for row in rows)
 
 

@@ -1,16 +1,23 @@
 """The `hery_*` tables beside the application's own, and their version."""
 
+import json
+import zlib
+from typing import Any
+
 import sqlalchemy as sa
+from pydantic import BaseModel
 from sqlalchemy.dialects.mysql import DATETIME
 
 from hery_pipelines.database.caller_transaction import callers_connection
 from hery_pipelines.database.connection import transaction, with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_out_of_connections
+from hery_pipelines.database.names import qualified_name
+from hery_pipelines.database.select import scan
 from hery_pipelines.errors import DatabaseUnavailableError
 
 VERSION = 2
-"""Version 2 has the tables of version 1. Its documents have further keys, which version 1 would misread."""
+"""Version 2 adds columns to `hery_imports`. Its documents have further keys, which version 1 would misread."""
 _Document = sa.LargeBinary(2**32 - 1)
 _Timestamp = sa.DateTime().with_variant(DATETIME(fsp=6), "mysql", "mariadb")
 metadata = sa.MetaData()
@@ -38,6 +45,11 @@ IMPORTS = sa.Table(
     sa.Column("queued_at", _Timestamp, nullable=False),
     sa.Column("requeues", sa.Integer, nullable=False, default=0),
     sa.Column("cancel_requested", sa.Boolean, nullable=False, default=False),
+    sa.Column("amends", sa.String(32), index=True),
+    sa.Column("headers_key", sa.String(64), index=True),
+    sa.Column("choices", _Document),
+    sa.Column("undo_status", sa.String(20), index=True),
+    sa.Column("undo_run", _Document),
     sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
 )
 BATCHES = sa.Table(
@@ -53,6 +65,16 @@ BATCHES = sa.Table(
 )
 
 
+def encode_document(document: object) -> bytes:
+    if isinstance(document, BaseModel):
+        return zlib.compress(document.model_dump_json().encode(), 1)
+    return zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 1)
+
+
+def decode_document(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))
+
+
 def ensure_ledger(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
     try:
@@ -66,9 +88,9 @@ def ensure_ledger(engine: sa.Engine) -> None:
             version = with_retry(engine, _set_up, writing=True)
     except sa.exc.DBAPIError as error:
         raise DatabaseUnavailableError(
-            f"The hery_* tables, which record imports, cannot be read or created: {first_line(error)}. "
-            "Run `hery check` once as a database user who may create tables. As that user, grant select, insert, "
-            "update and delete on hery_version, hery_imports and hery_batches to the one who imports."
+            f"The hery_* tables, which record imports, cannot be read, created or upgraded: {first_line(error)}. "
+            "Run `hery check` once as their owner, or as a database user who may create tables. As that user, grant "
+            "select, insert, update and delete on hery_version, hery_imports and hery_batches to the one who imports."
         ) from error
     if version > VERSION:
         raise DatabaseUnavailableError(
@@ -100,12 +122,28 @@ def _version(connection: sa.Connection) -> int | None:
     return max(connection.scalars(sa.select(VERSIONS.c.version)), default=None)
 
 
+def _upgrade(connection: sa.Connection) -> None:
+    """Adds the columns that version 1 lacks. It can be repeated, since some databases commit each ALTER TABLE."""
+    schema, name = connection.schema_for_object(IMPORTS), qualified_name(connection, IMPORTS)
+    present = {each["name"] for each in sa.inspect(connection).get_columns(IMPORTS.name, schema)}
+    for column in (each for each in IMPORTS.columns if each.name not in present):
+        connection.exec_driver_sql(f"alter table {name} add {sa.schema.CreateColumn(column).compile(connection)}")
+    for index in IMPORTS.indexes:
+        index.create(connection, checkfirst=True)
+    requests = scan(connection, sa.select(IMPORTS.c.id, IMPORTS.c.request))
+    links = ((each, decode_document(request)["options"]["amends"]) for rows in requests for each, request in rows)
+    if amending := [{"own": each, "amends": amended} for each, amended in links if amended]:
+        connection.execute(IMPORTS.update().where(IMPORTS.c.id == sa.bindparam("own")), amending)
+
+
 def _set_up(connection: sa.Connection) -> int:
     dialect = dialect_of(connection)
     with dialect.creation_lock(connection, VERSIONS.name):
         if (version := _version(connection)) is None:
             metadata.create_all(connection)
             connection.execute(VERSIONS.insert().values(version=VERSION))
+        elif version < VERSION:
+            _upgrade(connection)
         connection.execute(VERSIONS.update().where(VERSIONS.c.version < VERSION).values(version=VERSION))
         for table in metadata.sorted_tables:
             if dialect.has_default_grants(connection, table):

@@ -4,8 +4,8 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hery_pipelines.database.connection import with_retry
-from hery_pipelines.ledger.entries import Findings, LedgerEntry, encode_document, utc_now
-from hery_pipelines.ledger.tables import BATCHES, IMPORTS
+from hery_pipelines.ledger.entries import Findings, LedgerEntry, UndoRun, UndoStatus, utc_now
+from hery_pipelines.ledger.tables import BATCHES, IMPORTS, encode_document
 from hery_pipelines.outcome import UNFINISHED, Outcome, Stage
 from hery_pipelines.settings import load_settings
 
@@ -47,6 +47,18 @@ def mark_notified(engine: sa.Engine, import_id: str) -> None:
 def mark_result_written(engine: sa.Engine, import_id: str) -> None:
     """Records that the result of a dropped file is in the drop folder."""
     _commit(engine, import_id, answer_due=False)
+
+
+def queue_undo(engine: sa.Engine, import_id: str, run: UndoRun) -> None:
+    """Queues an undo for the sensor to launch, unless one is under way."""
+    statement = IMPORTS.update().filter_by(id=import_id, undo_status=None)
+    statement = statement.values(undo_status="queued", undo_run=encode_document(run))
+    with_retry(engine, lambda connection: connection.execute(statement), writing=True)
+
+
+def record_undo(engine: sa.Engine, import_id: str, status: UndoStatus | None, run: UndoRun) -> None:
+    """Records how far an undo has come. With no status, it has ended."""
+    _commit(engine, import_id, undo_status=status, undo_run=run)
 
 
 def mark_undone(engine: sa.Engine, outcome: Outcome) -> None:

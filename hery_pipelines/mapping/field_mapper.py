@@ -177,6 +177,7 @@ class FieldMapper:
             has_default=has_default,
             secret=is_secret,
             confidential=is_secret,
+            title=info.title,
             description=info.description,
         )
 

@@ -103,6 +103,7 @@ class Field:
     """The model's attribute that takes the value: a column's, a relationship or a setter."""
     argument: str = ""
     """For an input-only field, the parameter of the model's constructor that takes the value."""
+    title: str | None = None
     description: str | None = None
     column: Column | None = None
     """The column of the resource's own table that the field fills."""

@@ -26,6 +26,20 @@ def field_tag(field: StoredField) -> int:
     return zlib.crc32(repr((field.name, getattr(column.table, "name", None), column.name)).encode())
 
 
+def with_within(mapping: TableMapping, fields: Iterable[StoredField]) -> list[StoredField]:
+    """Returns these fields, and then those within which their names are looked up."""
+    found = list(fields)
+    for each in found:
+        outer = (mapping.fields[name] for name in (each.link.within if each.link else ()))
+        found += [other for other in outer if isinstance(other, StoredField) and other not in found]
+    return found
+
+
+def merge_key(mapping: TableMapping) -> list[StoredField]:
+    """Returns the fields whose cells identify an exported row."""
+    return with_within(mapping, mapping.key)
+
+
 class Digester:
     """Makes digests under the secret of one table and scope, so that they mean nothing anywhere else."""
 

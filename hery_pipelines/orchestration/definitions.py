@@ -9,6 +9,7 @@ from hery_pipelines.orchestration.assets import export_assets, export_schedule
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
 from hery_pipelines.orchestration.sensors import recovery_sensor, uploads_sensor
+from hery_pipelines.orchestration.undo_job import undo_job
 from hery_pipelines.registry import Registry, load_registry
 from hery_pipelines.resource import Declaration, Export
 
@@ -24,6 +25,7 @@ def build_definitions(
     check_formats(registry.stated_formats)
     database = database or HeryDatabase()
     jobs = [import_job(declaration, database) for declaration in registry.imports.values()]
+    jobs += [undo_job(registry, database)] if registry.resources else []
     exports = registry.exports.values()
     return dg.Definitions(
         jobs=jobs,

@@ -18,6 +18,7 @@ from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.outcome import UNFINISHED, Status
 from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.runner import ABANDONED, CANCELLED, end_if_abandoned
+from hery_pipelines.undo.queue import BROKE_OFF, end_unless_running
 
 SILENCE_SECONDS = 180
 """How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
@@ -85,6 +86,15 @@ class Recovery:
                 abandoned = entry.stage is not None or overdue
             if abandoned and end_if_abandoned(self.engine, entry, *_status_and_cause(run)):
                 self.actions.append(f"Recorded the end of import {entry.id}.")
+
+    def close_abandoned_undos(self) -> None:
+        for entry in entries.entries_being_undone(self.engine):
+            runs = (
+                self.instance.get_runs(dg.RunsFilter(tags={tags.RUN_KEY: entry.undo_run.key})) if entry.undo_run else []
+            )
+            is_due = entry.undo_status == "queued" and not any(run.is_finished for run in runs)
+            if not is_due and end_unless_running(self.engine, entry, BROKE_OFF):
+                self.actions.append(f"Recorded the end of the undo of import {entry.id}.")
 
     def _run_of(self, entry: LedgerEntry) -> dg.DagsterRun | None:
         if entry.run_id or entry.stage:

@@ -17,6 +17,7 @@ from hery_pipelines.orchestration.jobs import job_name
 from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.orchestration.recovery import Recovery, recovery_lock
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
+from hery_pipelines.orchestration.undo_job import undo_requests
 from hery_pipelines.registry import Registry
 
 TICK_SECONDS = 5
@@ -52,6 +53,7 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
                     run_config=run_config_for(entry.id, entry.request.options),
                     tags={tags.IMPORT_ID: entry.id, tags.FILE: entry.request.file_name or "", tags.RESULT: "waiting"},
                 )
+        yield from undo_requests(registry, engine)
 
     return hery_uploads
 
@@ -70,6 +72,7 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
                 recovery.end_lost_runs()  # First, since the queue must move on even if the database is down.
                 ensure_ledger(hery_database.engine)
                 recovery.close_abandoned_imports()
+                recovery.close_abandoned_undos()
                 context.update_cursor(str(recovery.record_unstarted_runs(float(context.cursor or 0))))
         except Timeout:
             return dg.SkipReason("The deployment is stopping, or another tick is at work.")

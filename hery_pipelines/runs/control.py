@@ -20,7 +20,9 @@ def cancel(engine: sa.Engine, entry: LedgerEntry) -> None:
 
 
 def can_amend(entry: LedgerEntry, outcome: Outcome) -> bool:
-    return outcome.status == "completed" and outcome.rejected > 0 and not (outcome.dry_run or entry.pruned)
+    return (
+        outcome.status in ("completed", *INTERRUPTED) and outcome.rejected > 0 and not (outcome.dry_run or entry.pruned)
+    )
 
 
 def can_undo(entry: LedgerEntry, outcome: Outcome) -> bool:
@@ -32,7 +34,7 @@ def can_undo(entry: LedgerEntry, outcome: Outcome) -> bool:
 def can_resume(engine: sa.Engine, entry: LedgerEntry) -> bool:
     return (
         entry.status in INTERRUPTED
-        and not entry.preview
+        and not (entry.preview or entry.undo_status)
         and ImportFolder(entry.id).upload.exists()
         and not checkpoints.undo_has_begun(engine, entry.id)
     )

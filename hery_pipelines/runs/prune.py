@@ -31,7 +31,7 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     for import_id in ids_ended_before(engine, utc_now() - older_than, [*REPORTED, "undone"]):
         folder, entry = ImportFolder(import_id), get_entry(engine, import_id)
         half_undone = entry.status != "undone" and checkpoints.undo_has_begun(engine, import_id)
-        if import_id in needed or half_undone or entry.answer_due or entry.unannounced:
+        if import_id in needed or half_undone or entry.undo_status or entry.answer_due or entry.unannounced:
             continue
         if dry_run and not folder.path.exists():
             imports += 1

@@ -17,9 +17,9 @@ from hery_pipelines.importing.later_imports import check_not_overtaken
 from hery_pipelines.importing.options import resolve_options
 from hery_pipelines.importing.parse.stage import parse
 from hery_pipelines.importing.progress import CancelRequested, ProgressReporter
-from hery_pipelines.importing.report.stage import blank_outcome, report, report_interruption
+from hery_pipelines.importing.report.stage import blank_outcome, rejected_so_far, report, report_interruption
 from hery_pipelines.importing.resolve.baseline import save_baseline
-from hery_pipelines.importing.resolve.stage import resolve
+from hery_pipelines.importing.resolve.stage import ResolvedFile, resolve
 from hery_pipelines.importing.validate.stage import validate
 from hery_pipelines.importing.workspace import ImportFolder, Workspace
 from hery_pipelines.importing.write.stage import write_batches
@@ -157,10 +157,13 @@ class ImportRunner:
             self._slot.reacquire_if_lost(self._wait)
 
     def _abort(self, status: Status, cause: str) -> Outcome:
-        self._resources.close()
+        rejected = None
+        with self._resources:
+            if self._context and isinstance(self._result, ResolvedFile):
+                rejected = rejected_so_far(self._context, self._result)
         cause += RESUME_HINT
         try:
-            self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause)
+            self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause, rejected)
         except (HeryError, sa.exc.DBAPIError):
             # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
             warning = "The database is out of reach, so the counts are unknown."

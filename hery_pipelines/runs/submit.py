@@ -19,7 +19,7 @@ from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, Target, add_entry, get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.messages import replace_surrogates
-from hery_pipelines.options import ImportOptions, merge_options
+from hery_pipelines.options import ImportOptions, merge_options, merge_value_maps
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.resource import Importable, Resource, mapping_of, own_options
 from hery_pipelines.settings import load_settings
@@ -95,8 +95,7 @@ def _inherit_options(
     merged = merge_options(options, ImportOptions(**earlier.model_dump(include=INHERITED)))
     # A replacement that is given for one value adds to those that the other rows were read with.
     before, given = earlier.value_map or {}, options.value_map or {}
-    value_map = {name: before.get(name, {}) | given.get(name, {}) for name in before | given}
-    return merged.model_copy(update={"value_map": value_map}) if before and given else merged
+    return merged.model_copy(update={"value_map": merge_value_maps(before, given)}) if before and given else merged
 
 
 def check_database(declaration: Resource | Importable, engine: sa.Engine) -> None:

@@ -19,13 +19,13 @@ from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
 from hery_pipelines.ledger.tables import ensure_ledger
-from hery_pipelines.outcome import UNFINISHED, UndoOutcome, first_in_row_order
+from hery_pipelines.outcome import UndoOutcome, first_in_row_order
 from hery_pipelines.resource import Importable, Resource
-from hery_pipelines.runs.api import outcome_of
-from hery_pipelines.runs.runner import LOCK_WAIT_SECONDS
+from hery_pipelines.runs.runner import LOCK_WAIT_SECONDS, StaleLaunchError
 from hery_pipelines.storage.disk_dict import Scratch
 from hery_pipelines.undo.batch import BatchUndo
 from hery_pipelines.undo.context import UndoContext
+from hery_pipelines.undo.queue import UndoProgress, check_can_undo
 
 
 def undo_import(resource: Resource | Importable, import_id: str, engine: Bind) -> UndoOutcome:
@@ -33,28 +33,36 @@ def undo_import(resource: Resource | Importable, import_id: str, engine: Bind) -
 
     Calling it again tries the rows that it had to leave.
     """
-    if not isinstance(resource, Resource):
-        raise OptionsError(f"{resource.name} writes its own rows, so its imports cannot be undone.")
-    with writing_through(engine, resource) as bound:
-        return _undo(resource, import_id, bound)
+    with writing_through(engine, table := undoable(resource)) as bound:
+        return run_undo(table, import_id, bound)
 
 
-def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
+def undoable(declaration: Resource | Importable) -> Resource:
+    if not isinstance(declaration, Resource):
+        raise OptionsError(f"{declaration.name} writes its own rows, so its imports cannot be undone.")
+    return declaration
+
+
+def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str | None = None) -> UndoOutcome:
+    """Runs an undo. With a `run_key`, it raises `StaleLaunchError` unless that undo is still queued."""
     ensure_ledger(engine)
     entry = get_entry(engine, import_id, resource.name)
-    if entry.pruned:
-        raise OptionsError(f'The import "{import_id}" was pruned, so it can no longer be undone.')
+    check_can_undo(engine, entry)
     if entry.status == "refused" or entry.request.options.dry_run:
         return UndoOutcome(id=import_id)
     folder = ImportFolder(import_id)
-    still_open = outcome_of(engine, entry).status in UNFINISHED
     folder.create()
     with folder.locked(LOCK_WAIT_SECONDS) as free:
-        if still_open or not free:
-            raise OptionsError(f'The import "{import_id}" is still queued or running. Wait for it, or cancel it.')
+        entry = get_entry(engine, import_id)
+        if not free:
+            state = "being undone. Wait for that" if entry.undo_status else "still running. Wait for it, or cancel it"
+            raise OptionsError(f'The import "{import_id}" is {state}.')
+        queued = entry.undo_run if entry.undo_status == "queued" else None
+        if run_key and (queued is None or queued.key != run_key):
+            raise StaleLaunchError
         try:
-            with folder.scratch() as scratch:
-                _undo_batches(resource, entry, engine, scratch)
+            with UndoProgress(engine, import_id, queued) as progress, folder.scratch() as scratch:
+                _undo_batches(resource, entry, engine, scratch, progress)
                 return _finish(engine, import_id, scratch)
         except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
             raise DatabaseUnavailableError(
@@ -62,13 +70,17 @@ def _undo(resource: Resource, import_id: str, engine: sa.Engine) -> UndoOutcome:
             ) from error
 
 
-def _undo_batches(resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch) -> None:
+def _undo_batches(
+    resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch, progress: UndoProgress
+) -> None:
     slot, attempt = ConcurrencySlot(engine), uuid.uuid4().hex
     slot.acquire(lambda: None)
     try:
         with_retry(engine, partial(lock_tables, declaration=resource), writing=True)
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
-        for number in reversed(checkpoints.batch_numbers(engine, entry.id)):
+        numbers = checkpoints.batch_numbers(engine, entry.id)
+        for done, number in enumerate(reversed(numbers)):
+            progress.report(done, len(numbers))
             slot.reacquire_if_lost(lambda: None)
             if commit_isolating(engine, partial(_undo_batch, context, engine, number, attempt)):
                 with_retry(engine, partial(context.load_deletions, number=number))

@@ -8,8 +8,9 @@ from pydantic import BaseModel, SecretStr
 from waiting import soon
 
 from hery_pipelines import ImportFailedError, Resource
-from hery_pipelines.ledger.entries import entries_with_status
+from hery_pipelines.ledger.entries import entries_being_undone, entries_with_status
 from hery_pipelines.runs.runner import ImportRunner
+from hery_pipelines.undo.api import run_undo
 
 PATIENCE = 60
 """Seconds, for one request or one step in the browser."""
@@ -111,6 +112,9 @@ class Client:
                 )
                 with attempt, suppress(ImportFailedError):
                     attempt.advance()
+        for entry in entries_being_undone(self.engine):
+            declaration = next(each for each in self.declarations if each.name == entry.resource)
+            run_undo(declaration, entry.id, self.engine, entry.undo_run.key)
 
 
 def button(page, name):

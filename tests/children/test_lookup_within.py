@@ -79,6 +79,29 @@ def test_edited_export_merges_a_rack_with_a_move(app, model):
     assert (app.load(edited, declared(model)).errors, places(app, model)) == ([], ["South/R1", "South/R1", "North/R2"])
 
 
+@pytest.mark.parametrize(("in_file", "meanwhile"), [("a,North,R2", "a,South,R1"), ("a,South,R1", "a,North,R2")])
+def test_name_and_its_place_are_merged_as_one_value(app, model, in_file, meanwhile):
+    app.load(FILE, declared(model))
+    edited = app.text(declared(model), editable=True).replace("a,North,R1", in_file)
+    app.load(f"code,site,rack\n{meanwhile}\n", declared(model))
+    assert [each.code for each in app.load(edited, declared(model)).errors] == ["conflict"]
+    assert app.load(edited, declared(model), on_conflict="keep").updated == 0
+
+
+def test_rows_are_told_apart_by_the_place_of_a_name_in_their_key(app, model):
+    resource = Resource(model, schema(code=str, site=str, rack=str), key="rack", lookups=declared(model).lookups)
+    app.load("code,site,rack\na,North,R1\nb,South,R1\n", resource)
+    edited = app.text(resource, editable=True).replace("a,North", "c,North").replace("b,South", "d,West")
+    outcome = app.load(edited, resource, mode="sync")
+    assert (outcome.errors, places(app, model)) == ([], ["North/R1", "West/R1"])
+
+
+def test_place_that_only_the_record_would_hold_needs_that_record(app):
+    fields = schema(code=str, site=(str | None, None), rack=(str | None, None))
+    resource = Resource(app.create(Cable), fields, key="code", lookups=declared(Cable).lookups)
+    assert faults(app.load("code,site,rack\na,North,\nb,,\n", resource)) == [(2, "site", "invalid")]
+
+
 @pytest.mark.parametrize("within", [{"town": Rack.site_id}, {"site": Site.name}, {"rack": Rack.site_id}])
 def test_within_must_name_another_field_and_the_records_own_column(within):
     lookups = {"site": Lookup(Site.name), "rack": Lookup(Rack.name, within=within)}

@@ -192,6 +192,26 @@ def test_edit_of_a_child_between_planning_and_writing_is_seen(app, orders):
     assert lines(app) == "A:x=1 A:y=3 A:z=9 B:x=2"
 
 
+@pytest.mark.parametrize(
+    ("rows", "options", "expected"),
+    [
+        ("A,Ann,x,7\nA,Ann,y,3\nB,Bo,z,2\n", {"skip_rows": [3]}, "A:x=7 A:y=3 B:z=2"),
+        ("A,Ann,x,7\n,Ann,y,3\n", {}, "A:x=1 A:y=3 B:x=2"),
+        ("A,Ann,x,7\n\n,,y,3\n", {}, "A:x=1 A:y=3 B:x=2"),
+        ("A,Ann,x,7\nB,Bo,x,2\n,Ann,y,3\n", {}, "A:x=7 A:y=3 B:x=2"),
+    ],
+)
+def test_child_in_a_row_that_is_skipped_or_has_no_key_is_not_deleted(app, orders, rows, options, expected):
+    app.load(THREE, orders())
+    app.load(HEAD + rows, orders(replace=True), max_deleted="100%", **options)
+    assert lines(app) == expected
+
+
+def test_null_values_are_blank_cells(app, orders):
+    outcome = app.load(HEAD + "A,Ann,x,1\nA,NULL,y,3\nC,Cy,NULL,NULL\n", orders(), null_values=["NULL"])
+    assert (outcome.errors, lines(app), app.column(Order.buyer)) == ([], "A:x=1 A:y=3", ["Ann", "Cy"])
+
+
 def test_record_with_too_many_rows_refuses_the_file(app, orders, monkeypatch):
     monkeypatch.setenv("HERY_MAX_CHILDREN", "2")
     outcome = app.load(THREE + "A,Ann,z,1\n", orders())

@@ -267,3 +267,32 @@ def test_record_whose_child_has_changed_is_not_deleted(app, order_file):
     outcome = order_file.sync()
     assert (outcome.deleted, outcome.status == "refused") == (0, order_file.format == "csv")
     assert lines(app) == "A:x=1 A:y=9 B:x=3 B:y=4 C:x=9"
+
+
+def test_row_that_changes_while_the_sync_runs_is_spared(firm, file):
+    del file.rows[2]
+
+    def meddle(progress):
+        if (progress.stage, progress.done) == ("write", 0):
+            firm.sql("update staff set age = 1 where code = 'c'")
+
+    assert (faults(file.sync(on_progress=meddle)), len(firm.column(Person.code))) == ([(None, "code", "conflict")], 3)
+
+
+@pytest.mark.parametrize("code", ["c", "none"])
+def test_export_that_has_no_stored_row_deletes_none(firm, export, code):
+    firm.load(PEOPLE, staff)
+    file = export(staff, where=Person.code == code)
+    firm.load("code\na\nb\n", staff, mode="sync")
+    file.rows = file.rows or [{"code": "d"} | ({"hery_base": ""} if file.format == "csv" else {})]
+    assert (file.sync().deleted, firm.column(Person.code)[:2]) == (0, ["a", "b"])
+
+
+def test_export_without_the_children_deletes_none_of_them(app, export, order_file):
+    file, before = export(orders(replace=True), columns=["number", "buyer"]), lines(app)
+    file.rows[0] |= {"sku": "x", "price": 1}
+    assert (file.sync().deleted, lines(app)) == (0, before)
+    del file.rows[3]
+    assert file.sync().deleted == 1
+    del file.rows[2]
+    assert (file.sync().status, lines(app)) == ("refused", before)

@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from benchmarks.server import find_binaries, running_server
 from hery_pipelines import ImportOptions, import_file
 from hery_pipelines.ledger import tables
-from hery_pipelines.ledger.entries import encode_document, find_entries, recent_entries
+from hery_pipelines.ledger.entries import find_entries, recent_entries
+from hery_pipelines.ledger.tables import encode_document
 from hery_pipelines.runs.submit import submit_import
 
 from .application import books, loans, metadata

@@ -1,31 +1,39 @@
-// The import dialog. It is one form, of which one pane shows at a time; the server renders each and judges all.
-
-import { ask, follow, say, send } from "./server.js";
+// The import dialog. One pane shows at a time. The server keeps the choices, renders each pane, and judges all.
+import { onCellKey } from "./grid.js";
+import { morph, parse } from "./morph.js";
+import { POLL_MILLISECONDS, ask, pause, request, say, send } from "./server.js";
 
 const dialog = document.getElementById("import-dialog");
 let current;
 
-export async function openImport(address) {
-  const html = await ask(address);
+/** Opens the dialog that the address gives. With a body, that is one for a file which the server has. */
+export async function openImport(address, body) {
+  const html = await ask(address, body);
   if (dialog.open) return;
   dialog.innerHTML = html;
   current = new Import(dialog.querySelector("form"));
   dialog.showModal();
   dialog.querySelector("input:not([type=hidden])").focus();
+  if (current.upload) current.whileReading("the file", () => current.go("check"));
 }
 
 class Import {
+  /** The choices that the server has not confirmed, by name. Each request carries them all. */
+  pending = new Map();
+  queue = Promise.resolve();
+  step = "file";
+  query = "";
+
   constructor(form) {
     this.form = form;
-    this.alert = this.find("[role=alert]");
-    this.carried = [...form.querySelectorAll("[data-carried]")];
-    this.step = "file";
-    this.turn = 0;
-    form.addEventListener("change", (event) => this.attempt(() => this.changed(event.target)));
-    form.addEventListener("click", (event) => this.attempt(() => this.clicked(event)));
+    this.upload = form.dataset.upload;
+    form.addEventListener("change", (event) => this.changed(event.target));
+    form.addEventListener("input", (event) => event.target.dataset.names && this.findNames(event.target));
+    form.addEventListener("click", (event) => this.clicked(event));
+    form.addEventListener("keydown", (event) => event.target.dataset.cell && onCellKey(event, this));
     form.addEventListener("submit", (event) => {
       event.preventDefault();
-      if (this.step === "columns") this.attempt(() => this.preview());
+      if (this.step === "columns" && !this.pane("columns").hidden) this.go("check");
     });
   }
 
@@ -37,12 +45,15 @@ class Import {
     return this.find(`[data-pane=${name}]`);
   }
 
-  async attempt(work) {
-    try {
-      await work();
-    } catch (error) {
-      say(this.alert, error.message);
-    }
+  complain(error, again) {
+    say(this.find("[role=alert]"), error?.message);
+    this.find("[data-alert]").hidden = !error;
+    this.again = again;
+    this.find("[data-do=retry]").hidden = !again;
+  }
+
+  retry() {
+    this.again();
   }
 
   show(step) {
@@ -54,18 +65,72 @@ class Import {
       item.classList.toggle("done", passed);
       item.ariaCurrent = item.dataset.step === step ? "step" : null;
     }
-    this.pane(step).querySelector("[type=file], h3")?.focus();
   }
 
-  /** One of the upload's steps. Null if something later has been asked for meanwhile. */
-  async post(step) {
-    const turn = ++this.turn;
-    const answer = await ask(`${this.form.dataset.steps}${this.upload}/${step}`, this.form).catch((error) => {
-      if (turn === this.turn) throw error;
+  /** Asks for a step, after the requests before it. Without one, it renews the pane that shows by then. */
+  go(step, focus) {
+    const upload = this.upload;
+    const isCurrent = () => upload && upload === this.upload;
+    const work = () => isCurrent() && this.exchange(step ?? (this.step === "preview" ? "preview" : "columns"), focus, isCurrent);
+    const fail = (error) => isCurrent() && this.complain(error, error.mayPass && (() => this.go(step, focus)));
+    return (this.queue = this.queue.then(work).catch(fail));
+  }
+
+  async exchange(step, focus, isCurrent) {
+    const sent = new Map(this.pending);
+    const choices = [...sent].map(([name, { value }]) => [JSON.parse(name), value]);
+    if (step === "check") this.query = this.step === "preview" ? this.query.replace(/\bpage=\d+/, "") : "";
+    const address = `${this.form.dataset.steps}${this.upload}/${step}${step.includes("?") ? "" : this.query}`;
+    const answer = await ask(address, { choices }).then(JSON.parse, (error) => {
+      // A refused choice that no control shows could never be corrected.
+      for (const [name, choice] of sent) if (error.status === 400 && !choice.control?.checkVisibility()) this.pending.delete(name);
+      throw error;
     });
-    if (turn !== this.turn) return null;
-    say(this.alert);
-    return answer;
+    if (!isCurrent()) return;
+    for (const [name, choice] of sent) if (this.pending.get(name) === choice) this.pending.delete(name);
+    this.complain();
+    if (answer.address) {
+      this.upload = null;
+      dialog.close();
+      return location.assign(answer.address);
+    }
+    this.render(answer, focus);
+  }
+
+  render({ step, html, blocked }, focus) {
+    const pane = this.pane(step);
+    const [wasRunning, hadFocus, isNew] = [this.find("[data-running]"), pane.contains(document.activeElement), step !== this.step];
+    if (isNew) this.pane("preview").replaceChildren();
+    morph(pane, parse(html), (control) => this.pending.has(control.name));
+    this.show(step);
+    const target = document.getElementById(blocked ? "problem" : focus);
+    if (target) {
+      for (const details of pane.querySelectorAll("details")) details.open ||= details.contains(target);
+      target.focus();
+      target.scrollIntoView({ block: focus?.startsWith("option-") ? "center" : "start" });
+    } else if (isNew || (hadFocus && !pane.contains(document.activeElement))) {
+      pane.querySelector("h3").focus({ preventScroll: true });
+    }
+    const isRunning = this.find("[data-running]");
+    this.find("[role=status]").textContent = isRunning ? isRunning.querySelector("h2").textContent : wasRunning ? "The preview is ready." : "";
+    if (isRunning) this.follow();
+  }
+
+  async follow() {
+    if (this.following) return;
+    this.following = true;
+    for (let wait = 150; this.upload && this.step === "preview" && this.find("[data-running]"); wait = POLL_MILLISECONDS) {
+      await pause(wait);
+      if (this.step === "preview") await this.go();
+      if (!this.find("[data-alert]").hidden && !this.again) break;
+    }
+    this.following = false;
+  }
+
+  note(control) {
+    const value = control.value === "" && "blankResets" in control.dataset ? null : control.value;
+    this.pending.delete(control.name); // So that they are made in their order.
+    this.pending.set(control.name, { value, control });
   }
 
   changed(control) {
@@ -74,151 +139,112 @@ class Import {
       control.value = ""; // So that the same file can be chosen again, once mended.
       return file && this.take(file);
     }
-    if (this.step === "preview") this.back(); // The scope was changed, so the preview no longer holds.
-    return this.upload && (this.reading = this.read());
+    if (control.dataset.search) {
+      const query = new URL(control.dataset.search, location).searchParams;
+      query.set("search", control.value);
+      this.query = `?${query}`;
+      return this.go();
+    }
+    this.note(control);
+    // A new scope takes back the preview that was made for the old one.
+    this.go(control.closest("[data-initial]") ? "columns" : undefined);
+  }
+
+  async takeBack(cell) {
+    cell.value = cell.defaultValue;
+    cell.blur();
+    this.pending.set(cell.name, { value: null });
+    await this.go();
+    cell.focus();
   }
 
   clicked(event) {
     const button = event.target.closest("button, a");
-    // The second half of a double click may land on the next pane's Import button.
-    if (button?.dataset.do === "confirm" && event.detail > 1) return;
-    if (button?.dataset.do) return this[button.dataset.do](button);
-    if (button?.dataset.option) return this.settle(button.dataset.option, button.value);
+    if (button?.dataset.do) return this[button.dataset.do]();
     if (button?.hasAttribute("data-turn")) {
       event.preventDefault();
-      return this.turnPage(new URL(button.href));
+      this.query = button.search;
+      return this.go("preview", button.hash.slice(1));
     }
+    for (const [name, value] of JSON.parse(button?.dataset.choose ?? "[]")) {
+      const key = JSON.stringify(name);
+      for (const other of this.pending.keys()) if (JSON.stringify(JSON.parse(other)) === key) this.pending.delete(other);
+      this.pending.set(key, { value });
+    }
+    if (button?.dataset.go || button?.dataset.choose) this.go(button.dataset.go, button.dataset.focus);
   }
 
-  async take(file) {
-    if (!this.form.reportValidity()) return;
-    this.startOver();
-    if (file.size > Number(this.form.dataset.mostBytes)) throw new Error(this.form.dataset.tooLarge);
+  async findNames(input) {
+    const search = input.value;
+    const { names } = await ask(`${input.dataset.names}&${new URLSearchParams({ search })}`).then(JSON.parse, () => ({ names: [] }));
+    if (input.value === search) this.find("#names").replaceChildren(...names.map((name) => new Option(name)));
+  }
+
+  async whileReading(name, work) {
     const sending = this.find("[data-sending]");
-    const bar = sending.querySelector("progress");
     const { signal } = (this.sender = new AbortController());
-    sending.querySelector("bdi").textContent = file.name;
+    sending.querySelector("bdi").textContent = name;
     sending.hidden = false;
     try {
-      this.upload = (await send(this.form.dataset.upload, file, (share) => (bar.value = share || 0), signal)).id;
-      bar.removeAttribute("value");
-      await (this.reading = this.read());
+      await work(sending.querySelector("progress"), signal);
     } catch (error) {
-      if (!signal.aborted) throw error;
+      if (!signal.aborted) this.complain(error);
     } finally {
       if (!signal.aborted) sending.hidden = true;
     }
   }
 
-  async read() {
-    const html = await this.post("columns");
-    if (html === null) return;
-    const reading = this.find("[data-reading]");
-    if (reading) {
-      const focused = reading.contains(document.activeElement) && document.activeElement.id;
-      const fresh = Object.assign(document.createElement("template"), { innerHTML: html });
-      reading.replaceWith(fresh.content.querySelector("[data-reading]"));
-      if (focused !== false) (document.getElementById(focused) ?? this.find("[data-reading] h3")).focus();
-    } else {
-      this.pane("columns").innerHTML = html;
-      for (const input of this.carried) input.remove(); // The options' own controls hold them now.
-    }
-    if (this.step === "file") this.show("columns");
-  }
-
-  /** Answers a question by setting its control. */
-  async settle(option, value) {
-    const control = [...this.form.elements].find((each) => each.name === option);
-    control.value = value;
-    if (control.closest("[data-reading]")) control.focus();
-    this.reading = this.read();
-    if (this.step !== "preview") return this.reading;
-    this.back();
-    await this.preview();
-  }
-
-  leaveOut() {
-    for (const select of this.form.querySelectorAll(".mapping .open select")) select.selectedIndex = select.length - 1;
-    return (this.reading = this.read());
-  }
-
-  async preview() {
-    await this.reading.catch(() => (this.reading = this.read()));
-    if (this.find("[data-blocked]")) return this.find("[data-problem]").focus();
-    const html = await this.post("preview");
-    if (html === null) return;
-    this.pane("preview").innerHTML = html;
-    this.show("preview");
-    const panel = this.find("[data-progress]");
-    if (panel && (await follow(panel, this.find("[role=status]"), this.alert))) {
-      const result = await ask(panel.dataset.then);
-      if (!panel.isConnected) return;
-      this.pane("preview").innerHTML = result;
-      this.find("[role=status]").textContent = "The preview is ready.";
-      this.show("preview");
-    }
-  }
-
-  async turnPage(address) {
-    const html = await ask(address);
-    if (this.step !== "preview") return;
-    this.pane("preview").innerHTML = html;
-    this.find(address.hash).focus();
-    this.find(address.hash).scrollIntoView();
-  }
-
-  async confirm(button) {
-    button.disabled = true;
-    try {
-      const answer = await this.post("confirm");
-      if (answer === null) return;
-      this.upload = null;
-      dialog.close();
-      location.assign(JSON.parse(answer).address);
-    } finally {
-      button.disabled = false;
-    }
-  }
-
-  back() {
-    this.pane("preview").replaceChildren();
-    this.show("columns");
-  }
-
-  startOver() {
+  take(file) {
+    if (!this.form.reportValidity() || !this.mayLeave()) return;
+    if (file.size > Number(this.form.dataset.mostBytes)) return this.complain(new Error(this.form.dataset.tooLarge));
     this.discard();
-    say(this.alert);
-    this.find("[data-sending]").hidden = true;
-    this.pane("columns").replaceChildren();
-    this.pane("preview").replaceChildren();
-    this.pane("file").append(...this.carried);
+    this.chooseFile();
+    for (const step of ["columns", "preview"]) this.pane(step).replaceChildren();
+    for (const control of this.form.querySelectorAll("[data-initial] input")) this.note(control);
+    return this.whileReading(file.name, async (bar, signal) => {
+      this.upload = (await send(this.form.dataset.send, file, (share) => (bar.value = share || 0), signal)).id;
+      bar.removeAttribute("value");
+      await this.go("columns");
+    });
+  }
+
+  /** Goes back to the first step. The upload stays until another file is chosen. */
+  chooseFile() {
+    this.complain();
+    this.find("[data-kept]").hidden = !this.upload;
     this.show("file");
+    this.find("[type=file]").focus();
+  }
+
+  mayLeave() {
+    return !this.upload || !this.find("[data-has-work]") || confirm("Your edits of this file have not been imported. Discard them?");
   }
 
   close() {
-    dialog.close();
+    if (this.mayLeave()) dialog.close();
   }
 
   discard() {
-    this.turn++;
     this.sender?.abort();
+    this.pending.clear();
     // If this is lost, the server removes the file by itself later.
-    if (this.upload) fetch(this.form.dataset.uploads + this.upload, { method: "DELETE", keepalive: true }).catch(() => {});
+    if (this.upload) request(this.form.dataset.uploads + this.upload, { method: "DELETE", keepalive: true }).catch(() => {});
     this.upload = null;
   }
 }
 
+dialog.addEventListener("cancel", (event) => {
+  if (event.target === dialog && !current.mayLeave()) event.preventDefault();
+});
 dialog.addEventListener("close", () => {
   if (dialog.open) return; // It has been opened again since.
   current.discard();
   dialog.replaceChildren();
 });
-
 addEventListener("pagehide", () => {
   current?.discard();
   dialog.close();
 });
-
 // A file that misses the drop zone by a little must not make the browser leave the page.
 for (const name of ["dragover", "dragleave", "drop"]) {
   addEventListener(name, (event) => {
@@ -227,7 +253,7 @@ for (const name of ["dragover", "dragleave", "drop"]) {
     dialog.classList.toggle("dragging", name === "dragover");
     const [file, another] = event.dataTransfer.files;
     if (name !== "drop" || !file) return;
-    if (another) say(current.alert, "Drop one file at a time.");
-    else current.attempt(() => current.take(file));
+    if (another) current.complain(new Error("Drop one file at a time."));
+    else current.take(file);
   });
 }

@@ -1,11 +1,18 @@
 // Talks to the server. Every piece of HTML comes from its templates, where it was escaped.
 
-const POLL_MILLISECONDS = 600;
-const UNREACHABLE = "The server cannot be reached. Check your connection, and try again.";
+export const POLL_MILLISECONDS = 600;
+const OWN_SCRIPT = "X-Hery-Admin";
+const RETRY_PAUSES = [300, 1000];
+const MESSAGES = {
+  0: "The server cannot be reached. Check your connection, and try again.",
+  413: "The web server in front of this admin takes no file of this size. Ask whoever runs it to raise its limit.",
+};
+
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export class Refusal extends Error {
   constructor(status, body) {
-    let message = status ? `The server answered with error ${status}. Reload the page, and try again.` : UNREACHABLE;
+    let message = MESSAGES[status] ?? `The server answered with error ${status}. Reload the page, and try again.`;
     try {
       message = JSON.parse(body).error ?? message;
     } catch {
@@ -13,65 +20,67 @@ export class Refusal extends Error {
     }
     super(message);
     this.status = status;
+    this.mayPass = !status || status > 500;
   }
 }
 
-/** The answer's text. With a form, it is a POST. */
-export async function ask(address, form) {
-  const post = form ? { method: "POST", body: new URLSearchParams(new FormData(form)) } : {};
+/** The response, if it is a success. */
+export async function request(address, options) {
   // A redirect can only be to the application's sign-in, which must not be taken for a piece of the page.
-  const response = await fetch(address, { ...post, redirect: "manual" }).catch(() => {
+  const response = await fetch(address, { headers: { [OWN_SCRIPT]: "1" }, redirect: "manual", ...options }).catch(() => {
     throw new Refusal(0);
   });
   if (response.type === "opaqueredirect") throw new Refusal(401);
-  if (!response.ok) throw new Refusal(response.status, await response.text());
-  return response.text();
+  if (!response.ok) throw new Refusal(response.status, await response.text().catch(() => ""));
+  return response;
+}
+
+/** The answer's text. With a body, it is a POST. Every route may be asked twice, so a lost request is sent again. */
+export async function ask(address, body) {
+  for (const wait of [...RETRY_PAUSES, null]) {
+    try {
+      const response = await request(address, body && { method: "POST", body: JSON.stringify(body) });
+      return await response.text().catch(() => Promise.reject(new Refusal(0)));
+    } catch (error) {
+      if (!error.mayPass || wait === null) throw error;
+      await pause(wait);
+    }
+  }
 }
 
 /** Sends the file as the request's body. Unlike fetch, this tells how far it has come. */
 export function send(address, file, onProgress, signal) {
   return new Promise((resolve, reject) => {
-    const request = new XMLHttpRequest();
-    request.open("POST", `${address}?${new URLSearchParams({ file_name: file.name })}`);
-    request.setRequestHeader("Content-Type", "application/octet-stream");
-    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    request.onloadend = () =>
-      request.status === 201
-        ? resolve(JSON.parse(request.responseText))
-        : reject(new Refusal(request.status, request.responseText));
-    signal.addEventListener("abort", () => request.abort());
-    request.send(file);
+    const upload = new XMLHttpRequest();
+    upload.open("POST", `${address}?${new URLSearchParams({ file_name: file.name })}`);
+    upload.setRequestHeader("Content-Type", "application/octet-stream");
+    upload.setRequestHeader(OWN_SCRIPT, "1");
+    upload.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    upload.onloadend = () =>
+      upload.status === 201 ? resolve(JSON.parse(upload.responseText)) : reject(new Refusal(upload.status, upload.responseText));
+    signal.addEventListener("abort", () => upload.abort());
+    upload.send(file);
   });
 }
 
-export function say(alert, message) {
-  if (alert.textContent !== (message ?? "")) alert.textContent = message ?? "";
-  alert.hidden = !message;
+export function say(element, message) {
+  if (element.textContent !== (message ?? "")) element.textContent = message ?? "";
+  element.hidden = !message;
 }
 
-/** Renews a progress panel. True once its import is over; false if the panel is gone or may no longer ask. */
-export async function follow(panel, status, alert) {
-  let shown, failing = false;
-  for (let pause = 150; ; pause = document.hidden ? 5 * POLL_MILLISECONDS : POLL_MILLISECONDS) {
-    await new Promise((resolve) => setTimeout(resolve, pause));
-    if (!panel.isConnected) return false;
+/** Asks for an address again and again, until `show` returns false for its text. It outlasts an outage. */
+export async function poll(address, alert, show, milliseconds = POLL_MILLISECONDS) {
+  for (let failing = false; ; ) {
+    await pause(document.hidden ? 5 * milliseconds : milliseconds);
     try {
-      const html = await ask(panel.dataset.progress);
-      if (!panel.isConnected) return false;
+      const text = await ask(address);
       if (failing) say(alert);
       failing = false;
-      if (!html) return true;
-      if (html === shown) continue;
-      const linkHadFocus = panel.contains(document.activeElement);
-      panel.innerHTML = shown = html;
-      if (linkHadFocus) panel.querySelector("a")?.focus();
-      const stage = panel.querySelector("h2").textContent.trim();
-      if (status.textContent !== stage) status.textContent = stage;
+      if (!show(text)) return;
     } catch (error) {
-      if (!panel.isConnected) return false;
-      failing = !error.status || error.status >= 500;
+      failing = error.mayPass;
       say(alert, failing ? "The server does not answer at the moment. This page keeps trying." : error.message);
-      if (!failing) return false;
+      if (!failing) return;
     }
   }
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from hery_pipelines.errors import ExportError
+from hery_pipelines.errors import FormatLimitError
 from hery_pipelines.formats.base import BadCell, Cell, Faulty, Heading, LinkedText, Sheet, ShownNumber, column_letters
 from hery_pipelines.formats.serial_dates import EPOCH_1900
 from hery_pipelines.formats.sheet_limits import MAX_COLUMNS, MAX_ROWS
@@ -42,7 +42,7 @@ def sheet_xml(sheet: Sheet, styles: Styles) -> Iterator[str]:
     length = 0
     for number, row in enumerate(chain(sample, rows), 2):
         if number > MAX_ROWS:
-            raise ExportError(f"Row {number:,} is one too many: a sheet holds {MAX_ROWS:,} rows. {USE_CSV}")
+            raise FormatLimitError(f"Row {number:,} is one too many: a sheet holds {MAX_ROWS:,} rows. {USE_CSV}")
         pending.append(xml := writer.row(number, row))
         length += len(xml)
         if length > _PIECE_LENGTH:
@@ -72,7 +72,7 @@ class _RowWriter:
             try:
                 rest = self._encoders[str](heading.title)[1] if heading.title else "/>"
             except UnwritableCell as error:
-                raise ExportError(f"Row 1, column {self._letters[index]} {error} {USE_CSV}") from None
+                raise FormatLimitError(f"Row 1, column {self._letters[index]} {error} {USE_CSV}") from None
             cells.append(f'<c r="{self._letters[index]}1" s="{self._styles[TEXT, fill]}"{rest}')
         return f'<row r="1">{"".join(cells)}</row>'
 
@@ -93,13 +93,13 @@ class _RowWriter:
                 try:
                     code, rest = encoders[type(cell)](cell)
                 except UnwritableCell as error:
-                    raise ExportError(f"Row {number}, {self._column_label(letters)} {error} {USE_CSV}") from None
+                    raise FormatLimitError(f"Row {number}, {self._column_label(letters)} {error} {USE_CSV}") from None
             cells.append(f'<c r="{letters}{digits}" s="{styles[code or column_format, fill]}"{rest}')
         return f'<row r="{digits}">{"".join(cells)}</row>'
 
     def _widen(self, number: int, width: int) -> None:
         if width > MAX_COLUMNS:
-            raise ExportError(f"Row {number} has {width:,} columns, and a sheet holds {MAX_COLUMNS:,}. {USE_CSV}")
+            raise FormatLimitError(f"Row {number} has {width:,} columns, and a sheet holds {MAX_COLUMNS:,}. {USE_CSV}")
         self._letters += map(column_letters, range(len(self._letters), width))
         self._formats += [GENERAL] * (width - len(self._formats))
 

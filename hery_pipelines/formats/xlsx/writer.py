@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from hery_pipelines.errors import ExportError
+from hery_pipelines.errors import FormatLimitError
 from hery_pipelines.formats.base import BASE_COLUMN, BASE_SHEET, Heading, Sheet
 from hery_pipelines.formats.serial_dates import EPOCH_1904
 from hery_pipelines.formats.sheet_limits import MAX_SHEET_BYTES
@@ -53,7 +53,9 @@ def write(sheet: Sheet) -> Iterator[bytes]:
                     data = piece.encode()
                     size += len(data)
                     if size > MAX_SHEET_BYTES:
-                        raise ExportError(f"The sheet would unpack to more than 2 GB, which is too large. {USE_CSV}")
+                        raise FormatLimitError(
+                            f"The sheet would unpack to more than 2 GB, which is too large. {USE_CSV}"
+                        )
                     part.write(data)
                     if compressed := sink.take():
                         yield compressed

@@ -14,7 +14,7 @@ from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.export_base import ExportBase
 from hery_pipelines.importing.parse.table import Table
 from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.merge_base.digests import Digester, cell_digest, field_tag
+from hery_pipelines.merge_base.digests import Digester, cell_digest, field_tag, merge_key
 from hery_pipelines.merge_base.tokens import Token
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.resource import Resource, mapping_of
@@ -80,7 +80,7 @@ class BaseReader:
         return {n: [_DAMAGED_CELL] for n, token in tokens.items() if token is None}
 
     def _restore_key(self, columns: list[Sequence[Cell]], n: int, token: Token) -> None:
-        names = [prefix + each.name for mapping, prefix in self._levels for each in mapping.key]
+        names = [prefix + each.name for mapping, prefix in self._levels for each in merge_key(mapping)]
         for name, exported in zip(names, token.key, strict=False):
             for index in self._table.header.columns.get(name, [])[:1]:
                 text = cell_text(cell := columns[index][n]).strip()

@@ -54,15 +54,15 @@ class HeaderRules:
 
     def __init__(self, declaration: Resource | Importable, options: ImportOptions) -> None:
         self.name, self.fields, self._scope = declaration.name, fields_of(declaration), scope_of(declaration)
-        self.key = {each.name for each in mapping_of(declaration).key} if isinstance(declaration, Resource) else set()
+        self.key = [each.name for each in mapping_of(declaration).key] if isinstance(declaration, Resource) else []
         self._required, self.of_children = set(self.fields), set[str]()
         if isinstance(declaration, Resource):
             # An export lacks the secret fields, and must import all the same.
             needed = {name for name, each in self.fields.items() if not (each.has_default or each.secret)}
             if children := mapping_of(declaration).children:
                 self.of_children = set(self.fields) - set(mapping_of(declaration).fields)
-                self.key |= {children.prefix + each.name for each in children.mapping.key}
-            self._required = self.key if options.mode == "update" else self.key | needed
+                self.key += [children.prefix + each.name for each in children.mapping.key]
+            self._required = set(self.key) if options.mode == "update" else {*self.key, *needed}
         # An alias that two fields share names neither; a field's own heading outranks any alias.
         owners: dict[str, set[str]] = {}
         for each in self.fields.values():
@@ -185,7 +185,7 @@ class HeaderRules:
             hint, remedy = f" Is it {quoted(nearest)}?", Remedy.MAP_COLUMN
         elif unknown:
             hint, remedy = " Is it one of those that are not known?", Remedy.MAP_COLUMN
-        elif any_known and not (missing.confidential or self.key == {missing.name}):
+        elif any_known and not (missing.confidential or self.key == [missing.name]):
             remedy = Remedy.SET_CONSTANT
         message = f'The file has no column "{missing.heading}", which {self.name} needs.{hint} {remedy}'
         return RowError(None, missing.heading, "missing_column", message, option=option_of(remedy))

@@ -76,7 +76,7 @@ class BatchBuilder:
     def _to_batch(self, rows: Sequence[Sequence[Cell]], columns: Sequence[Sequence[Cell]], sheet_rows: range) -> Batch:
         raw = {name: self._cell_rules.cells_of(name, self._header, columns, sheet_rows) for name in self._header.fields}
         cells = {name: self._clean(name, column, rows, sheet_rows.start) for name, column in raw.items()}
-        untrimmed = {name: self._as_written(raw[name], cells[name]) for name in raw if name in self._key}
+        untrimmed = {name: self._as_written(raw[name], cells[name]) for name in self._key if name in raw}
         for index in self._header.passed_over:
             if not is_blank(columns[index]):
                 self._warnings[f"Column {column_letters(index)} has no header, and was passed over."] = None

@@ -1,29 +1,42 @@
 """Previews how a file would be read, from its first rows: its sheets, and the field of each header."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel
 
-from hery_pipelines.formats.base import BASE_COLUMN, ERRORS_COLUMN, Cell, FileRefusal, Upload, column_letters
+from hery_pipelines.formats.base import (
+    BASE_COLUMN,
+    ERRORS_COLUMN,
+    Cell,
+    FileRefusal,
+    Upload,
+    column_index,
+    column_letters,
+)
 from hery_pipelines.formats.cell_text import cell_text
-from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules, likely_heading
+from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN, LONGEST_HEADER, Header, HeaderRules, likely_heading
 from hery_pipelines.importing.parse.table import open_table
-from hery_pipelines.mapping.fields import Field, header_key
+from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import quoted
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
-from hery_pipelines.resource import Importable, Resource, fields_of, has_secrets
+from hery_pipelines.resource import Importable, Resource, has_secrets
 from hery_pipelines.settings import load_settings
 
 EXAMPLES = 3
+SHOWN_ROWS, SHOWN_CELLS = 15, 12
+HIDDEN_CELL = "•••"
 
 
 class FileColumn(BaseModel):
     letter: str
     header: str
+    name: str
+    """How the options name the column: by its header if only it has that, and else by @ and its letter."""
     field: str | None
     """The heading of the field that it fills."""
     ignored: bool
@@ -35,9 +48,17 @@ class Inspection(BaseModel):
     sheets: list[str] = []
     sheet: str | None = None
     header_row: int | None = None
+    first_rows: dict[int, list[str]] = {}
+    """The start of the first rows that are not blank, by their numbers."""
     columns: list[FileColumn] = []
     errors: list[RowError] = []
     """The errors in the first rows for which the file would be refused."""
+
+    @property
+    def headers(self) -> list[str]:
+        """The headers by position, up to the last one."""
+        by_index = {column_index(each.letter): each.header for each in self.columns if each.header}
+        return [by_index.get(n, "") for n in range(max(by_index, default=-1) + 1)]
 
 
 def inspect_file(declaration: Resource | Importable, path: Path, options: ImportOptions) -> Inspection:
@@ -52,56 +73,45 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
     except FileRefusal as refusal:
         inspection.errors = [refusal.as_error()]
         return inspection
-    header, fields, inspection.sheet = table.header, rules.fields, upload.options.sheet
+    header, inspection.sheet, hides_cells = table.header, upload.options.sheet, has_secrets(declaration)
     inspection.header_row, inspection.errors = table.header_row, header.errors
-    if has_secrets(declaration) and not header.columns:
-        return inspection  # With no header, the titles may be a row's own cells.
     # A secret may stand under a misspelt header, or have slipped into the next column.
-    below = [] if has_secrets(declaration) else [row for number, row in table.sample if number > table.header_row]
-    absent = [each for each in fields.values() if each.name not in header.fields]
-    inspection.columns = [
-        _column(position, title, rules, fields, absent, below)
-        for position, title in enumerate(header.titles)
-        if title and header_key(title) not in (ERRORS_COLUMN, BASE_COLUMN)
-    ]
+    for number, row in table.sample[:SHOWN_ROWS]:
+        texts = (cell_text(cell).strip() for cell in row[:SHOWN_CELLS])
+        inspection.first_rows[number] = [
+            HIDDEN_CELL if text and hides_cells and not rules.field_of(text) else _shortened(text) for text in texts
+        ]
+    if not (hides_cells and table.header_row and not header.columns):  # The titles may be a row's own cells.
+        below = [row for number, row in table.sample if number > table.header_row]
+        inspection.columns = list(_columns(rules, header, below, hides_cells))
     return inspection
 
 
-def _column(
-    position: int,
-    title: str,
-    rules: HeaderRules,
-    fields: Mapping[str, Field],
-    absent: Sequence[Field],
-    rows: Sequence[Sequence[Cell]],
-) -> FileColumn:
-    name = rules.field_of(title)
-    texts = dict.fromkeys(cell_text(row[position]).strip() for row in rows if position < len(row))
-    return FileColumn(
-        letter=column_letters(position),
-        header=title[:LONGEST_HEADER],
-        field=fields[name].heading if name else None,
-        ignored=rules.ignores(title),
-        suggestion=None if name else likely_heading(title, absent),
-        examples=[quoted(text)[1:-1] for text in islice(filter(None, texts), EXAMPLES)],
+def _shortened(text: str) -> str:
+    return quoted(text)[1:-1]
+
+
+def _columns(
+    rules: HeaderRules, header: Header, rows: Sequence[Sequence[Cell]], hides_cells: bool
+) -> Iterator[FileColumn]:
+    """Describes each column that has a header or a value."""
+    fields = {n: rules.fields[name].heading for name, positions in header.columns.items() for n in positions}
+    absent = [each for each in rules.fields.values() if each.name not in header.fields]
+    lettered, uses = (
+        rules.by_position(header.titles),
+        Counter(header_key(each[:LONGEST_HEADER]) for each in header.titles),
     )
-
-
-def with_column_choices(
-    declaration: Resource | Importable, options: ImportOptions, choices: Mapping[str, str | None]
-) -> ImportOptions:
-    """Returns options under which each header goes to the field with the chosen heading. None ignores it."""
-    rules, fields = HeaderRules(declaration, options), fields_of(declaration)
-    column_map, ignored = dict(options.column_map or {}), list(options.ignore_columns or ())
-    for title, heading in choices.items():
-        name = rules.field_of(title)
-        if rules.ignores(title) if heading is None else name is not None and fields[name].heading == heading:
-            continue
-        column_map = {each: field for each, field in column_map.items() if header_key(each) != header_key(title)}
-        if heading is None:
-            ignored.append(title)
-        else:
-            column_map[title] = heading
-    # An emptied map must stay empty, and not fall back on the resource's own.
-    changes = {"column_map": column_map or (options.column_map and {}), "ignore_columns": ignored or None}
-    return options.model_copy(update=changes)
+    titles = [each[:LONGEST_HEADER] for each in header.titles]
+    for n, title in enumerate(titles + [""] * (max(map(len, rows), default=0) - len(titles))):
+        texts = dict.fromkeys(filter(None, (cell_text(row[n]).strip() for row in rows if n < len(row))))
+        if (title or texts or n in fields) and header_key(title) not in (ERRORS_COLUMN, BASE_COLUMN):
+            has_own_header = uses[header_key(title)] == 1 and title[:1] not in ("", "@", EVERY_UNKNOWN)
+            yield FileColumn(
+                letter=column_letters(n),
+                header=title,
+                name=title if has_own_header and n not in lettered else f"@{column_letters(n)}",
+                field=fields.get(n),
+                ignored=n not in fields and (n in lettered or rules.ignores(title)),
+                suggestion=likely_heading(title, absent) if title and n not in fields else None,
+                examples=[] if hides_cells else list(map(_shortened, islice(texts, EXAMPLES))),
+            )

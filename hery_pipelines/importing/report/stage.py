@@ -2,21 +2,25 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 
 import sqlalchemy as sa
 
-from hery_pipelines.errors import ExportError
+from hery_pipelines.errors import ExportError, HeryError
 from hery_pipelines.formats.registry import READ_ONLY
 from hery_pipelines.formats.xlsx import XLSX
 from hery_pipelines.importing.context import Refusal, StageContext
+from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
+from hery_pipelines.importing.resolve.stage import ResolvedFile
 from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.importing.write.stage import WrittenFile
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
 from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError, Status
 from hery_pipelines.remedies import FOR_DROPPED_FILES, reword
 from hery_pipelines.storage.atomic import write_atomically
@@ -35,16 +39,16 @@ def report(context: StageContext, result: WrittenFile | Refusal) -> Outcome:
         outcome = blank_outcome(entry, "completed", result.parsed.total, result.findings)
         errors = _summarise(entry, outcome, result.records, [result.halted] if result.halted else [], scratch)
         if outcome.rejected:
-            _write_rejected_file(context, result, errors, outcome)
+            _write_rejected_file(context, result.parsed, result.findings, errors, outcome)
     context.progress("report", outcome.total)
     transitions.mark_finished(context.engine, entry, outcome, result.findings)
     return outcome
 
 
 def _write_rejected_file(
-    context: StageContext, written: WrittenFile, errors: SortedLines[ErrorLine], outcome: Outcome
+    context: StageContext, parsed: ParsedFile, findings: Findings, errors: SortedLines[ErrorLine], outcome: Outcome
 ) -> None:
-    parsed, is_merged = written.parsed, bool(written.findings.is_merged)
+    is_merged = bool(findings.is_merged)
     file_format = XLSX if parsed.format.name in READ_ONLY else parsed.format
     path = context.folder.rejected(file_format.name)
     try:
@@ -54,10 +58,28 @@ def _write_rejected_file(
         outcome.warnings.append(f"There is no file of the rejected rows. {error}")
 
 
-def report_interruption(engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str) -> Outcome:
+def rejected_so_far(context: StageContext, resolved: ResolvedFile) -> str | None:
+    """Writes the rows that the committed batches of an interrupted import have rejected, and returns the path."""
+    outcome, errors = (
+        blank_outcome(context.entry, "failed", 0, Findings()),
+        SortedLines(ErrorLine, context.workspace.scratch),
+    )
+    # What stopped the import may stop this too.
+    with suppress(OSError, Scratch.Error, HeryError, sa.exc.DBAPIError):
+        ensure_ledger(context.engine)
+        if checkpoints.committed_counts(context.engine, context.id).rows["rejected"]:
+            for record in checkpoints.batch_records(context.engine, context.id):
+                errors.add(_reworded(record.errors, _wording(context.entry)))
+            _write_rejected_file(context, resolved.parsed, resolved.findings, errors, outcome)
+    return outcome.rejected_file
+
+
+def report_interruption(
+    engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str, rejected_file: str | None = None
+) -> Outcome:
     """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
     outcome = blank_outcome(entry, status, entry.total or 0, entry.findings)
-    reason = ErrorLine.of_file(status, cause)
+    reason, outcome.rejected_file = ErrorLine.of_file(status, cause), rejected_file
     try:
         with ImportFolder(entry.id).scratch() as scratch:
             _summarise(entry, outcome, checkpoints.batch_records(engine, entry.id), [reason], scratch)
@@ -113,7 +135,9 @@ def _summarise(
         counts.add(record.counts)
         outcome.error_count += len(record.errors)
         errors.add(_reworded(record.errors, _wording(entry)))
-        changes.add([] if refused else record.changes)
+        # A dry run that would delete too much still lists what that is.
+        listed = (each for each in record.changes if not refused or (outcome.dry_run and each.action == "delete"))
+        changes.add(list(listed))
     _set_counts(outcome, Counts() if refused else counts)
     outcome.rejected = outcome.total if refused else outcome.rejected
     outcome.error_count += len(causes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 
 from hery_pipelines.importing.batch import Batch, Fault, Members, take
-from hery_pipelines.importing.resolve.plan import ChildPlan, Plan
+from hery_pipelines.importing.resolve.plan import Changes, ChildPlan, Plan
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
 from hery_pipelines.mapping.fields import Field
 
@@ -21,33 +21,40 @@ def batch_record(plan: Plan, batch: Batch, fields: Mapping[str, Field], counts_w
         counts.update(unchanged=accepted - len(plan.creates) - len(plan.updates))
     errors = [_error_line(batch, n, fault, fields) for n in sorted(plan.faults) for fault in plan.faults[n]]
     rows = batch.rows if len(plan.positions) == len(batch) else take(batch.rows, plan.positions)
-    return BatchRecord(spans_of(rows), Counts(counts), errors, _change_lines(batch, plan, plan.updates))
+    return BatchRecord(spans_of(rows), Counts(counts), errors, _change_lines(batch, "update", _updates(plan)))
 
 
 def _error_line(batch: Batch, n: int, fault: Fault, fields: Mapping[str, Field]) -> ErrorLine:
     return ErrorLine(batch.rows[n], batch.sheet_rows[n], fault.field and fields[fault.field].heading, *fault[1:])
 
 
-def _change_lines(batch: Batch, plan: Plan, positions: Iterable[int]) -> list[ChangeLine]:
+def _change_lines(
+    batch: Batch, action: str, changes: Mapping[int, Changes], parents: Batch | None = None
+) -> list[ChangeLine]:
+    """Lists some rows' changes. For children, `parents` is the batch of their records."""
+    keys = batch.key_texts(changes) if changes else {}
+    if parents and (members := parents.members):
+        owners = parents.key_texts(set(take(members.records, changes)))
+        keys = {n: f"{owners[members.record_of(n)]}, {key}" for n, key in keys.items()}
     return [
-        ChangeLine(batch.rows[n], batch.sheet_rows[n], "update", heading, *change)
-        for n in sorted(positions)
-        for heading, change in plan.updates[n].changes.items()
+        ChangeLine(batch.rows[n], batch.sheet_rows[n], action, heading, *change, keys[n])
+        for n in sorted(changes)
+        for heading, change in changes[n].items()
     ]
+
+
+def _updates(plan: Plan) -> dict[int, Changes]:
+    return {n: each.changes for n, each in plan.updates.items()}
 
 
 def kept_lines(plan: Plan, batch: Batch) -> list[ChangeLine]:
     """Lists the cells of the accepted rows in which a merge has kept the stored value."""
-    levels = [(batch, {n: each for n, each in plan.left_as_stored.items() if n not in plan.faults})]
+    lines = _change_lines(batch, "keep", {n: each for n, each in plan.left_as_stored.items() if n not in plan.faults})
     if plan.children and (members := batch.members):
-        own = plan.children.rows.left_as_stored.items()
-        levels.append((members.children, {n: each for n, each in own if members.record_of(n) not in plan.faults}))
-    return [
-        ChangeLine(rows.rows[n], rows.sheet_rows[n], "keep", heading, *change)
-        for rows, kept in levels
-        for n, changes in kept.items()
-        for heading, change in changes.items()
-    ]
+        kept = plan.children.rows.left_as_stored.items()
+        accepted = {n: each for n, each in kept if members.record_of(n) not in plan.faults}
+        lines += _change_lines(members.children, "keep", accepted, batch)
+    return lines
 
 
 def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str, Field]) -> BatchRecord:
@@ -56,14 +63,16 @@ def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str,
     written = children.of_records(batch, plan.written)
     created = {*written.creates, *members.rows_of(plan.creates)}
     updated = {*written.updates}
-    changes = _change_lines(batch, plan, plan.updates) + _change_lines(rows, written, written.updates)
+    changes = _change_lines(batch, "update", _updates(plan)) + _change_lines(rows, "update", _updates(written), batch)
     for record, update in plan.updates.items():
         updated.update(n for name in update.values for n in _rows_with(members, record, name))
         updated.update(members.of(record)[:1] if update.changes and not update.values else ())
         for child in children.deleted.get(record, ()):
-            changes.append(
-                ChangeLine(batch.rows[record], batch.sheet_rows[record], "delete", children.heading, child.shown, None)
+            place, key = (
+                (batch.rows[record], batch.sheet_rows[record]),
+                f"{batch.key_texts([record])[record]}, {child.shown}",
             )
+            changes.append(ChangeLine(*place, "delete", children.heading, child.shown, None, key))
     errors = [line for record in plan.faults for line in _record_errors(plan, children, members, record, fields)]
     rejected, total = batch.count_rows(list(plan.faults)), batch.count_rows(plan.positions)
     counts = Counter(accepted=total - rejected, rejected=rejected, created=len(created), updated=len(updated - created))

@@ -1,7 +1,7 @@
 """Finds the stored rows that a synced file lacks."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -28,8 +28,16 @@ from hery_pipelines.storage.disk_dict import DiskDict, chunks
 from hery_pipelines.storage.spool import Spool
 from hery_pipelines.storage.toposort import depths
 
-IN_LATER_IMPORT, NOT_PREVIEWED = "\0later", "\0preview"
+IN_LATER_IMPORT, NOT_PREVIEWED, CHANGED = "\0later", "\0preview", "\0changed"
 """Values of `MissingRow.held_by` for a row that stays for a reason other than a reference."""
+
+
+Deletable = Callable[[Sequence[tuple[Key, Key]], sa.Connection], set[Key]]
+"""Returns the identities of those of some rows that an edited export may delete."""
+_CONFLICTS: dict[str | None, str] = {
+    IN_LATER_IMPORT: "a later import has it",
+    CHANGED: "it has changed since the export",
+}
 
 
 class MissingRow(NamedTuple):
@@ -54,6 +62,7 @@ class DeletionPlan:
     warnings: list[str]
     deleter: Deleter | None
     """None if the rows are only marked."""
+    exported: Deletable | None
 
 
 class DeletionFinder:
@@ -113,7 +122,7 @@ class DeletionFinder:
             seen = self._seen.get_many(repr(identity) for identity, _ in stored)
             yield from filter(None, [[row for row in stored if repr(row[0]) not in seen]])
 
-    def plan(self, exported: RowSet | None) -> DeletionPlan:
+    def plan(self, exported: Deletable | None) -> DeletionPlan:
         """Orders the missing rows children first, and finds those that must stay. A merge deletes only `exported`."""
         scratch, size = self._context.workspace.scratch, self._context.options.batch_size
         missing: DiskDict[str, MissingRow] = scratch.dictionary()
@@ -136,14 +145,14 @@ class DeletionFinder:
             batches.append(batch)
             holders.update(row.held_by for row in batch)
         warnings = list(self._warnings(holders[NOT_PREVIEWED]))
-        return DeletionPlan(batches, holders[None], self._baseline.count, warnings, self._deleter)
+        return DeletionPlan(batches, holders[None], self._baseline.count, warnings, self._deleter, exported)
 
-    def _deletable(self, rows: list[MissingRow], exported: RowSet | None) -> list[MissingRow]:
+    def _deletable(self, rows: list[MissingRow], exported: Deletable | None) -> list[MissingRow]:
         """Leaves out the rows that are newer than the export or the sync, and holds those that no preview listed."""
         if exported:
-            self._changed_count += len(rows)
-            rows = list(compress(rows, exported.has(row[:2] for row in rows)))
-            self._changed_count -= len(rows)
+            unchanged = self._context.read(partial(exported, [row[:2] for row in rows]))
+            self._changed_count += len(rows) - len(unchanged)
+            rows = [row for row in rows if row.identity in unchanged]
         older = list(compress(rows, self._baseline.has(row[:2] for row in rows)))
         self._newer_count += len(rows) - len(older)
         if self._previewed is None:
@@ -209,7 +218,9 @@ class DeletionFinder:
 def deletion_record(mapping: TableMapping, rows: Sequence[MissingRow]) -> BatchRecord:
     """Lists each row as a deletion, or as an error if something holds it."""
     heading = ", ".join(field.heading for field in mapping.key)
-    changes = [ChangeLine(None, None, "delete", heading, row.shown, None) for row in rows if row.held_by is None]
+    changes = [
+        ChangeLine(None, None, "delete", heading, row.shown, None, row.shown) for row in rows if row.held_by is None
+    ]
     errors = [
         _not_deleted_error(heading, row.shown, row.held_by) for row in rows if row.held_by not in (None, NOT_PREVIEWED)
     ]
@@ -217,8 +228,8 @@ def deletion_record(mapping: TableMapping, rows: Sequence[MissingRow]) -> BatchR
 
 
 def _not_deleted_error(heading: str, key: str, held_by: str | None) -> ErrorLine:
-    is_conflict = held_by == IN_LATER_IMPORT
-    cause = "a later import has it" if is_conflict else reason_not_deleted(held_by or REFUSED)
+    is_conflict = held_by in _CONFLICTS
+    cause = _CONFLICTS.get(held_by) or reason_not_deleted(held_by or REFUSED)
     message = f"{quoted(key)} is not in the file, but it stays, because {cause}."
     return ErrorLine(None, None, heading, "conflict" if is_conflict else "constraint", message, key)
 

@@ -210,9 +210,8 @@ class RowDiffer:
         shown = {field.name: self._shown(field, stored[field.name], faults) for field in self._fields}
         kept = {field.name: self._kept(field, cells, shown[field.name], faults) for field in self._fields}
         for field in self._fields if self.merger else ():
-            kept[field.name] |= self._kept_by_merge(
-                field, positions, cells, shown[field.name], kept[field.name], faults
-            )
+            if rows := sorted(set(range(len(positions))) - kept[field.name]):
+                kept[field.name] |= self._kept_by_merge(field, positions, cells, Columns(shown), rows, faults)
         for field in self.lookups.fields:
             # A name that stays while its row moves is another record's.
             if moved := kept[field.name] - kept[field.name].intersection(*take(kept, field.link.within)):
@@ -229,27 +228,20 @@ class RowDiffer:
         return MergedRows(cells, stored, shown, kept, related, lists)
 
     def _kept_by_merge(
-        self,
-        field: StoredField,
-        positions: list[int],
-        cells: Columns,
-        shown: Sequence[Any],
-        kept: set[int],
-        faults: Faults,
+        self, field: StoredField, positions: list[int], cells: Columns, shown: Columns, rows: list[int], faults: Faults
     ) -> set[int]:
-        """Returns the further rows in which an edited export leaves the stored value. Adds a fault for a conflict."""
+        """Returns those of these rows in which an edited export leaves the stored value. Adds each conflict."""
         assert self.merger is not None
-        if not (rows := [n for n in range(len(positions)) if n not in kept]):
-            return set()
-        column, exported = cells[field.name], {n: self.matches.exported.get(positions[n]) for n in rows}
-        verdicts = self.merger.verdicts(field, take(column, rows), take(shown, rows), list(exported.values()))
+        column, exported = cells[field.name], [self.matches.exported.get(positions[n]) for n in rows]
+        verdicts = self.merger.verdicts(field, take(column, rows), shown.take(rows), exported)
         unwritten = {n: verdict for n, verdict in zip(rows, verdicts, strict=True) if verdict != "write"}
         for n, verdict in unwritten.items():
-            if verdict == "conflict":
-                faults.setdefault(n, []).append(self.merger.conflict(field, column[n], shown[n], exported[n]))
+            if isinstance(verdict, Fault):
+                faults.setdefault(n, []).append(verdict)
             elif verdict == "keep":
-                texts = HIDDEN if field.secret else (change_text(field.codec, shown[n]), shown_value(field, column[n]))
-                self.plan.left_as_stored.setdefault(positions[n], {})[field.heading] = texts
+                texts = change_text(field.codec, shown[field.name][n]), shown_value(field, column[n])
+                self.plan.left_as_stored.setdefault(positions[n], {})[field.heading] = HIDDEN if field.secret else texts
+            self.plan.resaved += verdict == "same"
         return set(unwritten)
 
     def _related(self, field: LinkedField, ids: Sequence[Any]) -> list[Any]:
@@ -315,14 +307,18 @@ class RowDiffer:
     def _describe_change(self, name: str, old: Any, new: Any) -> Changes:
         """Returns a field's old and new text under its heading, for the list of changes."""
         field = self._mapping.fields[name]
-        if isinstance(field, LinkedField) and new is not None:
-            names = _names_once_stored(self.lookups.match(field, [new]))
-            if isinstance(new, NameWithin):  # The name alone may be the same as before.
-                names = [f"{value_text(names[0])} ({', '.join(map(value_text, new.within))})"]
-            new = names if isinstance(field, ListField) else names[0]
-        return {
-            field.heading: HIDDEN if field.secret else (change_text(field.codec, old), change_text(field.codec, new))
-        }
+        texts = HIDDEN if field.secret else (change_text(field.codec, old), new_text(self.lookups, field, new))
+        return {field.heading: texts}
+
+
+def new_text(lookups: Lookups, field: Field, value: Any) -> str | None:
+    """Returns a planned value as an export will show it."""
+    if isinstance(field, LinkedField) and value is not None:
+        names = _names_once_stored(lookups.match(field, [value]))
+        if isinstance(value, NameWithin):  # The name alone may be the same as before.
+            names = [f"{value_text(names[0])} ({', '.join(map(value_text, value.within))})"]
+        value = names if isinstance(field, ListField) else names[0]
+    return change_text(field.codec, value)
 
 
 def _names_once_stored(matches: Mapping[Any, Match]) -> list[Any]:

@@ -21,7 +21,8 @@ def check_max_rejected(options: ResolvedOptions, rejected: int, total: int) -> E
         remedy = "Mend them, and import the whole file again."
         return ErrorLine.of_file("too_many_rejected", f"{cause}, and a sync takes only a file with none.", remedy)
     if limit is not None and rejected > _allowed(limit, total, rounding_up=False):
-        return ErrorLine.of_file("too_many_rejected", f"{cause}, and the limit is {limit}.", Remedy.RAISE_MAX_REJECTED)
+        line = ErrorLine.of_file("too_many_rejected", f"{cause}, and the limit is {limit}.", Remedy.RAISE_MAX_REJECTED)
+        return line._replace(value=str(rejected))
     return None
 
 
@@ -29,5 +30,5 @@ def check_max_deleted(options: ResolvedOptions, count: int, stored: int) -> Erro
     if count > _allowed(limit := options.max_deleted, stored, rounding_up=True):
         subject = "sync" if options.mode == "sync" else "import"
         cause = f"This {subject} would delete {count:,} of {counted(stored, 'stored row')}, and the limit is {limit}."
-        return ErrorLine.of_file("too_many_deleted", cause, Remedy.RAISE_MAX_DELETED)
+        return ErrorLine.of_file("too_many_deleted", cause, Remedy.RAISE_MAX_DELETED)._replace(value=str(count))
     return None

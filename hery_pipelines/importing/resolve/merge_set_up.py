@@ -1,10 +1,11 @@
 """Decides for a whole file whether it is merged, and which rows a sync of it may delete."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,8 +23,14 @@ from hery_pipelines.ledger.entries import Findings
 from hery_pipelines.merge_base.digests import KEY_BYTES, with_children
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.sql_types import Key
+from hery_pipelines.storage.spool import Spool
 
-CANNOT_TELL = ErrorLine.of_file(
+NO_BASE_FOR_SYNC = ErrorLine.of_file(
+    "conflict",
+    "This export has none of the stored rows, so it cannot tell which of them were made since, and which are to go.",
+    Remedy.DROP_BASE,
+)
+_CANNOT_TELL = ErrorLine.of_file(
     "conflict",
     "Rows were deleted from this file, and the application has made, changed or deleted rows since the export. "
     "A CSV file cannot tell which are which.",
@@ -34,25 +41,30 @@ CANNOT_TELL = ErrorLine.of_file(
 def with_mergers(context: StageContext, parsed: ParsedFile, planner: Planner) -> tuple[Planner, Findings]:
     """Returns the planner that merges the file, if it is to be merged, and the findings that say so."""
     base, findings = parsed.base, parsed.findings
-    if base is None or not (base.layout or base.is_foreign):
+    if base is None:
         return planner, findings
     if base.layout is None:
-        return planner, _as_plain(findings, "This file was exported from another database, table or scope")
+        cause = "was exported from another database, table or scope" if base.is_foreign else "has no exported row"
+        return planner, _as_plain(findings, f"This file {cause}")
 
-    def merging(own: Planner, tags: Sequence[int]) -> Planner:
+    def merger_of(own: Planner, tags: Sequence[int]) -> Merger:
         keeps, is_delimited = context.options.on_conflict == "keep", bool(parsed.upload.delimiter)
-        return replace(own, merger=Merger(own.validator.converter, own.lookups, base, tags, keeps, is_delimited))
+        return Merger(own.validator.converter, own.lookups, base, tags, keeps, is_delimited)
 
-    merged, is_merged = merging(planner, base.layout.own), context.entry.findings.is_merged
+    merger, is_merged = merger_of(planner, base.layout.own), context.entry.findings.is_merged
     if is_merged is None:  # A resumed import must not take its own rows for the export's.
-        is_merged = parsed.header.errors_position is not None or with_retry(
-            context.engine, partial(_is_any_stored, merged)
+        is_merged = (
+            base.is_empty or parsed.header.errors_position is not None or _is_any_stored(context, planner, merger)
         )
     if not is_merged:
         return planner, _as_plain(findings, "None of the rows that this file was exported with is stored")
-    if isinstance(children := planner.children, ChildPlanner) and base.layout.children is not None:
-        merged = replace(merged, children=replace(children, rows=merging(children.rows, base.layout.children)))
-    return merged, findings.model_copy(update={"is_merged": True})
+    if isinstance(children := planner.children, ChildPlanner):
+        if base.layout.children is not None:
+            rows = replace(children.rows, merger=merger_of(children.rows, base.layout.children))
+            planner = replace(planner, children=replace(children, rows=rows))
+        elif children.deletions:  # The export had none of them, so none was deleted from it.
+            children.deletions.incomplete.is_any = True
+    return replace(planner, merger=merger), findings.model_copy(update={"is_merged": True})
 
 
 def _as_plain(findings: Findings, cause: str) -> Findings:
@@ -61,39 +73,88 @@ def _as_plain(findings: Findings, cause: str) -> Findings:
     )
 
 
-def _is_any_stored(planner: Planner, connection: sa.Connection) -> bool:
-    merger = planner.merger
-    assert merger is not None
-    with closing(planner.stored.all_keys(connection)) as pieces:
-        keys = ([key for _, key in rows] for rows in pieces)
-        return any(merger.base.find(merger.key_digests(connection, each)) for each in keys)
+def _is_any_stored(context: StageContext, planner: Planner, merger: Merger) -> bool:
+    def has_any(rows: list[tuple[Key, Key]], connection: sa.Connection) -> bool:
+        return bool(merger.base.find(merger.key_digests(connection, _read(planner, connection, rows))))
+
+    def list_rows(connection: sa.Connection) -> Spool[list[tuple[Key, Key]]]:
+        spool = context.workspace.spool("stored-keys")
+        for rows in planner.stored.all_keys(connection):
+            spool.append(rows)
+        return spool
+
+    def first_rows(connection: sa.Connection) -> list[tuple[Key, Key]]:
+        with closing(planner.stored.all_keys(connection)) as pieces:
+            return next(pieces, [])
+
+    # Most often the first rows show it, and the others need not be listed.
+    if context.read(partial(has_any, with_retry(context.engine, first_rows))):
+        return True
+    return any(context.read(partial(has_any, rows)) for rows in with_retry(context.engine, list_rows))
 
 
-def unchanged_since_export(
-    context: StageContext, planner: Planner, merger: Merger, missing: Iterable[list[tuple[Key, Key]]]
-) -> RowSet | None:
-    """Returns those of the missing rows that are as they were exported, or None if the file cannot tell."""
-    if not (path := context.folder.exported_deletions).exists():  # Once some are deleted, the sums no longer agree.
-        judge, verdicts = MissingRows(merger.base.lost), context.workspace.spool("verdicts")
-        for rows in missing:
-            stored, entries = context.read(partial(_entries, planner, merger, [identity for identity, _ in rows]))
-            found = judge.add(entries, merger.base.find(entry[:KEY_BYTES] for entry in entries))
-            verdicts.append(list(zip(stored.identities, stored.keys, found, strict=True)))
-        if (are_exported := judge.are_unknown_exported()) is None:
+def _read(planner: Planner, connection: sa.Connection, rows: Iterable[tuple[Key, Key]]) -> ExistingColumns:
+    return planner.stored.by_identity(connection, [identity for identity, _ in rows])
+
+
+class ExportedRows:
+    """The rows that were deleted from a synced export. Each may be deleted for as long as it is as it was exported."""
+
+    def __init__(self, context: StageContext, planner: Planner, merger: Merger) -> None:
+        self._context, self._planner, self._merger = context, planner, merger
+        self._path, self._children = context.folder.exported_deletions, planner.tables.mapping.children
+
+    def find(self, missing: Iterable[list[tuple[Key, Key]]]) -> ErrorLine | None:
+        """Notes which of the missing rows those are, or returns why the file cannot tell."""
+        if self._path.exists():  # Once an attempt has deleted some, the sums no longer agree.
             return None
-        write_rows(
-            path, ([row[:2] for row in rows if (are_exported if row[2] is None else row[2])] for rows in verdicts)
-        )
-    return RowSet(path, context.workspace.scratch)
+        judge, judged = MissingRows(self._merger.base.lost), self._context.workspace.spool("judged")
+        for rows in missing:
+            stored, entries = self._context.read(partial(self._entries, rows))
+            verdicts = judge.add(entries, self._merger.base.find(entry[:KEY_BYTES] for entry in entries))
+            judged.append(
+                list(zip(stored.identities, entries, verdicts, self._with_unknown_children(stored), strict=True))
+            )
+        if (are_exported := judge.are_unknown_exported()) is None:
+            return _CANNOT_TELL
 
+        def deleted() -> Iterator[list[Any]]:
+            return ([row for row in rows if (are_exported if row[2] is None else row[2])] for rows in judged)
 
-def _entries(
-    planner: Planner, merger: Merger, identities: list[Key], connection: sa.Connection
-) -> tuple[ExistingColumns, list[bytes]]:
-    stored = planner.stored.by_identity(connection, identities)
-    entries, children = merger.entries(connection, stored), planner.tables.mapping.children
-    if children and planner.children and (of_children := planner.children.rows.merger):
-        lists = list(map(live_children, stored.values[children.name]))
-        each = iter(of_children.entries(connection, ExistingColumns.of([*chain(*lists)], children.mapping.fields)))
-        entries = [with_children(entry, islice(each, len(own))) for entry, own in zip(entries, lists, strict=True)]
-    return stored, entries
+        if self._children and any(row[3] for rows in deleted() for row in rows):
+            cause = f"This export has no {self._children.name}, so it cannot tell whether they have changed since."
+            return ErrorLine.of_file("conflict", cause, Remedy.DROP_BASE)
+        write_rows(self._path, ([(identity, (entry,)) for identity, entry, *_ in rows] for rows in deleted()))
+        return None
+
+    @cached_property
+    def _found(self) -> RowSet:
+        return RowSet(self._path, self._context.workspace.scratch)
+
+    def has(self, rows: Sequence[tuple[Key, Key]], connection: sa.Connection) -> set[Key]:
+        """Returns the identities of those of these rows that may be deleted now."""
+        stored, entries = self._entries(rows, connection)
+        found = self._found.has(zip(stored.identities, zip(entries), strict=True))
+        return {
+            each
+            for each, is_found, unknown in zip(
+                stored.identities, found, self._with_unknown_children(stored), strict=True
+            )
+            if is_found and not unknown
+        }
+
+    def _with_unknown_children(self, stored: ExistingColumns) -> list[bool]:
+        if self._children is None or (self._planner.children and self._planner.children.rows.merger):
+            return [False] * len(stored.keys)
+        return [bool(live_children(each)) for each in stored.values[self._children.name]]
+
+    def _entries(
+        self, rows: Sequence[tuple[Key, Key]], connection: sa.Connection
+    ) -> tuple[ExistingColumns, list[bytes]]:
+        planner, children = self._planner, self._children
+        entries = self._merger.entries(connection, stored := _read(planner, connection, rows))
+        if children and planner.children and (merger := planner.children.rows.merger):
+            lists = list(map(live_children, stored.values[children.name]))
+            each = iter(merger.entries(connection, ExistingColumns.of([*chain(*lists)], children.mapping.fields)))
+            entries = [with_children(entry, islice(each, len(own))) for entry, own in zip(entries, lists, strict=True)]
+        return stored, entries

@@ -56,8 +56,16 @@ class Plan:
     """The digests of the rows' keys, for the journal. Set only if an earlier import may yet be resumed."""
 
     children: "ChildPlan | None" = None
+    as_made: dict[int, dict[str, str | None]] = field(default_factory=dict)
+    """In a dry run, the texts of the values that the model's own code has given the first new rows."""
     left_as_stored: dict[int, Changes] = field(default_factory=dict)
     """The cells of an edited export in which the application's later change stands."""
+
+    resaved: int = 0
+    """The number of its cells that a spreadsheet has changed, and nobody else."""
+
+    def count_resaved(self) -> int:
+        return self.resaved + (self.children.rows.resaved if self.children else 0)
 
     def keep_stored(self, stored: ExistingColumns, indexes: Mapping[int, int]) -> None:
         """Sorts the updates and keeps their stored rows, so that `write` can detect a later edit."""

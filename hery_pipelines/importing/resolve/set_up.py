@@ -54,7 +54,7 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
         for batch in lines if tables.uses_orm else ():
             rows.key_changes.add_from_setters(children.mapping, batch)
         deletes = children.replaces or options.mode == "sync"
-        deletions = ChildDeletions(context, children, rows, raw.owned) if deletes else None
+        deletions = ChildDeletions(context, children, rows, raw.owned, table.incomplete) if deletes else None
         planner = replace(planner, children=ChildPlanner(children, rows, deletions))
         if planner.trial:
             planner.trial.children = rows.trial

@@ -1,6 +1,7 @@
 """Turns names into ids, and compares each row with what is stored. It writes nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -18,12 +19,13 @@ from hery_pipelines.importing.partial_files import CONTINUED, was_continued
 from hery_pipelines.importing.resolve.baseline import write_rows
 from hery_pipelines.importing.resolve.batch_record import batch_record, kept_lines
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
-from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, MissingRow, deletion_record
+from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, deletion_record
 from hery_pipelines.importing.resolve.guards import check_max_deleted, check_max_rejected
-from hery_pipelines.importing.resolve.merge_set_up import CANNOT_TELL, unchanged_since_export, with_mergers
+from hery_pipelines.importing.resolve.merge_set_up import NO_BASE_FOR_SYNC, ExportedRows, with_mergers
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.resolve.preview_listing import list_preview_rows
 from hery_pipelines.importing.resolve.set_up import imported_rows, key_warnings, make_planner
 from hery_pipelines.importing.resolve.unmatched import MAX_UNMATCHED, UnmatchedValues
 from hery_pipelines.importing.resolve.workbook_preview import save_new_names
@@ -32,10 +34,8 @@ from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.checkpoints import BatchRecord, ErrorLine
 from hery_pipelines.ledger.entries import Findings
 from hery_pipelines.mapping.fields import Field
-from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.messages import counted
 from hery_pipelines.remedies import Remedy
-from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 
@@ -61,6 +61,8 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
     context.progress("resolve", 0)
     resolver = validated.table and _TableResolver(context, validated, validated.table)
     resolved, rejected = resolver.resolve() if resolver else _resolve_importable(context, validated)
+    if context.entry.preview:
+        list_preview_rows(context, resolved.planner, zip(resolved.batches, resolved.plans, strict=True))
     is_resumed, options, total = bool(context.committed.rows), context.options, validated.parsed.total
     cause = None
     if (
@@ -73,8 +75,8 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
         cause = check_max_rejected(options, rejected, total)
     children, deletions = resolver and resolver.child_deletions, None
     if cause is None and resolver and resolver.finder:
-        deletions = resolver.plan_deletions(resolver.finder)
-        cause = None if deletions else CANNOT_TELL
+        planned = resolver.plan_deletions(resolver.finder)
+        cause, deletions = (planned, None) if isinstance(planned, ErrorLine) else (None, planned)
     if deletions:
         resolved = replace(resolved, deletions=deletions, findings=resolved.findings.with_warnings(*deletions.warnings))
         is_counted = isinstance(options.max_deleted, int)  # A count is of all rows, and a share of each table's.
@@ -88,12 +90,18 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
         findings = findings.with_warnings(
             f"This was a dry run, so nothing was written. It cannot foresee what only {unchecked} would reject."
         )
-    if cause and not is_resumed:  # Once rows are written it is too late to refuse, and only the deleting is dropped.
-        return Refusal(total, findings, [cause], resolved.forecast)
+    # Once rows are written it is too late to refuse, and only the deleting is dropped.
+    refusal = Refusal(total, findings, [cause], resolved.forecast) if cause and not is_resumed else None
+    for rows in deletions.batches if deletions and options.dry_run else ():
+        assert resolved.planner is not None
+        resolved.forecast.append(deletion_record(resolved.planner.tables.mapping, rows))
+    if refusal:
+        return refusal
     of_children = children.close() if children else ()
-    if options.dry_run and resolved.planner and (resolved.deletions or children):
-        missing = resolved.deletions.batches if resolved.deletions else ()
-        _forecast_deletions(context, resolved.planner.tables.mapping, missing, of_children, resolved.forecast)
+    if options.dry_run and (deletions or children):
+        missing = deletions.batches if deletions else ()
+        own = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in missing)
+        write_rows(context.folder.deletions, chain(own, of_children))
     return replace(resolved, findings=findings, halted=cause)
 
 
@@ -130,7 +138,7 @@ class _TableResolver:
         context, options = self._context, self._context.options
         plans, forecast = context.workspace.spool("plans"), context.workspace.spool("forecast")
         rejected_rows, rejected, passed_over = context.workspace.scratch.dictionary(), 0, set[str]()
-        kept = 0
+        merged = Counter[str]()
         levels = [self._planner, self._children.rows] if self._children else [self._planner]
         unmatched = [UnmatchedValues(each.tables.mapping.fields, each.lookups) for each in levels]
         with self._prefetcher:
@@ -139,7 +147,7 @@ class _TableResolver:
                 plan = context.read(partial(self._plan, batch, positions, stored))
                 reject_orphans(self._planner, batch, plan, rejected_rows)
                 plans.append(plan)
-                kept += len(kept_lines(plan, batch))
+                merged.update(kept=len(kept_lines(plan, batch)), resaved=plan.count_resaved())
                 for values, (_, rows, own) in zip(unmatched, self._planner.levels(batch, plan), strict=False):
                     values.add(rows, own)
                 if self.child_deletions:
@@ -147,17 +155,7 @@ class _TableResolver:
                 if options.dry_run or options.max_rejected is not None or self.finder or self.child_deletions:
                     forecast.append(self._forecast(batch, plan))
                 rejected, passed_over = rejected + batch.count_rows(list(plan.faults)), passed_over | plan.passed_over
-        unused = (
-            f"{each} is used only for new rows, and was passed over in stored ones." for each in sorted(passed_over)
-        )
-        findings = self._findings.with_warnings(*key_warnings(self._planner.tables), *unused)
-        if kept:
-            cause = f"The application's changes since the export are kept in {counted(kept, 'cell')}."
-            findings = findings.with_warnings(f"{cause} {Remedy.CHECK_KEPT}")
-        if self.child_deletions and (spared := self.child_deletions.spared):
-            findings = findings.with_warnings(
-                f"Not deleted: {spared:,} children that are newer than this file or its preview."
-            )
+        findings = self._findings.with_warnings(*self._warnings(passed_over, merged))
         findings.unmatched = (
             context.entry.findings.unmatched
             or [each for values in unmatched for each in context.read(values.with_suggestions)][:MAX_UNMATCHED]
@@ -169,12 +167,23 @@ class _TableResolver:
         )
         return resolved, rejected
 
-    def plan_deletions(self, finder: DeletionFinder) -> DeletionPlan | None:
-        """Returns None if an edited export cannot tell which rows were deleted from it."""
-        if (merger := self._planner.merger) is None:
-            return finder.plan(None)
-        exported = unchanged_since_export(self._context, self._planner, merger, finder.missing())
-        return finder.plan(exported) if exported else None
+    def _warnings(self, passed_over: set[str], merged: Counter[str]) -> Iterator[str]:
+        yield from key_warnings(self._planner.tables)
+        for heading in sorted(passed_over):
+            yield f"{heading} is used only for new rows, and was passed over in stored ones."
+        if count := merged["kept"]:
+            yield f"The application's later changes are kept in {counted(count, 'cell')}. {Remedy.CHECK_KEPT}"
+        if count := merged["resaved"]:
+            yield f"Taken as unchanged: {counted(count, 'cell')} that a spreadsheet seems to have respelled."
+        yield from self.child_deletions.warnings() if self.child_deletions else ()
+
+    def plan_deletions(self, finder: DeletionFinder) -> DeletionPlan | ErrorLine:
+        """Returns why not, if an edited export cannot tell which rows were deleted from it."""
+        if merger := self._planner.merger:
+            exported = ExportedRows(self._context, self._planner, merger)
+            return exported.find(finder.missing()) or finder.plan(exported.has)
+        deletions, base = finder.plan(None), self._parsed.base
+        return NO_BASE_FOR_SYNC if deletions.count and base and (base.layout or not base.is_foreign) else deletions
 
     def count_children(self) -> int:
         """Counts the stored children of the parents in the scope."""
@@ -236,16 +245,3 @@ def _remaining_rows(context: StageContext, batches: Spool[Batch], total: int) ->
         positions = [n for n, row in enumerate(batch.rows) if not written[row]] if written else list(range(len(batch)))
         yield index, batch, positions
         context.progress("resolve", done := done + batch.count_rows())
-
-
-def _forecast_deletions(
-    context: StageContext,
-    mapping: TableMapping,
-    missing: Iterable[list[MissingRow]],
-    of_children: Iterable[list[tuple[Key, Key]]],
-    forecast: Spool[BatchRecord],
-) -> None:
-    deleted = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in missing)
-    write_rows(context.folder.deletions, chain(deleted, of_children))
-    for rows in missing:
-        forecast.append(deletion_record(mapping, rows))

@@ -16,6 +16,7 @@ from hery_pipelines.importing.batch import Batch, Columns, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.keys import keys_of
 from hery_pipelines.importing.parse.stage import ParsedFile
+from hery_pipelines.importing.validate.records import has_child_key
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.remedies import Remedy
@@ -94,6 +95,8 @@ def _judge(context: StageContext, validator: RowValidator, batch: Batch) -> tupl
         return {n for n, key in enumerate(keys) if key in found}
 
     rejected = set(range(len(batch))) if context.options.mode == "update" else {*batch.faults, *batch.broken}
+    if children := tables.mapping.children:
+        rejected = {n for n in rejected if not has_child_key(children, batch, n)}
     return rejected, context.read(stored) if tables.mapping.key else set()
 
 

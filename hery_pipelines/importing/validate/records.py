@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain, groupby, repeat
 from typing import Any
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.cells import fold
 from hery_pipelines.formats.base import Cell, over_limit
-from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.formats.cell_text import TOTAL_LABEL, cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, Members, positions_of, take
 from hery_pipelines.importing.context import StageContext
-from hery_pipelines.importing.keys import key_text
+from hery_pipelines.importing.keys import key_text, may_be_blank
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.fields import StoredField
@@ -31,24 +32,45 @@ class TooManyChildren(Exception):
         self.refusal = over_limit(cause, "Check its key", "HERY_MAX_CHILDREN")
 
 
+@dataclass
+class IncompleteRecords:
+    """The records that may lack a child which the file names in some other row. None of their children is deleted."""
+
+    first_rows: DiskDict[int, None]
+    is_any: bool = False
+    """Whether that may be any record."""
+
+
+def has_child_key(children: ChildMapping, batch: Batch, n: int) -> bool:
+    names = (children.prefix + each.name for each in children.mapping.key)
+    texts = (cell_text(batch.cells[name][n]) for name in names if name in batch.cells)
+    return any(text and not TOTAL_LABEL.fullmatch(text) for text in texts)
+
+
 class RecordGrouper:
     """Gathers the rows that have one parent key into a record, wherever they are in the file."""
 
-    def __init__(self, context: StageContext, validator: RowValidator, children: ChildMapping) -> None:
+    def __init__(
+        self, context: StageContext, validator: RowValidator, children: ChildMapping, incomplete: IncompleteRecords
+    ) -> None:
+        self._children, self.incomplete = children, incomplete
         self._context, self._validator, self._prefix = context, validator, children.prefix
         self._mapping, self._converter = validator.mapping, validator.converter
         self._limit = load_settings().max_children + 1
         self._records: DiskDict[str, int] = context.workspace.scratch.dictionary()
         """By its key, each record's first row times `_limit`, plus its number of rows. A pair would be slower."""
-        self._last: tuple[int, str] = 0, ""
-        """The sheet row and the key of the last row so far."""
+        self._last_key: str | None = None
+        self._above: dict[str, Cell] = {}
+        self._blanked = context.options.without_nulls
 
-    def group(self, source: Iterable[Batch]) -> Iterator[Batch]:
+    def group(self, source: Iterable[Batch], skipped: Iterable[Batch]) -> Iterator[Batch]:
         """Yields batches of whole records, in the order of their first rows. Raises `TooManyChildren`."""
         workspace = self._context.workspace
         keyed: Spool[tuple[Batch, list[int]]] = workspace.spool("keyed")
         for batch in source:
             keyed.append((batch, self._first_rows(batch)))
+        for batch in skipped:
+            self._note_skipped(batch)
         numbers, pieces = self._batch_numbers(), workspace.spool("records")
         order: DiskDict[str, int] = workspace.scratch.dictionary()
         for batch, first_rows in keyed:
@@ -67,8 +89,11 @@ class RecordGrouper:
         """Returns for each row the number of its record's first row, and counts it."""
         keys = self._keys(batch)
         for n in positions_of(None, keys):
-            keys[n] = self._without_key(batch, n, (batch.sheet_rows[n - 1], keys[n - 1]) if n else self._last)
-        self._last, sizes, limit = (batch.sheet_rows[-1], keys[-1]), Counter(keys), self._limit
+            if n:
+                self._above = self._parent_cells(batch, n - 1)
+            keys[n] = self._without_key(batch, n, keys[n - 1] if n else self._last_key)
+        self._last_key, self._above = keys[-1], self._parent_cells(batch, len(batch) - 1)
+        sizes, limit = Counter(keys), self._limit
         known, first_rows = self._records.get_many(sizes), dict(zip(keys[::-1], batch.rows[::-1], strict=True))
         for key, size in sizes.items():
             first_rows[key], earlier = divmod(known[key], limit) if key in known else (first_rows[key], 0)
@@ -107,15 +132,28 @@ class RecordGrouper:
             for n, each in enumerate(stored)
         ]
 
-    def _without_key(self, batch: Batch, n: int, above: tuple[int, str]) -> str:
-        """Returns the record of a row with no key. One that only continues the row above takes that record with it."""
-        has_parent_cells = any(batch.cells[name][n] != "" for name in self._mapping.fields if name in batch.cells)
-        if has_parent_cells or above[0] != batch.sheet_rows[n] - 1:
+    def _without_key(self, batch: Batch, n: int, above: str | None) -> str:
+        """Returns the record of a row with no key. One that may continue the row above takes that record with it."""
+        own = self._parent_cells(batch, n)
+        is_new = bool(own) and may_be_blank(self._mapping)
+        self.incomplete.is_any |= not is_new and has_child_key(self._children, batch, n)
+        if above is None or is_new or any(self._above.get(name, cell) != cell for name, cell in own.items()):
             return f"{_NO_KEY}{batch.rows[n]}"
         key = self._mapping.key[0]
         message = f"This row needs a value for {key.heading}. If it belongs to the row above, repeat that one's."
         batch.broken.setdefault(n, [Fault(key.name, "required", message)])
-        return above[1]
+        return above
+
+    def _parent_cells(self, batch: Batch, n: int) -> dict[str, Cell]:
+        """Returns a row's filled cells in the parent's columns."""
+        cells = {name: self._blanked([batch.cells[name][n]])[0] for name in self._mapping.fields if name in batch.cells}
+        return {name: cell for name, cell in cells.items() if cell != ""}
+
+    def _note_skipped(self, batch: Batch) -> None:
+        keys = self._keys(batch)
+        self.incomplete.is_any |= any(has_child_key(self._children, batch, n) for n in positions_of(None, keys))
+        records = self._records.get_many(filter(None, keys)).values()
+        self.incomplete.first_rows.update((each // self._limit, None) for each in records)
 
     def _batch_numbers(self) -> DiskDict[int, int]:
         """Returns the number of each record's batch, by its first row."""
@@ -138,7 +176,9 @@ class RecordGrouper:
         sizes = [count for _, count in sorted(Counter(first_rows).items())]
         own, child = self._split(rows.cells)
         written, child_written = self._split(rows.untrimmed)
-        has_child = list(map((("",) * len(child)).__ne__, zip(*child.values(), strict=True))) or [False] * len(rows)
+        has_child = list(map((("",) * len(child)).__ne__, zip(*map(self._blanked, child.values()), strict=True))) or [
+            False
+        ] * len(rows)
         children = Batch(rows.rows, rows.sheet_rows, child, child_written, rows.broken)
         members = Members(children, own, has_child, sizes)
         starts = [0, *accumulate(sizes)][:-1]
@@ -156,13 +196,13 @@ class RecordGrouper:
 
     def _agreed(self, name: str, members: Members, starts: list[int]) -> list[Cell]:
         """Returns each record's cell in a parent's column. A row that has another one is broken."""
-        field, column = self._mapping.fields[name], members.parent_cells[name]
-        agreed = take(column, starts)
+        field, column = self._mapping.fields[name], self._blanked(members.parent_cells[name])
+        agreed = take(members.parent_cells[name], starts)
         if field in self._mapping.key or list(chain.from_iterable(map(repeat, agreed, members.sizes))) == column:
             return agreed
         for record in range(len(starts)):
             first, *others = [n for n in members.of(record) if column[n] != ""] or [starts[record]]
-            agreed[record] = column[first]
+            agreed[record] = members.parent_cells[name][first]
             for n in (n for n in others if column[n] != column[first]):
                 (one, other), errors = self._converter.parse(name, [column[first], column[n]])
                 if errors or not field.codec.are_equal(one, other):

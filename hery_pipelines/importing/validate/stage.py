@@ -21,7 +21,7 @@ from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.closing_rows import without_closing_rows
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.duplicates import DuplicateFinder
-from hery_pipelines.importing.validate.records import RecordGrouper, TooManyChildren
+from hery_pipelines.importing.validate.records import IncompleteRecords, RecordGrouper, TooManyChildren
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.messages import listed
@@ -39,6 +39,7 @@ class ValidatedTable:
     duplicates: DuplicateFinder
     text_differ: TextDiffer | None
     prefetcher: Prefetcher
+    incomplete: IncompleteRecords
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def validate(context: StageContext, parsed: ParsedFile) -> ValidatedFile | Refus
 def _validate_rows(context: StageContext, parsed: ParsedFile, table: ValidatedTable, batches: Spool[Batch]) -> None:
     tables, source = table.validator.converter.tables, _data_rows(parsed)
     if tables.mapping.children:
-        source = RecordGrouper(context, table.validator, tables.mapping.children).group(source)
+        source = RecordGrouper(context, table.validator, tables.mapping.children, table.incomplete).group(
+            source, parsed.skipped
+        )
     has_keys = bool(tables.mapping.key) and not tables.resolve_makes_keys
 
     def keys(batch: Batch) -> Sequence[Key | None]:
@@ -130,7 +133,8 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection
     prefetcher = Prefetcher(context.workspace, context.slot, differ if prefetches else None)
     duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
-    return ValidatedTable(validator, children, duplicates, differ, prefetcher)
+    incomplete = IncompleteRecords(context.workspace.scratch.dictionary())
+    return ValidatedTable(validator, children, duplicates, differ, prefetcher, incomplete)
 
 
 def _text_differ(

@@ -82,10 +82,22 @@ class ValidationPass:
         for each, link in self._mapping.links:
             if link.within:
                 self._place_names(each)
+        for each in self._mapping.stored_fields:
+            self._require_holder(each)
         order = {name: index for index, name in enumerate(self._cells)}
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
         return self._result
+
+    def _require_holder(self, each: StoredField) -> None:
+        """Fails a value that only a related record would hold, in a row that names no such record."""
+        if each.held_by is None or not {each.name, each.held_by[0].name} <= self._result.values.keys():
+            return
+        holder, values = each.held_by[0], self._result.values
+        for n in positions_of(None, values[holder.name]) if holder.name in self._cells else ():
+            is_new = values[each.name][n] is not None and n not in self._given.get(each.name, ())
+            if is_new and n not in self._failed[holder.name]:
+                self._fail(each, n, CellError(f"can be stored only with a {holder.heading}.", "Give one, or empty it."))
 
     def _place_names(self, each: LinkedField) -> None:
         """Gives each name the row's values in the fields that it is within."""

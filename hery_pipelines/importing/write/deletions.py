@@ -10,7 +10,7 @@ from hery_pipelines.database.delete import REFUSED, Deleter
 from hery_pipelines.database.raw_rows import RawRow
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.later_imports import LaterImports, key_digests
-from hery_pipelines.importing.resolve.deletions import IN_LATER_IMPORT, MissingRow, deletion_record
+from hery_pipelines.importing.resolve.deletions import CHANGED, IN_LATER_IMPORT, Deletable, MissingRow, deletion_record
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.write.rows import RowWriter
 from hery_pipelines.importing.write.undo_capture import changed_only, written_rows
@@ -28,6 +28,7 @@ class DeletionWriter:
     deleter: Deleter | None
     later: LaterImports | None
     records_keys: bool
+    exported: Deletable | None
 
     def write(self, planned: list[MissingRow], connection: sa.Connection) -> tuple[BatchRecord, Journal]:
         """Deletes one batch of rows, unless others have since come to refer to them or given them another key."""
@@ -57,6 +58,9 @@ class DeletionWriter:
             later_columns = self.later.columns_of([row.raw_id for row in planned], [row.key for row in planned])
             pairs = zip(planned, later_columns, strict=True)
             planned = [row._replace(held_by=IN_LATER_IMPORT) if columns else row for row, columns in pairs]
+        if self.exported is not None:
+            unedited = self.exported([row[:2] for row in planned], connection)
+            planned = [row if row.identity in unedited else row._replace(held_by=CHANGED) for row in planned]
         stored = self.planner.stored.by_identity(connection, [row.identity for row in planned])
         marked = stored.deleted_indexes()
         keys = {each: stored.keys[index] for index, each in enumerate(stored.identities) if index not in marked}

@@ -73,7 +73,8 @@ def _write_table(
         return None
     if halted := _why_not_delete(context, resolved):
         return halted
-    deletions = DeletionWriter(planner, rows, resolved.deletions.deleter, later, resolved.records_keys)
+    planned = resolved.deletions
+    deletions = DeletionWriter(planner, rows, planned.deleter, later, resolved.records_keys, planned.exported)
     for missing in resolved.deletions.batches:
         with context.uninterrupted():
             committer.commit(partial(deletions.write, missing))

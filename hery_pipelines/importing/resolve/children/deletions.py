@@ -1,6 +1,6 @@
 """Finds the stored children that a sync or `replace` deletes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 
 import sqlalchemy as sa
@@ -8,12 +8,13 @@ import sqlalchemy as sa
 from hery_pipelines.database.delete import reason_not_deleted
 from hery_pipelines.database.existing_rows import StoredChild
 from hery_pipelines.database.owned_rows import OwnedRows
-from hery_pipelines.importing.batch import Fault
+from hery_pipelines.importing.batch import Batch, Fault, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet, write_rows
 from hery_pipelines.importing.resolve.lookups import key_texts
 from hery_pipelines.importing.resolve.plan import ChildPlan, DeletedChild, Plan
 from hery_pipelines.importing.resolve.planner import Planner
+from hery_pipelines.importing.validate.records import IncompleteRecords
 from hery_pipelines.mapping.model import ChildMapping
 from hery_pipelines.messages import quoted
 from hery_pipelines.sql_types import Key
@@ -23,7 +24,15 @@ from hery_pipelines.storage.spool import Spool
 class ChildDeletions:
     """Decides which stored children go. Only the first attempt's `resolve` may find them, and only a preview's."""
 
-    def __init__(self, context: StageContext, children: ChildMapping, rows: Planner, owned: OwnedRows) -> None:
+    def __init__(
+        self,
+        context: StageContext,
+        children: ChildMapping,
+        rows: Planner,
+        owned: OwnedRows,
+        incomplete: IncompleteRecords,
+    ) -> None:
+        self.incomplete = incomplete
         self._children, self._rows, self._owned = children, rows, owned
         self._folder, self._scratch = context.folder, context.workspace.scratch
         path = next(
@@ -33,9 +42,13 @@ class ChildDeletions:
         self._planned: Spool[list[tuple[Key, Key]]] = context.workspace.spool("children")
         self.count = self.spared = 0
 
-    def plan(self, connection: sa.Connection, missing: Mapping[int, list[StoredChild]], plan: ChildPlan) -> None:
+    def plan(
+        self, connection: sa.Connection, batch: Batch, missing: Mapping[int, list[StoredChild]], plan: ChildPlan
+    ) -> None:
         """Adds to the plan the children that each record lacks, or a fault if one of them must stay."""
-        pairs = [(record, child) for record, children in missing.items() for child in children]
+        incomplete = self.incomplete.first_rows.get_many(take(batch.rows, missing))
+        whole = [record for record in missing if not (self.incomplete.is_any or batch.rows[record] in incomplete)]
+        pairs = [(record, child) for record in whole for child in missing[record]]
         if self._allowed:
             pairs = list(compress(pairs, self._allowed.has(self.listed(child) for _, child in pairs)))
         plan.spared += sum(map(len, missing.values())) - len(pairs)
@@ -62,6 +75,13 @@ class ChildDeletions:
             rows = [self.listed(each) for record in plan.updates for each in plan.children.deleted.get(record, ())]
             self._planned.append(rows)
             self.count, self.spared = self.count + len(rows), self.spared + plan.children.spared
+
+    def warnings(self) -> Iterator[str]:
+        if self.spared:
+            yield (
+                f"Not deleted: {self.spared:,} of the {self._children.name} that the file lacks. They are not as its "
+                "export or its preview had them, or a row that was skipped or has no key may be theirs."
+            )
 
     def close(self) -> Iterable[list[tuple[Key, Key]]]:
         """Allows no other deletions from now on than those that were noted, and returns them."""

@@ -67,7 +67,7 @@ class ChildPlanner:
             missing = {n: each for n, each in missing.items() if each}
             if merger := self.rows.merger:
                 missing = self._deleted_from_export(connection, merger, missing, parents, plan)
-            self.deletions.plan(connection, missing, plan)
+            self.deletions.plan(connection, batch, missing, plan)
         plan.changed = {*plan.deleted, *take(members.records, plan.rows.written)}
         if self.rows.tables.needs_instances:
             list_children(self.rows, connection, members, records, stored, matched, plan)

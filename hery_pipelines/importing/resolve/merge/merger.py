@@ -12,7 +12,7 @@ from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.resaved import is_resaved, originals, readings
 from hery_pipelines.database.existing_rows import ExistingColumns
 from hery_pipelines.formats.base import Cell
-from hery_pipelines.importing.batch import Batch, Fault, take
+from hery_pipelines.importing.batch import Batch, Columns, Fault, take
 from hery_pipelines.importing.export_base import ExportBase, ExportedRow
 from hery_pipelines.importing.resolve.lookups import Lookups
 from hery_pipelines.importing.resolve.matching import Matches
@@ -21,12 +21,11 @@ from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.mapping.fields import LinkedField, StoredField
 from hery_pipelines.mapping.model import TableMapping
-from hery_pipelines.merge_base.digests import cell_digest, field_tag
+from hery_pipelines.merge_base.digests import cell_digest, field_tag, merge_key, with_within
 from hery_pipelines.messages import quoted
 from hery_pipelines.remedies import Remedy
-from hery_pipelines.sql_types import Key
 
-Verdict = Literal["write", "same", "keep", "conflict"]
+Verdict = Literal["write", "same", "keep"]
 """With "same" neither side has changed the cell, though a spreadsheet has respelled it."""
 _GONE = "was deleted, or given another key, after this file was exported."
 
@@ -59,9 +58,9 @@ class Merger:
             stored = field.translate(stored, names or {})
         return list(map(field.codec.to_cell, stored))
 
-    def key_digests(self, connection: sa.Connection, keys: Sequence[Key]) -> list[bytes]:
-        columns = zip(self._mapping.key, zip(*keys, strict=True), strict=False)
-        return self.base.digester.of_keys(self._as_exported(connection, *each) for each in columns)
+    def key_digests(self, connection: sa.Connection, stored: ExistingColumns) -> list[bytes]:
+        columns = (self._as_exported(connection, each, stored.values[each.name]) for each in merge_key(self._mapping))
+        return self.base.digester.of_keys(columns)
 
     def entries(self, connection: sa.Connection, stored: ExistingColumns) -> list[bytes]:
         """Returns the entries that an export would give these stored rows now."""
@@ -69,16 +68,15 @@ class Merger:
         digests = [[b""] * len(stored.keys)] * len(self.tags)
         for each, slot in self._slots.items():
             digests[slot] = self.base.digester.of_cells(self._as_exported(connection, each, stored.values[each.name]))
-        return list(map(b"".join, zip(self.key_digests(connection, stored.keys), *digests, strict=True)))
+        return list(map(b"".join, zip(self.key_digests(connection, stored), *digests, strict=True)))
 
     def keys_of(
         self, connection: sa.Connection, batch: Batch, positions: Sequence[int], matches: Matches
     ) -> dict[int, list[bytes]]:
         """Returns the digests under which each row may have been exported: of its stored key, and of its own."""
-        matched = [n for n in positions if n in matches.indexes]
-        digests = self.key_digests(connection, take(matches.stored.keys, take(matches.indexes, matched)))
-        keys = {n: [digest] for n, digest in zip(matched, digests, strict=True)}
-        cells = {each: take(batch.cells[each.name], positions) for each in self._mapping.key}
+        digests, empty = self.key_digests(connection, matches.stored), [""] * len(batch)
+        keys = {n: [digests[matches.indexes[n]]] for n in positions if n in matches.indexes}
+        cells = {each: take(batch.cells.get(each.name, empty), positions) for each in merge_key(self._mapping)}
         values = [map(each.codec.to_cell, self.converter.parse(each.name, own)[0]) for each, own in cells.items()]
         for n, *own in zip(positions, *map(self.base.digester.of_keys, (values, cells.values())), strict=True):
             keys.setdefault(n, []).extend(own)
@@ -98,32 +96,53 @@ class Merger:
                 plan.faults[n] = [conflict._replace(option=Remedy.SETTLE_CONFLICT.option)]
         return [n for n in positions if n not in gone]
 
+    def _tied_to(self, field: StoredField) -> list[StoredField]:
+        """Returns the exported fields that make one value with this one, such as a rack's site."""
+        groups = (with_within(self._mapping, [each]) for each, link in self._mapping.links if link.within)
+        return [
+            each for group in groups if field in group for each in group if each is not field and each in self._slots
+        ]
+
+    def _is_as_exported(self, field: StoredField, stored: Any, row: ExportedRow | None) -> bool:
+        digests = self.base.digester.of_cells([field.codec.to_cell(stored)])
+        return bool(row and row.entry and digests == [cell_digest(row.entry, self._slots[field])])
+
     def verdicts(
-        self, field: StoredField, cells: Sequence[Cell], stored: Sequence[Any], rows: Sequence[ExportedRow | None]
-    ) -> Iterator[Verdict]:
-        """Judges cells that differ from their stored values, which are given with names in place of ids."""
+        self, field: StoredField, cells: Sequence[Cell], stored: Columns, rows: Sequence[ExportedRow | None]
+    ) -> Iterator[Verdict | Fault]:
+        """Judges cells that differ from the stored rows, which have names in place of ids. A conflict is a fault."""
         if field not in self._slots:  # The column was added to the file.
             yield from repeat("write", len(cells))
             return
-        values, errors = self.converter.parse(field.name, cells)
-        digests, slot = self.base.digester.of_cells, self._slots[field]
-        for n, (cell, now, row) in enumerate(zip(cells, map(field.codec.to_cell, stored), rows, strict=True)):
-            exported = row and row.entry and cell_digest(row.entry, slot)
+        (values, errors), tied = self.converter.parse(field.name, cells), self._tied_to(field)
+        for n, (cell, now, row) in enumerate(zip(cells, stored[field.name], rows, strict=True)):
             meant = readings(field.codec, cell) if n in errors else [field.codec.to_cell(values[n])]
-            if digests([now]) == [exported]:
-                yield "same" if is_resaved(cell, meant, now, self.is_delimited) else "write"
-            elif exported in digests([cell, *meant, *originals(cell, self.is_delimited and field.codec.is_text)]):
+            changed = next(
+                (each for each in (field, *tied) if not self._is_as_exported(each, stored[each.name][n], row)), None
+            )
+            if changed is not field and is_resaved(cell, meant, field.codec.to_cell(now), self.is_delimited):
+                yield "same"
+            elif changed is None:
+                yield "write"
+            elif self.keeps_stored or self._is_unedited(field, cell, meant, row):
                 yield "keep"
             else:
-                yield "keep" if self.keeps_stored else "conflict"
+                yield _conflict(field, cell, changed, stored[changed.name][n], row)
 
-    def conflict(self, field: StoredField, cell: Cell, stored: Any, row: ExportedRow | None) -> Fault:
-        text = change_text(field.codec, stored)
-        now = "another value" if field.secret else quoted(text) if text else "an empty value"
-        cause = f"was changed in the file, and the application has changed it to {now} since the export."
-        if row is None or row.entry is None:
-            cause = f"is in a row that the export did not have, and the application has {now} there."
-        return cell_fault(field, cell, CellError(cause, Remedy.SETTLE_CONFLICT, "conflict"))
+    def _is_unedited(self, field: StoredField, cell: Cell, meant: list[Cell], row: ExportedRow | None) -> bool:
+        forms = [cell, *meant, *originals(cell, self.is_delimited and field.codec.is_text)]
+        return bool(
+            row and row.entry and cell_digest(row.entry, self._slots[field]) in self.base.digester.of_cells(forms)
+        )
+
+
+def _conflict(field: StoredField, cell: Cell, changed: StoredField, stored: Any, row: ExportedRow | None) -> Fault:
+    text, subject = change_text(changed.codec, stored), "it" if changed is field else changed.heading
+    now = "another value" if changed.secret else quoted(text) if text else "an empty value"
+    cause = f"was changed in the file, and the application has changed {subject} to {now} since the export."
+    if row is None or row.entry is None:
+        cause = f"is in a row that the export did not have, and the application has {now} there."
+    return cell_fault(field, cell, CellError(cause, Remedy.SETTLE_CONFLICT, "conflict"))
 
 
 def exported_rows(keys: Mapping[int, list[bytes]], found: Mapping[bytes, ExportedRow]) -> dict[int, ExportedRow]:

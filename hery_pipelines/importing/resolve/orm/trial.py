@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,8 +29,9 @@ from hery_pipelines.importing.resolve.plan import HIDDEN, Plan, Update, change_t
 from hery_pipelines.importing.row_errors import required_fault
 from hery_pipelines.mapping.columns import needs_value
 from hery_pipelines.mapping.field_mapper import looks_confidential
-from hery_pipelines.mapping.fields import LinkedField, NameWithin
+from hery_pipelines.mapping.fields import ColumnField, LinkedField, NameWithin
 from hery_pipelines.mapping.model_code import listens_to_flush
+from hery_pipelines.outcome import MAX_LISTED
 from hery_pipelines.sql_types import Key
 
 
@@ -64,9 +66,16 @@ class ModelTrial:
                 created = {n: each for n, each in made.items() if n not in plan.updates}
                 check_keys(self._model, created, keys, self._key_changes.moments(batch), Moment.CONSTRUCTOR)
                 faults |= self._required_faults(session, batch, created) | check_scope(self._model, made)
+                for position, instance in islice(created.items(), MAX_LISTED * self._model.context.dry_run):
+                    plan.as_made[position] = self._texts_of(instance)
                 for position in made.keys() - created.keys():
                     self._review_update(session, plan, position, made[position])
         plan.reject(faults)
+
+    def _texts_of(self, instance: Any) -> dict[str, str | None]:
+        fields = (each for each in self._mapping.stored_fields if isinstance(each, ColumnField) and not each.secret)
+        attributes = self._mapping.model.attributes
+        return {each.name: change_text(each.codec, vars(instance).get(attributes[each.column])) for each in fields}
 
     def _child_instances(self, session: Session, batch: Batch, plan: Plan, waiting: set[int]) -> BatchInstances | None:
         """Returns what makes the rows' children. Adds to `waiting` the records in which one cannot be made yet."""
