@@ -18,7 +18,7 @@ from hery_pipelines.database.dialects.postgresql.dialect import PostgreSQL
 
 SLOW = (
     "tests/faults/",
-    "tests/admin/test_browser.py",
+    "tests/admin/test_browser",
     "tests/admin/test_served.py",
     "tests/cli/test_commands.py",
     "tests/manual/test_application.py::test_application_gets",

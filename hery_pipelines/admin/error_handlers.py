@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 from hery_pipelines import errors
 from hery_pipelines.admin.labels import option_error, reword_remedy
 from hery_pipelines.admin.pending_uploads import UnknownUploadError
-from hery_pipelines.admin.web import relative_path, render, wants_html
+from hery_pipelines.admin.web import OWN_SCRIPT, relative_path, render, wants_html
 from hery_pipelines.database.errors import first_line
 
 log = logging.getLogger("hery_pipelines")
@@ -19,7 +19,8 @@ log = logging.getLogger("hery_pipelines")
 
 def error_response(request: Request, error: Exception) -> Response:
     status, message = _status_and_message(error)
-    if not relative_path(request).startswith("/api/"):  # A client of the API knows the options by name.
+    # A client of the API knows the options by name.
+    if OWN_SCRIPT in request.headers or not relative_path(request).startswith("/api/"):
         message = option_error(error) if isinstance(error, errors.OptionsError) else reword_remedy(message)
     response: Response
     if wants_html(request):

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
+from hery_pipelines.admin import labels
 from hery_pipelines.admin.downloads import Download
 from hery_pipelines.admin.view_models import ResourceView
 from hery_pipelines.admin.web import SCOPE_PREFIX, Context, render, route, with_prefix
@@ -71,6 +72,7 @@ def export_page(ctx: Context) -> Response:
         resource=ResourceView(ctx.principal, resource.name),
         fields=_offered_fields(resource),
         filters=[each.heading for each in mapping.stored_fields if not isinstance(each, AttributeField)],
+        titles=labels.titles(resource),
         formats=format_names(),
     )
 

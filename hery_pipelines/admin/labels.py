@@ -4,8 +4,10 @@ import re
 from functools import reduce
 
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.mapping.fields import Field
 from hery_pipelines.outcome import Outcome, RowError
 from hery_pipelines.remedies import Remedy, reword
+from hery_pipelines.resource import Exportable, Importable, Resource, fields_of
 from hery_pipelines.runs.runner import RESUME_HINT
 
 KINDS = {
@@ -39,7 +41,8 @@ OPTIONS = {
     "percent": ("A percentage", "As the field shows"),
     "rounding": ("Values that are too exact", ""),
     "batch_size": ("Rows saved at a time", "Usually 5,000."),
-    "header_row": ("Header row", ""),
+    "editable": ("To edit and import again", ""),
+    "header_row": ("Header row", "Its number, or 0 for none. Usually found."),
     "column_map": ("Columns", ""),
     "ignore_columns": ("Columns left out", ""),
     "constants": ("Values for every row", ""),
@@ -159,3 +162,13 @@ def option_error(error: OptionsError) -> str:
 def without_remedy(error: RowError) -> str:
     """Returns an error's message without its remedy, since the dialog shows buttons for that."""
     return reword_remedy(reduce(str.removesuffix, Remedy, error.message).rstrip())
+
+
+def titles(declaration: Resource | Importable | Exportable) -> dict[str, str]:
+    """Returns the name by which people know each field, by its heading."""
+
+    def title(field: Field) -> str:
+        owner, _, name = field.heading.rpartition(".") if isinstance(declaration, Resource) else ("", "", field.heading)
+        return (f"{label(owner)}: " if owner else "") + (field.title or label(name))
+
+    return {each.heading: title(each) for each in fields_of(declaration).values()}

@@ -15,12 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hery_pipelines.admin.access import RIGHTS, Deployment, Principal
 from hery_pipelines.admin.error_handlers import error_response
 from hery_pipelines.admin.token_auth import TokenAuth
-from hery_pipelines.admin.web import PRINCIPAL, relative_path
+from hery_pipelines.admin.web import OWN_SCRIPT, PRINCIPAL, relative_path
 
 Scoped = tuple[str | None, Mapping[str, Any] | None]
 Identity = Scoped | tuple[str | None, Mapping[str, Any] | None, Collection[str]]
-OWN_SCRIPT = "x-hery-admin"
-"""A header that the pages' script sends. A browser lets no other site send it."""
 Identify = Callable[[Request], Identity | Awaitable[Identity | None] | None]
 
 HEADERS = {

@@ -4,6 +4,7 @@ from datetime import timedelta
 from pathlib import Path, PurePath
 from typing import Any
 
+from hery_pipelines.admin import labels
 from hery_pipelines.admin.access import Principal
 from hery_pipelines.admin.pagination import changes_of, errors_of
 from hery_pipelines.admin.web import Context, local_url
@@ -113,6 +114,7 @@ class ImportView:
         return {
             "view": self,
             "is_table": isinstance(self._principal.importable(self.outcome.resource), Resource),
+            "titles": labels.titles(self._principal.importable(self.outcome.resource)),
             "causes": causes,
             "errors": errors_of(self.outcome).page(ctx.page_number(), *error_filter(ctx)),
             "changes": changes_of(self.outcome).page(ctx.page_number("changes")),

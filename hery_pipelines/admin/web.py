@@ -26,6 +26,8 @@ from hery_pipelines.settings import MEGABYTE
 
 PRINCIPAL = "hery.principal"
 SCOPE_PREFIX = "scope."
+OWN_SCRIPT = "x-hery-admin"
+"""A header that the pages' script sends. A browser lets no other site send it."""
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("hery_pipelines.admin"),
     autoescape=True,

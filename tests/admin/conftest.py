@@ -12,6 +12,10 @@ from starlette.routing import Mount
 from hery_pipelines.admin import create_app, server
 
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+CHROMIUM_FLAGS += ["--host-resolver-rules=MAP admin.test 127.0.0.1"]
+
+
+OWN = "http://127.0.0.1:", "http://admin.test:", "blob:"
 
 
 @pytest.fixture
@@ -70,6 +74,6 @@ def page(browser):
         context.set_default_timeout(PATIENCE * 1000)
         context.on("weberror", lambda error: faults.append(str(error.error)))
         context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        context.on("request", lambda each: each.url.startswith("http://127.0.0.1:") or faults.append(each.url))
+        context.on("request", lambda each: each.url.startswith(OWN) or faults.append(each.url))
         yield context.new_page()
     assert faults == []

@@ -1,9 +1,11 @@
 """An admin on a real socket, and a worker that stands in for Dagster."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import requests
 import sqlalchemy as sa
+from playwright.sync_api import expect
 from pydantic import BaseModel, SecretStr
 from waiting import soon
 
@@ -115,6 +117,39 @@ class Client:
         for entry in entries_being_undone(self.engine):
             declaration = next(each for each in self.declarations if each.name == entry.resource)
             run_undo(declaration, entry.id, self.engine, entry.undo_run.key)
+
+    def dialog(self, upload_id, step, *choices):
+        """One request of the dialog's script. Each choice is its name's parts, and then its value."""
+        return self.post(
+            f"/dialog/uploads/{upload_id}/{step}", json={"choices": [[each[:-1], each[-1]] for each in choices]}
+        )
+
+    def through_dialog(self, upload_id, *choices):
+        """Previews an upload with these choices, imports it, and returns its outcome."""
+        self.dialog(upload_id, "check", *choices).raise_for_status()
+        soon(lambda: "address" in self.dialog(upload_id, "confirm").json())
+        self.work()
+        return self.state(upload_id)
+
+
+def begin(page, admin, content, name="file.csv"):
+    page.goto(admin.url + "/")
+    button(page, "Import").click()
+    give_file(page, content, name)
+
+
+def finish(page, admin, label):
+    """From the preview to the result."""
+    button(page, label).click()
+    expect(page.get_by_role("heading", name="Waiting: next in line")).to_be_visible()
+    admin.work()
+    return shown_counts(page)
+
+
+def download(page, control):
+    with page.expect_download() as started:
+        control.click()
+    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
 
 def button(page, name):

@@ -54,7 +54,7 @@ def test_async_identify_can_send_to_the_applications_sign_in(serve):
     assert (response.status_code, response.headers["Location"]) == (303, "/login")
 
 
-@pytest.mark.parametrize("answer", ["ab", True, ("ada",), ("ada", 7)])
+@pytest.mark.parametrize("answer", ["ab", True, ("ada",), ("ada", 7), ("ada", None, "export"), ("ada", None, {"all"})])
 def test_identify_that_answers_in_another_shape_lets_nobody_in(serve, answer):
     assert serve(products, identify=lambda _: answer).get("/api/resources").status_code == 500
 
@@ -83,7 +83,7 @@ def test_another_scopes_import_answers_as_if_it_did_not_exist(site, shop):
     reads = [
         f"/api/imports/{import_id}{end}" for end in ("", "/errors", "/changes", "/files/rejected", "/files/errors")
     ]
-    reads += [f"/imports/{import_id}", f"/imports/{import_id}/progress", f"/dialog/previews/{import_id}"]
+    reads += [f"/imports/{import_id}", f"/imports/{import_id}/progress"]
     reads += [f"/dialog/resources/notes?amends={import_id}"]
 
     answers = [bob.get(path) for path in reads]
@@ -93,7 +93,7 @@ def test_another_scopes_import_answers_as_if_it_did_not_exist(site, shop):
     answers += [
         bob.post(f"/api/uploads/{upload}/{step}", json={"amends": import_id}) for step in ("inspect", "confirm")
     ]
-    answers += [bob.post(f"/dialog/uploads/{upload}/preview", data={"amends": import_id})]
+    answers += [bob.dialog(upload, "check", ("amends", import_id)), bob.post(f"/dialog/imports/{import_id}")]
     answers += [bob.post(f"/api/uploads/{import_id}/confirm")]
 
     assert {(each.status_code, each.text) for each in answers} == {(404, bob.get("/api/imports/none").text)}
@@ -119,10 +119,11 @@ def test_no_parameter_chooses_the_scope_that_the_application_gives(site):
     answers = [
         bob.get("/api/resources/notes/export?scope.tenant_id=1"),
         bob.post(f"/api/uploads/{upload}/confirm", json={"scope": {"tenant_id": 1}}),
-        bob.post(f"/dialog/uploads/{upload}/confirm", data={"scope.tenant_id": 1}),
+        bob.dialog(upload, "confirm", ("scope", "tenant_id", "1")),
+        bob.get("/api/resources/notes/remembered?scope.tenant_id=1"),
     ]
 
-    assert [each.status_code for each in answers] == [403] * 3
+    assert [each.status_code for each in answers] == [403] * 4
 
 
 @pytest.mark.parametrize("name", ["products", "every_note", "first_tenant"])
@@ -151,6 +152,28 @@ def test_rejected_rows_with_secrets_go_back_only_to_their_sender(site):
 
     assert "s3cret" in site.as_user("root").get(path).text
     assert site.as_user("other root").get(path).status_code == 404
+    assert site.as_user("other root").post(f"/dialog/imports/{import_id}").status_code == 409
+
+
+@pytest.mark.parametrize("path", ["column=pin", "where.pin=s3cret"])
+def test_secret_is_neither_exported_nor_filtered_by(site, path):
+    assert site.as_user("root").get(f"/api/resources/accounts/export/count?{path}").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("right", "statuses"), [("export", [200, 200, 404, 404, 404]), ("import", [404, 404, 201, 200, 200])]
+)
+def test_identify_may_allow_only_imports_or_only_exports(serve, right, statuses):
+    admin = serve(products, identify=lambda _: ("ada", None, {right}))
+    answers = [admin.get("/api/resources/products/export"), admin.get("/resources/products/export")]
+    answers += [
+        admin.post("/api/resources/products/uploads"),
+        admin.get("/resources/products"),
+        admin.get("/api/resources/products/imports"),
+    ]
+    home = admin.get("/").text
+    assert [each.status_code for each in answers] == statuses
+    assert (">Import<" in home, ">Export<" in home) == (right == "import", right == "export")
 
 
 def test_dagster_is_linked_only_for_a_user_without_a_scope(site, monkeypatch):
@@ -169,6 +192,7 @@ def test_dagster_is_linked_only_for_a_user_without_a_scope(site, monkeypatch):
         ({"Host": "example.com"}, 403),
         ({"Host": "127.0.0.1.example.com:3001"}, 403),
         ({"X-Forwarded-Host": "example.com"}, 403),
+        ({"Origin": "http://example.com", "X-Hery-Admin": "1"}, 403),
     ],
 )
 def test_alone_it_answers_only_under_a_loopback_name(serve, headers, status):

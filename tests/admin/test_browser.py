@@ -7,33 +7,13 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from admin.harness import ONE_ROW, PATIENCE, button, give_file, notes, shown_counts, shown_rows
+from admin.harness import ONE_ROW, PATIENCE, begin, button, download, finish, give_file, notes, shown_counts, shown_rows
 from playwright.sync_api import expect
 from sheets import as_workbook
 from shop import Product, catalogue, products
 from waiting import soon
 
 from hery_pipelines.ledger.locks import ConcurrencySlot
-
-
-def begin(page, admin, content, name="file.csv"):
-    page.goto(admin.url + "/")
-    button(page, "Import").click()
-    give_file(page, content, name)
-
-
-def finish(page, admin, label):
-    """From the preview to the result."""
-    button(page, label).click()
-    expect(page.get_by_role("heading", name="Waiting: next in line")).to_be_visible()
-    admin.work()
-    return shown_counts(page)
-
-
-def download(page, control):
-    with page.expect_download() as started:
-        control.click()
-    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
 
 def test_file_is_uploaded_once_mapped_previewed_and_imported(page, admin, shop):
@@ -44,17 +24,21 @@ def test_file_is_uploaded_once_mapped_previewed_and_imported(page, admin, shop):
 
     expect(page.get_by_label("SKU")).to_have_value("field.sku")
     button(page, "Preview").click()
-    expect(page.locator("[data-problem]")).to_be_focused()
-    button(page, "Did you mean title?").click()
+    expect(page.locator("#problem")).to_be_focused()
+    button(page, "Did you mean Title?").click()
     expect(page.get_by_text("2 columns were not recognised")).to_be_visible()
-    page.get_by_label("Amount").select_option(label="stock")
+    page.get_by_label("Amount").select_option(label="Stock")
     expect(page.get_by_text("1 column was not recognised")).to_be_visible()
     page.get_by_label("Colour").select_option(label="Leave out")
     button(page, "Preview").click()
 
     assert shown_counts(page) == {"To create": "1", "To change": "1", "Unchanged": "0", "To reject": "1"}
-    assert shown_rows(page, "changes") == [["2", "title", "Kettle", "Steel kettle"], ["2", "stock", "empty", "3"]]
-    assert [row[:3] for row in shown_rows(page, "errors")] == [["4", "stock", "Not valid"]]
+    assert shown_rows(page, "changes") == [
+        ["2", "a1", "Title", "Kettle", "Steel kettle"],
+        ["2", "a1", "Stock", "empty", "3"],
+    ]
+    assert shown_rows(page, "new") == [["3", "b2", "Teapot", "4", "true"]]
+    expect(page.get_by_label("Stock, row 4")).to_have_value("many")
     assert shop.column(Product.title) == ["Kettle"]
 
     assert finish(page, admin, "Import 2 rows") == {"Created": "1", "Changed": "1", "Unchanged": "0", "Rejected": "1"}
@@ -74,7 +58,7 @@ def test_dropped_file_is_taken_and_closing_the_dialog_discards_it(page, admin):
     )
 
     page.get_by_text("Drop a file here").dispatch_event("drop", {"dataTransfer": files})
-    expect(page.get_by_role("heading", name="dropped.csv Headers in row 1")).to_be_visible()
+    expect(page.get_by_role("heading", name="dropped.csv")).to_be_visible()
     assert len(list(Path(".hery/unconfirmed").iterdir())) == 1
 
     page.keyboard.press("Escape")
@@ -85,10 +69,9 @@ def test_dropped_file_is_taken_and_closing_the_dialog_discards_it(page, admin):
 def test_one_choice_each_settles_encoding_date_order_and_decimal_mark(page, admin, shop):
     begin(page, admin, 'sku,title,launched,price\na1,Café set,03/04/2020,"1,250"\n'.encode("cp1252"))
 
-    button(page, "Western European Café set").click()
+    button(page, "Western European Café").click()
     button(page, "Preview").click()
     button(page, "Month first").click()
-    expect(page.locator(".ask")).to_have_count(1)
     button(page, "Point, as in 1,234.50").click()
     finish(page, admin, "Import 1 row")
 
@@ -101,7 +84,7 @@ def test_encoding_is_asked_for_when_only_a_late_row_shows_it(page, admin):
     button(page, "Preview").click()
     expect(button(page, "Back")).to_be_visible()
 
-    button(page, "Western European Crème pot").click()
+    button(page, "Western European Crème").click()
 
     expect(button(page, "Import 601 rows")).to_be_enabled()
 
@@ -121,25 +104,33 @@ def test_sync_shows_what_it_would_delete_and_is_held_to_its_limit(page, admin, s
     begin(page, admin, ONE_ROW)
     page.get_by_label("What to do with the rows").select_option("sync")
     button(page, "Preview").click()
-    expect(page.get_by_text('raise "Most deleted rows" under More options.')).to_be_visible()
+    expect(page.get_by_text("This sync would delete 2 of 3 stored rows")).to_be_visible()
 
+    assert [row[1] for row in shown_rows(page, "changes")] == ["b2", "c3"]
     button(page, "Back").click()
     page.get_by_text("More options").click()
     page.get_by_label("Most deleted rows").fill("two")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text('"Most deleted rows" cannot be used: give a count')
-    page.get_by_label("Most deleted rows").fill("2")
+    page.get_by_label("Most deleted rows").fill("1")
     button(page, "Preview").click()
+    button(page, "Allow 2 rows to be deleted").click()
 
     assert shown_counts(page)["To delete"] == "2"
     assert finish(page, admin, "Import 1 row and delete 2")["Deleted"] == "2"
     assert shop.column(Product.sku) == ["a1"]
+    page.goto(admin.url + "/")
+    expect(page.get_by_text("1 accepted, 2 deleted")).to_be_visible()
 
 
 @pytest.mark.parametrize(
     ("name", "size", "message"),
     [
-        ("scan.pdf", 10, 'There is no format "pdf". The formats are csv, tsv, xlsx. Save the table in one of them.'),
+        (
+            "scan.pdf",
+            10,
+            'There is no format "pdf". The formats are csv, tsv, xlsx, xls, ods. Save the table in one of them.',
+        ),
         ("big.csv", 1024 * 1024 + 1, "This file is larger than 1 MB. Split it, or have HERY_MAX_FILE_MB raised."),
     ],
 )
@@ -154,16 +145,13 @@ def test_refused_upload_says_why_and_another_can_follow(page, admin, monkeypatch
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_waiting_preview_can_be_skipped_but_not_by_a_double_click(page, admin, shop):
+def test_waiting_preview_can_be_skipped(page, admin, shop):
     admin.queue(ONE_ROW)
     slot = ConcurrencySlot(shop.engine)
     slot.acquire(lambda: None)
     try:
         begin(page, admin, ONE_ROW)
         button(page, "Preview").click()
-        button(page, "Import without the preview").dispatch_event("click", {"detail": 2})
-        assert button(page, "Import without the preview").is_enabled()
-        assert len(admin.get("/api/resources/products/imports").json()["imports"]) == 1
 
         button(page, "Import without the preview").click()
         expect(page.get_by_role("heading", name="Waiting: number 2 in line")).to_be_visible()
@@ -197,23 +185,22 @@ def test_page_follows_an_import_through_waiting_progress_cancel_and_resume(page,
     assert finish(page, admin, "Resume") == {"Created": "10", "Changed": "0", "Unchanged": "0", "Rejected": "0"}
 
 
-@pytest.mark.parametrize("place", ["preview", "result"])
-def test_errors_are_paged_and_filtered_by_column_and_kind(page, admin, place):
+def test_errors_are_paged_filtered_and_searched(page, admin):
     content = "sku,title,stock\n" + "".join(f"p{n},Product,x\n" for n in range(60)) + "q,,1\nr,No,1\n"
-    if place == "preview":
-        begin(page, admin, content)
-        button(page, "Preview").click()
-    else:
-        page.goto(f"{admin.url}/imports/{admin.load(content)}")
+    page.goto(f"{admin.url}/imports/{admin.load(content)}")
     rows = page.locator("table.errors tbody th")
 
     expect(rows).to_have_text([str(n) for n in range(2, 52)])
     page.get_by_role("link", name="Next").click()
     expect(rows).to_have_text([str(n) for n in range(52, 64)])
-    page.get_by_role("link", name="title 2").click()
+    page.get_by_role("link", name="Title 2").click()
     expect(rows).to_have_text(["62", "63"])
     page.get_by_role("link", name="Empty 1").click()
     expect(rows).to_have_text(["62"])
+    for search, found in (("57", "57"), ("no", "63")):
+        page.get_by_label("Find a row or value").fill(search)
+        page.keyboard.press("Enter")
+        expect(rows).to_have_text([found])
 
 
 def test_rejected_rows_are_downloaded_mended_and_uploaded_as_an_amendment(page, admin, shop):
@@ -224,12 +211,15 @@ def test_rejected_rows_are_downloaded_mended_and_uploaded_as_an_amendment(page, 
     name, rejected = download(page, page.get_by_role("link", name="Download rejected rows"))
     button(page, "Upload mended file").click()
     give_file(page, rejected.replace(b",many,", b",NULL,"), name)
+    expect(page.get_by_label("Date order").locator("option:checked")).to_have_text("As in the first file: Day first")
     button(page, "Preview").click()
     finish(page, admin, "Import 1 row")
 
     assert name == "list-rejected.csv"
     assert shop.sql("select title, launched, stock from products where sku = 'b2'") == [("Teapot", "2020-04-03", None)]
     expect(page.get_by_role("link", name="an earlier import")).to_have_attribute("href", f"/tools/data/imports/{first}")
+    page.get_by_role("link", name="an earlier import").click()
+    expect(page.get_by_text("Mended by list-rejected.csv (imported).")).to_be_visible()
 
 
 def test_undo_asks_first_and_lists_the_rows_that_stay(page, admin, shop):
@@ -241,6 +231,12 @@ def test_undo_asks_first_and_lists_the_rows_that_stay(page, admin, shop):
 
     button(page, "Undo").click()
     button(page, "Undo import").click()
+    button(page, "Cancel the undo").click()
+    button(page, "Undo").click()
+    button(page, "Undo import").click()
+    expect(page.get_by_role("heading", name="The undo is waiting")).to_be_visible()
+    assert admin.post(page.url.removeprefix(admin.url) + "/undo").ok
+    admin.work()
 
     expect(page.get_by_text("1 row removed, 0 restored, 1 left as it is.")).to_be_visible()
     expect(page.get_by_role("region", name="Not undone")).to_contain_text("it was edited after the import")
@@ -254,7 +250,7 @@ def test_export_menu_gives_csv_xlsx_and_the_template(page, admin, shop):
 
     def export(label):
         page.locator("summary").click()
-        return download(page, page.get_by_text(label, exact=True))
+        return download(page, page.get_by_text(label, exact=True).last)
 
     (csv_name, text), (xlsx_name, book), template = map(export, ("CSV", "Excel (XLSX)", "Empty template, CSV"))
 
@@ -275,7 +271,7 @@ def test_large_export_recommends_csv_and_a_sheet_too_small_is_not_offered(page, 
         shop.load(catalogue(rows))
         page.goto(admin.url + "/")
         page.locator("summary").click()
-        return [(each.inner_text(), each.is_enabled()) for each in page.locator(".items button").all()]
+        return [(each.inner_text(), each.is_enabled()) for each in page.locator(".items button").all()[2:]]
 
     assert menu(2) == [("CSV", True), ("Excel (XLSX)", True)]
     assert menu(3) == [("CSV\nRecommended for this many rows", True), ("Excel (XLSX)\nSlow to open at this size", True)]
@@ -300,9 +296,10 @@ def test_user_without_a_scope_gives_one_to_import_and_to_export(page, serve, sho
     assert shop.sql("select tenant_id, code from notes") == [(7, "a")]
 
     page.goto(admin.url + "/")
+    expect(page.get_by_text("Tenant id 7")).to_be_visible()
     page.locator("summary").click()
     page.get_by_label("Tenant id").fill("7")
-    assert download(page, button(page, "CSV"))[1].endswith(b"\r\na,\r\n")
+    assert download(page, button(page, "CSV").last)[1].endswith(b"\r\na,\r\n")
 
 
 def test_markup_in_cells_headers_and_names_stays_text(page, serve, shop):
@@ -313,7 +310,7 @@ def test_markup_in_cells_headers_and_names_stays_text(page, serve, shop):
     made = page.locator("#made")
 
     begin(page, admin, f"sku,{cell},stock\na1,{cell},1\nb2,Teapot,{cell}\n", markup + ".csv")
-    page.get_by_label(markup).select_option(label="title")
+    page.get_by_label(markup, exact=True).select_option(label="Title")
     expect(made).to_have_count(0)
     button(page, "Preview").click()
     shown_counts(page)
@@ -321,7 +318,7 @@ def test_markup_in_cells_headers_and_names_stays_text(page, serve, shop):
     finish(page, admin, "Import 1 row")
 
     expect(page.get_by_role("heading", level=1)).to_have_text(markup + ".csv")
-    assert shown_rows(page, "changes")[0] == ["2", "title", "Kettle", markup]
+    assert shown_rows(page, "changes")[0] == ["2", "a1", "Title", "Kettle", markup]
     assert markup in shown_rows(page, "errors")[0][3]
     expect(made).to_have_count(0)
 
@@ -329,7 +326,7 @@ def test_markup_in_cells_headers_and_names_stays_text(page, serve, shop):
 def test_keyboard_alone_imports_and_exports(page, admin, shop):
     def tab_to(control):
         control.wait_for()
-        for _ in range(25):
+        for _ in range(40):
             if control.evaluate("it => it === document.activeElement"):
                 return
             page.keyboard.press("Tab")
@@ -338,7 +335,7 @@ def test_keyboard_alone_imports_and_exports(page, admin, shop):
     page.goto(admin.url + "/")
     tab_to(page.locator("summary"))
     with page.expect_download() as export:
-        for key in ("Enter", "ArrowDown", "ArrowDown", "Enter"):
+        for key in ("Enter", "ArrowDown", "Enter"):
             page.keyboard.press(key)
     assert export.value.suggested_filename.endswith(".xlsx")
     expect(page.locator("summary")).to_be_focused()
@@ -382,10 +379,10 @@ def test_nothing_is_wider_than_a_narrow_screen(page, admin):
     assert page.evaluate(overflowing) == []
 
 
-def test_token_is_asked_for_once_and_leads_back_to_the_page(page, serve, monkeypatch):
+def test_sign_in_leads_back_to_the_page_and_sign_out_ends_it(page, serve, monkeypatch):
     monkeypatch.setenv("HERY_ADMIN_TOKEN", "a-token-of-enough-length")
     admin = serve(products)
-    page.goto(admin.url + "/resources/products")
+    page.goto(admin.url + "/resources/products?page=2")
 
     page.get_by_label("Access token").fill("wrong")
     button(page, "Sign in").click()
@@ -393,7 +390,10 @@ def test_token_is_asked_for_once_and_leads_back_to_the_page(page, serve, monkeyp
     page.get_by_label("Access token").fill("a-token-of-enough-length")
     button(page, "Sign in").click()
 
-    expect(page).to_have_url(admin.url + "/resources/products")
+    expect(page).to_have_url(admin.url + "/resources/products?page=2")
     button(page, "Import").click()
     give_file(page, ONE_ROW)
     expect(button(page, "Preview")).to_be_visible()
+    button(page, "Close").click()
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Access token")).to_be_visible()

@@ -7,6 +7,7 @@ import re
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,8 +20,9 @@ from shop import Product, ProductIn, catalogue, products
 from waiting import soon
 
 from hery_pipelines import Consumed, Export, ExportOptions, ImportOptions, Resource
-from hery_pipelines.admin import api, downloads, pending_uploads
-from hery_pipelines.ledger.entries import entries_to_notify, find_entries, get_entry
+from hery_pipelines.admin import api, downloads, exports, pending_uploads
+from hery_pipelines.ledger import transitions
+from hery_pipelines.ledger.entries import UndoRun, entries_to_notify, find_entries, get_entry
 from hery_pipelines.ledger.locks import ConcurrencySlot
 
 both_databases = pytest.mark.parametrize("engine", ["sqlite", "postgres"], indirect=True)
@@ -107,7 +109,7 @@ def test_inspection_says_where_each_header_goes(admin):
     inspection = admin.step(upload, "inspect", ignore_columns=["colour"])
 
     assert inspection["header_row"] == 2
-    assert [tuple(column.values()) for column in inspection["columns"]] == [
+    assert [tuple(column.values())[:6] for column in inspection["columns"]] == [
         ("A", "SKU", "sku", False, None, ["a1", "a2"]),
         ("B", "Titel", None, False, "title", ["Kettle"]),
         ("C", "Colour", None, True, None, ["red", "blue"]),
@@ -127,8 +129,7 @@ def test_choices_in_the_dialog_overrule_the_resources_own_mapping(serve, shop):
     admin = serve(Resource(Product, ProductIn, key="sku", lookups=products.lookups, options=options))
     upload = admin.upload("sku,title,Text\na1,Kettle,Boils\n")
 
-    assert admin.post(f"/dialog/uploads/{upload}/confirm", data={"column.Text": "leave out"}).ok
-    admin.work()
+    admin.through_dialog(upload, ("column", "Text", "leave out"))
 
     assert shop.sql("select sku, blurb from products") == [("a1", None)]
 
@@ -243,7 +244,7 @@ def test_changes_past_those_of_the_outcome_are_paged(admin, shop):
 
     page = admin.get(f"/api/imports/{import_id}/changes?page=21").json()
 
-    last = {"row": 1001, "sheet_row": 1002, "action": "update", "column": "title"}
+    last = {"row": 1001, "sheet_row": 1002, "action": "update", "column": "title", "key": "p01000"}
     assert page == {
         "changes": [last | {"old": "Product 1000", "new": "Item 1000"}],
         "page": 21,
@@ -375,7 +376,8 @@ def test_secret_cells_show_nowhere(serve, header):
     upload = admin.upload(f"{header}ada,2,s3cret-new\nbob,x,s3cret-bob\n", "accounts")
 
     answers = [admin.post(f"/api/uploads/{upload}/inspect"), admin.post(f"/dialog/uploads/{upload}/columns")]
-    answers.append(admin.get(f"/dialog/previews/{admin.preview(upload)['id']}"))
+    admin.preview(upload)
+    answers.append(admin.dialog(upload, "preview"))
     admin.step(upload, "confirm")
     admin.work()
     answers += [admin.get(f"{root}/imports/{upload}") for root in ("", "/api")]
@@ -389,7 +391,9 @@ def test_every_json_route_is_documented():
 
     documented = set(re.findall(r"^\| `((?:GET|POST|DELETE) /api/[^`?]+)", manual, re.MULTILINE))
 
-    assert documented == {f"{min(each.methods)} {each.path}" for each in (*api.ROUTES, *downloads.ROUTES)}
+    assert documented == {
+        f"{min(each.methods)} {each.path}" for each in (*api.ROUTES, *downloads.ROUTES, *exports.ROUTES[1:])
+    }
 
 
 def test_confirmed_sync_deletes_only_what_its_preview_listed(admin, shop):
@@ -414,4 +418,38 @@ def test_undo_that_left_rows_lists_them_all_and_is_offered_again(admin, shop):
     for sku, is_offered in (("a", True), ("b", False)):
         shop.sql(f"update products set stock = null where sku = '{sku}'")
         admin.post(f"/imports/{import_id}/undo")
+        admin.work()
         assert ("Undo the rest" in admin.get(f"/imports/{import_id}").text) == is_offered
+
+
+def test_cancelled_import_gives_the_rows_that_it_had_rejected(admin, monkeypatch):
+    monkeypatch.setattr("hery_pipelines.importing.progress.RECORD_PROGRESS_SECONDS", -1)
+    import_id = admin.queue("sku,title\na,x\nb,Bolt\nc,Clamp\nd,Drill\ne,y\n", batch_size=1)
+    admin.work(lambda at: (at.stage, at.done) == ("write", 1) and admin.post(f"/api/imports/{import_id}/cancel"))
+    rows = admin.get(f"/api/imports/{import_id}/files/rejected").text.splitlines()
+    assert (admin.state(import_id)["status"], [row[:4] for row in rows[1:]]) == ("cancelled", ["a,x,"])
+
+
+def test_undo_that_waits_for_a_slot_shows_and_is_not_started_twice(admin, shop):
+    import_id, slot = admin.load(ONE_ROW), ConcurrencySlot(shop.engine)
+    slot.acquire(lambda: None)
+    with ThreadPoolExecutor() as pool:
+        try:
+            first = pool.submit(admin.post, f"/api/imports/{import_id}/undo")
+            soon(lambda: admin.state(import_id)["undo_status"] == "waiting")
+            assert "The undo is waiting" in admin.get(f"/imports/{import_id}").text
+            assert "being undone" in admin.post(f"/api/imports/{import_id}/undo").json()["error"]
+        finally:
+            slot.release()
+    assert (first.result().json()["removed"], admin.state(import_id)["undo_status"]) == (1, None)
+
+
+def test_undo_whose_process_died_shows_as_broken_off(admin, shop):
+    transitions.record_undo(shop.engine, import_id := admin.load(ONE_ROW), "running", UndoRun(key="lost"))
+    assert "The undo broke off" in admin.get(f"/imports/{import_id}").text
+
+
+def test_errors_past_those_of_the_outcome_are_searched(admin):
+    import_id = admin.load("sku,title,stock\n" + "".join(f"p{n},Product,X{n}x\n" for n in range(1100)))
+    found = [admin.get(f"/api/imports/{import_id}/errors?search={each}").json()["errors"] for each in ("x1050x", "7")]
+    assert ([each["sheet_row"] for each in found[0]], found[1][0]["sheet_row"]) == ([1052], 7)

@@ -22,10 +22,12 @@ def test_declarations_yield_jobs_assets_schedules_and_sensors_that_are_on(monkey
     monkeypatch.setenv("HERY_RESOURCES", str(ROOT / "resources"))
     definitions = build_definitions()
     dg.Definitions.validate_loadable(definitions)
-    exported = ["companies", "contacts", "new_contacts", "upcoming_birthdays"]
+    exported = ["companies", "contacts", "new_contacts", "orders", "upcoming_birthdays"]
     assert sorted(job.name for job in definitions.jobs) == [
+        "hery_undo",
         "import_companies",
         "import_contacts",
+        "import_orders",
         "import_unsubscribes",
     ]
     assert sorted(asset.key.to_user_string() for asset in definitions.assets) == [

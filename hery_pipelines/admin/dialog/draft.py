@@ -86,6 +86,8 @@ class Draft:
         )
         if edits := {row: (own.cell_edits or {}).get(row, {}) | cells for row, cells in edits.items() if cells}:
             changes["cell_edits"] = (own.cell_edits or {}) | edits
+        if options.header_row is None and any(name.startswith("@") for name in sheet.choices.columns):
+            changes["header_row"] = sheet.inspection.header_row  # A letter does not show which row is the header.
         return uploads.with_defaults(self.principal, self.staged, options.model_copy(update=changes))
 
     def inspect(self) -> Inspection:
@@ -147,8 +149,6 @@ class Draft:
             joined = {each.name: field for each in inspection.columns if each.field == field}
             choices.columns = joined | choices.columns | {column: field}
             choices.constants.pop(field, None)
-        if column.startswith("@") and inspection.header_row is not None:  # A letter does not show which row it is.
-            choices.reading.setdefault("header_row", inspection.header_row)
 
     @staticmethod
     def _replace(value_map: ValueMap, field: str, text: str, new: str | None) -> None:

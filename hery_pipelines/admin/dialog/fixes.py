@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from hery_pipelines.admin import labels
+from hery_pipelines.admin.dialog.controls import CONTROLS
 from hery_pipelines.admin.dialog.draft import LEAVE_OUT
 from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN
 from hery_pipelines.messages import counted, quoted
@@ -59,6 +60,6 @@ def fixes_for(error: RowError, options: ImportOptions, rows: Callable[[], list[i
             return [Fix("Leave out the columns without a header", ["column", EVERY_UNKNOWN], LEAVE_OUT)]
     if name in _IN_COLUMNS:
         return [Fix("Go to the columns", control="columns-title")]
-    if name in labels.OPTIONS and name != "encoding":
+    if name in CONTROLS and name != "encoding":
         return [Fix(f"Set “{labels.OPTIONS[name][0]}”", control=f"option-{name}")]
     return []

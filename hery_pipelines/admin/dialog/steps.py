@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from hery_pipelines.admin import labels
 from hery_pipelines.admin.dialog import summary
 from hery_pipelines.admin.dialog.controls import CONTROLS, to_text
 from hery_pipelines.admin.dialog.draft import FIELD_PREFIX, LEAVE_OUT, Draft, SheetDraft
@@ -30,7 +31,13 @@ def _common(draft: Draft) -> dict[str, Any]:
         sheet.replacements or sheet.skipped or any(sheet.edits.values()) or any(sheet.choices.values.values())
     )
     fields = {each.heading: each for each in fields_of(draft.declaration).values()}
-    return {"draft": draft, "sheet": sheet, "fields": fields, "has_work": has_work}
+    return {
+        "draft": draft,
+        "sheet": sheet,
+        "fields": fields,
+        "titles": labels.titles(draft.declaration),
+        "has_work": has_work,
+    }
 
 
 def _encodings(draft: Draft, errors: Iterable[RowError]) -> dict[str, str]:
@@ -53,14 +60,14 @@ def columns_step(ctx: Context, draft: Draft) -> str:
     absent = [each for each in rules.fields.values() if each.heading not in filled]
     missing = {each.column for each in inspection.errors if each.code == "missing_column"}
     undecided = [each for each in inspection.columns if not (each.field or each.ignored)]
-    remembered = {each.name: memory.field_of(each.header) for each in undecided if each.header}
+    earlier = {each.name: memory.field_of(each.header) for each in undecided if each.header}
     return render_text(
         ctx.request,
         "dialog/columns.html",
         **_common(draft),
         inspection=inspection,
         undecided=undecided,
-        suggested={name: field for name, field in remembered.items() if field in headings},
+        suggested={name: field for name, field in earlier.items() if field in headings},
         repeated={each.column for each in inspection.errors if each.code == "duplicate_column"},
         absent=[each for each in absent if each.heading not in missing and each.name not in rules.constants],
         needed=[each for each in absent if each.heading in missing or each.name in rules.constants],
@@ -69,7 +76,11 @@ def columns_step(ctx: Context, draft: Draft) -> str:
         controls=CONTROLS,
         values={name: to_text(getattr(options, name)) for name in CONTROLS},
         inherited=summary.inherited_locale(ctx.principal.entry(options.amends) if options.amends else None),
-        chosen=list(summary.chosen_settings(draft)),
+        remembered=[
+            each
+            for each in summary.chosen_settings(draft)
+            if each.source == "Remembered" and each.choice[0] != "column"
+        ],
         formats=import_format_names(),
         has_key=isinstance(declaration, Resource) and bool(declaration.key),
         amending=bool(options.amends),
@@ -91,7 +102,7 @@ def preview_step(ctx: Context, draft: Draft, view: ImportView, is_stale: bool) -
             "alike": _alike(rows, rejected, draft.sheet),
             "new": rows.new(ctx.page_number("new")),
         }
-    edits = list(summary.edits(draft.sheet))
+    edits = list(summary.edits(draft))
     return render_text(
         ctx.request,
         "dialog/preview.html",

@@ -1,11 +1,11 @@
 """Lists how a file is read, and where each setting came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hery_pipelines.admin import labels
 from hery_pipelines.admin.dialog.controls import to_text
-from hery_pipelines.admin.dialog.draft import Draft, SheetDraft
+from hery_pipelines.admin.dialog.draft import Draft
 from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.messages import listed, quoted
@@ -26,34 +26,41 @@ class Setting(NamedTuple):
 def chosen_settings(draft: Draft) -> Iterator[Setting]:
     """Yields what was chosen for the sheet, now or for an earlier file."""
     choices, recalled = draft.sheet.choices, draft.sheet.recalled
-    known = set(map(repr, _of_choices(recalled.choices))) if recalled else set()
-    for each in _of_choices(choices):
+    titles = labels.titles(draft.declaration)
+    known = set(map(repr, _of_choices(recalled.choices, titles))) if recalled else set()
+    for each in _of_choices(choices, titles):
         yield each._replace(source="Remembered") if repr(each) in known else each
 
 
-def _of_choices(choices: Choices, source: str = "Chosen") -> Iterator[Setting]:
+def _of_choices(choices: Choices, titles: Mapping[str, str], source: str = "Chosen") -> Iterator[Setting]:
     for name, value in choices.reading.items():
         if name not in ("sheet", "header_row"):
             yield Setting(labels.OPTIONS[name][0], _shown(value), source, ["option", name])
     for column, field in choices.columns.items():
         subject = "Other columns" if column == EVERY_UNKNOWN else f"Column {column.removeprefix('@')}"
-        yield Setting(subject, f"Goes to {field}" if field else "Left out", source, ["column", column])
+        yield Setting(
+            subject, f"Goes to {titles.get(field, field)}" if field else "Left out", source, ["column", column]
+        )
     for field, text in choices.constants.items():
-        yield Setting(field, f"{quoted(text)} in every row", source, ["constant", field])
-    yield from _of_values(choices.values, source, "value")
+        yield Setting(titles.get(field, field), f"{quoted(text)} in every row", source, ["constant", field])
+    yield from _of_values(choices.values, titles, source, "value")
 
 
-def _of_values(value_map: ValueMap, source: str, kind: str) -> Iterator[Setting]:
+def _of_values(value_map: ValueMap, titles: Mapping[str, str], source: str, kind: str) -> Iterator[Setting]:
     for field, replacements in value_map.items():
         for old, new in replacements.items():
-            yield Setting(f"{field}: {_text(old)}", f"Read as {_text(new)}", source, [kind, field, old])
+            yield Setting(
+                f"{titles.get(field, field)}: {_text(old)}", f"Read as {_text(new)}", source, [kind, field, old]
+            )
 
 
-def edits(sheet: SheetDraft) -> Iterator[Setting]:
-    yield from _of_values(sheet.replacements, "Edited", "replace")
+def edits(draft: Draft) -> Iterator[Setting]:
+    sheet, titles = draft.sheet, labels.titles(draft.declaration)
+    yield from _of_values(sheet.replacements, titles, "Edited", "replace")
     for row, cells in sorted(sheet.edits.items()):
         yield from (
-            Setting(f"Row {row}, {name}", _text(text), "Edited", ["cell", row, name]) for name, text in cells.items()
+            Setting(f"Row {row}, {titles.get(name, name)}", _text(text), "Edited", ["cell", row, name])
+            for name, text in cells.items()
         )
     yield from (Setting(f"Row {row}", "Skipped", "Edited", ["skip", row]) for row in sorted(sheet.skipped))
 
@@ -74,7 +81,9 @@ def other_settings(draft: Draft, preview: LedgerEntry) -> Iterator[Setting]:
             )
     if (row := draft.sheet.inspection.header_row) is not None:
         yield Setting(
-            "Header", f"Row {row}" if row else "None", "Chosen" if "header_row" in reading else "As the file shows"
+            "Header",
+            f"Row {row}" if row else "None",
+            "Chosen" if "header_row" in reading and not draft.sheet.recalled else "As the file shows",
         )
 
 

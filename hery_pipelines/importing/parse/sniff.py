@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +20,9 @@ from hery_pipelines.formats.base import (
     column_letters,
 )
 from hery_pipelines.formats.cell_text import cell_text
+from hery_pipelines.importing.parse.header_search import NumberedRow, first_rows
 from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN, LONGEST_HEADER, Header, HeaderRules, likely_heading
-from hery_pipelines.importing.parse.table import open_table
+from hery_pipelines.importing.parse.table import Table, open_table
 from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import quoted
 from hery_pipelines.options import ImportOptions
@@ -35,13 +38,13 @@ HIDDEN_CELL = "•••"
 class FileColumn(BaseModel):
     letter: str
     header: str
-    name: str
-    """How the options name the column: by its header if only it has that, and else by @ and its letter."""
     field: str | None
     """The heading of the field that it fills."""
     ignored: bool
     suggestion: str | None
     examples: list[str]
+    name: str
+    """How the options name the column: by its header if only it has that, and else by @ and its letter."""
 
 
 class Inspection(BaseModel):
@@ -70,13 +73,14 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
                 inspection.sheets = table.format.sheet_names(upload.path, upload.settings)
             if table.refusal:
                 raise table.refusal
+            top = _first_rows(table)
     except FileRefusal as refusal:
         inspection.errors = [refusal.as_error()]
         return inspection
     header, inspection.sheet, hides_cells = table.header, upload.options.sheet, has_secrets(declaration)
     inspection.header_row, inspection.errors = table.header_row, header.errors
     # A secret may stand under a misspelt header, or have slipped into the next column.
-    for number, row in table.sample[:SHOWN_ROWS]:
+    for number, row in top:
         texts = (cell_text(cell).strip() for cell in row[:SHOWN_CELLS])
         inspection.first_rows[number] = [
             HIDDEN_CELL if text and hides_cells and not rules.field_of(text) else _shortened(text) for text in texts
@@ -85,6 +89,15 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
         below = [row for number, row in table.sample if number > table.header_row]
         inspection.columns = list(_columns(rules, header, below, hides_cells))
     return inspection
+
+
+def _first_rows(table: Table) -> list[NumberedRow]:
+    """Returns the file's first rows, and those around the header if that is further down."""
+    rows = dict(table.sample[:SHOWN_ROWS])
+    if (table.upload.options.header_row or 0) > 2:  # The sample then begins just above it.
+        with closing(table.format.read(replace(table.upload, warnings=[]))) as source:
+            rows = dict(islice(first_rows(source, None), SHOWN_ROWS))
+    return sorted((rows | {n: row for n, row in table.sample if abs(n - table.header_row) < 3}).items())
 
 
 def _shortened(text: str) -> str:
