@@ -4,7 +4,7 @@ storage:
     module: hery_pipelines.orchestration.instance
     class: History
 
-# Dagster's run queue, with IMPORT_CONCURRENCY as the limit on the tag hery/import.
+# Dagster's run queue, with IMPORT_CONCURRENCY as the limit on each value of the tag hery/slot.
 # Give further tag limits in this block's config: those under `concurrency` would replace it.
 run_coordinator:
   module: hery_pipelines.orchestration.instance

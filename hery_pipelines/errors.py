@@ -42,6 +42,13 @@ class ExportError(HeryError):
     """An export could not be finished, and left no file."""
 
 
+class LeaseLostError(HeryError):
+    """This process was taken for dead, so it may no longer write for its import."""
+
+    def __init__(self) -> None:
+        super().__init__("This process had not been heard from for too long, and another has taken the import over.")
+
+
 class DatabaseUnavailableError(HeryError):
     """The database cannot be reached, or its ledger cannot be used."""
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from hery_pipelines.messages import counted
 
 Status = Literal["queued", "running", "completed", "refused", "failed", "cancelled", "undone"]
-Stage = Literal["waiting", "parse", "validate", "resolve", "write", "report"]
+Stage = Literal["waiting", "parse", "validate", "resolve", "write", "locked", "report"]
 
 UNFINISHED = ("queued", "running")
 INTERRUPTED = ("failed", "cancelled")
@@ -148,6 +148,8 @@ STAGE_LABELS = {
     "report": "Finishing",
 }
 
+LOCKED_LABEL = "Waiting for rows that the application has locked"
+_NOT_YET = {"created": "to create", "updated": "to update", "deleted": "to delete"}
 _HEADLINES = {
     "queued": "is waiting its turn",
     "running": "is running",
@@ -166,14 +168,20 @@ def summary_lines(outcome: Outcome) -> list[str]:
     counts = {"created": outcome.created, "updated": outcome.updated, "unchanged": outcome.unchanged}
     counts = counts if sum(counts.values()) == outcome.accepted else {"accepted": outcome.accepted}
     counts |= {"rejected": outcome.rejected, "not reached": outcome.total - outcome.accepted - outcome.rejected}
-    parts = [f"{count:,} {name}" for name, count in counts.items() if count > 0 or name == "rejected"]
+    shown = {name: count for name, count in counts.items() if count > 0 or name == "rejected"}
+    parts = [f"{count:,} {word_for(name, outcome)}" for name, count in shown.items()]
     lines.append(f"{counted(outcome.total, 'row')}: {', '.join(parts)}.")
     if outcome.deleted:
-        lines.append(f"Stored rows deleted: {outcome.deleted:,}.")
+        lines.append(f"Stored rows {word_for('deleted', outcome)}: {outcome.deleted:,}.")
     if outcome.related_created:
         related = ", ".join(f"{count:,} for {name}" for name, count in outcome.related_created.items())
-        lines.append(f"Related records created: {related}.")
+        lines.append(f"Related records {word_for('created', outcome)}: {related}.")
     return lines
+
+
+def word_for(count_name: str, outcome: Outcome) -> str:
+    """Returns what a count is called. A dry run has written nothing."""
+    return _NOT_YET.get(count_name, count_name) if outcome.dry_run else count_name
 
 
 def rows_done(progress: Progress) -> str:

@@ -58,9 +58,9 @@ class Registry:
         return _get(self.exports, name, "export")
 
 
-def load_registry() -> Registry:
-    """Loads the top-level declarations of the folder, file or module that `HERY_RESOURCES` names."""
-    location = load_settings().resources
+def load_registry(location: str | None = None) -> Registry:
+    """Loads the top-level declarations of a folder, file or module: by default the one in `HERY_RESOURCES`."""
+    location = location or load_settings().resources
     try:
         modules = _import_all(location)
     except DeclarationError:

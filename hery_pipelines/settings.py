@@ -1,10 +1,12 @@
 """The deployment's settings, read from the environment each time that they are needed."""
 
+import base64
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveInt, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, PositiveInt, SecretBytes, SecretStr, ValidationError
 
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.options import describe_errors
@@ -23,6 +25,21 @@ def _folder(value: str | Path) -> AnyPath:
     return _folder_or_url(value)
 
 
+def _object_path(value: str | None) -> ObjectPath | None:
+    if value and "://" not in value:
+        raise ValueError("it should be a URL such as s3://bucket/folder")
+    return ObjectPath.parse(value) if value else None
+
+
+def _signing_key(value: str | None) -> SecretBytes | None:
+    if value is None:
+        return None
+    with suppress(ValueError):
+        if len(key := base64.b64decode(value.removeprefix("whsec_"), validate=True)) >= 24:
+            return SecretBytes(key)
+    raise ValueError("it should be whsec_ and at least 24 random bytes in Base64, as from `openssl rand -base64 32`")
+
+
 Folder = Annotated[Path, PlainValidator(_folder)]
 FolderOrUrl = Annotated[AnyPath, PlainValidator(_folder_or_url)]
 
@@ -34,10 +51,14 @@ class Settings(BaseModel):
     home: Folder = Field(default=Path(".hery"), alias="HERY_HOME")
     upload_dir: FolderOrUrl = Field(default=Path("uploads"), alias="HERY_UPLOAD_DIR")
     export_dir: FolderOrUrl = Field(default=Path("exports"), alias="HERY_EXPORT_DIR")
+    store: Annotated[ObjectPath | None, PlainValidator(_object_path)] = Field(default=None, alias="HERY_STORE_URL")
     dagster_database_url: SecretStr | None = Field(default=None, alias="HERY_DAGSTER_DATABASE_URL")
     broker_url: SecretStr | None = Field(default=None, alias="HERY_BROKER_URL")
     default_format: str = Field(default="csv", alias="HERY_DEFAULT_FORMAT")
     notify_url: SecretStr | None = Field(default=None, alias="HERY_NOTIFY_URL")
+    notify_key: Annotated[SecretBytes | None, PlainValidator(_signing_key)] = Field(
+        default=None, alias="HERY_NOTIFY_SECRET"
+    )
     admin_token: SecretStr | None = Field(default=None, alias="HERY_ADMIN_TOKEN")
     dagster_url: str | None = Field(default=None, alias="HERY_DAGSTER_URL", pattern=r"^https?://")
     import_concurrency: PositiveInt = Field(default=1, alias="IMPORT_CONCURRENCY")

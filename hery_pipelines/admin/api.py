@@ -21,7 +21,6 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.parse.sniff import inspect_file
 from hery_pipelines.importing.preview_rows import PreviewRows
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.messages import printable
 from hery_pipelines.options import ImportOptions
@@ -120,7 +119,7 @@ def _page_json(name: str, page: Page[Any]) -> dict[str, Any]:
 def _preview_rows(ctx: Context) -> AbstractContextManager[PreviewRows]:
     if not ((view := requested_import(ctx)).entry.preview and view.is_finished):
         raise HTTPException(409, "Only a preview that has finished lists its rows.")
-    return PreviewRows.open(ImportFolder(view.entry.id).preview_rows)
+    return PreviewRows.open(view.folder.fetch(view.folder.preview_rows))
 
 
 def list_rejected_rows(ctx: Context) -> Response:

@@ -69,7 +69,7 @@ def import_file(ctx: Context) -> Response:
         raise HTTPException(404, "This import has no such file for you, or it is no longer kept.")
     headers = _attachment(f"{stem_of(view.entry)}-{kind}{path.suffix}")
     # Without a charset, which the rejected rows take from their upload.
-    return FileResponse(path, headers=headers | {"Content-Type": get_format(path.suffix).media_type})
+    return FileResponse(view.folder.fetch(path), headers=headers | {"Content-Type": get_format(path.suffix).media_type})
 
 
 ROUTES = [

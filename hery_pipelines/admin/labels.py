@@ -18,6 +18,7 @@ KINDS = {
     "ambiguous_match": "Several matches",
     "already_exists": "Already there",
     "constraint": "Refused by the database",
+    "locked": "Locked by the application",
     "cycle": "Circular",
     "conflict": "Changed meanwhile",
     "with_record": "With its record",

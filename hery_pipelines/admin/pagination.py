@@ -14,7 +14,7 @@ from typing import Generic
 
 from hery_pipelines.formats.cell_text import unescape_formula
 from hery_pipelines.importing.report.result_files import Item, ListReader
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError
 
 PAGE_SIZE = 50
@@ -39,11 +39,11 @@ class Page(Generic[Item]):
 class Listing(Generic[Item]):
     """An import's errors or changes. `first` is what the outcome lists; the file is read only if it may hold more."""
 
-    def __init__(self, model: type[Item], kind: str, first: list[Item], path: Path) -> None:
+    def __init__(self, model: type[Item], kind: str, first: list[Item], folder: ImportFolder, path: Path) -> None:
         self._model: type[Item] = model
         self._first: list[Item] = first
         self._kind = kind
-        self._path = path if len(first) >= MAX_LISTED and path.exists() else None  # It may have been pruned.
+        self._path = path if len(first) >= MAX_LISTED and folder.fetch(path).exists() else None
 
     def _positions(self, search: str | None) -> "dict[Group, array[int]]":
         if self._path:
@@ -87,11 +87,11 @@ class Listing(Generic[Item]):
 
 
 def errors_of(outcome: Outcome) -> Listing[RowError]:
-    return Listing(RowError, "code", outcome.errors, ImportFolder(outcome.id).errors)
+    return Listing(RowError, "code", outcome.errors, folder := ImportFolder(outcome.id), folder.errors)
 
 
 def changes_of(outcome: Outcome) -> Listing[Change]:
-    return Listing(Change, "action", outcome.changes, ImportFolder(outcome.id).changes)
+    return Listing(Change, "action", outcome.changes, folder := ImportFolder(outcome.id), folder.changes)
 
 
 def _is_found(search: str, sheet_row: str, value: str) -> bool:

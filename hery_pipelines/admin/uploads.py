@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import re
-import shutil
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,9 +22,9 @@ from hery_pipelines.database.scope import scope_key
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
 from hery_pipelines.formats.base import file_too_large
 from hery_pipelines.formats.registry import import_format_name
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import entries
 from hery_pipelines.ledger.entries import LedgerEntry, delete_preview, find_entry, get_entry, preview_entries
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.messages import printable
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import UNFINISHED
@@ -35,7 +34,7 @@ from hery_pipelines.runs.api import run_import
 from hery_pipelines.runs.runner import end_if_abandoned
 from hery_pipelines.runs.submit import check_database, complete_options, new_import_id, record_import
 from hery_pipelines.settings import load_settings
-from hery_pipelines.storage.atomic import copy_atomically
+from hery_pipelines.shared_folder import SharedFolder
 
 MAX_NAME_LENGTH = 200
 log = logging.getLogger("hery_pipelines")
@@ -45,7 +44,7 @@ async def receive(request: Request, principal: Principal, name: str) -> StagedFi
     """Writes the request's body, which is the file, to disk as it arrives, under a generated name."""
     staged = await run_in_threadpool(_begin, request, principal, name)
     try:
-        with await run_in_threadpool(staged.path.open, "wb") as file:
+        with await run_in_threadpool(lambda: staged.path.open("wb")) as file:
             size, limit = 0, load_settings().max_file_bytes
             async for chunk in request.stream():
                 if (size := size + len(chunk)) > limit:  # A body need not state its length.
@@ -53,7 +52,7 @@ async def receive(request: Request, principal: Principal, name: str) -> StagedFi
                 await run_in_threadpool(file.write, chunk)
             await run_in_threadpool(_finish, principal, staged, file)
     except BaseException:
-        await asyncio.shield(asyncio.to_thread(staged.remove))
+        await asyncio.shield(asyncio.to_thread(staged.folder.remove))
         raise
     return staged
 
@@ -71,17 +70,18 @@ def _begin(request: Request, principal: Principal, name: str) -> StagedFile:
     staged = StagedFile(
         id=new_import_id(), resource=name, file_name=file_name, format=file_format, owner=principal.owner
     )
-    staged.create()
+    staged.folder.create()
     return staged
 
 
-def stage_copy(principal: Principal, resource: str, path: Path, file_name: str | None, file_format: str) -> StagedFile:
+def stage_copy(
+    principal: Principal, resource: str, folder: ImportFolder, path: Path, file_name: str | None, file_format: str
+) -> StagedFile:
     """Makes an upload of a file that the server has already."""
     staged = StagedFile(
         id=new_import_id(), resource=resource, file_name=file_name, format=file_format, owner=principal.owner
     )
-    staged.create()
-    _link(path, staged.path)
+    _copy(folder, path, staged.folder, staged.path)
     staged.save()
     clean_up(principal)
     return staged
@@ -90,6 +90,7 @@ def stage_copy(principal: Principal, resource: str, path: Path, file_name: str |
 def _finish(principal: Principal, staged: StagedFile, file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
+    staged.folder.publish(staged.path)
     staged.save()
     clean_up(principal)
 
@@ -123,7 +124,7 @@ def with_defaults(principal: Principal, staged: StagedFile, options: ImportOptio
 def preview(principal: Principal, staged: StagedFile, options: ImportOptions) -> LedgerEntry:
     """Starts a dry run in a thread, and returns at once. It replaces the file's previous preview.
 
-    It skips Dagster's queue, whose launch alone takes longer than most previews. It does wait for a slot.
+    It skips Dagster's queue, whose launch alone takes longer than most previews. It waits only for other dry runs.
     """
     declaration, engine = principal.importable(staged.resource), principal.engine
     request = _ledger_request(principal, declaration, staged, options.model_copy(update={"dry_run": True}))
@@ -153,7 +154,7 @@ def confirm(principal: Principal, upload_id: str, options_for: Callable[[StagedF
 
 
 def discard(staged: StagedFile, engine: sa.Engine) -> None:
-    staged.remove()
+    staged.folder.remove()
     remove_stale_previews(engine)
 
 
@@ -184,28 +185,24 @@ def _record(principal: Principal, staged: StagedFile, request: entries.Request, 
     """Adds a preview, or under the upload's own id the real import, to the ledger."""
     declaration, engine = principal.importable(staged.resource), principal.engine
     folder, is_preview = ImportFolder(import_id), import_id != staged.id
-    folder.create()
     try:
-        _link(staged.path, folder.upload)
+        _copy(staged.folder, staged.path, folder, folder.upload)
         # A sync may delete only the rows that its preview listed.
         previewed = None if is_preview else find_entry(engine, staged.preview_id or "")
         if previewed and previewed.scope_key == scope_key(declaration, request.options.scope, engine):
             with suppress(FileNotFoundError):  # The preview was not a sync, or it has not finished.
-                copy_atomically(ImportFolder(previewed.id).deletions, folder.confirmed_deletions)
+                folder.copy_from(listed := ImportFolder(previewed.id), listed.deletions, folder.confirmed_deletions)
         record_import(declaration, engine, import_id, request, preview=is_preview)
     except BaseException:
         folder.remove()
         raise
 
 
-def _link(source: Path, target: Path) -> None:
-    target.unlink(missing_ok=True)
+def _copy(source_folder: SharedFolder, source: Path, folder: SharedFolder, target: Path) -> None:
     try:
-        os.link(source, target)
+        folder.copy_from(source_folder, source, target)
     except FileNotFoundError:
         raise UnknownUploadError from None
-    except OSError:  # Some file systems have no hard links.
-        shutil.copyfile(source, target)
 
 
 def _run(declaration: Resource | Importable, import_id: str, engine: sa.Engine) -> None:

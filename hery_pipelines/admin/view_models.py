@@ -1,6 +1,7 @@
 """Describes resources and imports, for both the pages and the JSON routes."""
 
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,14 +12,16 @@ from hery_pipelines.admin.web import Context, local_url
 from hery_pipelines.database.existing_rows import count_rows
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.exporting.editable import can_be_edited
-from hery_pipelines.exporting.period import period_of
+from hery_pipelines.exporting.period import covers_period, period_of
 from hery_pipelines.importing.preview_rows import ErrorFilter
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, amendments_of, count_running, queue_position, utc_now
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.slots import slot_kind
 from hery_pipelines.outcome import UNFINISHED
-from hery_pipelines.resource import QUERIES, Export, Exportable, Resource, has_secrets, mapping_of, source_of
+from hery_pipelines.resource import Export, Exportable, Resource, has_secrets, mapping_of, source_of
 from hery_pipelines.runs import control
 from hery_pipelines.runs.api import outcome_of
+from hery_pipelines.runs.runner import has_upload
 from hery_pipelines.settings import load_settings
 from hery_pipelines.undo.api import has_leftovers, undo_outcome
 from hery_pipelines.undo.queue import BROKE_OFF, end_unless_running
@@ -36,10 +39,8 @@ class ResourceView:
         self.exportable = principal.find_exportable(name)
         self.is_table = isinstance(self.exportable, Resource)
         self.is_editable = isinstance(self.exportable, Resource) and can_be_edited(self.exportable)
-        is_periodic = isinstance(self.exportable, Export) and not isinstance(
-            self.exportable.source, (*QUERIES, Resource, Exportable)
-        )
-        self.period = period_of(self.exportable) if isinstance(self.exportable, Export) and is_periodic else None
+        is_periodic = isinstance(exportable := self.exportable, Export) and covers_period(exportable)
+        self.period = period_of(exportable) if isinstance(exportable, Export) and is_periodic else None
         self.is_scheduled = isinstance(self.exportable, Export) and self.exportable.schedule is not None
         self.rows = _row_count(principal, self.exportable)
         self.scope = principal.scope_to_choose(self.importable or self.exportable)
@@ -74,7 +75,7 @@ class ImportView:
         self.is_being_undone = self.entry.undo_status is not None
         self.is_finished = self.outcome.status not in UNFINISHED
         self.queue_position = queue_position(self._engine, self.entry) if self.outcome.status == "queued" else None
-        self.files = self._downloadable_files()
+        self.folder = ImportFolder(self.entry.id)
 
     @property
     def _may_see_cells(self) -> bool:
@@ -87,23 +88,24 @@ class ImportView:
         """The file that the dialog can open: one that was refused, or else the rejected rows."""
         if self.outcome.status != "refused":
             return self.files.get("rejected") if control.can_amend(self.entry, self.outcome) else None
-        upload = ImportFolder(self.entry.id).upload
-        is_kept = upload.exists() and not (self.entry.request.too_large or self.entry.preview)
-        return upload if is_kept and self._may_see_cells else None
+        is_kept = has_upload(self.entry.id) and not (self.entry.request.too_large or self.entry.preview)
+        return self.folder.upload if is_kept and self._may_see_cells else None
 
-    def _downloadable_files(self) -> dict[str, Path]:
-        outcome, folder = self.outcome, ImportFolder(self.entry.id)
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """The files that the user may download, by kind. Fetch one before reading it."""
+        outcome, folder = self.outcome, self.folder
         recorded = {"errors": outcome.errors_file, "changes": outcome.changes_file, "rejected": outcome.rejected_file}
         recorded["conflicts"] = str(folder.conflicts)
         if not self._may_see_cells:
             del recorded["rejected"]
-        # By name, since the process that wrote them may see HERY_HOME at another path.
-        paths = {kind: folder.path / Path(path).name for kind, path in recorded.items() if path}
-        return {kind: path for kind, path in paths.items() if path.exists()}
+        paths = {kind: folder.report(path) for kind, path in recorded.items() if path and self.is_finished}
+        return {kind: path for kind, path in paths.items() if folder.has(path)}
 
     def progress_values(self) -> dict[str, Any]:
         """Returns the template values for an unfinished import."""
-        running = count_running(self._engine) if self.queue_position or self.is_being_undone else 0
+        kind = slot_kind(self.outcome.dry_run)
+        running = count_running(self._engine, kind) if self.queue_position or self.is_being_undone else 0
         stalled = self.queue_position == 1 and not running and utc_now() - self.entry.queued_at > STALLED_AFTER
         return {"view": self, "running": running, "stalled": stalled, "run_url": self._run_url()}
 

@@ -20,7 +20,7 @@ from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.messages import counted, listed, printable, quoted
-from hery_pipelines.outcome import STAGE_LABELS
+from hery_pipelines.outcome import LOCKED_LABEL, STAGE_LABELS
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.settings import MEGABYTE
 
@@ -35,7 +35,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(labels=labels, STAGE_LABELS=STAGE_LABELS, quoted=quoted)
+_templates.globals.update(labels=labels, STAGE_LABELS=STAGE_LABELS, LOCKED_LABEL=LOCKED_LABEL, quoted=quoted)
 _templates.filters.update(
     counted=counted,
     listed=listed,

@@ -1,13 +1,11 @@
 """Groups an import's errors by cause, and finds the options that would settle them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from hery_pipelines.importing.report.result_files import ListReader
+from hery_pipelines.importing.report.result_files import all_errors
 from hery_pipelines.outcome import Outcome, RowError
 
 EXAMPLES = 3
@@ -41,21 +39,17 @@ class Cause:
 def causes_of(outcome: Outcome) -> list[Cause]:
     """Groups all errors of an import, those of the whole file first and then the most frequent."""
     causes: dict[tuple[object, ...], Cause] = {}
-    with ExitStack() as stack:
-        errors: Iterable[RowError] = outcome.errors
-        if outcome.errors_file and outcome.error_count > len(outcome.errors) and Path(outcome.errors_file).exists():
-            errors = ListReader(stack.enter_context(Path(outcome.errors_file).open("rb")), RowError)
-        for error in errors:
-            key = (
-                error.column,
-                error.code,
-                error.option,
-                error.message if error.row is None and not error.value else "",
-            )
-            cause = causes.setdefault(key, Cause())
-            cause.count += 1
-            if len(cause.examples) < MAX_VALUES and all(each.message != error.message for each in cause.examples):
-                cause.examples.append(error)
+    for error in all_errors(outcome):
+        key = (
+            error.column,
+            error.code,
+            error.option,
+            error.message if error.row is None and not error.value else "",
+        )
+        cause = causes.setdefault(key, Cause())
+        cause.count += 1
+        if len(cause.examples) < MAX_VALUES and all(each.message != error.message for each in cause.examples):
+            cause.examples.append(error)
     return sorted(causes.values(), key=lambda cause: (cause.examples[0].row is not None, -cause.count))
 
 

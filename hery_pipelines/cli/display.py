@@ -18,14 +18,23 @@ from hery_pipelines.cli.causes import EXAMPLES, Cause, causes_of, settling_optio
 from hery_pipelines.cli.flags import as_shell_flags
 from hery_pipelines.messages import counted, listed, printable, quoted
 from hery_pipelines.options import ImportOptions
-from hery_pipelines.outcome import INTERRUPTED, STAGE_LABELS, Outcome, Progress, Unmatched, rows_done, summary_lines
+from hery_pipelines.outcome import (
+    INTERRUPTED,
+    LOCKED_LABEL,
+    STAGE_LABELS,
+    Outcome,
+    Progress,
+    Unmatched,
+    rows_done,
+    summary_lines,
+)
 from hery_pipelines.runs.submit import NOT_INHERITED
 
 MAX_SHOWN = 20
 PIPED_WIDTH = 200
 
 _COLOURS = {"completed": "green", "refused": "red", "failed": "red", "cancelled": "yellow"}
-_STAGES = {"waiting": "Waiting for another import", **STAGE_LABELS}
+_STAGES = {"waiting": "Waiting for another import", "locked": LOCKED_LABEL, **STAGE_LABELS}
 
 
 def echo(text: str = "", colour: str | None = None) -> None:
@@ -54,8 +63,8 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         task, stages = bar.add_task("Starting", total=None, rows=""), set()
 
         def show(progress: Progress) -> None:
-            if progress.stage == "waiting" and "waiting" not in stages and not console.is_terminal:
-                click.echo(_STAGES["waiting"] + ".", err=True)
+            if progress.stage in ("waiting", "locked") and progress.stage not in stages and not console.is_terminal:
+                click.echo(_STAGES[progress.stage] + ".", err=True)
             stages.add(progress.stage)
             rows = "" if progress.stage == "waiting" else rows_done(progress)
             # Never quite complete, or the clock would stop at the end of the first stage.
@@ -127,9 +136,9 @@ def _next_commands(
     if outcome.rejected_file and outcome.status == "completed" and not outcome.dry_run:
         # The rows that were accepted must not be imported again, since they may have no key.
         needed = {*NOT_INHERITED, "encoding"} - ({"mode"} if options.mode == "sync" else set())
-        command = (
-            f"hery import {outcome.resource} {shlex.quote(short_path(outcome.rejected_file))} --amends {outcome.id}"
-        )
+        # A file in the store has to be downloaded to be mended.
+        path = Path(outcome.rejected_file).name if "://" in outcome.rejected_file else short_path(outcome.rejected_file)
+        command = f"hery import {outcome.resource} {shlex.quote(path)} --amends {outcome.id}"
         given = {name: value for name, value in given.items() if name in needed}
         yield "Once mended", command + as_shell_flags(given)
     elif file:

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 URL_VARIABLE = "HERY_DATABASE_URL"
 
+LOCK_SECONDS = 0.5
+"""How long a batch holds its own rows while it waits for one that the application has locked."""
 ATTEMPTS = 8
 """Enough attempts, with the pauses between them, to survive an outage of half a minute."""
 
@@ -28,6 +30,51 @@ def connect(engine: sa.Engine, variable: str = URL_VARIABLE) -> sa.Connection:
             f"The database {redacted_url(engine)} cannot be reached: {first_line(error)}. "
             f"Check that it is running, and that its URL ({variable}) is right."
         ) from error
+    except sa.exc.TimeoutError as error:
+        raise DatabaseUnavailableError(
+            "Every connection of the engine's pool is in use. Try again later, or give the engine a larger pool_size."
+        ) from error
+
+
+def connect_apart(engine: sa.Engine) -> sa.Connection:
+    """Opens a connection that takes no place in the pool, and that is really closed when it is closed."""
+    connection = connect(engine)
+    connection.execution_options(isolation_level="READ COMMITTED")
+    connection.detach()
+    return connection
+
+
+@contextmanager
+def brief_transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """Opens a transaction that leaves no connection open on a server, which may have few for many waiting imports."""
+    if (dialect := dialect_of(engine)).clock is None:
+        with transaction(engine) as connection:
+            yield connection
+    else:
+        with connect_apart(engine) as connection, dialect.begin(connection):
+            yield connection
+
+
+class SecondConnection:
+    """The connection on which an import reads ahead, or writes a batch beside another. It is opened on first use."""
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+        self._connection: sa.Connection | None = None
+        self.is_usable = dialect_of(engine).has_copy and not callers_connection(engine)
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        if self._connection is None or self._connection.invalidated:
+            self.close()
+            self._connection = connect_apart(self._engine)
+        with dialect_of(self._engine).begin(self._connection):
+            yield self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
 
 
 def redacted_url(engine: sa.Engine) -> str:
@@ -79,8 +126,9 @@ def with_retry(engine: sa.Engine, work: Callable[[sa.Connection], T], writing: b
         raise DatabaseUnavailableError(f"The database cannot be used: {first_line(error)}. Check {what}.") from error
 
 
-def prepare_to_write(connection: sa.Connection, engine: sa.Engine) -> None:
+def prepare_to_write(connection: sa.Connection, engine: sa.Engine, lock_seconds: float = LOCK_SECONDS) -> None:
     """Sets up a transaction that writes a batch. In the caller's own, deferred constraints wait for its commit."""
     dialect_of(connection).prefer_indexes(connection)
+    dialect_of(connection).limit_lock_waits(connection, lock_seconds)
     if not callers_connection(engine):
         dialect_of(connection).check_constraints_now(connection)

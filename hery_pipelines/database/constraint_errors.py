@@ -12,10 +12,12 @@ from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import (
+    LockedRowError,
     RefusedRowError,
     SkippedRowError,
     error_number,
     first_line,
+    is_lock_timeout,
     is_transient,
     sql_state,
 )
@@ -23,6 +25,8 @@ from hery_pipelines.database.errors import (
 T = TypeVar("T")
 R = TypeVar("R")
 
+GIVES_UP = "hery_gives_up_locked_rows"
+"""The key in a connection's `info` that makes a lock timeout the fault of a row."""
 PIECES = 12
 """How many pieces a failed batch is split into, unless the error names a row. Halves would rewrite too many rows."""
 
@@ -87,6 +91,10 @@ def commit_isolating(engine: sa.Engine, work: Callable[[sa.Connection], R]) -> R
         return with_retry(engine.execution_options(hery_searches_references=True), work, writing=True)
 
 
+def gives_up_locked_rows(connection: sa.Connection) -> bool:
+    return bool(connection.info.get(GIVES_UP))
+
+
 def _broken_references(connection: sa.Connection) -> int:
     if not connection.get_execution_options().get("hery_searches_references"):
         return 0
@@ -103,6 +111,8 @@ def try_in_savepoint(connection: sa.Connection, items: Sequence[T], work: Callab
                 raise sa.exc.IntegrityError(None, None, sqlite3.IntegrityError("FOREIGN KEY constraint failed"))
             return result
     except Exception as error:
+        if is_lock_timeout(error) and gives_up_locked_rows(connection):
+            return LockedRowError()
         if not is_row_error(error):
             raise
         return _without_tracebacks(error)

@@ -7,13 +7,14 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows, referring_table
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.errors import CascadeError
+from hery_pipelines.database.errors import CascadeError, LockedRowError
 from hery_pipelines.database.foreign_keys import Referrers
 from hery_pipelines.database.owned_rows import OwnedRows
 from hery_pipelines.sql_types import Key
 
 REFUSED = ""
 """Replaces the name of a referring table when the database refuses a deletion for another reason."""
+LOCKED = " "
 
 
 DeleteRows = Callable[[sa.Connection, Sequence[Key]], int]
@@ -21,6 +22,8 @@ DeleteRows = Callable[[sa.Connection, Sequence[Key]], int]
 
 
 def reason_not_deleted(table: str) -> str:
+    if table == LOCKED:
+        return "the application has kept it locked"
     return "the database refuses to delete it" if table == REFUSED else f"rows in {table} refer to it"
 
 
@@ -47,7 +50,7 @@ class Deleter:
         ):
             if isinstance(result, Exception):
                 table = result.table if isinstance(result, CascadeError) else referring_table(result)
-                kept[piece[0]] = table or REFUSED
+                kept[piece[0]] = LOCKED if isinstance(result, LockedRowError) else table or REFUSED
         return kept
 
     def _delete_all(self, connection: sa.Connection, through_model: DeleteRows | None, ids: Sequence[Key]) -> None:

@@ -14,6 +14,9 @@ from hery_pipelines.registry import Registry
 from hery_pipelines.resource import mapping_of
 from hery_pipelines.settings import load_settings
 
+_POOLER_HINTS = ("prepare_threshold", "pgbouncer")
+"""What a pooler's documentation adds to a URL to turn prepared statements off, which they are here anyway."""
+
 
 def configured_engine(variable: str = URL_VARIABLE) -> sa.Engine:
     url = os.environ.get(variable) or None
@@ -52,11 +55,13 @@ def make_engine(url: str | None, variable: str = URL_VARIABLE) -> sa.Engine:
         parsed = sa.make_url(url)
         if parsed.drivername in ("postgres", "postgresql"):
             parsed = parsed.set(drivername="postgresql+psycopg")
+        parsed = parsed.difference_update_query(_POOLER_HINTS)
         if parsed.get_dialect().is_async:
             remedy = f"Begin it with {parsed.get_backend_name()}://."
             raise OptionsError(f"{variable} names an async driver, and imports need a plain one. {remedy}")
         defaults = dialect_class(parsed.get_backend_name()).connect_args()
         arguments = {name: value for name, value in defaults.items() if name not in parsed.query}
+        arguments |= {"prepare_threshold": None} if parsed.get_driver_name() == "psycopg" else {}
         return sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
     except ImportError as error:
         raise OptionsError(f"The driver for {variable} is not installed. Install {error.name}.") from None

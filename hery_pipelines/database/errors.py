@@ -15,6 +15,10 @@ class SkippedRowError(Exception):
     """A trigger, a policy or a conflict clause skipped a row without an error."""
 
 
+class LockedRowError(Exception):
+    """The application has kept a row locked for so long that it is given up."""
+
+
 class RefusedRowError(Exception):
     """The application's own code refused a row."""
 
@@ -48,6 +52,10 @@ def is_transient(error: BaseException) -> bool:
         or error_number(error) in _TRANSIENT_MYSQL_CODES
         or getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
     )
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return isinstance(error, sa.exc.DBAPIError) and sql_state(error) == "55P03"
 
 
 def is_out_of_connections(error: DatabaseUnavailableError) -> bool:

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, HeryError, OptionsError
 from hery_pipelines.formats.base import FileRefusal, file_too_large
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, find_entry
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.messages import listed, quoted, replace_surrogates
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import Outcome
@@ -41,6 +41,8 @@ class SeenFile(NamedTuple):
 
 
 SeenFiles = dict[str, SeenFile]
+OnRefusal = Callable[[str, str], object]
+"""Is given the path of a file that cannot become an import, and the cause."""
 
 log = logging.getLogger("hery_pipelines")
 
@@ -145,6 +147,7 @@ def queue_file(
     if size > settings.max_file_bytes:
         raise file_too_large(settings)
     store(stored := ImportFolder(import_id))
+    stored.publish(stored.upload)
     request = Request(options=options, file_name=file_name, for_queue=True, dropped_in=str(folder))
     if known := Memory(declaration, options.scope, engine).recall(stored.upload, options):
         request.options = known.choices.added_to(declaration, options)

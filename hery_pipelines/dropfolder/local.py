@@ -16,15 +16,15 @@ import psutil
 import sqlalchemy as sa
 
 from hery_pipelines.dropfolder import common
-from hery_pipelines.dropfolder.common import SeenFiles
+from hery_pipelines.dropfolder.common import OnRefusal, SeenFiles
 from hery_pipelines.dropfolder.s3 import DropBucket
 from hery_pipelines.errors import HeryError, OptionsError
 from hery_pipelines.formats.base import Upload
 from hery_pipelines.formats.registry import import_format_name
 from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.partial_files import TAKEN, may_be_partial
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import get_entry
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.messages import replace_surrogates
 from hery_pipelines.outcome import RESUMABLE
 from hery_pipelines.registry import Registry
@@ -35,18 +35,20 @@ from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.s3 import ObjectPath
 
 
-def open_drop_folder(registry: Registry, engine: sa.Engine) -> "DropFolder | DropBucket":
+def open_drop_folder(
+    registry: Registry, engine: sa.Engine, on_refusal: OnRefusal = lambda *_: None
+) -> "DropFolder | DropBucket":
     root = load_settings().upload_dir
-    return DropBucket(registry, engine, root) if isinstance(root, ObjectPath) else DropFolder(registry, engine)
+    if isinstance(root, ObjectPath):
+        return DropBucket(registry, engine, root, on_refusal)
+    return DropFolder(registry, engine, root, on_refusal)
 
 
 class DropFolder:
     """A drop folder on the local file system."""
 
-    def __init__(self, registry: Registry, engine: sa.Engine) -> None:
-        root = load_settings().upload_dir
-        assert isinstance(root, Path)
-        self._registry, self._engine, self._root = registry, engine, root
+    def __init__(self, registry: Registry, engine: sa.Engine, root: Path, on_refusal: OnRefusal) -> None:
+        self._registry, self._engine, self._root, self._on_refusal = registry, engine, root, on_refusal
 
     def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
         """Queues the files that are ready, until the monotonic `deadline`. Returns the next sweep's `before`."""
@@ -131,12 +133,13 @@ class DropFolder:
         if refusal := common.queue_once(self._engine, import_id, dropped, queue):
             stamp = datetime.fromtimestamp(claimed.parent.stat().st_mtime, UTC)
             base = write_result(self._root / dropped.parent, replace_surrogates(dropped.name), stamp, refusal)
+            self._on_refusal(replace_surrogates(dropped), refusal.errors[0].message)
             claimed.rename(f"{base}{original_suffix(dropped)}")
             return
-        entry, upload = get_entry(self._engine, import_id), ImportFolder(import_id).upload
+        entry, folder = get_entry(self._engine, import_id), ImportFolder(import_id)
         if entry.request.options.mode == "sync" and entry.status in RESUMABLE:
             return
-        if not upload.exists() or claimed.stat().st_size == upload.stat().st_size:
+        if folder.size_of(folder.upload) in (None, claimed.stat().st_size):
             claimed.unlink()
         elif not os.path.lexists(self._root / dropped):  # It has grown since, so it is dropped anew.
             claimed.rename(self._root / dropped)

@@ -15,8 +15,8 @@ from pathlib import PurePosixPath
 import sqlalchemy as sa
 
 from hery_pipelines.dropfolder import common
-from hery_pipelines.dropfolder.common import SeenFiles
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.dropfolder.common import OnRefusal, SeenFiles
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.registry import Registry
 from hery_pipelines.runs.notify import original_suffix, write_result
 from hery_pipelines.storage.s3 import ObjectPath, ObjectVersion, copy_object, delete_object, list_folder, open_object
@@ -27,8 +27,8 @@ log = logging.getLogger("hery_pipelines")
 class DropBucket:
     """A drop folder in object storage."""
 
-    def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath) -> None:
-        self._registry, self._engine, self._root = registry, engine, root
+    def __init__(self, registry: Registry, engine: sa.Engine, root: ObjectPath, on_refusal: OnRefusal) -> None:
+        self._registry, self._engine, self._root, self._on_refusal = registry, engine, root, on_refusal
 
     def sweep(self, before: SeenFiles, deadline: float) -> SeenFiles:
         """Queues the files that are ready, until the monotonic `deadline`. Returns the next sweep's `before`."""
@@ -71,6 +71,7 @@ class DropBucket:
             base = write_result(folder, dropped.name, file.modified.astimezone(UTC), refusal)
             assert isinstance(base, ObjectPath)
             copy_object(file.path, ObjectPath(base.bucket, base.key + original_suffix(dropped)))
+            self._on_refusal(str(dropped), refusal.errors[0].message)
         delete_object(file)
 
 

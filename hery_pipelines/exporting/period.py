@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from hery_pipelines.errors import DeclarationError, OptionsError
-from hery_pipelines.resource import Export
+from hery_pipelines.resource import QUERIES, Export, Exportable, Resource
 
 CLOCK_SLACK_SECONDS = 30
 """How far a worker's clock may lag behind the daemon's."""
@@ -18,6 +18,11 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+
+
+def covers_period(export: Export) -> bool:
+    """Whether its source is a function of a period's start and end."""
+    return not isinstance(export.source, (*QUERIES, Resource, Exportable))
 
 
 def cron_line(export: Export) -> str:

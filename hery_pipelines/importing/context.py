@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from hery_pipelines.codecs.annotations import constraints_of, has_validators
 from hery_pipelines.codecs.traits import runs_application_code
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.connection import SecondConnection, with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.orm import SessionFactory
 from hery_pipelines.database.preflight import own_table
@@ -20,10 +20,10 @@ from hery_pipelines.importing.keys import KeySpelling
 from hery_pipelines.importing.options import ResolvedOptions
 from hery_pipelines.importing.progress import ProgressReporter
 from hery_pipelines.importing.pydantic_adapter import SchemaAdapter
-from hery_pipelines.importing.workspace import ImportFolder, Workspace
+from hery_pipelines.importing.workspace import Workspace
 from hery_pipelines.ledger.checkpoints import BatchRecord, Counts, ErrorLine
 from hery_pipelines.ledger.entries import Findings, LedgerEntry
-from hery_pipelines.ledger.locks import ConcurrencySlot
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping, needs_orm
 from hery_pipelines.resource import Importable, ImportContext, Resource, mapping_of
@@ -45,7 +45,7 @@ class StageContext:
     """What earlier attempts have committed."""
     folder: ImportFolder
     workspace: Workspace
-    slot: ConcurrencySlot
+    second_connection: SecondConnection
     progress: ProgressReporter
     uninterrupted: Callable[[], AbstractContextManager[object]]
     """Surrounds a batch's commit. If we own the process, it delays Ctrl-C until the commit ends."""

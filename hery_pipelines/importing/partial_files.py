@@ -15,8 +15,8 @@ from hery_pipelines.formats.containers import ZIP, is_packed
 from hery_pipelines.formats.csv import DEFAULT_DELIMITERS, sample_header, sample_last_row
 from hery_pipelines.formats.ods import ODS
 from hery_pipelines.formats.xlsx import XLSX
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, later_entries
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.settings import MEGABYTE, load_settings
 from hery_pipelines.storage.s3 import ObjectPath, list_folder, open_object
 
@@ -74,12 +74,12 @@ def _later_files(engine: sa.Engine, entry: LedgerEntry) -> Iterator[AbstractCont
     else:
         paths.append(folder / name)
 
-    def taken(connection: sa.Connection) -> list[Path]:
+    def taken(connection: sa.Connection) -> list[ImportFolder]:
         later = later_entries(connection, entry, refused_too=True)
         same_name = (each for each in later if (each.request.dropped_in, each.request.file_name) == (dropped_in, name))
-        return [ImportFolder(each.id).upload for each in same_name]
+        return [ImportFolder(each.id) for each in same_name]
 
-    for path in paths + with_retry(engine, taken):
+    for path in paths + [each.fetch(each.upload) for each in with_retry(engine, taken)]:
         if path.is_file() and not path.is_symlink():
             with suppress(FileNotFoundError):
                 yield path.open("rb")

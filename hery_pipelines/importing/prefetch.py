@@ -3,19 +3,19 @@
 from functools import partial
 from typing import Self
 
+from hery_pipelines.database.connection import SecondConnection
 from hery_pipelines.database.dialects.postgresql.background import BackgroundTransaction
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, TextDiffer
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.workspace import Workspace
-from hery_pipelines.ledger.locks import ConcurrencySlot
 from hery_pipelines.storage.spool import Spool
 
 
 class Prefetcher:
-    """Reads ahead on the slot's connection, one batch at a time, inside a `with`. Without a differ it does nothing."""
+    """Reads ahead one batch at a time, inside a `with`. Without a differ it does nothing."""
 
-    def __init__(self, workspace: Workspace, slot: ConcurrencySlot, differ: TextDiffer | None) -> None:
-        self._slot, self._differ = slot, differ
+    def __init__(self, workspace: Workspace, connection: SecondConnection, differ: TextDiffer | None) -> None:
+        self._connection, self._differ = connection, differ
         self._results: Spool[StoredTexts | None] = workspace.spool("stored")
         self._running: BackgroundTransaction[StoredTexts | None] | None = None
 
@@ -39,7 +39,7 @@ class Prefetcher:
             values = batches[len(self._results)].values
             key = {column: values.packed(name) for column, name in self._differ.key_fields.items()}
             self._running = BackgroundTransaction(
-                self._slot.transaction(), partial(self._differ.prepare_read, values=key)
+                self._connection.transaction(), partial(self._differ.prepare_read, values=key)
             )
 
     def texts_of(self, batches: Spool[Batch], index: int) -> StoredTexts | None:

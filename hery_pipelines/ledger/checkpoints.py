@@ -163,8 +163,12 @@ class UndoRecord(BaseModel):
     """The undo that wrote this, so that it does not repeat a commit whose answer was lost."""
 
     @property
+    def rows_undone(self) -> int:
+        return self.restored + self.removed + self.parents_removed
+
+    @property
     def undid_rows(self) -> bool:
-        return self.restored + self.removed + self.parents_removed > 0
+        return self.rows_undone > 0
 
 
 def undo_record(connection: sa.Connection, import_id: str, number: int) -> UndoRecord | None:

@@ -100,6 +100,10 @@ class LedgerEntry:
     undo_status: UndoStatus | None
     """Set while an undo is queued for Dagster, waits for a slot, or runs."""
     undo_run: UndoRun | None
+    notify_failures: int | None
+    notify_after: datetime | None
+    asset_due: Literal["import", "undo"] | None
+    """What has happened to the table that Dagster's asset does not show yet."""
 
     @property
     def run_key(self) -> str:
@@ -220,7 +224,12 @@ def later_entries(
 
 
 def entries_to_notify(engine: sa.Engine) -> list[LedgerEntry]:
-    return find_entries(engine, sa.or_(IMPORTS.c.unannounced == sa.true(), IMPORTS.c.answer_due == sa.true()))
+    is_due = sa.or_(IMPORTS.c.notify_after.is_(None), IMPORTS.c.notify_after <= utc_now())
+    return find_entries(engine, ((IMPORTS.c.unannounced == sa.true()) & is_due) | (IMPORTS.c.answer_due == sa.true()))
+
+
+def entries_to_materialize(engine: sa.Engine, resources: Sequence[str], limit: int) -> list[LedgerEntry]:
+    return find_entries(engine, IMPORTS.c.asset_due.is_not(None), IMPORTS.c.resource.in_(resources), limit=limit)
 
 
 def entry_of_run(engine: sa.Engine, run_id: str) -> LedgerEntry | None:
@@ -249,8 +258,9 @@ def queue_position(engine: sa.Engine, entry: LedgerEntry) -> int:
     return _count(engine, *ahead) + 1
 
 
-def count_running(engine: sa.Engine) -> int:
-    return _count(engine, IMPORTS.c.status == "running")
+def count_running(engine: sa.Engine, slot_kind: str) -> int:
+    is_at_work = (IMPORTS.c.status == "running") | (IMPORTS.c.undo_status == "running")
+    return _count(engine, is_at_work, IMPORTS.c.slot_kind == slot_kind)
 
 
 def _count(engine: sa.Engine, *conditions: sa.ColumnElement[bool]) -> int:

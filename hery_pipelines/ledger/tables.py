@@ -14,7 +14,8 @@ from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import first_line, is_out_of_connections
 from hery_pipelines.database.names import qualified_name
 from hery_pipelines.database.select import scan
-from hery_pipelines.errors import DatabaseUnavailableError
+from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
+from hery_pipelines.settings import load_settings
 
 VERSION = 2
 """Version 2 adds columns to `hery_imports`. Its documents have further keys, which version 1 would misread."""
@@ -50,6 +51,13 @@ IMPORTS = sa.Table(
     sa.Column("choices", _Document),
     sa.Column("undo_status", sa.String(20), index=True),
     sa.Column("undo_run", _Document),
+    sa.Column("holder", sa.String(32)),
+    sa.Column("held_until", sa.Double),
+    sa.Column("slot_kind", sa.String(20), index=True),
+    sa.Column("slot_ticket", sa.BigInteger),
+    sa.Column("notify_failures", sa.Integer),
+    sa.Column("notify_after", _Timestamp),
+    sa.Column("asset_due", sa.String(20), index=True),
     sa.Index("ix_hery_imports_history", "resource", "scope_key", "created_at"),
 )
 BATCHES = sa.Table(
@@ -77,6 +85,8 @@ def decode_document(data: bytes) -> Any:
 
 def ensure_ledger(engine: sa.Engine) -> None:
     """Creates the ledger if it is not there. Raises at once if the database is out of reach."""
+    if load_settings().store and dialect_of(engine).clock is None:
+        raise OptionsError("HERY_STORE_URL needs PostgreSQL, which tells the processes who is alive. Unset it.")
     try:
         version, has_default_grants = _stored_state(engine)
         if version is None or version < VERSION or has_default_grants:

@@ -1,21 +1,31 @@
 """The state changes of an import's entry in the ledger."""
 
+from datetime import timedelta
+
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from hery_pipelines.database.connection import with_retry
+from hery_pipelines.errors import LeaseLostError
 from hery_pipelines.ledger.entries import Findings, LedgerEntry, UndoRun, UndoStatus, utc_now
+from hery_pipelines.ledger.lease import own_token
 from hery_pipelines.ledger.tables import BATCHES, IMPORTS, encode_document
 from hery_pipelines.outcome import UNFINISHED, Outcome, Stage
 from hery_pipelines.settings import load_settings
 
 _NO_RESULT = {"outcome": None, "finished_at": None, "unannounced": False, "answer_due": False}
+_NOT_POSTED = {"notify_failures": None, "notify_after": None}
 _NOT_STARTED = {**_NO_RESULT, "status": "queued", "stage": None, "done": 0, "cancel_requested": False}
 
 
 def mark_waiting(engine: sa.Engine, import_id: str, run_id: str | None) -> None:
     """Records that a process has started the import, and is waiting for a slot."""
     _commit(engine, import_id, **_NO_RESULT, status="queued", stage="waiting", run_id=run_id)
+
+
+def record_ticket(connection: sa.Connection, import_id: str, kind: str | None, ticket: int | None) -> None:
+    """Records a place in the queue for a slot, or with None gives it up."""
+    _set(connection, import_id, slot_kind=kind, slot_ticket=ticket)
 
 
 def mark_running(engine: sa.Engine, import_id: str) -> None:
@@ -36,12 +46,28 @@ def mark_finished(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome, findi
     unannounced = load_settings().notify_url is not None and not entry.preview
     due = {"unannounced": unannounced, "answer_due": entry.request.dropped_in is not None, "cancel_requested": False}
     result = {"status": outcome.status, "outcome": outcome, "total": outcome.total, "findings": findings}
-    _commit(engine, entry.id, **due, **result, finished_at=utc_now())
+    asset_due = None if outcome.dry_run else "import"
+    _commit(engine, entry.id, **due, **_NOT_POSTED, **result, asset_due=asset_due, finished_at=utc_now())
 
 
 def mark_notified(engine: sa.Engine, import_id: str) -> None:
     """Records that `import.done` has been delivered."""
     _commit(engine, import_id, unannounced=False)
+
+
+def postpone_notification(engine: sa.Engine, import_id: str, failures: int, pause: timedelta) -> None:
+    _commit(engine, import_id, notify_failures=failures, notify_after=utc_now() + pause)
+
+
+def mark_table_changed(connection: sa.Connection, import_id: str) -> None:
+    """Records that an undo has changed rows, which Dagster has yet to be told."""
+    _set(connection, import_id, asset_due="undo")
+
+
+def mark_asset_reported(engine: sa.Engine, entry: LedgerEntry) -> None:
+    """Records that Dagster has been told, unless the import has ended again or been undone meanwhile."""
+    statement = IMPORTS.update().filter_by(id=entry.id, asset_due=entry.asset_due, finished_at=entry.finished_at)
+    with_retry(engine, lambda connection: connection.execute(statement.values(asset_due=None)), writing=True)
 
 
 def mark_result_written(engine: sa.Engine, import_id: str) -> None:
@@ -106,4 +132,6 @@ def _commit(engine: sa.Engine, import_id: str, **values: object) -> None:
 
 def _set(connection: sa.Connection, import_id: str, **values: object) -> None:
     encoded = {name: encode_document(each) if isinstance(each, BaseModel) else each for name, each in values.items()}
-    connection.execute(IMPORTS.update().filter_by(id=import_id).values(encoded))
+    statement, token = IMPORTS.update().filter_by(id=import_id).values(encoded), own_token(connection)
+    if not connection.execute(statement.filter_by(holder=token) if token else statement).rowcount and token:
+        raise LeaseLostError

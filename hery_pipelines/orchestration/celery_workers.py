@@ -20,7 +20,7 @@ from hery_pipelines.errors import HeryError
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.dagster_internals import ConfigurableClassData, capture_interrupts, run_id_in
 from hery_pipelines.orchestration.instance import dagster_home, open_instance
-from hery_pipelines.settings import BROKER_VARIABLE
+from hery_pipelines.settings import BROKER_VARIABLE, load_settings
 from hery_pipelines.storage.atomic import write_atomically
 
 QUEUE = "dagster"
@@ -117,8 +117,8 @@ class _RunTask(Task):  # type: ignore[misc]
             if run is not None and not run.is_finished:
                 instance.add_run_tags(run.run_id, {tags.WORKER: self.request.hostname.partition("@")[2]})
                 # With another home, nobody would see its locks, and its stored file would look like a new one.
-                if run.tags.get(tags.HOME) != _home_id():
-                    cause = "The worker does not share the daemon's HERY_HOME. Mount that folder at the same path."
+                if run.tags.get(tags.HOME) != _home_id() and not load_settings().store:
+                    cause = "The worker does not share the daemon's HERY_HOME. Mount it, or set HERY_STORE_URL."
                     instance.report_run_failed(run, cause)
                     return 1
             return self.run(execute_job_args_packed)

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from pydantic import BaseModel
 
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import IMPORTS_FOLDER, ImportFolder
 from hery_pipelines.option_shapes import Option, options_of
 from hery_pipelines.options import ImportOptions
 
@@ -35,11 +35,18 @@ IMPORT_CONFIG = {
 
 def stored_config(import_id: str, options: ImportOptions) -> dict[str, Any]:
     """Returns the config of a recorded import. The stored file identifies it; the options are only for display."""
-    return {"path": str(ImportFolder(import_id).upload), **options.model_dump(mode="json", exclude_none=True)}
+    folder = ImportFolder(import_id)
+    return {"path": folder.location(folder.upload), **options.model_dump(mode="json", exclude_none=True)}
 
 
-def is_stored_file(path: Path) -> bool:
-    return ImportFolder(path.parent.name).upload == path
+def stored_import_id(path: Path) -> str | None:
+    """Returns the import whose upload a path names. It may begin with another process's `HERY_HOME`."""
+    return path.parent.name if path.match(f"{IMPORTS_FOLDER}/*/upload") else None
+
+
+def is_config_of(config: Mapping[str, Any], import_id: str, options: ImportOptions) -> bool:
+    is_same_file = stored_import_id(Path(config.get("path", ""))) == import_id
+    return is_same_file and {**config, "path": None} == stored_config(import_id, options) | {"path": None}
 
 
 def run_config_for(import_id: str, options: ImportOptions) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from dagster import DagsterEvent, DagsterInstance, DagsterRun
 from dagster._core.errors import DagsterExecutionInterruptedError
+from dagster._core.events import EngineEventData
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from dagster._grpc.types import ExecuteRunArgs
@@ -16,6 +17,7 @@ __all__ = [
     "ConfigurableClassData",
     "DagsterExecutionInterruptedError",
     "DagsterSqliteStorage",
+    "EngineEventData",
     "capture_interrupts",
     "enqueue_again",
     "run_id_in",

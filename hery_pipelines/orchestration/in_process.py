@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.errors import HeryError
 from hery_pipelines.ledger.entries import get_entry
+from hery_pipelines.ledger.slots import slot_kind
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, set_code_location
@@ -25,6 +26,7 @@ def run_job(
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     config = run_config_for(import_id, entry.request.options) | quiet
     run_tags = {tags.IMPORT_ID: import_id} | ({tags.RESUMES: import_id} if entry.stage or entry.outcome else {})
+    run_tags[tags.SLOT] = slot_kind(entry.request.options.dry_run)
     job = import_job(declaration, HeryDatabase(), on_progress)
     try:
         with open_instance() as instance:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import dagster as dg
 import sqlalchemy as sa
@@ -13,8 +13,9 @@ from filelock import FileLock
 from hery_pipelines.database.connection import connect
 from hery_pipelines.database.engines import make_engine
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.ledger.slots import SlotKind, slot_kind
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.config import is_stored_file, parse_op_config
+from hery_pipelines.orchestration.config import parse_op_config, stored_import_id
 from hery_pipelines.orchestration.dagster_internals import NO_CAPTURE, ConfigurableClassData, DagsterSqliteStorage
 from hery_pipelines.settings import load_settings
 from hery_pipelines.storage.atomic import write_atomically
@@ -44,23 +45,25 @@ class History(DagsterSqliteStorage):
 
 
 class ImportQueue(dg.QueuedRunCoordinator):
-    """Dagster's run queue, which lets `IMPORT_CONCURRENCY` imports run at once."""
+    """Dagster's run queue, which lets `IMPORT_CONCURRENCY` imports run at once, and as many dry runs."""
 
     @classmethod
     def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Mapping[str, Any]) -> Self:
-        limits = [{"key": tags.IMPORT, "limit": load_settings().import_concurrency}]
+        limit = load_settings().import_concurrency
+        limits = [{"key": tags.SLOT, "value": kind, "limit": limit} for kind in get_args(SlotKind)]
         limits += [each for each in config_value.get("tag_concurrency_limits") or () if each["key"] != tags.IMPORT]
         # Imports must not be able to fill the whole queue, or exports would wait behind them.
-        defaults = {"max_concurrent_runs": load_settings().import_concurrency + 10}
+        defaults = {"max_concurrent_runs": 2 * limit + 10}
         return super().from_config_value(inst_data, {**defaults, **config_value, "tag_concurrency_limits": limits})
 
     def submit_run(self, context: dg.SubmitRunContext) -> dg.DagsterRun:
         """Tags an import as waiting. A run that was copied from another still has that one's result and file."""
         run = context.dagster_run
         if tags.IMPORT in run.tags and run.status == dg.DagsterRunStatus.NOT_STARTED:
-            path = Path(parse_op_config(run).get("path", ""))
-            file = {} if is_stored_file(path) else {tags.FILE: path.name}
-            self._instance.add_run_tags(run.run_id, {tags.RESULT: "waiting", **file})
+            path = Path((config := parse_op_config(run)).get("path", ""))
+            file = {} if stored_import_id(path) else {tags.FILE: path.name}
+            kind = {tags.SLOT: slot_kind(config.get("dry_run"))}
+            self._instance.add_run_tags(run.run_id, tags.of_result("waiting") | kind | file)
         return super().submit_run(context)
 
 

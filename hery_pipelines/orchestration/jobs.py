@@ -15,6 +15,7 @@ from hery_pipelines.orchestration.config import IMPORT_CONFIG
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.op_runner import OpRunner
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
+from hery_pipelines.orchestration.table_assets import TableAssets
 from hery_pipelines.outcome import OnProgress, summary_lines
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.runs.runner import StageFunction
@@ -61,12 +62,15 @@ def job_name(resource_name: str) -> str:
 
 
 def import_job(
-    declaration: Resource | Importable, database: HeryDatabase, on_progress: OnProgress | None = None
+    declaration: Resource | Importable,
+    database: HeryDatabase,
+    on_progress: OnProgress | None = None,
+    tables: TableAssets | None = None,
 ) -> dg.JobDefinition:
     # It depends on the database so that it is closed first.
-    @dg.resource(required_resource_keys={DATABASE}, description="Holds the import's lock and slot across the ops.")
+    @dg.resource(required_resource_keys={DATABASE}, description="Holds the import's lease and slot across the ops.")
     def runner(context: dg.InitResourceContext) -> Iterator[OpRunner]:
-        with closing(OpRunner(context, declaration, on_progress)) as op_runner:
+        with closing(OpRunner(context, declaration, on_progress, tables)) as op_runner:
             yield op_runner
 
     @dg.job(
@@ -74,7 +78,7 @@ def import_job(
         description=f"Imports a file into {declaration.name}. A path is all that a launch needs.",
         resource_defs={RUNNER: runner, DATABASE: database},
         executor_def=dg.in_process_executor,
-        tags={tags.IMPORT: declaration.name, "dagster/max_retries": "0"},
+        tags={tags.IMPORT: declaration.name, tags.SLOT: "import", "dagster/max_retries": "0"},
     )
     def job() -> None:
         earlier: list[object] = []

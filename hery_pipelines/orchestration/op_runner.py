@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import dagster as dg
 import sqlalchemy as sa
@@ -12,12 +13,19 @@ from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import run_identity, tags
 from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, was_launched
-from hery_pipelines.orchestration.metadata import outcome_metadata
+from hery_pipelines.orchestration.metadata import log_interruption, outcome_metadata
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase, engine_for
-from hery_pipelines.outcome import INTERRUPTED, OnProgress, Outcome, Progress, rows_done, summary_lines
+from hery_pipelines.orchestration.table_assets import TableAssets, finish_reporting
+from hery_pipelines.outcome import INTERRUPTED, LOCKED_LABEL, OnProgress, Outcome, Progress, rows_done
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource
-from hery_pipelines.runs.runner import ImportRunner, StageFunction, StaleLaunchError
+from hery_pipelines.runs.runner import (
+    ImportRunner,
+    MissingUploadError,
+    StageFunction,
+    StaleLaunchError,
+    end_if_abandoned,
+)
 
 LOG_SECONDS = 5
 """How often to log progress. A log line costs as much as a thousand rows."""
@@ -25,6 +33,7 @@ CANCEL_SECONDS = 1
 """How often to ask whether the run has been cancelled."""
 SIGNAL_SECONDS = 10
 """How long a cancelled run waits for its launcher's signal, which must not come while it records its end."""
+_WAITS = {"waiting": "Waiting for another import to end.", "locked": f"{LOCKED_LABEL}."}
 INTERRUPTED_MESSAGE = "The run's process was interrupted."
 
 
@@ -73,15 +82,20 @@ class OpRunner:
     _context: dg.OpExecutionContext
 
     def __init__(
-        self, context: dg.InitResourceContext, declaration: Resource | Importable, on_progress: OnProgress | None
+        self,
+        context: dg.InitResourceContext,
+        declaration: Resource | Importable,
+        on_progress: OnProgress | None,
+        tables: TableAssets | None,
     ) -> None:
         assert context.instance is not None and context.run is not None
-        self._declaration, self._on_progress = declaration, on_progress
+        self._declaration, self._on_progress, self._tables = declaration, on_progress, tables
         self._database: HeryDatabase = getattr(context.resources, DATABASE)
         self._state = RunState(context.instance, context.run)
         self._stack = ExitStack()
         self._runner: ImportRunner | None = None
-        self._logged_at, self._waiting = time.monotonic(), False
+        self._logged_at = time.monotonic()
+        self._waiting_for: str | None = None
 
     def advance(self, context: dg.OpExecutionContext, stage: StageFunction) -> Outcome | None:
         self._context = context
@@ -92,7 +106,18 @@ class OpRunner:
             if error.outcome.status == "cancelled":  # It was cancelled in the ledger, as the admin does.
                 raise DagsterExecutionInterruptedError from None
             raise dg.Failure(str(error), outcome_metadata(error.outcome), allow_retries=False) from error.__cause__
+        if runner.outcome is not None and runner.outcome.status == "completed":
+            self._materialize(runner.id)
         return runner.outcome
+
+    def _materialize(self, import_id: str) -> None:
+        """Logs the table's events in this run. What is not logged here is left to the sensor `hery_tables`."""
+        if self._tables is not None:
+            engine = self._database.engine
+            with suppress(HeryError, sa.exc.DBAPIError):
+                for event in list(self._tables.events(engine, entry := get_entry(engine, import_id))):
+                    self._context.log_event(event)  # type: ignore[arg-type]
+                finish_reporting(self._context.instance, engine, entry)
 
     def close(self) -> None:
         """Ends the import before Dagster ends the run. It may be unfinished, if the run stopped between two ops."""
@@ -104,10 +129,9 @@ class OpRunner:
                 transitions.request_cancel(self._database.engine, runner.id)
                 runner.advance()  # It stops at its next progress report, where it sees the request.
         if runner is not None and runner.outcome is not None:
-            self._state.tag({tags.RESULT: tags.result_of(runner.outcome)})
-            if runner.outcome.status in INTERRUPTED:  # It never reaches `report`, which would give the counts.
-                remedy = f"To carry on, re-execute this run, or run `hery resume {runner.id}`."
-                self._context.log.warning(" ".join([*summary_lines(runner.outcome), remedy]))
+            self._state.tag(tags.of_outcome(runner.outcome))
+            if runner.outcome.status in INTERRUPTED:
+                log_interruption(self._context.instance, self._context.run, runner.outcome)
             self._warn_if_not_notified(runner.id)
 
     def _open(self) -> ImportRunner:
@@ -118,7 +142,14 @@ class OpRunner:
             run_key = run_identity.queued_run_key(engine, instance, run)
             self._runner = self._stack.enter_context(
                 ImportRunner(
-                    self._declaration, import_id, engine, self._report_progress, run.run_id, run_key, owns_process=True
+                    self._declaration,
+                    import_id,
+                    engine,
+                    self._report_progress,
+                    run.run_id,
+                    run_key,
+                    owns_process=True,
+                    on_slot_released=partial(self._state.tag, {tags.SLOT: "none"}),
                 )
             )
         except StaleLaunchError:
@@ -126,12 +157,15 @@ class OpRunner:
             self._state.tag({tags.RESULT: "cancelled"})
             raise DagsterExecutionInterruptedError from None
         except HeryError as error:
-            self._state.tag({tags.RESULT: "failed"})
+            self._state.tag(tags.of_result("failed"))
             if import_id is None:
                 self._record_unstarted(str(error))
+            elif isinstance(error, MissingUploadError) and run_key:
+                end_if_abandoned(engine, get_entry(engine, import_id), "failed", str(error))
             raise dg.Failure(str(error), allow_retries=False) from None
         file_name = get_entry(engine, import_id).request.file_name
-        self._state.tag({tags.IMPORT_ID: import_id, tags.FILE: file_name or "", tags.RESULT: "running"})
+        self._state.tag({tags.IMPORT_ID: import_id, tags.FILE: file_name or ""} | tags.of_result("running"))
+        tags.clear_attention(instance, import_id)
         return self._runner
 
     def _record_unstarted(self, cause: str) -> None:
@@ -152,11 +186,11 @@ class OpRunner:
     def _report_progress(self, progress: Progress) -> None:
         if self._on_progress is not None:
             self._on_progress(progress)
-        if self._waiting != (progress.stage == "waiting"):
-            self._waiting = not self._waiting
-            self._state.tag({tags.RESULT: "waiting" if self._waiting else "running"})
-            self._context.log.info("Waiting for another import to end." if self._waiting else "The wait is over.")
-        if not self._waiting and time.monotonic() - self._logged_at > LOG_SECONDS:
+        if (waiting_for := _WAITS.get(progress.stage)) != self._waiting_for:
+            self._waiting_for = waiting_for
+            self._state.tag({tags.RESULT: "waiting" if waiting_for else "running"})
+            self._context.log.info(waiting_for or "The wait is over.")
+        if not waiting_for and time.monotonic() - self._logged_at > LOG_SECONDS:
             self._context.log.info(f"{progress.stage}: {rows_done(progress)}")
             self._logged_at = time.monotonic()
         if progress.stage != "report":

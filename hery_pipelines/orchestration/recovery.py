@@ -9,19 +9,25 @@ import dagster as dg
 import sqlalchemy as sa
 from filelock import BaseFileLock
 
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.errors import HeryError
+from hery_pipelines.exporting.notify import due_events, saved_event
 from hery_pipelines.ledger import entries
 from hery_pipelines.ledger.entries import LedgerEntry, entry_of_run, find_entry, get_entry, utc_now
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import holder_of, lease
+from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import liveness, run_identity, tags
 from hery_pipelines.orchestration.launcher import may_await_worker
 from hery_pipelines.orchestration.liveness import home_lock
-from hery_pipelines.outcome import UNFINISHED, Status
+from hery_pipelines.orchestration.metadata import log_interruption
+from hery_pipelines.outcome import INTERRUPTED, UNFINISHED, Status
 from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.runner import ABANDONED, CANCELLED, end_if_abandoned
+from hery_pipelines.settings import load_settings
 from hery_pipelines.undo.queue import BROKE_OFF, end_unless_running
 
 SILENCE_SECONDS = 180
-"""How long a run that holds no lock may go without an event. A process takes its lock within seconds of starting."""
+"""How long a started run that holds no lock and no lease may go without an event. It takes them within seconds."""
 LAUNCH_TIMEOUT = timedelta(minutes=10)
 OVERLAP_SECONDS = 30
 
@@ -66,13 +72,33 @@ class Recovery:
             liveness.remove_markers(run_id)
 
     def _has_timed_out(self, run: dg.DagsterRun) -> bool:
+        if (has_lease := self._has_lease(run)) is not None:
+            return not has_lease
+        limit = (
+            SILENCE_SECONDS if run.status != _Status.STARTING else self.instance.run_monitoring_start_timeout_seconds
+        )
         latest = self.instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         silence = time.time() - latest[0].timestamp if latest else 0
         # Early, so that a run which a worker has only just taken still has time to take its lock.
-        if silence > SILENCE_SECONDS / 3 and may_await_worker(self.instance, run):
+        if silence > limit / 3 and may_await_worker(self.instance, run):
             self.instance.report_engine_event("Waiting for a free worker.", run)
             return False
-        return bool(latest) and silence > SILENCE_SECONDS
+        return bool(latest) and limit != 0 and silence > limit
+
+    def _has_lease(self, run: dg.DagsterRun) -> bool | None:
+        """Whether a run on another disk still holds its import. Returns None before it begins one, and after."""
+        if run.status == _Status.STARTING:
+            return None
+        try:
+            ensure_ledger(self.engine)
+            entry = entry_of_run(self.engine, run.run_id)
+            if entry is None or entry.stage is None:
+                return None
+            if holder := holder_of(self.engine, entry.id):
+                return holder.is_alive()
+            return False if get_entry(self.engine, entry.id).status in UNFINISHED else None
+        except (HeryError, sa.exc.DBAPIError):
+            return True if load_settings().store else None  # With a store, a silent run is no sign of a dead one.
 
     def close_abandoned_imports(self) -> None:
         for entry in entries.entries_with_status(self.engine, UNFINISHED):
@@ -94,6 +120,8 @@ class Recovery:
             )
             is_due = entry.undo_status == "queued" and not any(run.is_finished for run in runs)
             if not is_due and end_unless_running(self.engine, entry, BROKE_OFF):
+                for run in (each for each in runs if each.status == _Status.STARTED and entry.undo_status != "queued"):
+                    self.instance.report_run_failed(run, "The run's process is gone. Undo the import again.")
                 self.actions.append(f"Recorded the end of the undo of import {entry.id}.")
 
     def _run_of(self, entry: LedgerEntry) -> dg.DagsterRun | None:
@@ -121,12 +149,18 @@ class Recovery:
             run_identity.record_unstarted(self.engine, run, *_status_and_cause(run))
             self.actions.append(f"Recorded the run {run.run_id}, which never began its import.")
             entry = get_entry(self.engine, run_identity.own_import_id(run))
-        correct_tags: dict[str, str] = {tags.RESULT: _status_and_cause(run)[0]}
+        correct_tags = {tags.RESULT: str(_status_and_cause(run)[0])}
         if entry is not None:
             correct_tags[tags.IMPORT_ID] = entry.id
         # A run may be lost after its import has ended, such as while it waits for the listener.
         if entry and entry.outcome and entry.run_id == run.run_id and entry.status != "undone":
-            correct_tags[tags.RESULT] = tags.result_of(entry.outcome)
+            correct_tags |= tags.of_outcome(entry.outcome)
+            if run.tags.get(tags.RESULT) == correct_tags[tags.RESULT]:  # Since then it may have been amended.
+                correct_tags[tags.ATTENTION] = run.tags.get(tags.ATTENTION, correct_tags[tags.ATTENTION])
+            elif entry.status in INTERRUPTED:
+                log_interruption(self.instance, run, entry.outcome)
+        elif entry and entry.run_id == run.run_id and entry.status in UNFINISHED:
+            return  # Its end is recorded first.
         if not correct_tags.items() <= run.tags.items():
             self.instance.add_run_tags(run.run_id, correct_tags)
 
@@ -134,13 +168,21 @@ class Recovery:
         due = entries.entries_to_notify(self.engine)
         random.shuffle(due)  # So that one event which the listener always refuses does not hold up the rest.
         for entry in sorted(due, key=lambda each: not each.answer_due):
-            folder = ImportFolder(entry.id)
             if time.monotonic() > self.deadline:
                 return
-            if folder.path.exists():
-                with folder.locked() as free:
-                    if free and not send_notifications(self.engine, entry.id, attempts=1) and not entry.answer_due:
+            if ImportFolder(entry.id).is_reachable:
+                with lease(self.engine, entry.id) as leased:
+                    if leased and not send_notifications(leased, entry.id, attempts=1) and not entry.answer_due:
                         return
+
+    def resend_export_events(self) -> None:
+        for event in due_events():
+            run = self.instance.get_run_by_id(event.body["run_id"])
+            if not event.failures and (run is None or not run.is_finished):
+                continue
+            current = saved_event(event.id)  # Its run may have delivered it just before it ended.
+            if time.monotonic() > self.deadline or (current and not current.deliver(attempts=1)):
+                return
 
 
 def _status_and_cause(run: dg.DagsterRun | None) -> tuple[Status, str]:

@@ -8,15 +8,15 @@ import dagster as dg
 import sqlalchemy as sa
 
 from hery_pipelines.errors import OptionsError
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry, Request, add_entry, find_entry, get_entry
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.orchestration import tags
-from hery_pipelines.orchestration.config import is_stored_file, parse_op_config, stored_config
+from hery_pipelines.orchestration.config import is_config_of, parse_op_config, stored_config, stored_import_id
 from hery_pipelines.outcome import RESUMABLE, Outcome, Status
 from hery_pipelines.resource import Importable, Resource
-from hery_pipelines.runs.runner import end_if_abandoned
+from hery_pipelines.runs.runner import end_if_abandoned, has_upload
 from hery_pipelines.runs.submit import name_of, submit_import
 
 
@@ -33,7 +33,7 @@ def _parent_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> dg.DagsterRu
 
 def _with_stored_file(engine: sa.Engine, import_id: str) -> LedgerEntry | None:
     entry = find_entry(engine, import_id)
-    return entry if entry is not None and ImportFolder(entry.id).upload.exists() else None
+    return entry if entry is not None and has_upload(entry.id) else None
 
 
 def recorded_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> LedgerEntry | None:
@@ -44,13 +44,11 @@ def recorded_import(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.Dag
     if parent := _parent_of(instance, run):
         return _with_stored_file(engine, parent.tags.get(tags.IMPORT_ID, ""))
     entry = find_entry(engine, run.tags.get(tags.IMPORT_ID, ""))
-    return (
-        entry if entry is not None and parse_op_config(run) == stored_config(entry.id, entry.request.options) else None
-    )
+    return entry if entry and is_config_of(parse_op_config(run), entry.id, entry.request.options) else None
 
 
 def queued_run_key(engine: sa.Engine, instance: dg.DagsterInstance, run: dg.DagsterRun) -> str | None:
-    """Returns the run key if the run was launched for a queued import. The runner checks it under the import's lock."""
+    """Returns the run key if the run was launched for a queued import. The runner checks it under its lease."""
     return run.tags.get(tags.RUN_KEY) if run.parent_run_id is None and recorded_import(engine, instance, run) else None
 
 
@@ -65,13 +63,17 @@ def import_for(
     if earlier is not None and _starts_at_parse(run):
         _check_same_file(path, earlier)
     if earlier is None:
-        earlier = _with_stored_file(engine, path.parent.name) if is_stored_file(path) else None
+        earlier = _with_stored_file(engine, stored_import_id(path) or "")
     elif queued_run_key(engine, instance, run) or not _makes_new_import(earlier, _parent_of(instance, run), run):
         return earlier.id
-    source = ImportFolder(earlier.id).upload if earlier else path
+    source = _upload_of(earlier) if earlier else path
     file_name = earlier.request.file_name if earlier else name_of(path)
     options = ImportOptions(**config)
     return submit_import(declaration, source, engine, options, run.run_id, own_import_id(run), file_name=file_name)
+
+
+def _upload_of(entry: LedgerEntry) -> Path:
+    return (folder := ImportFolder(entry.id)).fetch(folder.upload)
 
 
 def _starts_at_parse(run: dg.DagsterRun) -> bool:
@@ -80,9 +82,9 @@ def _starts_at_parse(run: dg.DagsterRun) -> bool:
 
 def _check_same_file(path: Path, entry: LedgerEntry) -> None:
     """Raises if a re-execution shows one file in its config, and would import another."""
-    stored = ImportFolder(entry.id).upload
-    if is_stored_file(path) or (path.is_file() and filecmp.cmp(path, stored, shallow=False)):
+    if stored_import_id(path) or (path.is_file() and filecmp.cmp(path, _upload_of(entry), shallow=False)):
         return
+    stored = stored_config(entry.id, entry.request.options)["path"]
     resume = f"run `hery resume {entry.id}`" if entry.status in RESUMABLE else f"launch it with the path {stored}"
     raise OptionsError(
         f'"{path}" has {"changed" if path.is_file() else "gone"} since the run that this one re-executes, so nothing '

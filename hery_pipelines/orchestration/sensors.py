@@ -1,4 +1,4 @@
-"""The two sensors: one launches what is dropped or queued, and one clears up after runs that were lost."""
+"""The sensors that launch what is dropped or queued, materialise the tables, and clear up after lost runs."""
 
 import json
 import time
@@ -9,23 +9,28 @@ from filelock import Timeout
 
 from hery_pipelines.dropfolder.common import SeenFile
 from hery_pipelines.dropfolder.local import open_drop_folder
-from hery_pipelines.ledger.entries import entries_with_status
+from hery_pipelines.ledger.entries import entries_to_materialize, entries_with_status, get_entry
+from hery_pipelines.ledger.lease import may_be_running
+from hery_pipelines.ledger.slots import slot_kind
 from hery_pipelines.ledger.tables import ensure_ledger
+from hery_pipelines.messages import counted
 from hery_pipelines.orchestration import tags
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
 from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.orchestration.recovery import Recovery, recovery_lock
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
+from hery_pipelines.orchestration.table_assets import TableAssets, finish_reporting
 from hery_pipelines.orchestration.undo_job import undo_requests
 from hery_pipelines.registry import Registry
 
 TICK_SECONDS = 5
+ENTRIES_PER_TICK = 50
 BUDGET_SECONDS = 25
 """How long a tick may work. Dagster allows 60 seconds; the remaining work waits for the next tick."""
 
 
-def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.SensorDefinition:
+def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition], tables: TableAssets) -> dg.SensorDefinition:
     @dg.sensor(
         jobs=jobs,
         minimum_interval_seconds=TICK_SECONDS,
@@ -35,12 +40,16 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
     def hery_uploads(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> Iterator[dg.RunRequest]:
         engine = engine_for(hery_database, registry)
         ensure_ledger(engine)
+
+        def observe(path: str, cause: str) -> None:
+            context.instance.report_runless_asset_event(tables.refused_drop(path, cause))
+
         try:
             # The UI's preview is a tick too, and may run at the same time as the daemon's.
             with home_lock("uploads"):
                 deadline = time.monotonic() + BUDGET_SECONDS
                 before = {path: SeenFile(*each) for path, each in json.loads(context.cursor or "{}").items()}
-                seen = open_drop_folder(registry, engine).sweep(before, deadline)
+                seen = open_drop_folder(registry, engine, observe).sweep(before, deadline)
                 context.update_cursor(json.dumps(seen))
         except Timeout:
             context.log.info("Another tick is at the drop folder.")
@@ -51,11 +60,37 @@ def uploads_sensor(registry: Registry, jobs: Sequence[dg.JobDefinition]) -> dg.S
                     run_key=entry.run_key,
                     job_name=job_name(entry.resource),
                     run_config=run_config_for(entry.id, entry.request.options),
-                    tags={tags.IMPORT_ID: entry.id, tags.FILE: entry.request.file_name or "", tags.RESULT: "waiting"},
+                    tags={
+                        tags.IMPORT_ID: entry.id,
+                        tags.FILE: entry.request.file_name or "",
+                        tags.RESULT: "waiting",
+                        tags.SLOT: slot_kind(entry.request.options.dry_run),
+                    },
                 )
         yield from undo_requests(registry, engine)
 
     return hery_uploads
+
+
+def tables_sensor(registry: Registry, tables: TableAssets) -> dg.SensorDefinition:
+    @dg.sensor(
+        minimum_interval_seconds=TICK_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Materialises the tables that were changed by an undo, or by an import outside these jobs.",
+    )
+    def hery_tables(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> dg.SkipReason:
+        engine, instance, deadline = hery_database.engine, context.instance, time.monotonic() + BUDGET_SECONDS
+        ensure_ledger(engine)
+        reported = 0
+        for entry in entries_to_materialize(engine, list(registry.imports), ENTRIES_PER_TICK):
+            if time.monotonic() < deadline and not may_be_running(engine, entry.id):  # Its own run may still log them.
+                for event in tables.events(engine, current := get_entry(engine, entry.id)):
+                    instance.report_runless_asset_event(event)
+                finish_reporting(instance, engine, current)
+                reported += 1
+        return dg.SkipReason(f"Reported {counted(reported, 'import')}.")
+
+    return hery_tables
 
 
 def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
@@ -77,6 +112,7 @@ def recovery_sensor(registry: Registry) -> dg.SensorDefinition:
         except Timeout:
             return dg.SkipReason("The deployment is stopping, or another tick is at work.")
         recovery.resend_notifications()
+        recovery.resend_export_events()
         return dg.SkipReason(" ".join(recovery.actions) or "Nothing was lost.")
 
     return hery_recovery

@@ -4,11 +4,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.errors import OptionsError
 from hery_pipelines.importing.later_imports import check_not_overtaken
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
+from hery_pipelines.ledger.lease import lease
 from hery_pipelines.outcome import INTERRUPTED, UNFINISHED, Outcome
-from hery_pipelines.runs.runner import CANCELLED, LOCK_WAIT_SECONDS, end_if_abandoned
+from hery_pipelines.runs.runner import CANCELLED, LOCK_WAIT_SECONDS, end_if_abandoned, has_upload
 
 
 def cancel(engine: sa.Engine, entry: LedgerEntry) -> None:
@@ -35,7 +35,7 @@ def can_resume(engine: sa.Engine, entry: LedgerEntry) -> bool:
     return (
         entry.status in INTERRUPTED
         and not (entry.preview or entry.undo_status)
-        and ImportFolder(entry.id).upload.exists()
+        and has_upload(entry.id)
         and not checkpoints.undo_has_begun(engine, entry.id)
     )
 
@@ -50,8 +50,8 @@ def queue_again(engine: sa.Engine, entry: LedgerEntry) -> None:
             "has been undone. Import the file again."
         )
     check_not_overtaken(engine, entry)
-    with ImportFolder(entry.id).locked(LOCK_WAIT_SECONDS) as free:
-        if not free:
+    with lease(engine, entry.id, LOCK_WAIT_SECONDS) as leased:
+        if leased is None:
             raise OptionsError("Something else is at work on this import. Try again in a moment.")
         if can_resume(engine, current := get_entry(engine, entry.id)):
-            transitions.requeue(engine, current)
+            transitions.requeue(leased, current)

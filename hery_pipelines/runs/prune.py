@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from hery_pipelines.importing.workspace import ImportFolder, imports_folder
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import entries_with_status, get_entry, ids_ended_before, utc_now
+from hery_pipelines.ledger.folder import ImportFolder, imports_folder
+from hery_pipelines.ledger.lease import lease
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import REPORTED, RESUMABLE, Outcome
+from hery_pipelines.shared_folder import clear_cache
 
 
 class Pruned(NamedTuple):
@@ -33,16 +35,16 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
         half_undone = entry.status != "undone" and checkpoints.undo_has_begun(engine, import_id)
         if import_id in needed or half_undone or entry.undo_status or entry.answer_due or entry.unannounced:
             continue
-        if dry_run and not folder.path.exists():
-            imports += 1
+        if dry_run:
+            imports, size = imports + 1, size + folder.size()
             continue
-        folder.create()  # For the lock.
-        with folder.locked() as free:
-            if free:
-                imports, size = imports + 1, size + sum(each.stat().st_size for each in folder.path.rglob("*"))
-            if free and not dry_run:
-                transitions.mark_pruned(engine, entry, entry.outcome and _without_cells(entry.outcome))
+        with lease(engine, import_id) as leased:
+            if leased is not None:
+                imports, size = imports + 1, size + folder.size()
+                transitions.mark_pruned(leased, entry, entry.outcome and _without_cells(entry.outcome))
                 folder.remove()
+    if not dry_run:
+        clear_cache(seconds=60)
     for work in imports_folder().glob("*/work"):
         folder = ImportFolder(work.parent.name)
         with folder.locked() as free:

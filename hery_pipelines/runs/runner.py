@@ -1,14 +1,14 @@
-"""Drives the five stages of one import, under its lock and a slot, and records how it ends."""
+"""Drives the five stages of one import, under its lease and a slot, and records how it ends."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, Self
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.caller_transaction import callers_connection
-from hery_pipelines.database.connection import with_retry
+from hery_pipelines.database.connection import SecondConnection, with_retry
 from hery_pipelines.database.errors import describe_database_error, first_line
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
@@ -21,12 +21,15 @@ from hery_pipelines.importing.report.stage import blank_outcome, rejected_so_far
 from hery_pipelines.importing.resolve.baseline import save_baseline
 from hery_pipelines.importing.resolve.stage import ResolvedFile, resolve
 from hery_pipelines.importing.validate.stage import validate
-from hery_pipelines.importing.workspace import ImportFolder, Workspace
+from hery_pipelines.importing.workspace import Workspace
 from hery_pipelines.importing.write.stage import write_batches
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
-from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
-from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, Progress, RowError, Status
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import lease, may_be_running
+from hery_pipelines.ledger.locks import lock_tables
+from hery_pipelines.ledger.slots import slot, slot_kind
+from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, RowError, Status
 from hery_pipelines.resource import Importable, Resource, fields_of, has_confidential_fields
 from hery_pipelines.runs.notify import send_notifications
 from hery_pipelines.runs.process_control import deferred_interrupts, reduced_gc
@@ -35,7 +38,7 @@ StageFunction = Callable[..., Any]
 """A stage, which takes the context and the result of the stage before it."""
 STAGES: tuple[StageFunction, ...] = (parse, validate, resolve, write_batches, report)
 LOCK_WAIT_SECONDS = 2
-"""How long to wait for an import's lock. A process that only checks whether the import is alive holds it briefly."""
+"""How long to wait for an import's lease. A process that only checks whether the import is alive holds it briefly."""
 
 
 RESUME_HINT = " What it had committed is kept, and it can be resumed."
@@ -45,6 +48,10 @@ ABANDONED = "Its process ended before it had finished."
 
 class StaleLaunchError(Exception):
     """The queued import that a run was launched for has since been cancelled or queued again."""
+
+
+class MissingUploadError(OptionsError):
+    """This process does not share its files with the one that stored the upload."""
 
 
 class ImportRunner:
@@ -63,11 +70,12 @@ class ImportRunner:
         run_id: str | None = None,
         run_key: str | None = None,
         owns_process: bool = False,
+        on_slot_released: Callable[[], object] = lambda: None,
     ) -> None:
         self.id, self._declaration, self._engine = import_id, declaration, engine
         self._run_id, self._run_key, self._owns_process = run_id, run_key, owns_process
-        self._on_progress, self._folder, self._slot = on_progress, ImportFolder(import_id), ConcurrencySlot(engine)
-        self._progress = ProgressReporter(engine, import_id, self._forward_progress)
+        self._on_progress, self._on_slot_released = on_progress or (lambda _: None), on_slot_released
+        self._folder = ImportFolder(import_id)
         self._lock, self._resources = ExitStack(), ExitStack()
         self._context: StageContext | None = None
         self._stages_done = 0
@@ -76,12 +84,13 @@ class ImportRunner:
 
     def __enter__(self) -> Self:
         self._entry = get_entry(self._engine, self.id, self._declaration.name)
-        if not self._folder.upload.exists():
-            raise OptionsError(f'The file of import "{self.id}" is not in HERY_HOME, or was pruned. Import it again.')
+        self._check_upload()
         with ExitStack() as stack:
-            if not stack.enter_context(self._folder.locked(LOCK_WAIT_SECONDS)):
+            if (leased := stack.enter_context(lease(self._engine, self.id, LOCK_WAIT_SECONDS))) is None:
                 raise OptionsError(f'The import "{self.id}" is still running. Wait for it, or cancel it.')
-            self._entry = get_entry(self._engine, self.id)
+            stack.callback(self._folder.drop_copies)
+            self._engine, self._entry = leased, get_entry(self._engine, self.id)
+            self._progress = ProgressReporter(leased, self.id, self._on_progress)
             if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
                 raise StaleLaunchError
             if self._entry.stage or self._entry.requeues:
@@ -94,6 +103,20 @@ class ImportRunner:
             transitions.mark_waiting(self._engine, self.id, self._run_id)
             self._lock = stack.pop_all()
         return self
+
+    def _check_upload(self) -> None:
+        try:
+            if self._folder.has(self._folder.upload):
+                return
+        except OSError as error:
+            raise OptionsError(f"The store in HERY_STORE_URL cannot be read: {error}.") from error
+        if self._entry.pruned or self._entry.status not in RESUMABLE:
+            raise OptionsError(f'The file of import "{self.id}" is no longer kept. Import it again.')
+        place = "HERY_STORE_URL" if self._folder.remote else "HERY_HOME"
+        raise MissingUploadError(
+            f'The file of import "{self.id}" is not in this process\'s {place}. '
+            "Give every process the same HERY_STORE_URL, or mount the same HERY_HOME in all. Then resume the import."
+        )
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -136,25 +159,17 @@ class ImportRunner:
             committed=checkpoints.committed_counts(engine, entry.id),
             folder=self._folder,
             workspace=Workspace(self._folder, self._resources),
-            slot=self._slot,
+            second_connection=self._resources.enter_context(closing(SecondConnection(engine))),
             progress=self._progress,
             uninterrupted=deferred_interrupts if self._owns_process else nullcontext,
         )
-        self._resources.callback(self._slot.release)
-        self._slot.acquire(self._wait)
+        self._folder.fetch_inputs()
+        waiting = partial(self._progress, "waiting", 0)
+        self._resources.enter_context(slot(engine, self.id, slot_kind(context.options.dry_run), waiting))
         if isinstance(declaration, Resource) and context.options.mode == "sync":
             save_baseline(declaration, engine, entry)
         transitions.mark_running(engine, self.id)
         return context
-
-    def _wait(self) -> None:
-        self._progress("waiting", 0)
-
-    def _forward_progress(self, progress: Progress) -> None:
-        if self._on_progress is not None:
-            self._on_progress(progress)
-        if progress.stage == "write":
-            self._slot.reacquire_if_lost(self._wait)
 
     def _abort(self, status: Status, cause: str) -> Outcome:
         rejected = None
@@ -165,8 +180,8 @@ class ImportRunner:
         try:
             self.outcome = report_interruption(self._engine, get_entry(self._engine, self.id), status, cause, rejected)
         except (HeryError, sa.exc.DBAPIError):
-            # The ledger still says that it runs. Whoever next asks finds its lock free, and records the end.
-            warning = "The database is out of reach, so the counts are unknown."
+            # Whoever next asks finds that nobody holds the import, and records its end.
+            warning = "This process could not record the end, so the counts are unknown."
             self.outcome = blank_outcome(self._entry, status, 0, Findings(warnings=[warning]))
             self.outcome.errors, self.outcome.error_count = [RowError(None, None, status, cause)], 1
         else:
@@ -175,13 +190,14 @@ class ImportRunner:
 
     def _finish(self) -> None:
         self._resources.close()  # A slow listener must not hold the slot.
+        self._on_slot_released()
         in_callers_transaction = callers_connection(self._engine) is not None
         if not in_callers_transaction:  # Otherwise the sensor sends them, if the caller commits.
             with suppress(HeryError, sa.exc.DBAPIError):
                 send_notifications(self._engine, self.id)
         is_completed = self.outcome is not None and self.outcome.status == "completed"
         if is_completed and (in_callers_transaction or has_confidential_fields(self._declaration)):
-            self._folder.upload.unlink(missing_ok=True)
+            self._folder.delete(self._folder.upload)
 
 
 def nothing_to_resume(import_id: str, state: str) -> OptionsError:
@@ -201,13 +217,24 @@ def end_if_abandoned(
 ) -> Outcome | None:
     """Ends an unfinished import that no process is running. Returns None if one is, or if it has ended meanwhile."""
     folder = ImportFolder(entry.id)
-    if not folder.path.exists():  # It belongs to another HERY_HOME, and its lock is visible only there.
+    # An import that has begun keeps its reports where it has its upload, which may be in another HERY_HOME.
+    if not (folder.is_reachable or (entry.awaits_launch and entry.request.for_queue)) or may_be_running(
+        engine, entry.id
+    ):
         return None
-    with folder.locked() as free:
-        if not free or (current := get_entry(engine, entry.id)).status not in UNFINISHED:
+    with lease(engine, entry.id) as leased:
+        if leased is None or (current := get_entry(engine, entry.id)).status not in UNFINISHED:
             return None
         if current.run_id != entry.run_id:
             return None
-        outcome = report_interruption(engine, current, status, cause + RESUME_HINT * folder.upload.exists())
-        send_notifications(engine, entry.id, attempts=1)
+        outcome = report_interruption(leased, current, status, cause + RESUME_HINT * has_upload(entry.id))
+        send_notifications(leased, entry.id, attempts=1)
         return outcome
+
+
+def has_upload(import_id: str) -> bool:
+    """Whether the import's file can be read from here just now."""
+    folder = ImportFolder(import_id)
+    with suppress(OSError):
+        return folder.has(folder.upload)
+    return False

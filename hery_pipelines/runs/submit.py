@@ -3,7 +3,7 @@
 import io
 import os
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,8 +15,8 @@ from hery_pipelines.errors import DeclarationError, OptionsError
 from hery_pipelines.formats.registry import import_format_name
 from hery_pipelines.importing.parse.field_cells import CellRules
 from hery_pipelines.importing.parse.headers import HeaderRules
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import Request, Target, add_entry, get_entry
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.messages import replace_surrogates
 from hery_pipelines.options import ImportOptions, merge_options, merge_value_maps
@@ -123,9 +123,11 @@ def submit_import(
     try:
         stored = store_upload(folder, source)
         full_request = Request(options=options, file_name=file_name, too_large=too_large or not stored, **request)
+        publish_upload(folder)
         record_import(declaration, engine, import_id, full_request, run_id)
     except BaseException:
-        folder.remove()
+        with suppress(OSError):
+            folder.remove()
         raise
     return import_id
 
@@ -142,6 +144,8 @@ def record_import(
     key = scope_key(declaration, request.options.scope, engine)
     if isinstance(declaration, Resource):
         request = request.model_copy(update={"target": target_of(declaration)})
+    if request.for_queue:  # Another process will run it.
+        ImportFolder(import_id).drop_copies()
     add_entry(engine, import_id, declaration.name, request, run_id, key, preview)
 
 
@@ -165,3 +169,10 @@ def store_upload(folder: ImportFolder, source: Source) -> bool:
             return folder.store(source, limit)
         except OSError as error:
             raise OptionsError(f"The file could not be copied into HERY_HOME: {error}.") from error
+
+
+def publish_upload(folder: ImportFolder) -> None:
+    try:
+        folder.publish(folder.upload)
+    except OSError as error:
+        raise OptionsError(f"The file could not be copied to HERY_STORE_URL: {error}.") from error

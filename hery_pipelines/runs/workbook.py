@@ -1,5 +1,6 @@
 """Imports a workbook whose sheets belong to several resources."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +15,7 @@ from hery_pipelines.errors import OptionsError
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.registry import READ_ONLY, get_format
 from hery_pipelines.formats.xlsx import XLSX
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.options import ROW_OPTIONS, ImportOptions
@@ -56,7 +57,7 @@ def import_sheets(
     submit.check_source(source)
     with ExitStack() as stack:
         copy = ImportFolder(submit.new_import_id())
-        stack.callback(copy.remove)
+        stack.callback(shutil.rmtree, copy.path, ignore_errors=True)
         request |= {"file_name": submit.name_of(source), "too_large": not submit.store_upload(copy, source)}
         sheets, warnings = _match_sheets(targets, partial(file_format.sheet_names, copy.upload, load_settings()))
         if only_those_with_a_sheet and sheets:

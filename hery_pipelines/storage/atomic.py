@@ -2,8 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from hery_pipelines.storage.s3 import AnyPath, ObjectPath, write_object
 
@@ -29,4 +30,8 @@ def write_atomically(path: AnyPath, chunks: Iterable[bytes]) -> int:
 
 def copy_atomically(source: Path, target: AnyPath) -> None:
     with source.open("rb") as file:
-        write_atomically(target, iter(lambda: file.read(COPY_BYTES), b""))
+        write_atomically(target, blocks_of(file))
+
+
+def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(COPY_BYTES), b"")

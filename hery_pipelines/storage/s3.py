@@ -62,7 +62,9 @@ def _storage() -> Iterator[Any]:
     from botocore.exceptions import BotoCoreError
     from s3fs import S3FileSystem
 
-    storage = S3FileSystem(use_listings_cache=False, default_block_size=PART_BYTES, config_kwargs=_CLIENT)
+    # Cloudflare R2 takes a multipart upload only if its parts are equal.
+    parts = {"default_block_size": PART_BYTES, "fixed_upload_size": True}
+    storage = S3FileSystem(use_listings_cache=False, config_kwargs=_CLIENT, **parts)
     storage.retries = _ATTEMPTS
     try:
         yield storage
@@ -98,10 +100,24 @@ def list_folder(folder: ObjectPath) -> tuple[list[ObjectPath], list[ObjectVersio
     return [each for each in folders if each.key], files
 
 
+def list_all(folder: ObjectPath) -> list[ObjectVersion]:
+    """Returns the files in a folder and in the folders below it."""
+    return [each for page in _pages(folder.bucket, (folder / "").key) for each in _versions(folder.bucket, page)]
+
+
+def find_object(path: ObjectPath) -> ObjectVersion | None:
+    # From a listing, since some stores give a single object's time less exactly.
+    first = _versions(path.bucket, next(_pages(path.bucket, path.key, MaxKeys=1)))
+    return next((each for each in first if each.path == path), None)
+
+
 def is_current(version: ObjectVersion) -> bool:
-    # From a listing again, since some stores give a single object's time less exactly.
-    path = version.path
-    return version in _versions(path.bucket, next(_pages(path.bucket, path.key, MaxKeys=1)))
+    return find_object(version.path) == version
+
+
+def remove_object(path: ObjectPath) -> None:
+    with _storage() as storage:
+        storage.call_s3("delete_object", Bucket=path.bucket, Key=path.key)
 
 
 @contextmanager

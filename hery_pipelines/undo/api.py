@@ -1,4 +1,4 @@
-"""Runs an undo under the import's lock and a slot, and reports what it did."""
+"""Runs an undo under the import's lease and a slot, and reports what it did."""
 
 import uuid
 from functools import partial
@@ -6,18 +6,21 @@ from functools import partial
 import sqlalchemy as sa
 
 from hery_pipelines.database.caller_transaction import Bind, writing_through
-from hery_pipelines.database.connection import prepare_to_write, with_retry
+from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.constraint_errors import commit_isolating
 from hery_pipelines.database.errors import first_line
+from hery_pipelines.database.locked_rows import LockWait
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.report.stage import running_outcome
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.ledger.entries import LedgerEntry, get_entry
-from hery_pipelines.ledger.locks import ConcurrencySlot, lock_tables
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import check_lease, lease
+from hery_pipelines.ledger.locks import lock_tables
+from hery_pipelines.ledger.slots import slot
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import UndoOutcome, first_in_row_order
 from hery_pipelines.resource import Importable, Resource
@@ -50,20 +53,18 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
     check_can_undo(engine, entry)
     if entry.status == "refused" or entry.request.options.dry_run:
         return UndoOutcome(id=import_id)
-    folder = ImportFolder(import_id)
-    folder.create()
-    with folder.locked(LOCK_WAIT_SECONDS) as free:
+    with lease(engine, import_id, LOCK_WAIT_SECONDS) as leased:
         entry = get_entry(engine, import_id)
-        if not free:
+        if leased is None:
             state = "being undone. Wait for that" if entry.undo_status else "still running. Wait for it, or cancel it"
             raise OptionsError(f'The import "{import_id}" is {state}.')
         queued = entry.undo_run if entry.undo_status == "queued" else None
         if run_key and (queued is None or queued.key != run_key):
             raise StaleLaunchError
         try:
-            with UndoProgress(engine, import_id, queued) as progress, folder.scratch() as scratch:
-                _undo_batches(resource, entry, engine, scratch, progress)
-                return _finish(engine, import_id, scratch)
+            with UndoProgress(leased, import_id, queued) as progress, ImportFolder(import_id).scratch() as scratch:
+                _undo_batches(resource, entry, leased, scratch, progress)
+                return _finish(leased, import_id, scratch)
         except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
             raise DatabaseUnavailableError(
                 f"The undo of import {import_id} broke off. {first_line(error)}. Undo it again to take back the rest."
@@ -73,45 +74,45 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
 def _undo_batches(
     resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch, progress: UndoProgress
 ) -> None:
-    slot, attempt = ConcurrencySlot(engine), uuid.uuid4().hex
-    slot.acquire(lambda: None)
-    try:
+    attempt = uuid.uuid4().hex
+    with slot(engine, entry.id, "import", lambda: None):
         with_retry(engine, partial(lock_tables, declaration=resource), writing=True)
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
         numbers = checkpoints.batch_numbers(engine, entry.id)
         for done, number in enumerate(reversed(numbers)):
             progress.report(done, len(numbers))
-            slot.reacquire_if_lost(lambda: None)
-            if commit_isolating(engine, partial(_undo_batch, context, engine, number, attempt)):
+            wait = LockWait(engine, lambda: None, rejects_rows=False)
+            if wait.run(partial(commit_isolating, engine, partial(_undo_batch, context, wait, number, attempt))):
                 with_retry(engine, partial(context.load_deletions, number=number))
-    finally:
-        slot.release()
 
 
-def _undo_batch(context: UndoContext, engine: sa.Engine, number: int, attempt: str, connection: sa.Connection) -> bool:
+def _undo_batch(context: UndoContext, wait: LockWait, number: int, attempt: str, connection: sa.Connection) -> bool:
     """Undoes one batch, and returns whether any of its deleted rows has been inserted again."""
     lock_tables(connection, context.resource)
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):
-        prepare_to_write(connection, engine)
-        journal = checkpoints.read_journal(connection, import_id, number)
-        record = BatchUndo(context, connection, number, journal).undo(record)
+        journal, before = checkpoints.read_journal(connection, import_id, number), record.rows_undone if record else 0
+        with wait.writing(connection):
+            record = BatchUndo(context, connection, number, journal).undo(record)
         record.attempt = attempt
         checkpoints.save_undo_record(connection, import_id, number, record)
+        check_lease(connection, import_id)
+        if record.rows_undone > before:
+            transitions.mark_table_changed(connection, import_id)
     return bool(record.returned)
 
 
 def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
-    path, lines = ImportFolder(import_id).conflicts, SortedLines(ErrorLine, scratch)
+    folder, lines = ImportFolder(import_id), SortedLines(ErrorLine, scratch)
     took_back = has_leftovers = False
     for record in checkpoints.undo_records(engine, import_id):
         lines.add(list(map(ErrorLine.of, record.conflicts)))
         took_back, has_leftovers = took_back or record.undid_rows, has_leftovers or bool(record.left)
     if lines:
-        write_list(path, ErrorLine._fields, lines)
+        folder.publish(write_list(folder.conflicts, ErrorLine._fields, lines))
     else:
-        path.unlink(missing_ok=True)
+        folder.delete(folder.conflicts)
     if took_back or not has_leftovers:
         entry = get_entry(engine, import_id)
         transitions.mark_undone(engine, entry.outcome or running_outcome(engine, entry))
@@ -127,8 +128,8 @@ def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome | None:
         outcome.removed += record.removed
         outcome.conflict_count += record.conflict_count
         outcome.conflicts = first_in_row_order(outcome.conflicts + record.conflicts)
-    if outcome and (path := ImportFolder(import_id).conflicts).exists():
-        outcome.conflicts_file = str(path)
+    if outcome and (folder := ImportFolder(import_id)).has(folder.conflicts):
+        outcome.conflicts_file = folder.location(folder.conflicts)
     return outcome
 
 

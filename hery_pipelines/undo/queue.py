@@ -8,11 +8,12 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from hery_pipelines.errors import DatabaseUnavailableError, DeclarationError, OptionsError
+from hery_pipelines.errors import DeclarationError, HeryError, OptionsError
 from hery_pipelines.importing.progress import RECORD_PROGRESS_SECONDS
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger import transitions
 from hery_pipelines.ledger.entries import LedgerEntry, UndoRun, get_entry
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import lease, may_be_running
 from hery_pipelines.outcome import UNFINISHED
 from hery_pipelines.runs.api import outcome_of
 
@@ -38,10 +39,10 @@ def queue_undo(engine: sa.Engine, entry: LedgerEntry, requested_by: str | None) 
 
 def end_unless_running(engine: sa.Engine, entry: LedgerEntry, cause: str | None) -> bool:
     """Ends the entry's undo if no process is running it. Without a cause, it was cancelled before it began."""
-    if not (folder := ImportFolder(entry.id)).path.exists():  # Its lock is in another HERY_HOME.
+    if not ImportFolder(entry.id).is_reachable or may_be_running(engine, entry.id):
         return False
-    with folder.locked() as free:
-        current = get_entry(engine, entry.id) if free else None
+    with lease(engine, entry.id) as leased:
+        current = leased and get_entry(engine, entry.id)
         if not (current and current.undo_status and current.undo_run and entry.undo_run):
             return False
         if is_same := current.undo_run.key == entry.undo_run.key:
@@ -50,7 +51,7 @@ def end_unless_running(engine: sa.Engine, entry: LedgerEntry, cause: str | None)
 
 
 class UndoProgress:
-    """Keeps the ledger up to date while an undo runs. The caller holds the import's lock."""
+    """Keeps the ledger up to date while an undo runs. The caller holds the import's lease."""
 
     def __init__(self, engine: sa.Engine, import_id: str, queued: UndoRun | None) -> None:
         self._record = partial(transitions.record_undo, engine, import_id)
@@ -68,5 +69,5 @@ class UndoProgress:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None:
             self._run.error = f"{BROKE_OFF} {error}" if isinstance(error, DeclarationError) else BROKE_OFF
-        with suppress(DatabaseUnavailableError, sa.exc.DBAPIError):  # Whoever next looks finds the lock free.
+        with suppress(HeryError, sa.exc.DBAPIError):  # Whoever next looks finds that nobody holds the import.
             self._record(None, self._run)

@@ -13,8 +13,6 @@ from sheets import as_workbook
 from shop import Product, catalogue, products
 from waiting import soon
 
-from hery_pipelines.ledger.locks import ConcurrencySlot
-
 
 def test_file_is_uploaded_once_mapped_previewed_and_imported(page, admin, shop):
     shop.load("sku,title\na1,Kettle\n")
@@ -147,8 +145,7 @@ def test_refused_upload_says_why_and_another_can_follow(page, admin, monkeypatch
 
 def test_waiting_preview_can_be_skipped(page, admin, shop):
     admin.queue(ONE_ROW)
-    slot = ConcurrencySlot(shop.engine)
-    slot.acquire(lambda: None)
+    slot = HeldSlot(shop.engine)
     try:
         begin(page, admin, ONE_ROW)
         button(page, "Preview").click()

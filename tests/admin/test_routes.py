@@ -23,7 +23,6 @@ from hery_pipelines import Consumed, Export, ExportOptions, ImportOptions, Resou
 from hery_pipelines.admin import api, downloads, exports, pending_uploads
 from hery_pipelines.ledger import transitions
 from hery_pipelines.ledger.entries import UndoRun, entries_to_notify, find_entries, get_entry
-from hery_pipelines.ledger.locks import ConcurrencySlot
 
 both_databases = pytest.mark.parametrize("engine", ["sqlite", "postgres"], indirect=True)
 
@@ -76,7 +75,7 @@ def test_confirming_twice_imports_once(admin):
 def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
     monkeypatch.setenv("HERY_NOTIFY_URL", admin.url)
     events = []
-    monkeypatch.setattr("hery_pipelines.runs.notify.post_event", lambda event, *_: events.append(event) or True)
+    monkeypatch.setattr("hery_pipelines.runs.notify.post_event", lambda _id, event, *_: events.append(event) or True)
     upload = admin.upload(ONE_ROW)
 
     admin.preview(upload)
@@ -89,15 +88,14 @@ def test_preview_is_neither_announced_nor_listed(admin, shop, monkeypatch):
 
 
 def test_preview_waits_for_a_slot_while_the_admin_answers_and_stops_when_discarded(admin, shop):
-    slot, upload = ConcurrencySlot(shop.engine), admin.upload(ONE_ROW)
-    slot.acquire(lambda: None)
+    slot, upload = HeldSlot(shop.engine, "dry_run"), admin.upload(ONE_ROW)
     try:
         preview = admin.step(upload, "preview")["id"]
         soon(lambda: get_entry(shop.engine, preview).stage == "waiting")
         assert admin.state(preview)["status"] == "queued"
 
         assert admin.call("DELETE", f"/api/uploads/{upload}").status_code == 204
-        soon(lambda: find_entries(shop.engine) == [])
+        soon(lambda: [each.id for each in find_entries(shop.engine)] == [slot.id])
     finally:
         slot.release()
     assert (unconfirmed(), stored()) == ([], [])
@@ -431,8 +429,7 @@ def test_cancelled_import_gives_the_rows_that_it_had_rejected(admin, monkeypatch
 
 
 def test_undo_that_waits_for_a_slot_shows_and_is_not_started_twice(admin, shop):
-    import_id, slot = admin.load(ONE_ROW), ConcurrencySlot(shop.engine)
-    slot.acquire(lambda: None)
+    import_id, slot = admin.load(ONE_ROW), HeldSlot(shop.engine)
     with ThreadPoolExecutor() as pool:
         try:
             first = pool.submit(admin.post, f"/api/imports/{import_id}/undo")

@@ -10,7 +10,6 @@ from playwright.sync_api import expect
 from waiting import PATIENCE, until
 
 from hery_pipelines.database.engines import open_engine
-from hery_pipelines.ledger.locks import ConcurrencySlot
 
 
 @pytest.fixture(autouse=True)
@@ -42,10 +41,7 @@ def test_hery_dev_queues_cancels_and_resumes_imports_as_dagster_runs(page):
         button(page, "Preview").click()
         shown_counts(page)
 
-        slot = ConcurrencySlot(
-            engine
-        )  # Held, so that the first run waits in its process and the second in Dagster's queue.
-        slot.acquire(lambda: None)
+        slot = HeldSlot(engine)  # Held, so that the first run waits in its process and the second in Dagster's queue.
         try:
             button(page, "Import 1 row").click()
             expect(page.get_by_role("link", name="Open the Dagster run")).to_be_visible(**slowly)

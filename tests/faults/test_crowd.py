@@ -14,7 +14,6 @@ from benchmarks import contacts as book
 from benchmarks.crowd import content
 from benchmarks.server import running_server
 from hery_pipelines import ImportOptions, import_file
-from hery_pipelines.ledger.locks import ConcurrencySlot
 
 IMPORTS, ROWS, LIMIT = 50, 60, 3
 OTHER_SESSIONS = "select count(*) from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()"
@@ -49,13 +48,12 @@ def test_crowd_takes_turns_and_leaves_the_application_its_connections(request, d
     monkeypatch.setenv("IMPORT_CONCURRENCY", str(LIMIT))
     engine = request.getfixturevalue(database)
     book.metadata.create_all(engine)
-    slots = [ConcurrencySlot(engine) for _ in range(LIMIT)]
+    slots = [HeldSlot(engine) for _ in range(LIMIT)]
 
     with ExitStack() as stack:
         application = stack.enter_context(engine.connect().execution_options(isolation_level="AUTOCOMMIT"))
         for slot in slots:
             stack.callback(slot.release)
-            slot.acquire(lambda: pytest.fail("The slots were free"))
         sources = (content(f"owner{n}", ROWS).getvalue() for n in range(IMPORTS))
         children = [stack.enter_context(Child(one_of_the_crowd, engine.url, each)) for each in sources]
         for child in children:

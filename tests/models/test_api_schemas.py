@@ -10,7 +10,7 @@ from shop import changes, counts, faults, new_base, schema
 from sqlalchemy.orm import relationship
 
 from hery_pipelines import DeclarationError, ImportOptions, Lookup, Resource, import_file, undo_import
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import ImportFolder
 
 Model = new_base()
 OPTIONAL = (str | None, None)

@@ -7,8 +7,8 @@ from orchestration.support import SETTINGS, Deployment, aged, listening
 
 from hery_pipelines.database.engines import open_engine
 from hery_pipelines.dropfolder.local import open_drop_folder
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import find_entries
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration.instance import open_instance
 from hery_pipelines.registry import load_registry

@@ -56,6 +56,7 @@ class Listener(HTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.requests = []
         self.url, self.events, self.statuses, self.status = f"http://127.0.0.1:{self.server_port}/s3cret", [], [], 204
 
     def endings(self):
@@ -64,7 +65,8 @@ class Listener(HTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        event = json.loads(body := self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append((self.headers, body))
         status = self.server.statuses.pop(0) if self.server.statuses else self.server.status
         if status < 300:
             self.server.events.append(event)
@@ -130,6 +132,12 @@ class Deployment:
         if not preview:
             self.cursors[sensor] = result.cursor
         return result.run_requests
+
+    def let_pauses_pass(self):
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("update hery_imports set notify_after = null")
+        for path in Path(".hery/outbox").glob("*/event.json"):
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"not_before": 0}))
 
     def run(self, result):
         return self.instance.get_run_by_id(result.run_id)

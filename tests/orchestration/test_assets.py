@@ -14,7 +14,6 @@ from shop import Shop, products
 
 from hery_pipelines import Export, ExportOptions
 from hery_pipelines.exporting.period import period_of
-from hery_pipelines.ledger.locks import ConcurrencySlot
 from hery_pipelines.orchestration import build_definitions
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -45,8 +44,7 @@ def test_xlsx_export_opens_as_a_workbook(embedded):
 
 
 def test_exportable_is_an_asset_that_does_not_wait_for_the_slot(embedded):
-    slot = ConcurrencySlot(embedded)
-    slot.acquire(pytest.fail)
+    slot = HeldSlot(embedded)
     result = materialise(Rows())
     slot.release()
     assert lines(result) == ["n", "1"]

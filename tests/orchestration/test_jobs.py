@@ -10,7 +10,6 @@ from orchestration.support import config, consumed, failure, write
 from shop import Product, Shop, catalogue, counts
 
 from hery_pipelines import resume_import
-from hery_pipelines.ledger.locks import ConcurrencySlot
 from hery_pipelines.orchestration import HeryDatabase, jobs, op_runner
 from hery_pipelines.orchestration.in_process import run_job
 from hery_pipelines.runs.submit import submit_import
@@ -114,8 +113,7 @@ def test_progress_is_logged_while_it_runs(deployment, monkeypatch):
 
 
 def test_run_that_finds_the_slot_taken_is_shown_as_waiting(deployment):
-    slot, seen = ConcurrencySlot(deployment.engine), []
-    slot.acquire(pytest.fail)
+    slot, seen = HeldSlot(deployment.engine), []
 
     def watch(progress):
         seen.append((current_run(deployment).tags["hery/result"], *deployment.statuses()))

@@ -23,8 +23,8 @@ from benchmarks.server import free_port
 from hery_pipelines import OptionsError
 from hery_pipelines.dropfolder import s3
 from hery_pipelines.dropfolder.local import open_drop_folder
-from hery_pipelines.importing.workspace import ImportFolder, imports_folder
 from hery_pipelines.ledger.entries import find_entries
+from hery_pipelines.ledger.folder import ImportFolder, imports_folder
 from hery_pipelines.orchestration import queue_import
 from hery_pipelines.registry import load_registry
 from hery_pipelines.runs import submit

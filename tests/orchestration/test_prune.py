@@ -11,8 +11,8 @@ from shop import Product, Shop, products
 
 from hery_pipelines import ImportFailedError, ImportOptions, OptionsError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import get_entry, utc_now
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.orchestration import queue_import
 from hery_pipelines.runs.prune import prune

@@ -8,7 +8,7 @@ from firm import broken_off, schema, staff
 from shop import counts
 
 from hery_pipelines import OptionsError, Resource, resume_import, undo_import
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.runs.prune import prune
 
 SYNC = {"mode": "sync", "max_deleted": "100%"}

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from firm import broken_off, contents, schema, staff
 
 from hery_pipelines import OptionsError, Resource, get_import, resume_import, undo_import
-from hery_pipelines.ledger import checkpoints, locks
+from hery_pipelines.ledger import checkpoints, slots
 
 CHANGING = "code,age,team,boss,skills\nbob,41,Blue,cy,go\ncy,5,Blue,di,go\ndi,6,Green,,c\ned,7,Red,ann,\n"
 
@@ -138,14 +138,13 @@ def test_running_import_cannot_be_undone(firm):
 
 
 def test_undo_waits_for_the_gate(firm, monkeypatch):
-    outcome, slot, seen_while_waiting = firm.load("code\ncy\n", staff), locks.ConcurrencySlot(firm.engine), []
+    outcome, slot, seen_while_waiting = firm.load("code\ncy\n", staff), HeldSlot(firm.engine), []
 
     def look_and_make_way(_seconds):
         seen_while_waiting.extend(firm.sql("select code from staff where code = 'cy'"))
         slot.release()
 
-    slot.acquire(lambda: None)
-    monkeypatch.setattr(locks, "time", SimpleNamespace(monotonic=time.monotonic, sleep=look_and_make_way))
+    monkeypatch.setattr(slots, "time", SimpleNamespace(monotonic=time.monotonic, sleep=look_and_make_way))
     assert (undo(firm, outcome.id), seen_while_waiting) == ((0, 1, []), [("cy",)])
 
 

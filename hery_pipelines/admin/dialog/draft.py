@@ -43,12 +43,13 @@ class Draft:
 
     def __init__(self, principal: Principal, staged: StagedFile) -> None:
         self.principal, self.staged, self.declaration = principal, staged, principal.importable(staged.resource)
-        self._path = staged.folder / "draft.json"
+        self._path = staged.folder.fetch(staged.folder.path / "draft.json")
         self._stored = _Stored.model_validate_json(self._path.read_bytes()) if self._path.exists() else _Stored()
         self.general = self._stored.general
 
     def save(self) -> None:
         write_atomically(self._path, [self._stored.model_dump_json().encode()])
+        self.staged.folder.publish(self._path)
 
     @property
     def base(self) -> ImportOptions:

@@ -60,7 +60,7 @@ def reopen(ctx: Context) -> Response:
     name, file_format = entry.request.file_name, options.format or "csv"
     if not is_refused:
         name, file_format = f"{stem_of(entry)}-rejected{path.suffix}", path.suffix[1:]
-    draft = Draft(principal, uploads.stage_copy(principal, entry.resource, path, name, file_format))
+    draft = Draft(principal, uploads.stage_copy(principal, entry.resource, view.folder, path, name, file_format))
     draft.general |= options.model_dump(
         mode="json", include=set(GENERAL if is_refused else NOT_INHERITED), exclude_none=True
     )

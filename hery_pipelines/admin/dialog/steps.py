@@ -19,7 +19,6 @@ from hery_pipelines.formats.containers import unpacked
 from hery_pipelines.formats.registry import import_format_names
 from hery_pipelines.importing.parse.headers import HeaderRules
 from hery_pipelines.importing.preview_rows import PreviewRows, RowPage
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
 from hery_pipelines.resource import Resource, fields_of, has_secrets
@@ -94,7 +93,7 @@ def preview_step(ctx: Context, draft: Draft, view: ImportView, is_stale: bool) -
     if not view.is_finished:
         return render_text(ctx.request, "dialog/preview.html", **_common(draft), **view.progress_values())
     values, options = view.result_values(ctx, "/") | _common(draft), view.entry.request.options
-    with PreviewRows.open(ImportFolder(view.entry.id).preview_rows) as rows:
+    with PreviewRows.open(view.folder.fetch(view.folder.preview_rows)) as rows:
         causes, rejected = rows.causes(), rows.rejected(ctx.page_number(), error_filter(ctx))
         values |= {
             "groups": [(each, fixes_for(each.first, options, partial(rows.rows_with, each.first))) for each in causes],

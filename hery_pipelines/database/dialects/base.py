@@ -31,6 +31,8 @@ class Dialect:
     max_listed_keys: ClassVar[int] = 1000
     """The most keys in one IN list. The default is Oracle's limit; SQL Server's is about twice that."""
     has_advisory_locks: ClassVar[bool] = False
+    clock: ClassVar[sa.ColumnElement[float] | None] = None
+    """The server's time in seconds, by which processes on different machines can tell that one has gone silent."""
     has_sequences: ClassVar[bool] = False
     """Whether an auto-increment column shows a default in the catalog, which also describes its sequence."""
     can_query_while_streaming: ClassVar[bool] = False
@@ -84,6 +86,9 @@ class Dialect:
 
     def check_constraints_now(self, connection: sa.Connection) -> None:
         """Makes deferred constraints fail at their statement, where they can be traced to a row."""
+
+    def limit_lock_waits(self, connection: sa.Connection, seconds: float) -> None:
+        """Makes this transaction's statements fail with a lock timeout if they wait longer for a row."""
 
     def count_broken_references(self, connection: sa.Connection) -> int:
         """Counts the rows that a deferred foreign key would refuse at the commit."""

@@ -12,7 +12,8 @@ from hery_pipelines.formats.cell_text import unescape_formula
 from hery_pipelines.formats.csv import CSV
 from hery_pipelines.formats.csv_reader import csv_reader, raise_field_size_limit
 from hery_pipelines.ledger.checkpoints import ChangeLine, ErrorLine
-from hery_pipelines.outcome import Change, RowError
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.outcome import Change, Outcome, RowError
 from hery_pipelines.storage.atomic import write_atomically
 from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
@@ -57,9 +58,9 @@ class SortedLines(Generic[Line]):
 Item = TypeVar("Item", RowError, Change)
 
 
-def write_list(path: Path, titles: Sequence[str], lines: Iterable[Any]) -> str:
+def write_list(path: Path, titles: Sequence[str], lines: Iterable[Any]) -> Path:
     write_atomically(path, CSV.write(Sheet(path.stem, [Heading(title) for title in titles], lines)))
-    return str(path)
+    return path
 
 
 class ListReader(Generic[Item]):
@@ -76,3 +77,13 @@ class ListReader(Generic[Item]):
             pairs = zip(self.titles, map(unescape_formula, cells), strict=True)
             values: dict[str, Any] = {title: text if title == "message" else text or None for title, text in pairs}
             yield self._model(**values)
+
+
+def all_errors(outcome: Outcome) -> Iterator[RowError]:
+    """Yields an import's errors from its file, or if that is gone those that the outcome lists."""
+    folder = ImportFolder(outcome.id)
+    if outcome.error_count > len(outcome.errors) and folder.fetch(folder.errors).exists():
+        with folder.errors.open("rb") as file:
+            yield from ListReader(file, RowError)
+    else:
+        yield from outcome.errors

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 
 import sqlalchemy as sa
 
+from hery_pipelines.database.connection import with_retry
 from hery_pipelines.errors import ExportError, HeryError
 from hery_pipelines.formats.registry import READ_ONLY
 from hery_pipelines.formats.xlsx import XLSX
@@ -15,11 +17,12 @@ from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.report.rejected_file import rejected_rows
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.resolve.stage import ResolvedFile
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.importing.write.stage import WrittenFile
 from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.checkpoints import BatchRecord, ChangeLine, Counts, ErrorLine
 from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import check_lease
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import MAX_LISTED, Change, Outcome, RowError, Status
 from hery_pipelines.remedies import FOR_DROPPED_FILES, reword
@@ -53,7 +56,7 @@ def _write_rejected_file(
     path = context.folder.rejected(file_format.name)
     try:
         write_atomically(path, file_format.write(rejected_rows(context, parsed, errors.by_row(), is_merged)))
-        outcome.rejected_file = str(path)
+        outcome.rejected_file = context.folder.publish(path)
     except ExportError as error:
         outcome.warnings.append(f"There is no file of the rejected rows. {error}")
 
@@ -67,6 +70,7 @@ def rejected_so_far(context: StageContext, resolved: ResolvedFile) -> str | None
     # What stopped the import may stop this too.
     with suppress(OSError, Scratch.Error, HeryError, sa.exc.DBAPIError):
         ensure_ledger(context.engine)
+        with_retry(context.engine, partial(check_lease, import_id=context.id))
         if checkpoints.committed_counts(context.engine, context.id).rows["rejected"]:
             for record in checkpoints.batch_records(context.engine, context.id):
                 errors.add(_reworded(record.errors, _wording(context.entry)))
@@ -78,6 +82,7 @@ def report_interruption(
     engine: sa.Engine, entry: LedgerEntry, status: Status, cause: str, rejected_file: str | None = None
 ) -> Outcome:
     """Records an import as failed or cancelled, with the counts and the errors of the batches that it committed."""
+    with_retry(engine, partial(check_lease, import_id=entry.id))  # Or it would replace its successor's reports.
     outcome = blank_outcome(entry, status, entry.total or 0, entry.findings)
     reason, outcome.rejected_file = ErrorLine.of_file(status, cause), rejected_file
     try:
@@ -146,9 +151,9 @@ def _summarise(
     outcome.errors = [RowError(**line._asdict()) for line in islice(chain(causes, errors), MAX_LISTED)]
     outcome.changes = [Change(**line._asdict()) for line in islice(changes, MAX_LISTED)]
     for path in (folder.errors, folder.changes):  # An earlier attempt may have left them.
-        path.unlink(missing_ok=True)
+        folder.delete(path)
     if outcome.errors:
-        outcome.errors_file = write_list(folder.errors, ErrorLine._fields, chain(causes, errors))
+        outcome.errors_file = folder.publish(write_list(folder.errors, ErrorLine._fields, chain(causes, errors)))
     if changes:
-        outcome.changes_file = write_list(folder.changes, ChangeLine._fields, changes)
+        outcome.changes_file = folder.publish(write_list(folder.changes, ChangeLine._fields, changes))
     return errors

@@ -12,8 +12,8 @@ from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.preflight import reflect_or_raise
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.keys import key_text
-from hery_pipelines.importing.workspace import ImportFolder
 from hery_pipelines.ledger.entries import LedgerEntry
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.resource import Resource, mapping_of
 from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.atomic import write_atomically
@@ -25,14 +25,16 @@ _BLOCK_BYTES = 8192 * _DIGEST.size
 
 def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> None:
     """Saves the list of the scope's stored rows, unless an earlier attempt began. Call it before reading the file."""
-    if (path := ImportFolder(entry.id).baseline).exists():
+    if (path := (folder := ImportFolder(entry.id)).baseline).exists():
         return
     write_atomically(path, [])  # If this attempt fails now, the next one must not take the later rows for the first.
+    folder.publish(path)
     if entry.total or entry.stage not in (None, "waiting"):  # The release that began it kept no list.
         return
     mapping, scope = mapping_of(resource), scope_values(resource, entry.request.options.scope, engine)
     stored = ExistingRows(mapping, reflect_or_raise(engine, resource), scope)
     with_retry(engine, lambda connection: write_rows(path, stored.all_keys(connection)))
+    folder.publish(path)
 
 
 def write_rows(path: Path, pieces: Iterable[Iterable[tuple[Key, Key]]]) -> None:

@@ -125,6 +125,7 @@ class ExportedRows:
             cause = f"This export has no {self._children.name}, so it cannot tell whether they have changed since."
             return ErrorLine.of_file("conflict", cause, Remedy.DROP_BASE)
         write_rows(self._path, ([(identity, (entry,)) for identity, entry, *_ in rows] for rows in deleted()))
+        self._context.folder.publish(self._path)
         return None
 
     @cached_property

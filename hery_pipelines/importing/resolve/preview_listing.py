@@ -31,6 +31,7 @@ def list_preview_rows(context: StageContext, planner: Planner | None, planned: I
             if planner and room > 0:
                 rows.add("new", new := _new_rows(planner, batch, plan, room))
                 room -= len(new)
+    context.folder.publish(context.folder.preview_rows)
 
 
 def _rejected_cells(fields: Mapping[str, Field], batch: Batch, plan: Plan, errors: list[ErrorLine]) -> dict[int, Cells]:

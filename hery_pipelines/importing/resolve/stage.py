@@ -102,6 +102,7 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
         missing = deletions.batches if deletions else ()
         own = (((row.identity, row.key) for row in rows if row.held_by is None) for rows in missing)
         write_rows(context.folder.deletions, chain(own, of_children))
+        context.folder.publish(context.folder.deletions)
     return replace(resolved, findings=findings, halted=cause)
 
 

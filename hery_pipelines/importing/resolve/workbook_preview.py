@@ -12,7 +12,7 @@ from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.lookup_cache import Match
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
-from hery_pipelines.importing.workspace import ImportFolder
+from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column

@@ -130,8 +130,10 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     differ = _text_differ(tables, validator, options, parsed.header.fields) if has_copy and not children else None
     # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
     is_final = not (mapping.self_links or mapping.key_has_lookup)
-    prefetches = len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.slot.has_connection
-    prefetcher = Prefetcher(context.workspace, context.slot, differ if prefetches else None)
+    prefetches = (
+        len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.second_connection.is_usable
+    )
+    prefetcher = Prefetcher(context.workspace, context.second_connection, differ if prefetches else None)
     duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
     incomplete = IncompleteRecords(context.workspace.scratch.dictionary())
     return ValidatedTable(validator, children, duplicates, differ, prefetcher, incomplete)

@@ -8,6 +8,7 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows, try_in_savepoint
+from hery_pipelines.database.errors import LockedRowError
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.later_imports import LaterImports
@@ -19,7 +20,7 @@ from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.row_errors import redacted_sentence, required_fault, secret_texts, shown_value
 from hery_pipelines.importing.write.parents import NewParents, ParentWriter
-from hery_pipelines.importing.write.recheck import Rechecker
+from hery_pipelines.importing.write.recheck import LOCKED_FAULT, Rechecker
 from hery_pipelines.importing.write.rows import RowWriter
 from hery_pipelines.importing.write.undo_capture import UndoCapture
 from hery_pipelines.ledger.checkpoints import BatchRecord
@@ -58,6 +59,7 @@ class BatchWriter:
     def write(self) -> tuple[BatchRecord, Journal]:
         """Writes every row that the database takes, and rejects the others."""
         if self._plan.creates or self._plan.updates:
+            self._recheck.reject_locked(self._plan)
             self._reload_missing()
             is_guarded = key_is_guarded(self._mapping, self._tables.live)
             is_stale = self._recheck.updates_are_stale(self._plan)
@@ -173,6 +175,8 @@ class BatchWriter:
             parents.keep(new)
 
     def _faults(self, position: int, error: Exception) -> list[Fault]:
+        if isinstance(error, LockedRowError):
+            return [LOCKED_FAULT]
         if not isinstance(error, ModelRefusal):
             return [self._constraint_fault(position, error)]
         if error.cause is None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
-from hery_pipelines.database.delete import REFUSED, Deleter
+from hery_pipelines.database.delete import LOCKED, REFUSED, Deleter
+from hery_pipelines.database.locked_rows import locked_among
 from hery_pipelines.database.raw_rows import RawRow
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.later_imports import LaterImports, key_digests
@@ -34,11 +36,14 @@ class DeletionWriter:
         """Deletes one batch of rows, unless others have since come to refer to them or given them another key."""
         tables, own = self.planner.tables, self.planner.raw.own
         names = own.writable_columns
-        old = own.read(connection, [row.raw_id for row in planned], names, lock=True)
+        ids, read = [row.raw_id for row in planned], partial(own.read, connection, lock=True)
+        locked = dict.fromkeys(locked_among(connection, ids, lambda some: read(some, names)), LOCKED)
+        old = read([each for each in ids if each not in locked], names)
         rows = self._still_missing(connection, planned)
         # A row that was planned to stay does, even if nothing holds it now: no threshold or preview counted it.
         held = {each: row.held_by for each, row in rows.items() if row.held_by is not None}
-        held |= dict.fromkeys(rows.keys() - old.keys() - held.keys(), REFUSED)  # A policy bars its lock.
+        # Without a lock on it, the application's transaction or a policy has barred that.
+        held |= {each: locked.get(each, REFUSED) for each in rows.keys() - old.keys() - held.keys()}
         old_rows = {each: dict(zip(names, old[each], strict=True)) for each in rows if each not in held}
         if self.deleter is None:
             journal = self._mark(connection, rows, old_rows, held)

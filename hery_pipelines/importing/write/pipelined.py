@@ -11,8 +11,7 @@ from typing import Self
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.connection import transaction
-from hery_pipelines.database.dialects import dialect_of
+from hery_pipelines.database.connection import prepare_to_write, transaction
 from hery_pipelines.database.dialects.postgresql.background import BackgroundTransaction
 from hery_pipelines.database.preflight import own_table
 from hery_pipelines.importing.batch import Batch
@@ -26,6 +25,7 @@ from hery_pipelines.importing.write.parents import are_all_found
 from hery_pipelines.importing.write.rows import RowWriter
 from hery_pipelines.importing.write.transaction import Committer
 from hery_pipelines.ledger import checkpoints
+from hery_pipelines.ledger.lease import check_lease
 from hery_pipelines.ledger.locks import lock_tables
 
 TURN_WAIT_SECONDS = 1.0
@@ -39,28 +39,29 @@ class _OutOfTurnError(Exception):
 
 
 class _PendingBatch:
-    """A batch that is being written, on the slot's connection or on one from the pool."""
+    """A batch that is being written, on the import's second connection or on one from the pool."""
 
     def __init__(
-        self, context: StageContext, new_writer: NewWriter, batch: Batch, plan: Plan, number: int, on_slot: bool
+        self, context: StageContext, new_writer: NewWriter, batch: Batch, plan: Plan, number: int, on_second: bool
     ) -> None:
         self._context, self._new_writer, self._number = context, new_writer, number
-        self.batch, self.plan, self.on_slot = batch, plan, on_slot
+        self.batch, self.plan, self.on_second = batch, plan, on_second
         self._decided, self._may_commit = threading.Event(), False
-        opened = context.slot.transaction() if on_slot else transaction(context.engine)
+        opened = context.second_connection.transaction() if on_second else transaction(context.engine)
         self.transaction = BackgroundTransaction(opened, self._prepare)
 
     def _prepare(self, connection: sa.Connection) -> Callable[[], bool]:
         context, send = self._context, self._new_writer(self.batch, self.plan, connection).prepare()
 
         def write() -> bool:
-            dialect_of(connection).check_constraints_now(connection)
+            prepare_to_write(connection, context.engine)
             checkpoints.add_batch(connection, context.id, self._number, *send())
             has_turn = self._decided.wait(TURN_WAIT_SECONDS) and self._may_commit
             # Another import that holds the lock may be waiting for these very rows.
             if not (has_turn and lock_tables(connection, context.declaration, wait=False)):
                 raise _OutOfTurnError
             checkpoints.check_batches_kept(connection, context.id, self._number - 1)
+            check_lease(connection, context.id)
             return True
 
         return write
@@ -111,16 +112,16 @@ class PipelinedWriter:
             older.give_turn()
         self._pause -= 1
         if self._pause < 0 and self._can_overlap(batch, plan):
-            number, on_slot = self._committer.next_number + len(self._pending), not (older and older.on_slot)
+            number, on_second = self._committer.next_number + len(self._pending), not (older and older.on_second)
             with self._context.uninterrupted():
-                self._pending.append(_PendingBatch(self._context, self._new_writer, batch, plan, number, on_slot))
+                self._pending.append(_PendingBatch(self._context, self._new_writer, batch, plan, number, on_second))
         if older:
             self._await_commit()
         if not self._pending:
             self._write_alone(batch, plan)
 
     def _can_overlap(self, batch: Batch, plan: Plan) -> bool:
-        is_ready = self._overlaps and self._context.slot.has_connection and batch.levels is None
+        is_ready = self._overlaps and self._context.second_connection.is_usable and batch.levels is None
         return is_ready and all(
             are_all_found(each.lookups, rows, own) for each, rows, own in self._planner.levels(batch, plan)
         )
@@ -134,7 +135,7 @@ class PipelinedWriter:
             self._next_pause = 1
             self._committer.next_number += 1
             # Recording progress needs a connection, and an import never uses more than two.
-            in_ledger = all(each.on_slot for each in self._pending)
+            in_ledger = all(each.on_second for each in self._pending)
             self._committer.advance(older.batch.count_rows(older.plan.positions), in_ledger)
             return
         while self._pending:
@@ -143,8 +144,7 @@ class PipelinedWriter:
         self._write_alone(older.batch, older.plan)
 
     def _write_alone(self, batch: Batch, plan: Plan) -> None:
-        with self._context.uninterrupted():
-            self._committer.commit(partial(self._write_batch, batch, plan))
+        self._committer.commit(partial(self._write_batch, batch, plan))
         self._committer.advance(batch.count_rows(plan.positions))
 
 

@@ -1,17 +1,19 @@
 """Checks a plan again, since the application and other imports may have written after `resolve`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
 
-from hery_pipelines.importing.batch import Batch, take
+from hery_pipelines.database.locked_rows import locked_among
+from hery_pipelines.importing.batch import Batch, Fault, take
 from hery_pipelines.importing.later_imports import EVERY_COLUMN, LaterImports
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.write.rows import changed_columns
 from hery_pipelines.sql_types import Key
 
+LOCKED_FAULT = Fault(None, "locked", "The application has kept this record locked for a minute. Import the row again.")
 _OVERTAKEN = "was in a later import too, or was deleted by one, and that stands. To overrule it, import this row again."
 _LEFT_OUT = "was left out by a later sync, and that stands. To overrule it, import this row again."
 _ID_TAKEN = "was given to another record during this import. Check this row, and import it again."
@@ -26,6 +28,14 @@ class Rechecker:
         self._checked: set[Key] = set()
         """The rows that need no further check: they are locked, or cannot be locked at all."""
         self._missed: set[Key] = set()
+
+    def reject_locked(self, plan: Plan) -> None:
+        """Rejects the updates of rows that the application still holds, once the batch has waited long enough."""
+
+        def lock(positions: Sequence[int]) -> None:
+            self._planner.stored.by_identity(self._connection, [plan.updates[n].identity for n in positions], lock=True)
+
+        plan.reject({n: [LOCKED_FAULT] for n in locked_among(self._connection, list(plan.updates), lock)})
 
     def updates_are_stale(self, plan: Plan) -> bool:
         """Locks the rows to be updated, and returns whether any has changed since it was planned."""
@@ -55,6 +65,7 @@ class Rechecker:
         if old.children and new.children:
             new.children.rows.faults |= old.children.rows.faults
         new = replace(new, positions=old.positions, faults=old.faults | new.faults, key_digests=old.key_digests)
+        self.reject_locked(new)
         if self._mapping.table.autoincrement_column in set(self._mapping.key_columns):
             self._reject(new, "already_exists", dict.fromkeys(matches.indexes.keys() & old.creates, _ID_TAKEN))
         return new

@@ -76,8 +76,7 @@ def _write_table(
     planned = resolved.deletions
     deletions = DeletionWriter(planner, rows, planned.deleter, later, resolved.records_keys, planned.exported)
     for missing in resolved.deletions.batches:
-        with context.uninterrupted():
-            committer.commit(partial(deletions.write, missing))
+        committer.commit(partial(deletions.write, missing))
         committer.advance(0)
     return None
 

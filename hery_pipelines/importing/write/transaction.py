@@ -7,14 +7,16 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from hery_pipelines.database.caller_transaction import call_after_commit, callers_connection
-from hery_pipelines.database.connection import prepare_to_write, with_retry
+from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.constraint_errors import commit_isolating
+from hery_pipelines.database.locked_rows import LockWait
 from hery_pipelines.database.orm import Sessions
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.ledger import checkpoints
 from hery_pipelines.ledger.checkpoints import BatchRecord
 from hery_pipelines.ledger.journal import Journal
+from hery_pipelines.ledger.lease import check_lease
 from hery_pipelines.ledger.locks import lock_tables
 from hery_pipelines.ledger.tables import BATCHES
 
@@ -42,7 +44,15 @@ class Committer:
             self._call_hook(number)
 
     def commit(self, step: Step) -> None:
-        commit_isolating(self._context.engine, partial(self._run_step, step))
+        wait = LockWait(self._context.engine, partial(self._context.progress, "locked", self.rows_done))
+        wait.run(partial(self._attempt, step, wait))
+
+    def _attempt(self, step: Step, wait: LockWait) -> None:
+        with self._context.uninterrupted():
+            commit_isolating(self._context.engine, partial(self._run_step, step, wait))
+            self._finish_batch()
+
+    def _finish_batch(self) -> None:
         for cache in self._caches:
             cache.commit()
         for call in self._sessions.take_commit_events():
@@ -61,17 +71,18 @@ class Committer:
     def check_kept(self, connection: sa.Connection) -> None:
         checkpoints.check_batches_kept(connection, self._context.id, self.next_number - 1)
 
-    def _run_step(self, step: Step, connection: sa.Connection) -> None:
+    def _run_step(self, step: Step, wait: LockWait, connection: sa.Connection) -> None:
         context = self._context
         lock_tables(connection, context.declaration)
         if checkpoints.batch_document(connection, context.id, self.next_number, "counts") is not None:
             return
         self.check_kept(connection)
-        prepare_to_write(connection, context.engine)
         self._sessions.take_commit_events()  # Those of an attempt that was rolled back.
         for cache in self._caches:
             cache.begin()
-        checkpoints.add_batch(connection, context.id, self.next_number, *step(connection), self._hook is not None)
+        with wait.writing(connection):
+            checkpoints.add_batch(connection, context.id, self.next_number, *step(connection), self._hook is not None)
+        check_lease(connection, context.id)
 
     def _after_commit(self, number: int, call: Callable[[], object]) -> None:
         if self._deferred is None:

@@ -103,7 +103,7 @@ def test_callback_that_needs_a_row_of_the_waiting_batch_is_not_held_up_for_ever(
     assert counts(shop.load(catalogue(6), on_progress=meddle, batch_size=2)) == (5, 1, 0, 0)
 
 
-@pytest.mark.parametrize("done", [2, 4], ids=["pool", "slot"])
+@pytest.mark.parametrize("done", [2, 4], ids=["pool", "second"])
 def test_batch_that_waits_is_rolled_back_when_the_import_fails(shop, observer, monkeypatch, done):
     monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
 
@@ -132,7 +132,7 @@ def test_failing_import_does_not_wait_for_a_batch_that_the_application_holds_up(
     assert raised.value.outcome.created == 2
 
 
-@pytest.mark.parametrize("done", [2, 4], ids=["pool", "slot"])
+@pytest.mark.parametrize("done", [2, 4], ids=["pool", "second"])
 def test_lost_connection_of_a_waiting_batch_costs_no_row_and_not_the_slot(shop, observer, monkeypatch, done):
     monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
     slots, ended = [], []
@@ -143,7 +143,7 @@ def test_lost_connection_of_a_waiting_batch_costs_no_row_and_not_the_slot(shop, 
             idle = f"{OTHERS} and state = 'idle in transaction'"
             ended.extend(observer.sql(f"select pg_terminate_backend(pid, 10000) {idle}"))
         elif progress.stage == "report":
-            slots.extend(observer.sql("select count(*) from pg_locks where locktype = 'advisory'"))
+            slots.extend(observer.sql("select count(slot_ticket) from hery_imports"))
 
     assert (shop.load(catalogue(12), on_progress=cut, batch_size=2).created, slots[0]) == (12, (1,))
     assert (True,) in ended

@@ -51,7 +51,8 @@ class CopyOut:
 
     def chunks(self, connection: sa.Connection) -> Generator[Chunk, None, None]:
         with driver_cursor(connection) as cursor:
-            cursor.execute("set local jit = off")
+            # The one statement lasts as long as the download.
+            cursor.execute("select set_config('jit', 'off', true), set_config('statement_timeout', '0', true)")
             translation = connection.get_execution_options().get("schema_translate_map")
             compiled = self._query.compile(
                 connection, schema_translate_map=translation, render_schema_translate=bool(translation)

@@ -79,6 +79,7 @@ class PostgreSQL(Dialect):
     rules_class, max_listed_keys, overriding_identity = PostgreSQLRules, 5000, "OVERRIDING SYSTEM VALUE"
     has_advisory_locks = has_sequences = can_query_while_streaming = counts_all_deletions = True
 
+    clock = sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
     session_zone = staticmethod(partial(session_settings.reported_setting, name="TimeZone"))
     has_default_grants = staticmethod(grants.has_default_grants)
     revoke_default_grants = staticmethod(grants.revoke_default_grants)
@@ -98,13 +99,14 @@ class PostgreSQL(Dialect):
 
     @contextmanager
     def begin(self, connection: sa.Connection) -> Iterator[None]:
-        with connection.begin():
+        with session_settings.without_prepared_statements(connection), connection.begin():
             session_settings.pin_settings(connection)
             yield
 
     @contextmanager
     def savepoint(self, connection: sa.Connection) -> Iterator[None]:
-        with connection.begin_nested(), session_settings.restoring_settings(connection):
+        unprepared = session_settings.without_prepared_statements(connection)
+        with unprepared, connection.begin_nested(), session_settings.restoring_settings(connection):
             session_settings.pin_settings(connection)
             yield
 
@@ -116,6 +118,9 @@ class PostgreSQL(Dialect):
 
     def check_constraints_now(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("set constraints all immediate")
+
+    def limit_lock_waits(self, connection: sa.Connection, seconds: float) -> None:
+        connection.exec_driver_sql(f"set local lock_timeout = {round(seconds * 1000)}")
 
     def read_journal_as_written(self, connection: sa.Connection, zone: str | None, was_pinned: bool) -> None:
         if zone not in (None, self.session_zone(connection)):

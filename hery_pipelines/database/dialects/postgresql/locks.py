@@ -15,13 +15,8 @@ def lock_ledger_creation(connection: sa.Connection) -> None:
     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -1)))
 
 
-def try_to_lock_slot(connection: sa.Connection, number: int) -> bool:
-    """Takes a lock that lasts as long as the session."""
-    return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(LOCK_CLASS, number))))
-
-
-def unlock_slots(connection: sa.Connection) -> None:
-    connection.execute(sa.select(sa.func.pg_advisory_unlock_all()))
+def lock_slot_queue(connection: sa.Connection) -> None:
+    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(LOCK_CLASS, -2)))
 
 
 def lock_for_import(connection: sa.Connection, tables: Iterable[sa.Table], wait: bool) -> bool:

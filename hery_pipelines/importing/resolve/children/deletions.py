@@ -87,5 +87,6 @@ class ChildDeletions:
         """Allows no other deletions from now on than those that were noted, and returns them."""
         if not self._folder.child_deletions.exists():
             write_rows(self._folder.child_deletions, self._planned)
+            self._folder.publish(self._folder.child_deletions)
         self._allowed = RowSet(self._folder.child_deletions, self._scratch)
         return self._planned
