@@ -27,6 +27,7 @@ SLOW = (
     "tests/orchestration/test_recovery.py",
     "tests/test_against_a_model.py::test_imports_edits_and_undos_do_what_the_model_does[postgres]",
     "tests/orchestration/test_object_storage.py",
+    "tests/orchestration/test_separate_homes.py",
     "tests/orchestration/test_workers.py",
 )
 """The system tests, which start commands, daemons or a browser, or take half a minute. `-m slow` runs them."""

@@ -21,7 +21,7 @@ KINDS = {
     "locked": "Locked by the application",
     "cycle": "Circular",
     "conflict": "Changed meanwhile",
-    "with_record": "With its record",
+    "with_record": "Another row of its record has an error",
 }
 
 OPTIONS = {

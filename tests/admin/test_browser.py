@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 from admin.harness import ONE_ROW, PATIENCE, begin, button, download, finish, give_file, notes, shown_counts, shown_rows
+from held_slot import HeldSlot
 from playwright.sync_api import expect
 from sheets import as_workbook
 from shop import Product, catalogue, products

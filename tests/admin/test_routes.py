@@ -15,6 +15,7 @@ import openpyxl
 import pytest
 import sqlalchemy as sa
 from admin.harness import ONE_ROW, PATIENCE, accounts
+from held_slot import HeldSlot
 from places import ROOT
 from shop import Product, ProductIn, catalogue, products
 from waiting import soon

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from admin.harness import button, give_file, shown_counts
 from admin.served import dagster_runs, free_ports, running
+from held_slot import HeldSlot
 from places import ROOT
 from playwright.sync_api import expect
 from waiting import PATIENCE, until

@@ -89,7 +89,7 @@ def test_terminal_gets_a_progress_bar():
     [
         (["import", "contacts", "absent.csv"], 2, 'There is no file "absent.csv".'),
         (["import", "contact", SAMPLES / "contacts.csv"], 2, 'Did you mean "contacts"?'),
-        (["import", "contacts", ROOT / "pyproject.toml"], 2, "The formats are csv, tsv, xlsx."),
+        (["import", "contacts", ROOT / "pyproject.toml"], 2, "The formats are csv, tsv, xlsx, xls, ods."),
         (["import", "contacts", SAMPLES / "contacts.csv", "--encoding", "nope"], 2, "not a text encoding"),
         (["import", "contacts", SAMPLES / "contacts.csv", "--scope", "7"], 2, "--scope takes NAME=VALUE."),
         (["export", "contacts", "out.pdf"], 2, 'no format "pdf"'),

@@ -8,6 +8,7 @@ from itertools import accumulate
 import pytest
 import sqlalchemy as sa
 from faults.children import Child, engine_at
+from held_slot import HeldSlot
 from waiting import until
 
 from benchmarks import contacts as book

@@ -75,6 +75,8 @@ def test_broken_endpoint_changes_nothing_and_is_told_once_it_is_mended(
     assert "import.done could not be delivered" in caplog.text
     with listening() as listener:
         monkeypatch.setenv("HERY_NOTIFY_URL", listener.url)
+        with sqlite.begin() as connection:
+            connection.exec_driver_sql("update hery_imports set notify_after = null")
         for _ in range(2):  # As `hery_recovery` does on each tick.
             send_notifications(sqlite, outcome.id)
     assert [(event["id"], event["created"]) for event in listener.events] == [(outcome.id, case.counts["created"])]

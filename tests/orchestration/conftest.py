@@ -3,6 +3,7 @@ import signal
 
 import dagster as dg
 import pytest
+from orchestration.object_storage import bucket, endpoint, outage
 from orchestration.support import SETTINGS, Deployment, aged, listening
 
 from hery_pipelines.database.engines import open_engine
@@ -12,6 +13,8 @@ from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration.instance import open_instance
 from hery_pipelines.registry import load_registry
+
+__all__ = ["bucket", "endpoint", "outage"]
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 import sqlalchemy as sa
 from dagster._utils.schedules import schedule_execution_time_iterator
+from held_slot import HeldSlot
 from orchestration import office
 from orchestration.support import Rows, facts, failure, materialise
 from shop import Shop, products

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+from held_slot import HeldSlot
 from orchestration import office
 from orchestration.support import config, consumed, failure, write
 from shop import Product, Shop, catalogue, counts

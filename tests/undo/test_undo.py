@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 from firm import broken_off, contents, schema, staff
+from held_slot import HeldSlot
 
 from hery_pipelines import OptionsError, Resource, get_import, resume_import, undo_import
 from hery_pipelines.ledger import checkpoints, slots

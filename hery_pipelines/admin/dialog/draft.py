@@ -11,6 +11,7 @@ from hery_pipelines.admin.access import Principal
 from hery_pipelines.admin.dialog.controls import CONTROLS, GENERAL, from_text
 from hery_pipelines.admin.pending_uploads import StagedFile
 from hery_pipelines.errors import OptionsError
+from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN
 from hery_pipelines.importing.parse.sniff import Inspection, inspect_file
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.runs.choices import LOCATING, Choices, Memory, Remembered, ValueMap
@@ -30,6 +31,10 @@ class SheetDraft(BaseModel):
     skipped: set[int] = set()
     inspection: Inspection = Inspection()
     """What the page last showed of the file."""
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self.replacements or self.skipped or any(self.edits.values()))
 
 
 class _Stored(BaseModel):
@@ -77,7 +82,7 @@ class Draft:
     def options(self) -> ImportOptions:
         base, sheet = self.base, self.sheet
         options = sheet.choices.followed_by(Choices(values=sheet.replacements)).added_to(self.declaration, base)
-        filled = {*(each.field for each in sheet.inspection.columns), *sheet.choices.constants}
+        filled = {EVERY_UNKNOWN, *(each.field for each in sheet.inspection.columns), *sheet.choices.constants}
         edits = {
             row: {name: text for name, text in cells.items() if name in filled} for row, cells in sheet.edits.items()
         }
@@ -104,7 +109,11 @@ class Draft:
         match name:
             case ["scope", str(column)] if self.general.get("scope", {}).get(column) != value:
                 self.general["scope"] = self.general.get("scope", {}) | {column: value}
-                self._stored.sheets.clear()
+                # Another scope has other remembered choices, but a person's work is not thrown away.
+                sheets = self._stored.sheets.items()
+                self._stored.sheets = {
+                    name: each.model_copy(update={"recalled": None}) for name, each in sheets if each.has_edits
+                }
             case ["scope", str()]:
                 pass
             case ["amends"]:
@@ -113,8 +122,6 @@ class Draft:
                 self._stored.sheet = value or ""
             case ["option", str(option)] if option in CONTROLS:
                 self._set_option(option, from_text(option, value))
-            case ["null", str(text)]:
-                self._set_option("null_values", list(dict.fromkeys([*(self.options().null_values or ()), text])))
             case ["column", str(column)]:
                 self._map_column(column, value)
             case ["constant", str(field)]:
@@ -150,6 +157,8 @@ class Draft:
             joined = {each.name: field for each in inspection.columns if each.field == field}
             choices.columns = joined | choices.columns | {column: field}
             choices.constants.pop(field, None)
+            for cells in self.sheet.edits.values() if column not in joined else ():  # They were made for other cells.
+                cells.pop(field, None)
 
     @staticmethod
     def _replace(value_map: ValueMap, field: str, text: str, new: str | None) -> None:
@@ -165,11 +174,11 @@ class Draft:
             self.sheet.choices = Choices(reading={"sheet": self._stored.sheet} if self._stored.sheet else {})
 
     def remember(self, import_id: str) -> None:
-        """Remembers the choices for the next file with these headers. Those of an amendment add to the earlier ones."""
+        """Remembers the choices for the next file with these headers. An amendment adds only how cells are read."""
         memory, choices, headers = self.memory, self.sheet.choices, self.sheet.inspection.headers
         if self.general.get("amends"):
             reading = {name: each for name, each in choices.reading.items() if name not in LOCATING}
-            earlier, choices = memory.find(headers), choices.model_copy(update={"reading": reading})
+            earlier, choices = memory.find(headers), Choices(values=choices.values, reading=reading)
             choices = earlier.choices.followed_by(choices) if earlier else choices
         made = Remembered(headers=headers, choices=choices, file_name=self.staged.file_name, made=date.today())
         memory.remember(import_id, made)

@@ -52,8 +52,11 @@ def fixes_for(error: RowError, options: ImportOptions, rows: Callable[[], list[i
         case "max_deleted" | "max_rejected" if error.value:
             verb = "deleted" if name == "max_deleted" else "rejected"
             return [answer(f"Allow {counted(int(error.value), 'row')} to be {verb}", error.value)]
-        case "null_values" if error.value:
-            return [Fix(f"Read {quoted(error.value)} as empty", ["null", error.value])]
+        case "null_values" | "value_map" if (
+            error.value and error.column and (name == "null_values" or error.code == "ambiguous_value")
+        ):
+            # In this column alone: in another, "NA" may be North America.
+            return [Fix(f"Read {quoted(error.value)} as empty", ["value", error.column, error.value])]
         case "skip_rows" if 0 < len(skipped := rows()) <= MAX_SKIPPED:
             return [Fix(f"Skip {counted(len(skipped), 'row')}", ["skip", *skipped], "yes")]
         case "ignore_columns" if error.code == "extra_cells":

@@ -69,6 +69,8 @@ def reopen(ctx: Context) -> Response:
         draft.general["scope"] = options.scope
     if is_refused:
         draft.sheet.choices = draft.sheet.choices.followed_by(_choices_in(draft, options))
+        if options.value_map != draft.base.value_map:  # As edits, since some may be, and must not be remembered.
+            draft.sheet.replacements = options.value_map or {}
         draft.sheet.edits, draft.sheet.skipped = options.cell_edits or {}, set(options.skip_rows or ())
     elif options.encoding and options.encoding != draft.base.encoding:
         draft.sheet.choices.reading["encoding"] = options.encoding
@@ -83,9 +85,7 @@ def _choices_in(draft: Draft, options: ImportOptions) -> Choices:
     own = {name: value for name, value in options.model_dump(exclude_none=True).items() if value != base[name]}
     columns = dict.fromkeys(own.get("ignore_columns", ())) | own.get("column_map", {})
     reading = {name: own[name] for name in READING if name in own}
-    return Choices(
-        columns=columns, constants=own.get("constants", {}), values=own.get("value_map", {}), reading=reading
-    )
+    return Choices(columns=columns, constants=own.get("constants", {}), reading=reading)
 
 
 def take_step(ctx: Context) -> Response:

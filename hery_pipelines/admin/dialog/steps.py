@@ -17,8 +17,9 @@ from hery_pipelines.admin.web import SCOPE_PREFIX, Context, render_text
 from hery_pipelines.formats.base import FileRefusal
 from hery_pipelines.formats.containers import unpacked
 from hery_pipelines.formats.registry import import_format_names
-from hery_pipelines.importing.parse.headers import HeaderRules
+from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN, HeaderRules
 from hery_pipelines.importing.preview_rows import PreviewRows, RowPage
+from hery_pipelines.importing.resolve.unmatched import MAX_UNMATCHED
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.outcome import RowError
 from hery_pipelines.resource import Resource, fields_of, has_secrets
@@ -26,15 +27,13 @@ from hery_pipelines.resource import Resource, fields_of, has_secrets
 
 def _common(draft: Draft) -> dict[str, Any]:
     sheet = draft.sheet
-    has_work = bool(
-        sheet.replacements or sheet.skipped or any(sheet.edits.values()) or any(sheet.choices.values.values())
-    )
+    has_work = sheet.has_edits or any(sheet.choices.values.values())
     fields = {each.heading: each for each in fields_of(draft.declaration).values()}
     return {
         "draft": draft,
         "sheet": sheet,
         "fields": fields,
-        "titles": labels.titles(draft.declaration),
+        "titles": labels.titles(draft.declaration) | {EVERY_UNKNOWN: summary.EXTRA_CELLS},
         "has_work": has_work,
     }
 
@@ -107,6 +106,8 @@ def preview_step(ctx: Context, draft: Draft, view: ImportView, is_stale: bool) -
         "dialog/preview.html",
         **values,
         is_stale=is_stale,
+        EVERY_UNKNOWN=EVERY_UNKNOWN,
+        MAX_UNMATCHED=MAX_UNMATCHED,
         scope_query={
             SCOPE_PREFIX + name: each for name, each in (options.scope or {}).items() if ctx.principal.scope is None
         },

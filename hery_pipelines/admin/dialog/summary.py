@@ -13,6 +13,7 @@ from hery_pipelines.resource import own_options
 from hery_pipelines.runs.choices import READING, Choices, ValueMap
 
 MAX_LISTED_EDITS = 50
+EXTRA_CELLS = "Cells without a header"
 
 
 class Setting(NamedTuple):
@@ -55,7 +56,7 @@ def _of_values(value_map: ValueMap, titles: Mapping[str, str], source: str, kind
 
 
 def edits(draft: Draft) -> Iterator[Setting]:
-    sheet, titles = draft.sheet, labels.titles(draft.declaration)
+    sheet, titles = draft.sheet, labels.titles(draft.declaration) | {EVERY_UNKNOWN: EXTRA_CELLS}
     yield from _of_values(sheet.replacements, titles, "Edited", "replace")
     for row, cells in sorted(sheet.edits.items()):
         yield from (
@@ -69,10 +70,13 @@ def other_settings(draft: Draft, preview: LedgerEntry) -> Iterator[Setting]:
     """Yields what was not chosen: the resource's own options, an amended import's, and what the file showed."""
     base, own, reading = draft.base, own_options(draft.declaration), draft.sheet.choices.reading
     amended = draft.principal.entry(base.amends) if base.amends else None
-    for name in (*READING, "column_map", "ignore_columns", "constants", "value_map"):
+    for name in (*READING, "column_map", "ignore_columns", "constants"):
         if name not in reading and name != "sheet" and (value := getattr(base, name)) not in (None, [], {}):
             source = "Set for this list" if value == getattr(own, name) else "As in the first file"
             yield Setting(labels.OPTIONS[name][0], _shown(value), source)
+    source = "Set for this list" if base.value_map == own.value_map else "As in the first file"
+    replaced = _of_values(base.value_map or {}, labels.titles(draft.declaration), source, "value")
+    yield from (each._replace(choice=()) for each in replaced)
     inherited = inherited_locale(amended)
     for name, value in _locale_of(preview).items():
         if getattr(preview.request.options, name) is None:

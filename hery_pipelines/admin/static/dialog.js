@@ -166,6 +166,7 @@ class Import {
       this.query = button.search;
       return this.go("preview", button.hash.slice(1));
     }
+    if (button?.dataset.choose && event.detail > 1) return; // Another button may have moved under a double click.
     for (const [name, value] of JSON.parse(button?.dataset.choose ?? "[]")) {
       const key = JSON.stringify(name);
       for (const other of this.pending.keys()) if (JSON.stringify(JSON.parse(other)) === key) this.pending.delete(other);

@@ -2,13 +2,16 @@
 
 export const parse = (html) => Object.assign(document.createElement("template"), { innerHTML: html }).content;
 
+// A button that is being pressed must never turn into one that does something else.
+const keyOf = (node) => node.id || node.dataset?.choose;
+
 /** `isBusy` tells the controls whose value the server has not seen yet. */
 export function morph(parent, fresh, isBusy = () => false) {
   let cursor = parent.firstChild;
   for (const node of [...fresh.childNodes]) {
     let match = cursor;
-    while (node.id && match && match.id !== node.id) match = match.nextSibling;
-    if (match?.nodeName !== node.nodeName || match.id !== node.id) {
+    while (keyOf(node) && match && keyOf(match) !== keyOf(node)) match = match.nextSibling;
+    if (match?.nodeName !== node.nodeName || keyOf(match) !== keyOf(node)) {
       parent.insertBefore(node, cursor);
       continue;
     }

@@ -10,7 +10,7 @@ from hery_pipelines.codecs.damage import digits_kept
 from hery_pipelines.formats.base import Cell, FileRefusal, ProtectedText
 from hery_pipelines.formats.cell_text import cell_text, sheet_text, unprotect
 from hery_pipelines.importing.batch import take
-from hery_pipelines.importing.parse.headers import Header, HeaderRules
+from hery_pipelines.importing.parse.headers import EVERY_UNKNOWN, Header, HeaderRules
 from hery_pipelines.importing.parse.row_checks import is_blank
 from hery_pipelines.messages import listed
 from hery_pipelines.options import ImportOptions
@@ -24,7 +24,12 @@ class CellRules:
         self._fields, self._null_values = rules.fields, {"", *map(str.strip, options.null_values or ())}
         self._value_maps = rules.by_field(options.value_map or {}, "value_map")
         self._loose_maps = {name: _by_folded_text(each) for name, each in self._value_maps.items()}
-        self.edits = {row: rules.by_field(each, "cell_edits") for row, each in (options.cell_edits or {}).items()}
+        edits = {row: dict(each) for row, each in (options.cell_edits or {}).items()}
+        self.trimmed_rows = {row for row, each in edits.items() if each.get(EVERY_UNKNOWN) == ""}
+        """The rows whose cells without a header are dropped."""
+        for row in self.trimmed_rows:
+            del edits[row][EVERY_UNKNOWN]
+        self.edits = {row: rules.by_field(each, "cell_edits") for row, each in edits.items()}
 
     def check_edits(self, header: Header) -> None:
         if absent := {name for each in self.edits.values() for name in each} - set(header.fields):

@@ -57,7 +57,7 @@ class BatchBuilder:
         damaged = self._base.read_column(columns) if self._base else {}
         batch = self._to_batch(rows, columns, sheet_rows)
         if max(lengths) > width or any(not is_blank(columns[index]) for index in self._header.untitled):
-            batch.broken = self._extra_cells(rows)
+            batch.broken = self._extra_cells(rows, sheet_rows)
         batch.broken = damaged | batch.broken
         first = next(iter(self._header.columns.values()))[0]
         batch.broken |= self._repeated_headers(rows, columns[first], self._header.titles[first])
@@ -141,14 +141,14 @@ class BatchBuilder:
         keys = [header_key(cell_text(cell)).strip('"') for cell in row[: self._width]]
         return keys == list(map(header_key, self._header.titles))
 
-    def _extra_cells(self, rows: Sequence[Sequence[Cell]]) -> Faults:
+    def _extra_cells(self, rows: Sequence[Sequence[Cell]], sheet_rows: range) -> Faults:
         faults = Faults()
         for position, row in enumerate(rows):
             indexes = [index for index in self._header.untitled if index < len(row)] + list(
                 range(self._width, len(row))
             )
             index = next((index for index in indexes if not is_blank([row[index]])), None)
-            if index is not None:
+            if index is not None and sheet_rows[position] not in self._cell_rules.trimmed_rows:
                 text = None if self._hides_values else printable(cell_text(row[index]).strip()[:LONGEST_VALUE])
                 remedy: str = Remedy.IGNORE_LETTER
                 if self._upload.delimiter and index >= self._width:

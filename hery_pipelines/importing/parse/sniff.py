@@ -85,9 +85,10 @@ def inspect_file(declaration: Resource | Importable, path: Path, options: Import
         inspection.first_rows[number] = [
             HIDDEN_CELL if text and hides_cells and not rules.field_of(text) else _shortened(text) for text in texts
         ]
-    if not (hides_cells and table.header_row and not header.columns):  # The titles may be a row's own cells.
-        below = [row for number, row in table.sample if number > table.header_row]
-        inspection.columns = list(_columns(rules, header, below, hides_cells))
+    below = [row for number, row in table.sample if number > table.header_row]
+    inspection.columns = list(_columns(rules, header, below, hides_cells))
+    for each in inspection.columns if hides_cells and not any(map(rules.field_of, header.titles)) else ():
+        each.header, each.name, each.suggestion = "", f"@{each.letter}", None  # The titles may be a row's own cells.
     return inspection
 
 
