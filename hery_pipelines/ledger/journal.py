@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.raw_values import from_json, to_json
-from hery_pipelines.database.raw_rows import Lists, RawRow
+from hery_pipelines.database.raw.rows import Lists, RawRow
 from hery_pipelines.sql_types import Key
 
 _OPTIONAL = ("updated_keys", "columns", "key_digests", "parent_names", "written_at", "zone")

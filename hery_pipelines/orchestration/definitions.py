@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import dagster as dg
 
 from hery_pipelines.formats.registry import check_formats
-from hery_pipelines.orchestration.export_assets import ExportAssets
+from hery_pipelines.orchestration.assets.exports import ExportAssets
+from hery_pipelines.orchestration.assets.tables import TableAssets, Translate
 from hery_pipelines.orchestration.jobs import import_job
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
 from hery_pipelines.orchestration.sensors import recovery_sensor, tables_sensor, uploads_sensor
-from hery_pipelines.orchestration.table_assets import TableAssets, Translate
 from hery_pipelines.orchestration.undo_job import undo_job
 from hery_pipelines.registry import Registry, load_registry
 from hery_pipelines.resource import Declaration

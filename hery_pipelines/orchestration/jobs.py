@@ -11,11 +11,11 @@ from hery_pipelines.importing.resolve.stage import resolve
 from hery_pipelines.importing.validate.stage import validate
 from hery_pipelines.importing.write.stage import write_batches
 from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.assets.tables import TableAssets
 from hery_pipelines.orchestration.config import IMPORT_CONFIG
 from hery_pipelines.orchestration.metadata import outcome_metadata
 from hery_pipelines.orchestration.op_runner import OpRunner
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase
-from hery_pipelines.orchestration.table_assets import TableAssets
 from hery_pipelines.outcome import OnProgress, summary_lines
 from hery_pipelines.resource import Importable, Resource
 from hery_pipelines.runs.runner import StageFunction

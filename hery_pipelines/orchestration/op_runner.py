@@ -12,10 +12,10 @@ from hery_pipelines.ledger import transitions
 from hery_pipelines.ledger.entries import get_entry
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.orchestration import run_identity, tags
+from hery_pipelines.orchestration.assets.tables import TableAssets, finish_reporting
 from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError, was_launched
 from hery_pipelines.orchestration.metadata import log_interruption, outcome_metadata
 from hery_pipelines.orchestration.resources import DATABASE, HeryDatabase, engine_for
-from hery_pipelines.orchestration.table_assets import TableAssets, finish_reporting
 from hery_pipelines.outcome import INTERRUPTED, LOCKED_LABEL, OnProgress, Outcome, Progress, rows_done
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Importable, Resource

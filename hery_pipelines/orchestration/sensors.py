@@ -15,12 +15,12 @@ from hery_pipelines.ledger.slots import slot_kind
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.messages import counted
 from hery_pipelines.orchestration import tags
+from hery_pipelines.orchestration.assets.tables import TableAssets, finish_reporting
 from hery_pipelines.orchestration.config import run_config_for
 from hery_pipelines.orchestration.jobs import job_name
 from hery_pipelines.orchestration.liveness import home_lock
 from hery_pipelines.orchestration.recovery import Recovery, recovery_lock
 from hery_pipelines.orchestration.resources import HeryDatabase, engine_for
-from hery_pipelines.orchestration.table_assets import TableAssets, finish_reporting
 from hery_pipelines.orchestration.undo_job import undo_requests
 from hery_pipelines.registry import Registry
 

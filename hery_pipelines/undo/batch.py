@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
-from hery_pipelines.database.delete import REFUSED, reason_not_deleted
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.database.raw.delete import REFUSED, reason_not_deleted
+from hery_pipelines.database.raw.rows import Lists, RawRow, RawTable
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.importing.batch import take
 from hery_pipelines.ledger import checkpoints

@@ -6,11 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.delete import Deleter
-from hery_pipelines.database.foreign_keys import referred_columns
 from hery_pipelines.database.preflight import own_table
-from hery_pipelines.database.raw_rows import RawTable
-from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.raw.delete import Deleter
+from hery_pipelines.database.raw.foreign_keys import referred_columns
+from hery_pipelines.database.raw.rows import RawTable
+from hery_pipelines.database.raw.tables import RawTables
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.ledger import checkpoints

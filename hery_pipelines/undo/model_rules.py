@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.loading import bind_values, selectable
-from hery_pipelines.database.raw_rows import RawRow
+from hery_pipelines.database.raw.rows import RawRow
 from hery_pipelines.database.select import fetch
 from hery_pipelines.sql_types import Key
 from hery_pipelines.undo.context import UndoContext

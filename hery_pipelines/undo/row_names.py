@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.export_queries import readable, resource_query
-from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw.rows import RawTable
 from hery_pipelines.sql_types import Key, Select
 from hery_pipelines.undo.context import UndoContext
 

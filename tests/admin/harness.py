@@ -168,3 +168,11 @@ def shown_counts(page):
 
 def shown_rows(page, table):
     return [row.split("\t") for row in page.locator(f"table.{table} tbody tr").all_inner_texts()]
+
+
+def unconfirmed():
+    return sorted(each.name for each in Path(".hery/unconfirmed").glob("*"))
+
+
+def stored():
+    return sorted(each.name for each in Path(".hery/imports").glob("*"))

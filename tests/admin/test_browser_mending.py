@@ -227,3 +227,31 @@ def test_secret_cells_show_nowhere(page, serve):
     button(page, "Preview").click()
     assert shown_counts(page)["To reject"] == "2"
     assert (shown_rows(page, "new"), "s3cret" in page.content()) == ([["4", "bob", "4", "***"]], False)
+
+
+def test_slow_click_after_typing_does_what_the_button_said(page, admin, shop):
+    preview(page, admin, "sku,title,stock\na,Kettle,x\nb,Toaster,x\nc,Fine,1\n")
+    page.get_by_label("Stock, row 2").fill("5")
+    button(page, "Skip row 2").hover()
+    page.mouse.down()
+    expect(button(page, "Replace all 2 alike")).to_be_visible()
+    page.mouse.up()
+    expect(button(page, "Keep row 2")).to_be_visible()
+    expect(page.get_by_label("Stock, row 3")).to_have_value("x")
+
+
+def test_cells_without_a_header_are_dropped_from_one_row(page, admin, shop):
+    preview(page, admin, "sku,title,stock\na,Nuts, salted,3\nb,Peas, green,4\n")
+    page.get_by_label("Title, row 2").fill("Nuts, salted")
+    page.get_by_label("Stock, row 2").fill("3")
+    page.locator("#row-2").get_by_role("button", name="Drop the cells without a header").click()
+    button(page, "Check again").click()
+    finish(page, admin, "Import 1 row")
+    assert shop.sql("select title, stock from products") == [("Nuts, salted", 3)]
+
+
+def test_word_is_read_as_empty_in_its_own_column_alone(page, admin, shop):
+    preview(page, admin, "sku,title,stock,blurb\nNA,Kettle,NA,NA\n")
+    button(page, 'Read "NA" as empty').click()
+    finish(page, admin, "Import 1 row")
+    assert shop.sql("select sku, stock, blurb from products") == [("NA", None, "NA")]

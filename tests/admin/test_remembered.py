@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from admin.harness import ONE_ROW, notes
+from admin.harness import ONE_ROW, accounts, notes
 from shop import Product, new_base, products, schema
 
 from hery_pipelines import Lookup, Resource
@@ -123,3 +123,35 @@ def test_no_message_for_people_names_an_option(remedy):
     shown = reword_remedy(f'"null_values" is in column_map. {remedy}')
     assert shown.startswith('"null_values" is in "Columns".')
     assert [name for name in names if name in shown[13:]] == []
+
+
+def test_constant_for_the_rejected_rows_is_not_given_to_the_next_file(admin, shop):
+    first = admin.through_dialog(admin.upload("sku,title,stock\na,Kettle,1\nb,Toaster,x\n"))["id"]
+    mended = admin.upload(admin.get(f"/api/imports/{first}/files/rejected").content)
+    choices = ("amends", first), ("column", "stock", "leave out"), ("constant", "stock", "0")
+    assert admin.through_dialog(mended, *choices)["created"] == 1
+    admin.through_dialog(admin.upload("sku,title,stock\na,Kettle,77\nb,Toaster,88\n"))
+    assert shop.sql("select stock from products order by sku") == [(77,), (88,)]
+
+
+def test_edit_does_not_follow_its_field_to_another_column(admin, shop):
+    upload = admin.upload("sku,title,stock,count\na,Kettle,x,100\n")
+    admin.dialog(upload, "columns", ("column", "count", "leave out"), ("cell", 2, "stock", "5"))
+    admin.dialog(upload, "columns", ("column", "stock", "leave out"))
+    admin.through_dialog(upload, ("column", "count", "field.stock"))
+    assert shop.sql("select stock from products") == [(100,)]
+
+
+def test_edits_outlast_a_corrected_scope(serve, shop):
+    upload = (admin := serve(notes)).upload("code,size\na,x\n", "notes")
+    admin.dialog(upload, "columns", ("scope", "tenant_id", "22"), ("cell", 2, "size", "5"))
+    admin.through_dialog(upload, ("scope", "tenant_id", "2"))
+    assert shop.sql("select tenant_id, size from notes") == [(2, 5)]
+
+
+def test_file_with_secrets_and_unknown_headers_is_mapped_by_letter(serve, shop):
+    upload = (admin := serve(accounts)).upload("User,Password\nann,xyzzy\n", "accounts")
+    page = admin.dialog(upload, "columns").json()["html"]
+    assert "Column B" in page and "Password" not in page
+    admin.through_dialog(upload, ("column", "@A", "field.login"), ("column", "@B", "field.pin"))
+    assert shop.sql("select login, pin from accounts") == [("ann", "xyzzy")]

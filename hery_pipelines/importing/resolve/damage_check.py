@@ -24,8 +24,8 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import key_text
-from hery_pipelines.importing.resolve.lookup_cache import LookupCache
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.cache import LookupCache
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import cell_fault
 from hery_pipelines.mapping.fields import Field, LinkedField

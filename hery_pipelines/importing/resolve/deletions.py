@@ -11,11 +11,11 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.catalog import Reference
-from hery_pipelines.database.delete import REFUSED, Deleter, reason_not_deleted
+from hery_pipelines.database.raw.delete import REFUSED, Deleter, reason_not_deleted
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet
-from hery_pipelines.importing.resolve.lookups import key_texts
+from hery_pipelines.importing.resolve.lookup.fields import key_texts
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner

@@ -17,8 +17,8 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, positions_of, take
 from hery_pipelines.importing.resolve.derived import DerivedValueFinder, MergedRows
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.lookup_cache import Match
-from hery_pipelines.importing.resolve.lookups import (
+from hery_pipelines.importing.resolve.lookup.cache import Match
+from hery_pipelines.importing.resolve.lookup.fields import (
     UNKNOWN,
     Lookups,
     add_lookup_faults,

@@ -15,7 +15,7 @@ from hery_pipelines.formats.base import ShownNumber
 from hery_pipelines.importing.batch import Batch, positions_of
 from hery_pipelines.importing.export_base import ExportedRow
 from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.mapping.fields import Field
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Key

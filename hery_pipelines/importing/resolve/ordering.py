@@ -8,8 +8,8 @@ from operator import itemgetter
 from hery_pipelines.codecs.cells import as_imported, to_cell, value_text
 from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
 from hery_pipelines.importing.context import StageContext
-from hery_pipelines.importing.resolve.lookup_cache import Match
-from hery_pipelines.importing.resolve.lookups import Lookups, is_own_id, not_found_fault
+from hery_pipelines.importing.resolve.lookup.cache import Match
+from hery_pipelines.importing.resolve.lookup.fields import Lookups, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner

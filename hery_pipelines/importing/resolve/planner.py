@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from hery_pipelines.codecs.packed import translate
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts, TextDiffer
 from hery_pipelines.database.existing_rows import ExistingRows
-from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.raw.tables import RawTables
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, Columns, Fault, Faults, take
 from hery_pipelines.importing.context import TargetTables
@@ -19,7 +19,7 @@ from hery_pipelines.importing.keys import Unwritten, keys_of, may_be_blank
 from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.diff import RowDiffer
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
+from hery_pipelines.importing.resolve.lookup.fields import Lookups, add_lookup_faults
 from hery_pipelines.importing.resolve.matching import Matches, literal_keys, read_stored
 from hery_pipelines.importing.resolve.merge.merger import Merger, exported_rows
 from hery_pipelines.importing.resolve.orm.access import ModelAccess

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from hery_pipelines.importing.batch import Columns, Faults
-from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults
+from hery_pipelines.importing.resolve.lookup.fields import Lookups, add_lookup_faults
 from hery_pipelines.importing.validate.validation_pass import ValidationResult
 from hery_pipelines.importing.validate.validator import RowValidator
 from hery_pipelines.mapping.fields import ListField

@@ -7,7 +7,7 @@ from functools import partial
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import ExistingRows
 from hery_pipelines.database.preflight import has_unique_key
-from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.raw.tables import RawTables
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext, TargetTables
 from hery_pipelines.importing.parse.stage import ParsedFile
@@ -15,8 +15,8 @@ from hery_pipelines.importing.resolve.children.deletions import ChildDeletions
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
-from hery_pipelines.importing.resolve.lookup_cache import LookupCache
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.cache import LookupCache
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.ordering import add_pending_names
 from hery_pipelines.importing.resolve.orm.access import ModelAccess
 from hery_pipelines.importing.resolve.orm.key_changes import KeyChanges

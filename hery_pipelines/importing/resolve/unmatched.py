@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import fold, value_text
 from hery_pipelines.importing.batch import Batch
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.mapping.fields import Field, LinkedField, ListField

@@ -9,7 +9,7 @@ from hery_pipelines.codecs.cells import to_cell
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext
-from hery_pipelines.importing.resolve.lookup_cache import Match
+from hery_pipelines.importing.resolve.lookup.cache import Match
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.ledger.folder import ImportFolder

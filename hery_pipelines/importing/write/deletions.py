@@ -7,9 +7,9 @@ from functools import partial
 import sqlalchemy as sa
 
 from hery_pipelines.database.constraint_errors import isolate_bad_rows
-from hery_pipelines.database.delete import LOCKED, REFUSED, Deleter
 from hery_pipelines.database.locked_rows import locked_among
-from hery_pipelines.database.raw_rows import RawRow
+from hery_pipelines.database.raw.delete import LOCKED, REFUSED, Deleter
+from hery_pipelines.database.raw.rows import RawRow
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.later_imports import LaterImports, key_digests
 from hery_pipelines.importing.resolve.deletions import CHANGED, IN_LATER_IMPORT, Deletable, MissingRow, deletion_record

@@ -7,10 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from hery_pipelines.database.delete import DeleteRows
 from hery_pipelines.database.dialects.postgresql.sequences import advance_sequence
 from hery_pipelines.database.errors import CascadeError, SkippedRowError
 from hery_pipelines.database.orm import load_instances, open_session
+from hery_pipelines.database.raw.delete import DeleteRows
 from hery_pipelines.database.select import by_keys
 from hery_pipelines.importing.batch import Batch, Faults, take
 from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, check_keys, check_scope, refusing, run_rows

@@ -11,9 +11,9 @@ from hery_pipelines.database.insert import Inserter
 from hery_pipelines.database.lookup_queries import PlacedName
 from hery_pipelines.importing.batch import Batch, Faults, take
 from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.importing.resolve.lookup_within import WithinCache
-from hery_pipelines.importing.resolve.lookups import Lookups, add_lookup_faults, is_own_id, not_found_fault
+from hery_pipelines.importing.resolve.lookup.cache import LookupCache, Match
+from hery_pipelines.importing.resolve.lookup.fields import Lookups, add_lookup_faults, is_own_id, not_found_fault
+from hery_pipelines.importing.resolve.lookup.within import WithinCache
 from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, refusing
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.plan import Plan

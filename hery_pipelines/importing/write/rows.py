@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.delete import DeleteRows
 from hery_pipelines.database.dialects.postgresql.copy_in import Copy
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.insert import OMITTED, Inserter
+from hery_pipelines.database.raw.delete import DeleteRows
 from hery_pipelines.database.update import RowChanges, Updater
 from hery_pipelines.importing.batch import Batch, Members, take
 from hery_pipelines.importing.resolve.orm.instances import LookupIds

@@ -5,8 +5,8 @@ from itertools import chain
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
-from hery_pipelines.database.raw_tables import RawTables
+from hery_pipelines.database.raw.rows import Lists, RawRow, RawTable
+from hery_pipelines.database.raw.tables import RawTables
 from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.context import TargetTables

@@ -5,13 +5,13 @@ from itertools import compress
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.delete import reason_not_deleted
 from hery_pipelines.database.existing_rows import StoredChild
-from hery_pipelines.database.owned_rows import OwnedRows
+from hery_pipelines.database.raw.delete import reason_not_deleted
+from hery_pipelines.database.raw.owned_rows import OwnedRows
 from hery_pipelines.importing.batch import Batch, Fault, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet, write_rows
-from hery_pipelines.importing.resolve.lookups import key_texts
+from hery_pipelines.importing.resolve.lookup.fields import key_texts
 from hery_pipelines.importing.resolve.plan import ChildPlan, DeletedChild, Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.validate.records import IncompleteRecords

@@ -14,7 +14,7 @@ from hery_pipelines.database.existing_rows import ExistingColumns
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing.batch import Batch, Columns, Fault, take
 from hery_pipelines.importing.export_base import ExportBase, ExportedRow
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan, change_text
 from hery_pipelines.importing.row_errors import cell_fault

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.importing.batch import Batch, Faults, take
-from hery_pipelines.importing.resolve.lookup_cache import Match
-from hery_pipelines.importing.resolve.lookups import Lookups
+from hery_pipelines.importing.resolve.lookup.cache import Match
+from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.orm.access import ModelAccess
 from hery_pipelines.importing.resolve.orm.constructed_values import ConstructedValues
 from hery_pipelines.importing.resolve.orm.errors import (

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from hery_pipelines.database.constraint_errors import isolate_bad_rows, referring_table
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import CascadeError, LockedRowError
-from hery_pipelines.database.foreign_keys import Referrers
-from hery_pipelines.database.owned_rows import OwnedRows
+from hery_pipelines.database.raw.foreign_keys import Referrers
+from hery_pipelines.database.raw.owned_rows import OwnedRows
 from hery_pipelines.sql_types import Key
 
 REFUSED = ""

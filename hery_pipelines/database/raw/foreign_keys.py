@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from hery_pipelines.database.catalog import Reference
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.names import untyped
-from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw.rows import RawTable
 from hery_pipelines.database.select import fetch
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.columns import referred_column, refers_to

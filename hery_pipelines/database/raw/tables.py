@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sa
 
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.owned_rows import OwnedRows, OwnedTable
-from hery_pipelines.database.parent_names import ParentNames
-from hery_pipelines.database.raw_rows import RawTable
+from hery_pipelines.database.raw.owned_rows import OwnedRows, OwnedTable
+from hery_pipelines.database.raw.parent_names import ParentNames
+from hery_pipelines.database.raw.rows import RawTable
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.tables import ModelTables
 from hery_pipelines.sql_types import Column

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from hery_pipelines.database.dialects import dialect_of
-from hery_pipelines.database.foreign_keys import referred_columns
 from hery_pipelines.database.names import untyped
-from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.database.raw.foreign_keys import referred_columns
+from hery_pipelines.database.raw.rows import Lists, RawRow, RawTable
 from hery_pipelines.database.select import fetch
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Key

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.base import GuardedDelete
 from hery_pipelines.database.errors import CascadeError
-from hery_pipelines.database.foreign_keys import Referrers
-from hery_pipelines.database.raw_rows import Lists, RawRow, RawTable
+from hery_pipelines.database.raw.foreign_keys import Referrers
+from hery_pipelines.database.raw.rows import Lists, RawRow, RawTable
 from hery_pipelines.mapping.fields import Association
 from hery_pipelines.sql_types import Column, Key
 

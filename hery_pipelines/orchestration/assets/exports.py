@@ -15,11 +15,11 @@ from hery_pipelines.exporting.period import covers_period, period_of, wait_for_p
 from hery_pipelines.exporting.scheduled import save_dated
 from hery_pipelines.formats.registry import choose_format, default_format
 from hery_pipelines.options import ExportOptions
+from hery_pipelines.orchestration.assets.schedules import export_schedule, period_partitions
+from hery_pipelines.orchestration.assets.tables import TableAssets
 from hery_pipelines.orchestration.config import config_fields
 from hery_pipelines.orchestration.dagster_internals import DagsterExecutionInterruptedError
-from hery_pipelines.orchestration.export_schedules import export_schedule, period_partitions
 from hery_pipelines.orchestration.resources import DATABASE, engine_for
-from hery_pipelines.orchestration.table_assets import TableAssets
 from hery_pipelines.registry import Registry
 from hery_pipelines.resource import Export, Exportable, Resource, source_of
 from hery_pipelines.runs.runner import ABANDONED

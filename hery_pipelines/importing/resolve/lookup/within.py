@@ -11,7 +11,7 @@ from hery_pipelines.codecs.cells import fold
 from hery_pipelines.database.lookup_queries import PlacedName
 from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.resolve.lookup_cache import NAMES_PER_QUERY, LookupCache, Match
+from hery_pipelines.importing.resolve.lookup.cache import NAMES_PER_QUERY, LookupCache, Match
 from hery_pipelines.mapping.fields import NameWithin
 from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.disk_dict import chunks

@@ -12,8 +12,8 @@ from hery_pipelines.database.related_records import schema_inputs, stand_in
 from hery_pipelines.importing.batch import Fault, Faults
 from hery_pipelines.importing.context import TargetTables
 from hery_pipelines.importing.keys import Unwritten
-from hery_pipelines.importing.resolve.lookup_cache import LookupCache, Match
-from hery_pipelines.importing.resolve.lookup_within import WithinCache
+from hery_pipelines.importing.resolve.lookup.cache import LookupCache, Match
+from hery_pipelines.importing.resolve.lookup.within import WithinCache
 from hery_pipelines.mapping.fields import Field, Link, LinkedField, ListField, NameWithin
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.model_code import normaliser

@@ -1,0 +1,1 @@
+"""Turns the names in a file into the ids of related records."""

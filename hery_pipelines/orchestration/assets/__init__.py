@@ -1,0 +1,1 @@
+"""The tables and the exports as Dagster assets."""
