@@ -25,12 +25,13 @@ SLOW = (
     "tests/manual/test_shell_examples.py",
     "tests/orchestration/test_daemon.py",
     "tests/orchestration/test_recovery.py",
-    "tests/test_against_a_model.py::test_imports_edits_and_undos_do_what_the_model_does[postgres]",
     "tests/orchestration/test_object_storage.py",
     "tests/orchestration/test_separate_homes.py",
     "tests/orchestration/test_workers.py",
 )
-"""The system tests, which start commands, daemons or a browser, or take half a minute. `-m slow` runs them."""
+"""The system tests, which start commands, daemons or a browser. `-m slow` runs them."""
+LONG = ("tests/test_against_a_model.py", "tests/importing/test_fast_paths.py::test_fast_paths_and_the_portable_one")
+"""The longest property tests. `-m thorough` runs them, and on PostgreSQL each test that by default runs on SQLite."""
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -49,9 +50,16 @@ def pytest_runtest_makereport():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    on_sqlite = {item.function for item in items if _database_of(item) == "sqlite"}
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+        elif item.nodeid.startswith(LONG) or (_database_of(item) == "postgres" and item.function in on_sqlite):
+            item.add_marker(pytest.mark.thorough)
+
+
+def _database_of(item):
+    return item.callspec.params.get("engine") if hasattr(item, "callspec") else None
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from hery_pipelines.codecs.decorated import converts_values, keeps_zones, undeco
 from hery_pipelines.codecs.types.numeric import Integer
 from hery_pipelines.codecs.types.scalar import Uuid
 from hery_pipelines.codecs.types.text import Text
-from hery_pipelines.sql_types import Expression
+from hery_pipelines.sql_types import Column, Expression
 
 
 def holds_integers(column: Expression) -> bool:
@@ -62,3 +62,8 @@ def current_time(column: Expression) -> date:
     if stored.kind == "date":
         return now.date()
     return now if stored.aware or keeps_zones(column.type) else now.replace(tzinfo=None)
+
+
+def type_name(column: Column) -> str:
+    """Returns the column's type as the model declares it, for people to read."""
+    return repr(column.type).removesuffix("()")

@@ -39,7 +39,9 @@ class Holder(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        return _marker(self.import_id, self.token).exists()
+        """Whether it shares this process's disk. Without a clock there is no store, so the upload shows that too."""
+        has_upload = self.is_renewed is None and ImportFolder(self.import_id).upload.exists()
+        return has_upload or _marker(self.import_id, self.token).exists()
 
     def is_alive(self) -> bool | None:
         """Returns None if this process cannot tell."""

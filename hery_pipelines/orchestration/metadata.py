@@ -3,8 +3,8 @@
 from typing import Any
 
 import dagster as dg
-from dagster._core.events import EngineEventData
 
+from hery_pipelines.orchestration.dagster_internals import EngineEventData
 from hery_pipelines.outcome import Change, Outcome, RowError, summary_lines, word_for
 
 SHOWN_ROWS = 50

@@ -11,7 +11,7 @@ from admin.harness import ONE_ROW, notes
 from shop import Product, ProductIn, products
 
 from hery_pipelines import Resource
-from hery_pipelines.dropfolder.local import DropFolder
+from hery_pipelines.dropfolder.local import open_drop_folder
 from hery_pipelines.ledger.entries import utc_now
 from hery_pipelines.ledger.tables import IMPORTS, ensure_ledger
 from hery_pipelines.registry import Registry
@@ -105,7 +105,7 @@ def test_dropped_file_is_listed_for_its_scope_alone(serve, shop):
     path.parent.mkdir(parents=True)
     path.write_text("code\na\n")
     ensure_ledger(shop.engine)
-    drop_folder = DropFolder(Registry([notes]), shop.engine)
+    drop_folder = open_drop_folder(Registry([notes]), shop.engine)
     seen = drop_folder.sweep({}, time.monotonic() + 60)
     drop_folder.sweep({name: each._replace(since=0) for name, each in seen.items()}, time.monotonic() + 60)
 

@@ -11,7 +11,7 @@ from shop import Product, new_base, products, schema
 
 from hery_pipelines import Lookup, Resource
 from hery_pipelines.admin.labels import reword_remedy
-from hery_pipelines.dropfolder.local import DropFolder
+from hery_pipelines.dropfolder.local import open_drop_folder
 from hery_pipelines.options import ImportOptions
 from hery_pipelines.registry import Registry
 from hery_pipelines.remedies import Remedy
@@ -23,7 +23,7 @@ NAME = "column", "Name", "field.title"
 def dropped(admin, content, folder="products"):
     (path := Path("uploads", folder, "dropped.csv")).parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    drop_folder = DropFolder(Registry(admin.declarations), admin.engine)
+    drop_folder = open_drop_folder(Registry(admin.declarations), admin.engine)
     seen = drop_folder.sweep({}, time.monotonic() + 60)
     drop_folder.sweep({name: each._replace(since=0) for name, each in seen.items()}, time.monotonic() + 60)
     admin.work()

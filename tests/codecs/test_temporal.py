@@ -102,7 +102,7 @@ def test_short_date_that_may_begin_with_its_year_needs_an_order(cell):
 
 
 def test_date_against_the_stated_order_is_not_turned_round():
-    with pytest.raises(CellError, match="order dmy"):
+    with pytest.raises(CellError, match="order day, month, year"):
         read_date("12/25/2020", Locale("dmy", is_stated=True))
 
 

@@ -152,6 +152,18 @@ class Deployment:
         """Of every import in the ledger, oldest first."""
         return [entry.status for entry in find_entries(self.engine)]
 
+    def reports(self, result):
+        """The engine events that say how an import was interrupted, each with its metadata."""
+        events = (
+            each.get_dagster_event() for each in self.instance.all_logs(result.run_id, dg.DagsterEventType.ENGINE_EVENT)
+        )
+        found = ((each.message, each.engine_event_data.metadata) for each in events)
+        return [
+            (message, {name: each.value for name, each in facts.items()})
+            for message, facts in found
+            if "import_id" in facts
+        ]
+
     def log(self, result):
         return [entry.user_message for entry in self.instance.all_logs(result.run_id) if not entry.is_dagster_event]
 
@@ -181,7 +193,7 @@ def materialise(source, suffix="csv", **config):
 
 
 def facts(result):
-    (event,) = result.get_asset_materialization_events()
+    event = result.get_asset_materialization_events()[-1]
     return {name: each.value for name, each in event.materialization.metadata.items()}
 
 

@@ -33,9 +33,10 @@ def test_csv_export_is_a_dated_file_with_metadata_and_an_event(embedded, listene
     result = materialise(products, columns=["sku", "brand"])
     (path,) = Path("exports/products").resolve().glob("products_????-??-??_??????_*.csv")
     assert lines(result) == ["sku,brand", "a,Acme"]
-    assert facts(result) == {"path": str(path), "rows": 1, "bytes": path.stat().st_size}
+    details = {"path": str(path), "rows": 1, "bytes": path.stat().st_size}
+    assert facts(result) == details | {"dagster/row_count": 1, "dagster/uri": str(path)}
     about = {"event": "export.done", "resource": "products", "format": "csv", "run_id": result.run_id}
-    assert listener.events[1:] == [{**about, "status": "completed", **facts(result)}]
+    assert listener.events[1:] == [{**about, "status": "completed", **details}]
 
 
 def test_xlsx_export_opens_as_a_workbook(embedded):

@@ -30,11 +30,15 @@ def test_declarations_yield_jobs_assets_schedules_and_sensors_that_are_on(monkey
         "import_orders",
         "import_unsubscribes",
     ]
-    assert sorted(asset.key.to_user_string() for asset in definitions.assets) == [
-        f"exports/{name}/{suffix}" for name in exported for suffix in ("csv", "xlsx")
-    ]
+    assert {asset.key.to_user_string() for asset in definitions.assets} == {
+        *(f"exports/{name}/{suffix}" for name in exported for suffix in ("csv", "xlsx")),
+        *(f"tables/{name}" for name in ("companies", "contacts", "orders")),
+        "exports/new_contacts/periods",
+        "uploads/refused",
+    }
     assert {each.name: each.default_status.value for each in [*definitions.sensors, *definitions.schedules]} == {
         "hery_uploads": "RUNNING",
+        "hery_tables": "RUNNING",
         "hery_recovery": "RUNNING",
         "export_new_contacts": "RUNNING",
     }
@@ -44,7 +48,7 @@ def test_job_is_five_ops_under_the_gate_and_is_never_retried():
     job = build_definitions().resolve_job_def("import_products")
     names = [node.name for node in job.nodes_in_topological_order]
     assert names == ["parse", "validate", "resolve", "write_batches", "report"]
-    assert job.run_tags == {"hery/import": "products", "dagster/max_retries": "0"}
+    assert job.run_tags == {"hery/import": "products", "hery/slot": "import", "dagster/max_retries": "0"}
 
 
 def test_every_option_is_described_and_only_the_path_is_required():
@@ -155,7 +159,10 @@ def test_queue_limit_is_import_concurrency_and_leaves_room_for_exports(monkeypat
     with open_instance() as instance:
         queue = instance.get_concurrency_config().run_queue_config
         assert instance.telemetry_enabled is False
-    assert (queue.tag_concurrency_limits, queue.max_concurrent_runs) == ([{"key": "hery/import", "limit": 12}], 22)
+    assert (queue.tag_concurrency_limits, queue.max_concurrent_runs) == (
+        [{"key": "hery/slot", "value": kind, "limit": 12} for kind in ("import", "dry_run")],
+        34,
+    )
 
 
 def test_projects_own_dagster_yaml_is_laid_over_the_default():

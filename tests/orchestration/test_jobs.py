@@ -117,7 +117,7 @@ def test_run_that_finds_the_slot_taken_is_shown_as_waiting(deployment):
     slot, seen = HeldSlot(deployment.engine), []
 
     def watch(progress):
-        seen.append((current_run(deployment).tags["hery/result"], *deployment.statuses()))
+        seen.append((current_run(deployment).tags["hery/result"], deployment.statuses()[-1]))
         if len(seen) == 2:
             slot.release()
 
@@ -140,7 +140,7 @@ def test_failure_names_its_cause_and_keeps_the_committed_batches(listener, deplo
     assert deployment.ending(broken) == ("FAILURE", "failed")
     assert "RuntimeError: b is out of order. What it had committed is kept" in failure(broken).description
     assert [(event["status"], event["accepted"]) for event in listener.events] == [("failed", 1)]
-    assert deployment.log(broken)[-1:] == [
+    assert [message for message, _ in deployment.reports(broken)] == [
         "The import of steps failed. 3 rows: 1 accepted, 0 rejected, 2 not reached. "
         f"To carry on, re-execute this run, or run `hery resume {listener.events[0]['id']}`."
     ]

@@ -81,6 +81,7 @@ def test_import_is_kept_until_it_has_been_announced(deployment, listener):
     Shop(deployment.engine).load(FILE)
     assert prune(deployment.engine, ANY_AGE).imports == 0
     listener.status = 204
+    deployment.let_pauses_pass()
     deployment.tick("hery_recovery")
     assert (listener.endings(), prune(deployment.engine, ANY_AGE).imports) == (["completed"], 1)
 

@@ -63,6 +63,8 @@ def test_queued_import_is_killed_and_resumed_elsewhere(deployment, move, listene
     shop.sql("update hery_imports set held_until = 0")
     deployment.tick("hery_recovery")
     assert (deployment.ending(run), listener.endings()) == (("FAILURE", "failed"), ["failed"])
+    ((message, facts),) = deployment.reports(run)
+    assert (f"hery resume {import_id}" in message, facts["accepted"], "first_errors" in facts) == (True, 1, True)
 
     Path("b.hold").unlink()
     move()

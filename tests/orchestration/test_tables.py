@@ -80,6 +80,7 @@ def test_translate_moves_every_asset_with_its_lineage_checks_and_events(deployme
         assert materialisations(deployment, dg.AssetKey(["shop", "tables", name]))[0]["dagster/row_count"] == 3
 
 
+@pytest.mark.filterwarnings("ignore:`parse_obj_as` is deprecated")  # In Dagster's own helper.
 def test_component_offers_the_same():
     component = HeryComponent.resolve_from_yaml(f"resources: shop\ntranslate: {__name__}:prefixed")
     assert "shop/tables/products" in parents(dg.build_defs_for_component(component))

@@ -106,10 +106,15 @@ def of_deployment():
 def of_dagster():
     definitions = build_definitions([_things, Export("report", _things, schedule="0 6 * * 1")])
     for job in definitions.jobs:
-        yield from (f"job {job.name} has the op {each.name}" for each in job.nodes)
-        config = job.graph.node_named("parse").definition.config_schema.config_type.fields
-        yield from (f"job {job.name} takes ops.parse.config.{name}" for name in config)
+        for node in job.nodes:
+            config = getattr(node.definition.config_schema.config_type, "fields", ())
+            yield f"job {job.name} has the op {node.name}"
+            yield from (f"job {job.name} takes ops.{node.name}.config.{name}" for name in config)
+    yield from (f"check {key.to_user_string()}" for each in definitions.asset_checks for key in each.check_keys)
     for asset in definitions.assets:
+        if isinstance(asset, dg.AssetSpec):
+            yield f"asset {asset.key.to_user_string()}"
+            continue
         config = asset.op.config_schema.config_type.fields
         yield from (f"asset {asset.key.to_user_string()} takes ops.{asset.op.name}.config.{name}" for name in config)
     yield from (f"sensor {each.name}" for each in definitions.sensors)

@@ -16,8 +16,8 @@ from shop import counts, faults
 
 from hery_pipelines import HeryError, get_import, resume_import, undo_import
 from hery_pipelines.cli import main
-from hery_pipelines.ledger.entries import recent_entries
-from hery_pipelines.ledger.tables import VERSION
+from hery_pipelines.ledger.entries import amendments_of, recent_entries
+from hery_pipelines.ledger.tables import VERSION, ensure_ledger
 
 
 @pytest.fixture(params=sorted(each.name for each in STORED.iterdir()))
@@ -112,3 +112,12 @@ def test_first_use_marks_the_ledger_with_todays_version(app, ids):
 
 def test_todays_ledger_version_has_been_kept():
     assert (STORED / f"ledger-{VERSION}").is_dir()
+
+
+def test_upgrade_links_each_amendment_to_its_import(app, ids):
+    request = zlib.decompress(app.sql(f"select request from hery_imports where id = '{ids['queued']}'")[0][0])
+    amending = zlib.compress(request.replace(b'"amends":null', f'"amends":"{ids["faulty"]}"'.encode()))
+    app.sql(sa.text("update hery_imports set request = :new where id = :id").bindparams(new=amending, id=ids["queued"]))
+    app.sql("update hery_version set version = 1")
+    ensure_ledger(app.engine)
+    assert [each.id for each in amendments_of(app.engine, ids["faulty"])] == [ids["queued"]]

@@ -54,7 +54,7 @@ TIME_OF_DAY = re.compile(_CLOCK, re.IGNORECASE)
 _SERIAL = re.compile(r"[0-9]+([.,][0-9]+)?")
 
 Parts = dict[str, str | None]
-_ORDER_NAMES = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
+_PART_NAMES = {"d": "day", "m": "month", "y": "year"}
 
 
 def _split(text: str) -> Parts | None:
@@ -126,7 +126,8 @@ def _choose_date(parts: Parts, found: dict[str, date], locale: Locale) -> date |
     if locale.date_order is not None and locale.date_order in found:
         return found[locale.date_order]
     if found and locale.is_stated:
-        raise CellError(f"is not a date in the order {_ORDER_NAMES[str(locale.date_order)]}.", Remedy.CHANGE_DATE_ORDER)
+        order = ", ".join(_PART_NAMES[letter] for letter in locale.date_order or "")
+        raise CellError(f"is not a date in the order {order}.", Remedy.CHANGE_DATE_ORDER)
     if set(found := _likely_orders(parts, found)) == {"ymd"}:
         raise CellError("is a date only if its year comes first.", Remedy.SET_DATE_ORDER, "ambiguous_value")
     if len(days := list(dict.fromkeys(found.values()))) > 1:

@@ -9,6 +9,7 @@ import dagster as dg
 import sqlalchemy as sa
 from sqlalchemy.sql import visitors
 
+from hery_pipelines.codecs.traits import type_name
 from hery_pipelines.database.check import check_resource
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.existing_rows import count_rows
@@ -123,7 +124,7 @@ def _spec(resource: Resource, parents: list[dg.AssetKey]) -> dg.AssetSpec:
     table = mapping_of(resource).table
     columns = [
         dg.TableColumn(
-            each.name, repr(each.type), each.comment, dg.TableColumnConstraints(nullable=bool(each.nullable))
+            each.name, type_name(each), each.comment, dg.TableColumnConstraints(nullable=bool(each.nullable))
         )
         for each in table.columns
     ]

@@ -74,4 +74,8 @@ def test_file_of_changes_holds_those_past_the_first_thousand(firm):
     firm.load("code,age\n" + "".join(f"p{n},1\n" for n in range(1200)), staff)
     outcome = firm.load("code,age\n" + "".join(f"p{n},2\n" for n in range(1200)), staff, dry_run=True)
     lines = list(csv.reader(Path(outcome.changes_file).read_text(encoding="utf-8-sig").splitlines()))
-    assert (len(outcome.changes), len(lines), lines[-1]) == (1000, 1201, ["1200", "1201", "update", "age", "1", "2"])
+    assert (len(outcome.changes), len(lines), lines[-1]) == (
+        1000,
+        1201,
+        ["1200", "1201", "update", "age", "1", "2", "p1199"],
+    )
