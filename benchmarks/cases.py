@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, Timing, furnish
 from benchmarks.contacts import EXPORT_QUERY, HEADER, ORDER_TABLES, WIDE_COLUMNS
 from hery_pipelines.admin.pagination import PAGE_SIZE
 
-FIRST_IMPORT = "First CSV import"
+API_IMPORT, FIRST_IMPORT = "First CSV import, API schema", "First CSV import"
 
 
 class Sample(NamedTuple):
@@ -44,6 +44,13 @@ def _baseline(bench: Bench, rows: int) -> tuple[float, tuple[int, int]]:
 
 def targets(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
+    yield Sample(API_IMPORT, _import(bench, "clean.csv", rows, "api", created=rows), "COPY", copy)
+    _expect(bench.digest(), table)
+    bench.settle()
+    yield Sample(
+        "The same file again, API schema", _import(bench, "clean.csv", rows, "api", unchanged=rows), "COPY", copy
+    )
+    bench.reset()
     yield Sample(FIRST_IMPORT, first := _import(bench, "clean.csv", rows, created=rows), "COPY", copy)
     _expect(bench.digest(), table)
     bench.settle()
@@ -134,8 +141,6 @@ def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
         yield Sample(case, page := bench.measure("paging", all_bad.result["id"], state), "", 0)
         _expect(page.result, min(rows, PAGE_SIZE))
     yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
-    bench.reset()
-    yield Sample("EmailStr in the schema", _import(bench, "clean.csv", rows, "strict", created=rows), "COPY", copy)
 
     (database := bench.folder / "app.db").unlink(missing_ok=True)
     furnish(sa.create_engine(url := f"sqlite:///{database}", poolclass=sa.NullPool))

@@ -2,10 +2,10 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
-from pydantic import BaseModel, EmailStr, Field, create_model
+from pydantic import BaseModel, EmailStr, Field, create_model, field_validator, model_validator
 from sqlalchemy.orm import registry, relationship, validates
 
 from hery_pipelines import Children, Lookup, Resource
@@ -76,8 +76,23 @@ class Contact(BaseModel):
     notes: str | None = None
 
 
-class StrictContact(Contact):
+class ApiContact(Contact):
+    """A schema as an API has it: with `EmailStr`, a field's validator, and a rule across fields."""
+
     email: EmailStr
+
+    @field_validator("phone")
+    @classmethod
+    def is_dialled(cls, phone: str | None) -> str | None:
+        if phone and not phone.lstrip("+").replace(" ", "").isdigit():
+            raise ValueError("a phone number has only digits")
+        return phone
+
+    @model_validator(mode="after")
+    def debtor_has_a_company(self) -> Self:
+        if self.balance is not None and self.balance < 0 and self.company is None:
+            raise ValueError("a contact in debt needs a company")
+        return self
 
 
 class CheckedContact:
@@ -123,7 +138,7 @@ _wide_fields: dict[str, Any] = {f"c{n}": ((int if n % 2 else str) | None, None) 
 
 RESOURCES = {
     "contacts": Resource(contacts, Contact, key="email", lookups=_lookups),
-    "strict": Resource(contacts, StrictContact, key="email", lookups=_lookups, name="strict"),
+    "api": Resource(contacts, ApiContact, key="email", lookups=_lookups, name="api"),
     "checked": Resource(CheckedContact, Contact, key="email", lookups=_lookups, name="checked"),
     "orders": Resource(
         Order, OrderIn, key="number", lookups={"company": _lookups["company"]}, children={"lines": Children(key="sku")}

@@ -15,6 +15,7 @@ import openpyxl
 from benchmarks.contacts import COLUMNS, HEADER, ORDER_HEADER, ORDER_TABLES, WIDE_COLUMNS
 
 NAMES = 200
+DOMAINS = 1000
 GROUP, COMPANY, BIRTHDAY, BALANCE = (HEADER.index(name) for name in ("group", "company", "birthday", "balance"))
 
 Row = list[str]
@@ -55,7 +56,7 @@ def contact_rows(count: int) -> Iterator[Row]:
     for number in range(count):
         last = "".join(draw.choices(_SYLLABLES, k=3))
         yield [
-            f"{last}.{number}@example.com",
+            f"{last}.{number}@firm-{number % DOMAINS}.com",
             draw.choice(_FIRST),
             last.title(),
             f"{'+44 ' if number % 10 == 0 else '0'}20 {draw.randrange(10**8):08}",

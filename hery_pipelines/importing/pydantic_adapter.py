@@ -2,16 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, ValidationError, core_schema
 
 from hery_pipelines.codecs.annotations import input_key
-from hery_pipelines.importing.batch import positions_of
+from hery_pipelines.importing.batch import positions_of, take
+from hery_pipelines.importing.email_shortcut import with_email_shortcut
 from hery_pipelines.storage.disk_dict import pickle_by_number
 
+PIECE_ROWS = 250
+"""How many rows go to pydantic at once. A validator that crashes has them validated one by one."""
 UNSET: Any = PydanticUndefined
 """The input that asks for the field's default."""
 
@@ -20,6 +25,7 @@ _PLAIN = ("default", "nullable", "str", "int", "decimal", "date")
 _READERS = ("function-before", "function-wrap")
 _WRAPPERS = ("default", "nullable", "function-after", "definition-ref")
 _NOT_SCHEMAS = ("metadata", "serialization", "default", "cls", "members", "expected")
+RowErrors = list[tuple[str | None, ErrorDetails]]
 
 
 class SchemaAdapter:
@@ -29,7 +35,7 @@ class SchemaAdapter:
         self._definitions = {each["ref"]: each for each in root.get("definitions", ())}
         layers = list(self._layers(root))
         self._model = next(layer for layer in layers if layer["type"] == "model")
-        self._fields = {name: field["schema"] for name, field in layers[-1]["fields"].items()}
+        self._fields = {name: with_email_shortcut(field["schema"]) for name, field in layers[-1]["fields"].items()}
         self.by_column = (
             not any(layer["type"].startswith("function") for layer in layers)
             and not (_has_own_init(schema) or self._model.get("post_init"))
@@ -40,14 +46,35 @@ class SchemaAdapter:
         # Where one field's alias is another's name, its value would fill both.
         self._by_name = all(key == name or key not in self._fields for name, key in self._input_keys.items())
         self._validate = self._row_validator()
+        self._validate_many = self._rows_validator(layers)
         pickle_by_number(type(schema))
         self._validators: dict[str, tuple[SchemaValidator, SchemaValidator]] = {}
 
-    def _row_validator(self) -> Callable[[dict[str, Any]], BaseModel]:
+    def _row_validator(self) -> partial[BaseModel]:
         schema = self._schema
         if "by_name" in inspect.signature(schema.model_validate).parameters:
             return partial(schema.model_validate, strict=False, by_alias=True, by_name=self._by_name)
         return partial(schema.model_validate, strict=False)  # That of SQLModel, and of pydantic before 2.11.
+
+    def _rows_validator(self, layers: list[Any]) -> Callable[[list[dict[str, Any]]], list[Any]] | None:
+        """Returns a function that validates many rows in one call, unless the schema has a way of its own.
+
+        Pydantic may use the class's own validator in place of this copy. The results are the same, without short cuts.
+        """
+        schema, (*outer, node) = self._schema, layers
+        if _has_own_init(schema) or vars(BaseModel)["model_validate"] is not inspect.getattr_static(
+            schema, "model_validate"
+        ):
+            return None
+        node = {
+            **node,
+            "fields": {name: {**each, "schema": self._fields[name]} for name, each in node["fields"].items()},
+        }
+        for layer in (each for each in reversed(outer) if not each["type"].startswith("definition")):
+            node = {name: value for name, value in layer.items() if name != "ref"} | {"schema": node}
+        lenient = core_schema.with_default_schema(node, default=_FAILED, on_error="default", validate_default=False)
+        whole = core_schema.definitions_schema(core_schema.list_schema(lenient), list(self._definitions.values()))
+        return partial(SchemaValidator(whole, self._model.get("config")).validate_python, **self._validate.keywords)
 
     def _layers(self, node: Any) -> Iterator[Any]:
         """Yields the core schemas from the model's outermost validator down to its fields."""
@@ -113,7 +140,26 @@ class SchemaAdapter:
         whole = core_schema.definitions_schema(node, list(self._definitions.values()))
         return partial(SchemaValidator(whole, self._model.get("config")).validate_python, strict=False)
 
-    def row(self, inputs: Mapping[str, Any]) -> BaseModel | list[tuple[str | None, ErrorDetails]]:
+    def rows(self, columns: Mapping[str, Sequence[Any]]) -> list[BaseModel | RowErrors]:
+        """Validates rows that are given by column, with the same results as `row`."""
+        keys, results = take(self._input_keys, columns), list[Any]()
+        rows = list(map(dict, map(zip, repeat(keys), zip(*columns.values(), strict=True))))
+        for key, column in zip(keys, columns.values(), strict=True):
+            for position in positions_of(UNSET, column):
+                del rows[position][key]
+        for start in range(0, len(rows), PIECE_ROWS):
+            results += self._try_many(rows[start : start + PIECE_ROWS])
+        for position in positions_of(_FAILED, results):  # From the columns, since a validator may change its input.
+            results[position] = self.row({name: column[position] for name, column in columns.items()})
+        return results
+
+    def _try_many(self, rows: list[dict[str, Any]]) -> list[Any]:
+        with suppress(Exception):
+            if self._validate_many is not None:
+                return self._validate_many(rows)
+        return [_FAILED] * len(rows)
+
+    def row(self, inputs: Mapping[str, Any]) -> BaseModel | RowErrors:
         """Validates one row. Returns the instance, or the errors with the field of each."""
         # By alias, as the application's API would give them to a validator of the whole model.
         given = {self._input_keys[name]: value for name, value in inputs.items() if value is not UNSET}

@@ -3,6 +3,8 @@
 from collections.abc import Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -174,25 +176,20 @@ class ValidationPass:
         return outputs
 
     def _by_row(self, inputs: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        outputs: dict[str, list[Any]] = {name: [None] * self._size for name in inputs}
-        incomplete = set[int]().union(*self._failed.values())
-        scope, invalid = dict(self._converter.tables.scope_inputs), []
-        children = self._mapping.children
-        lists = self._given.get(children.name, {}) if children else {}
-        for position, row in enumerate(zip(*inputs.values(), strict=True)):
-            if children:  # Validators may change them, so each validation gets its own.
-                scope[children.name] = [each.model_copy() for each in lists.get(position, ())]
-            if children and self._converter.tables.judges_children and position not in lists:
-                incomplete.add(position)
-            result = self._schema.row(dict(zip(inputs, row, strict=True)) | scope)
-            if isinstance(result, BaseModel):
-                self._result.instances[position] = result
-                if children:
-                    self._result.children[position] = scope[children.name]
-                for name, column in outputs.items():
-                    column[position] = getattr(result, name)
-                continue
-            invalid.append(position)
+        incomplete, tables = set[int]().union(*self._failed.values()), self._converter.tables
+        others = {name: [value] * self._size for name, value in tables.scope_inputs.items()}
+        if children := self._mapping.children:  # Validators may change them, so each validation gets its own.
+            lists = self._given.get(children.name, {})
+            others[children.name] = [[each.model_copy() for each in lists.get(n, ())] for n in range(self._size)]
+            incomplete.update(n for n in range(self._size) if tables.judges_children and n not in lists)
+        results = self._schema.rows(inputs | others)
+        invalid = {n: each for n, each in enumerate(results) if isinstance(each, list)}
+        instances = self._result.instances = {n: each for n, each in enumerate(results) if not isinstance(each, list)}
+        self._result.children = {n: others[children.name][n] for n in instances} if children else {}
+        blank = SimpleNamespace(**dict.fromkeys(inputs))
+        rows = [instances.get(n, blank) for n in range(self._size)] if invalid else results
+        outputs = {name: list(map(attrgetter(name), rows)) for name in inputs}
+        for position, result in invalid.items():
             for field_name, error in result:
                 if field_name is not None and field_name in self._fields:
                     if position not in self._failed[field_name]:
@@ -202,7 +199,7 @@ class ValidationPass:
                     subject = f"The list of {field_name}" if children and field_name == children.name else "This row"
                     self._result.faults.setdefault(position, []).append(Fault(None, "invalid", f"{subject} {reason}"))
         if invalid:
-            self._keep_keys_and_names(inputs, outputs, invalid)
+            self._keep_keys_and_names(inputs, outputs, list(invalid))
         return outputs
 
     def _keep_keys_and_names(

@@ -1,0 +1,41 @@
+"""Validates ordinary e-mail addresses as `EmailStr` does, but asks it only once about each domain."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from pydantic import EmailStr
+
+KNOWN_DOMAINS = 20_000
+LONGEST_ADDRESS = 64
+"""Within this, no limit on the length of an address or its parts applies."""
+_ORDINARY = re.compile(r"([A-Za-z0-9_+-]+(?:\.[A-Za-z0-9_+-]+)*)@([a-z0-9.-]+)").fullmatch
+
+
+def with_email_shortcut(schema: Any) -> Any:
+    """Returns a copy of a field's core schema in which `EmailStr` takes the short cut."""
+    if schema["type"] in ("default", "nullable", "function-before", "function-after", "function-wrap"):
+        schema = {**schema, "schema": with_email_shortcut(schema["schema"])}
+        function = schema.get("function", {}).get("function")
+        if getattr(function, "__self__", None) is EmailStr:
+            schema["function"] = {**schema["function"], "function": _shortcut(function)}
+    return schema
+
+
+def _shortcut(validate: Callable[[str], str]) -> Callable[[str], str]:
+    @lru_cache(KNOWN_DOMAINS)
+    def is_kept(domain: str) -> bool:
+        try:
+            return validate(f"a@{domain}") == f"a@{domain}"
+        except ValueError:
+            return False
+
+    def validate_quickly(address: str) -> str:
+        found = _ORDINARY(address) if len(address) <= LONGEST_ADDRESS else None
+        # A word such as Postmaster is put in lower case.
+        if found and (address.islower() or not found[1].isalpha()) and is_kept(found[2]):
+            return address
+        return validate(address)
+
+    return validate_quickly
