@@ -73,7 +73,8 @@ def may_be_running(engine: sa.Engine, import_id: str) -> bool:
 def replace_holder(connection: sa.Connection, import_id: str, old: str | None, **values: object) -> bool:
     """Takes an import from the holder `old`. It waits for a commit that has passed `check_lease`."""
     row = sa.select(IMPORTS.c.holder).filter_by(id=import_id).with_for_update()
-    if connection.execute(row).first() != (old,):
+    # The new holder is there already if this repeats a commit whose answer was lost.
+    if connection.execute(row).first() not in [(old,), (values.get("holder", old),)]:
         return False
     connection.execute(IMPORTS.update().filter_by(id=import_id).values(_FREE | values))
     return True

@@ -5,7 +5,7 @@ from faults.size import SEED, sized
 
 from hery_pipelines.database import connection
 from hery_pipelines.database.dialects import sqlite
-from hery_pipelines.ledger import locks
+from hery_pipelines.ledger import slots
 
 pytest.register_assert_rewrite("faults.cases")
 
@@ -15,7 +15,7 @@ def little_patience(monkeypatch):
     """So that an outage of a second outlasts the retries, as one of minutes would."""
     monkeypatch.setattr(connection, "ATTEMPTS", 2)
     monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
-    monkeypatch.setattr(locks, "OUTAGE_SECONDS", 1)
+    monkeypatch.setattr(slots, "OUTAGE_SECONDS", 1)
 
 
 def pytest_terminal_summary(terminalreporter):
