@@ -148,7 +148,7 @@ STAGE_LABELS = {
     "report": "Finishing",
 }
 
-LOCKED_LABEL = "Waiting for rows that the application has locked"
+LOCKED_LABEL = "Waiting for locked rows"
 _NOT_YET = {"created": "to create", "updated": "to update", "deleted": "to delete"}
 _HEADLINES = {
     "queued": "is waiting its turn",

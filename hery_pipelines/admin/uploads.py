@@ -194,7 +194,8 @@ def _record(principal: Principal, staged: StagedFile, request: entries.Request, 
                 folder.copy_from(listed := ImportFolder(previewed.id), listed.deletions, folder.confirmed_deletions)
         record_import(declaration, engine, import_id, request, preview=is_preview)
     except BaseException:
-        folder.remove()
+        if is_preview or find_entry(engine, import_id) is None:  # Another replica may have confirmed it meanwhile.
+            folder.remove()
         raise
 
 

@@ -9,17 +9,24 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import LOCK_SECONDS, prepare_to_write
 from hery_pipelines.database.constraint_errors import GIVES_UP, gives_up_locked_rows, isolate_bad_rows
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import LockedRowError, is_lock_timeout
 from hery_pipelines.errors import DatabaseUnavailableError
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 PAUSE_SECONDS = 0.5
+TURN_SECONDS = 10.0
+"""How long a batch waits for another import's before it says so. It then waits on, however long that takes."""
 LAST_WAIT_SECONDS = 0.02
 """How long the last attempt waits for each locked row. It has to find them one by one."""
 
 
 class _StillLockedError(Exception):
+    pass
+
+
+class _NoTurnError(Exception):
     pass
 
 
@@ -36,6 +43,8 @@ class LockWait:
         while True:
             try:
                 return attempt()
+            except _NoTurnError:
+                deadline = None
             except _StillLockedError:
                 if self._is_last:
                     raise DatabaseUnavailableError(
@@ -47,18 +56,33 @@ class LockWait:
             self._is_last = time.monotonic() > deadline
 
     @contextmanager
+    def taking_turns(self, connection: sa.Connection) -> Iterator[None]:
+        """Surrounds the wait for the lock that imports into one table take in turn."""
+        dialect_of(connection).limit_lock_waits(connection, TURN_SECONDS)
+        with _on_lock_timeout(_NoTurnError):
+            yield
+
+    @contextmanager
     def writing(self, connection: sa.Connection) -> Iterator[None]:
         gives_up, info = self._is_last and self._rejects_rows, connection.info
         prepare_to_write(connection, self._engine, LAST_WAIT_SECONDS if gives_up else LOCK_SECONDS)
         info[GIVES_UP] = gives_up
         try:
-            yield
-        except sa.exc.DBAPIError as error:
-            if is_lock_timeout(error):
-                raise _StillLockedError from None
-            raise
+            with _on_lock_timeout(_StillLockedError):
+                yield
         finally:
             info.pop(GIVES_UP, None)
+
+
+@contextmanager
+def _on_lock_timeout(replacement: type[Exception]) -> Iterator[None]:
+    """Keeps a lock timeout from being retried at once, as other transient errors are."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        if is_lock_timeout(error):
+            raise replacement from None
+        raise
 
 
 def locked_among(connection: sa.Connection, items: Sequence[T], lock: Callable[[Sequence[T]], object]) -> list[T]:

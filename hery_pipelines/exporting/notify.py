@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from hery_pipelines.settings import load_settings
 from hery_pipelines.shared_folder import SharedFolder, list_folders
@@ -49,7 +49,7 @@ def _place(message_id: str) -> tuple[SharedFolder, Path]:
 
 def saved_event(message_id: str) -> ExportEvent | None:
     folder, path = _place(message_id)
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, ValidationError):
         return ExportEvent.model_validate_json(folder.fetch(path).read_bytes())
     return None
 

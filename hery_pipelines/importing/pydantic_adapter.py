@@ -144,11 +144,15 @@ class SchemaAdapter:
         """Validates rows that are given by column, with the same results as `row`."""
         keys, results = take(self._input_keys, columns), list[Any]()
         rows = list(map(dict, map(zip, repeat(keys), zip(*columns.values(), strict=True))))
-        for key, column in zip(keys, columns.values(), strict=True):
-            for position in positions_of(UNSET, column):
+        classes = [set(map(type, column)) for column in columns.values()]
+        for key, column, own in zip(keys, columns.values(), classes, strict=True):
+            for position in positions_of(UNSET, column) if type(UNSET) in own else ():
                 del rows[position][key]
+        # A row that fails is validated again, so the first time must not have changed its values.
+        is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in set().union(*classes))
         for start in range(0, len(rows), PIECE_ROWS):
-            results += self._try_many(rows[start : start + PIECE_ROWS])
+            piece = rows[start : start + PIECE_ROWS]
+            results += self._try_many(piece) if is_repeatable else [_FAILED] * len(piece)
         for position in positions_of(_FAILED, results):  # From the columns, since a validator may change its input.
             results[position] = self.row({name: column[position] for name, column in columns.items()})
         return results

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,8 +90,19 @@ def own_token(connection: sa.Connection) -> str | None:
 def check_lease(connection: sa.Connection, import_id: str) -> None:
     """Raises if another process has taken the import over. After this check none can, until the transaction ends."""
     query = sa.select(IMPORTS.c.holder).filter_by(id=import_id).with_for_update(read=True, key_share=True)
-    if (token := own_token(connection)) and connection.scalar(query) != token:
-        raise LeaseLostError
+    if token := own_token(connection):
+        dialect_of(connection).limit_idling(
+            connection, LEASE_SECONDS // 2
+        )  # Or a frozen process would bar that for good.
+        if connection.scalar(query) != token:
+            raise LeaseLostError
+
+
+def publish_as_holder(engine: sa.Engine, import_id: str, path: Path) -> None:
+    """Publishes one of an import's files, unless another process has taken over and may have its own there."""
+    if (folder := ImportFolder(import_id)).remote:
+        with_retry(engine, partial(check_lease, import_id=import_id))
+        folder.publish(path)
 
 
 @contextmanager

@@ -41,8 +41,8 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
         with lease(engine, import_id) as leased:
             if leased is not None:
                 imports, size = imports + 1, size + folder.size()
+                folder.remove()  # First, since a pruned import is not looked at again.
                 transitions.mark_pruned(leased, entry, entry.outcome and _without_cells(entry.outcome))
-                folder.remove()
     if not dry_run:
         clear_cache(seconds=60)
     for work in imports_folder().glob("*/work"):

@@ -1,5 +1,6 @@
 """Drives the five stages of one import, under its lease and a slot, and records how it ends."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from hery_pipelines.database.caller_transaction import callers_connection
-from hery_pipelines.database.connection import SecondConnection, with_retry
+from hery_pipelines.database.connection import SecondConnection
 from hery_pipelines.database.errors import describe_database_error, first_line
 from hery_pipelines.database.scope import scope_values
 from hery_pipelines.errors import HeryError, ImportFailedError, OptionsError
@@ -27,7 +28,6 @@ from hery_pipelines.ledger import checkpoints, transitions
 from hery_pipelines.ledger.entries import Findings, LedgerEntry, get_entry
 from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.lease import lease, may_be_running
-from hery_pipelines.ledger.locks import lock_tables
 from hery_pipelines.ledger.slots import slot, slot_kind
 from hery_pipelines.outcome import RESUMABLE, UNFINISHED, OnProgress, Outcome, RowError, Status
 from hery_pipelines.resource import Importable, Resource, fields_of, has_confidential_fields
@@ -44,6 +44,7 @@ LOCK_WAIT_SECONDS = 2
 RESUME_HINT = " What it had committed is kept, and it can be resumed."
 CANCELLED = "The import was cancelled."
 ABANDONED = "Its process ended before it had finished."
+log = logging.getLogger("hery_pipelines")
 
 
 class StaleLaunchError(Exception):
@@ -93,8 +94,6 @@ class ImportRunner:
             self._progress = ProgressReporter(leased, self.id, self._on_progress)
             if self._run_key and not (self._entry.awaits_launch and self._entry.run_key == self._run_key):
                 raise StaleLaunchError
-            if self._entry.stage or self._entry.requeues:
-                with_retry(self._engine, partial(lock_tables, declaration=self._declaration), writing=True)
             if self._entry.status not in RESUMABLE or checkpoints.undo_has_begun(self._engine, self.id):
                 state = self._entry.status if self._entry.status not in RESUMABLE else "partly undone"
                 raise nothing_to_resume(self.id, state)
@@ -196,8 +195,13 @@ class ImportRunner:
             with suppress(HeryError, sa.exc.DBAPIError):
                 send_notifications(self._engine, self.id)
         is_completed = self.outcome is not None and self.outcome.status == "completed"
-        if is_completed and (in_callers_transaction or has_confidential_fields(self._declaration)):
-            self._folder.delete(self._folder.upload)
+        # A rollback brings back an import that is older than the caller's transaction, and that needs its file.
+        is_older = self._entry.was_attempted or self._entry.outcome is not None or self._entry.request.for_queue
+        if is_completed and (not is_older if in_callers_transaction else has_confidential_fields(self._declaration)):
+            try:
+                self._folder.delete(self._folder.upload)
+            except OSError as error:
+                log.warning("The upload of import %s stays until it is pruned: %s", self.id, error)
 
 
 def nothing_to_resume(import_id: str, state: str) -> OptionsError:

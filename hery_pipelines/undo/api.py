@@ -76,7 +76,6 @@ def _undo_batches(
 ) -> None:
     attempt = uuid.uuid4().hex
     with slot(engine, entry.id, "import", lambda: None):
-        with_retry(engine, partial(lock_tables, declaration=resource), writing=True)
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
         numbers = checkpoints.batch_numbers(engine, entry.id)
         for done, number in enumerate(reversed(numbers)):
@@ -88,7 +87,8 @@ def _undo_batches(
 
 def _undo_batch(context: UndoContext, wait: LockWait, number: int, attempt: str, connection: sa.Connection) -> bool:
     """Undoes one batch, and returns whether any of its deleted rows has been inserted again."""
-    lock_tables(connection, context.resource)
+    with wait.taking_turns(connection):
+        lock_tables(connection, context.resource)
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import sqlalchemy as sa
-from shop import Product, ProductIn, products
+from shop import Product, ProductIn, catalogue, products
 from sqlalchemy.orm import Session
 
 from hery_pipelines import (
@@ -17,6 +17,8 @@ from hery_pipelines import (
     stream_export,
     undo_import,
 )
+from hery_pipelines.errors import ImportFailedError
+from hery_pipelines.runs.api import resume_import
 
 
 def load(bind, text="sku,title,barcode\na,Alpha,1\nb,Beta,1\nc,Gamma,2\n", resource=products):
@@ -81,3 +83,12 @@ def test_connection_that_commits_each_statement_is_taken_as_its_engine(shop):
 def test_async_engine_is_refused_with_the_remedy():
     with pytest.raises(OptionsError, match="to_thread"):
         load(sa.create_engine("postgresql+psycopg_async://"))
+
+
+def test_resume_that_is_rolled_back_can_be_repeated(shop):
+    with pytest.raises(ImportFailedError) as raised:
+        shop.load(catalogue(2), on_progress=lambda _: 1 / 0)
+    with shop.engine.connect() as connection:
+        resume_import(products, raised.value.outcome.id, connection)
+        connection.rollback()
+    assert resume_import(products, raised.value.outcome.id, shop.engine).created == 2

@@ -98,3 +98,19 @@ def test_exhausted_pool_is_named(shop):
     with small.connect(), pytest.raises(DatabaseUnavailableError, match="Every connection of the engine's pool"):
         Shop(small).load(catalogue(1))
     small.dispose()
+
+
+def test_wait_for_another_import_s_transaction_shows_and_rejects_nothing(shop, impatient, monkeypatch):
+    monkeypatch.setattr(locked_rows, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(locked_rows, "PAUSE_SECONDS", 0)
+    shop.load(catalogue(1))
+    with shop.engine.connect() as other:
+        Shop(other).load("sku,title\ntheirs,Not committed\n")
+        stages = []
+
+        def commit_late(progress):
+            stages.append(progress.stage)
+            if stages.count("locked") == 3:
+                other.commit()
+
+        assert counts(shop.load(catalogue(2), on_progress=commit_late)) == (1, 0, 1, 0)

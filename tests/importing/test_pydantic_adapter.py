@@ -115,3 +115,18 @@ def test_pydantic_is_asked_once_about_a_domain(monkeypatch):
     assert SchemaAdapter(Plain).column("email", addresses, set()) == (addresses, {})
     assert [each.email for each in SchemaAdapter(Api).rows({"email": addresses})] == list(map(str.upper, addresses))
     assert asked == ["a@firm.com"] * 2
+
+
+def test_validator_that_changes_its_input_runs_once_on_a_row_that_it_refuses():
+    class Order(BaseModel):
+        lines: list[Plain]
+
+        @model_validator(mode="after")
+        def is_within_limit(self):
+            self.lines[0].age -= 10
+            if self.lines[0].age > 100:
+                raise ValueError("over the limit")
+            return self
+
+    ((error,),) = SchemaAdapter(Order).rows({"lines": [[Plain(email="a@firm.com", age=115)]]})
+    assert "over the limit" in error[1]["msg"]

@@ -9,11 +9,12 @@ from pathlib import Path
 import dagster as dg
 import pytest
 from admin.harness import Client
+from held_slot import HeldSlot
 from orchestration.support import consumed, failure, hery, let_settle, process_at, write
 from shop import Base, Product, Shop, catalogue, products
 
 from hery_pipelines import ImportFailedError, ImportOptions, OptionsError, get_import, resume_import, undo_import
-from hery_pipelines.admin import create_app, server
+from hery_pipelines.admin import create_app, server, uploads
 from hery_pipelines.orchestration import queue_import, recovery
 from hery_pipelines.runs.prune import prune
 
@@ -161,3 +162,30 @@ def test_store_that_is_down_refuses_the_file_and_records_nothing(deployment, out
 def test_store_needs_postgresql(embedded, sqlite):
     with pytest.raises(OptionsError, match="HERY_STORE_URL needs PostgreSQL"):
         Shop(sqlite).load(catalogue(1))
+
+
+def test_sync_that_was_taken_over_while_it_waited_publishes_no_baseline(embedded, bucket):
+    shop, held = Shop(embedded), HeldSlot(embedded)
+
+    def take_over(_):
+        shop.sql("update hery_imports set holder = 'successor' where resource = 'products'")
+        held.release()
+
+    with pytest.raises(ImportFailedError, match="taken the import over"):
+        shop.load(catalogue(1), on_progress=take_over, mode="sync")
+    assert [Path(key).name for key in bucket.listing("store/")] == ["upload"]
+
+
+def test_confirming_on_two_replicas_at_once_keeps_the_upload(deployment, move, monkeypatch):
+    real, others = uploads._record, []
+
+    def record_second(principal, staged, *rest):
+        if not others:
+            others.append(move())
+            uploads.confirm(principal, staged.id, lambda _: ImportOptions(format="csv"))
+        real(principal, staged, *rest)
+
+    monkeypatch.setattr(uploads, "_record", record_second)
+    with served(deployment.engine) as admin:
+        admin.queue("sku,title\na,Kettle\n")
+    assert deployment.outcome(run_queued(deployment, move)).created == 1

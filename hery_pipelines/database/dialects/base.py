@@ -90,6 +90,9 @@ class Dialect:
     def limit_lock_waits(self, connection: sa.Connection, seconds: float) -> None:
         """Makes this transaction's statements fail with a lock timeout if they wait longer for a row."""
 
+    def limit_idling(self, connection: sa.Connection, seconds: int) -> None:
+        """Has the server end this transaction if the client is silent for longer."""
+
     def count_broken_references(self, connection: sa.Connection) -> int:
         """Counts the rows that a deferred foreign key would refuse at the commit."""
         return 0

@@ -14,6 +14,7 @@ from hery_pipelines.database.scope import scope_values
 from hery_pipelines.importing.keys import key_text
 from hery_pipelines.ledger.entries import LedgerEntry
 from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import publish_as_holder
 from hery_pipelines.resource import Resource, mapping_of
 from hery_pipelines.sql_types import Key
 from hery_pipelines.storage.atomic import write_atomically
@@ -25,16 +26,16 @@ _BLOCK_BYTES = 8192 * _DIGEST.size
 
 def save_baseline(resource: Resource, engine: sa.Engine, entry: LedgerEntry) -> None:
     """Saves the list of the scope's stored rows, unless an earlier attempt began. Call it before reading the file."""
-    if (path := (folder := ImportFolder(entry.id)).baseline).exists():
+    if (path := ImportFolder(entry.id).baseline).exists():
         return
     write_atomically(path, [])  # If this attempt fails now, the next one must not take the later rows for the first.
-    folder.publish(path)
+    publish_as_holder(engine, entry.id, path)
     if entry.total or entry.stage not in (None, "waiting"):  # The release that began it kept no list.
         return
     mapping, scope = mapping_of(resource), scope_values(resource, entry.request.options.scope, engine)
     stored = ExistingRows(mapping, reflect_or_raise(engine, resource), scope)
     with_retry(engine, lambda connection: write_rows(path, stored.all_keys(connection)))
-    folder.publish(path)
+    publish_as_holder(engine, entry.id, path)
 
 
 def write_rows(path: Path, pieces: Iterable[Iterable[tuple[Key, Key]]]) -> None:

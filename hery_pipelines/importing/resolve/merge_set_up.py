@@ -20,6 +20,7 @@ from hery_pipelines.importing.resolve.merge.missing_rows import MissingRows
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.ledger.entries import Findings
+from hery_pipelines.ledger.lease import publish_as_holder
 from hery_pipelines.merge_base.digests import KEY_BYTES, with_children
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.sql_types import Key
@@ -125,7 +126,7 @@ class ExportedRows:
             cause = f"This export has no {self._children.name}, so it cannot tell whether they have changed since."
             return ErrorLine.of_file("conflict", cause, Remedy.DROP_BASE)
         write_rows(self._path, ([(identity, (entry,)) for identity, entry, *_ in rows] for rows in deleted()))
-        self._context.folder.publish(self._path)
+        publish_as_holder(self._context.engine, self._context.id, self._path)
         return None
 
     @cached_property

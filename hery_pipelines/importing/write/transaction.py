@@ -73,7 +73,8 @@ class Committer:
 
     def _run_step(self, step: Step, wait: LockWait, connection: sa.Connection) -> None:
         context = self._context
-        lock_tables(connection, context.declaration)
+        with wait.taking_turns(connection):
+            lock_tables(connection, context.declaration)
         if checkpoints.batch_document(connection, context.id, self.next_number, "counts") is not None:
             return
         self.check_kept(connection)

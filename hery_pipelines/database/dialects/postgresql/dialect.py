@@ -122,6 +122,9 @@ class PostgreSQL(Dialect):
     def limit_lock_waits(self, connection: sa.Connection, seconds: float) -> None:
         connection.exec_driver_sql(f"set local lock_timeout = {round(seconds * 1000)}")
 
+    def limit_idling(self, connection: sa.Connection, seconds: int) -> None:
+        connection.exec_driver_sql(f"set local idle_in_transaction_session_timeout = {seconds * 1000}")
+
     def read_journal_as_written(self, connection: sa.Connection, zone: str | None, was_pinned: bool) -> None:
         if zone not in (None, self.session_zone(connection)):
             connection.execute(sa.select(sa.func.set_config("timezone", zone, True)))

@@ -1,6 +1,7 @@
 """Finds the stored children that a sync or `replace` deletes."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import compress
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from hery_pipelines.importing.resolve.lookup.fields import key_texts
 from hery_pipelines.importing.resolve.plan import ChildPlan, DeletedChild, Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.importing.validate.records import IncompleteRecords
+from hery_pipelines.ledger.lease import publish_as_holder
 from hery_pipelines.mapping.model import ChildMapping
 from hery_pipelines.messages import quoted
 from hery_pipelines.sql_types import Key
@@ -35,6 +37,7 @@ class ChildDeletions:
         self.incomplete = incomplete
         self._children, self._rows, self._owned = children, rows, owned
         self._folder, self._scratch = context.folder, context.workspace.scratch
+        self._publish = partial(publish_as_holder, context.engine, context.id)
         path = next(
             (each for each in (self._folder.child_deletions, self._folder.confirmed_deletions) if each.exists()), None
         )
@@ -87,6 +90,6 @@ class ChildDeletions:
         """Allows no other deletions from now on than those that were noted, and returns them."""
         if not self._folder.child_deletions.exists():
             write_rows(self._folder.child_deletions, self._planned)
-            self._folder.publish(self._folder.child_deletions)
+            self._publish(self._folder.child_deletions)
         self._allowed = RowSet(self._folder.child_deletions, self._scratch)
         return self._planned
