@@ -146,7 +146,7 @@ def test_refused_upload_says_why_and_another_can_follow(page, admin, monkeypatch
 
 def test_waiting_preview_can_be_skipped(page, admin, shop):
     admin.queue(ONE_ROW)
-    slot = HeldSlot(shop.engine)
+    slot = HeldSlot(shop.engine, "dry_run")
     try:
         begin(page, admin, ONE_ROW)
         button(page, "Preview").click()

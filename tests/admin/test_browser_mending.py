@@ -233,8 +233,10 @@ def test_slow_click_after_typing_does_what_the_button_said(page, admin, shop):
     preview(page, admin, "sku,title,stock\na,Kettle,x\nb,Toaster,x\nc,Fine,1\n")
     page.get_by_label("Stock, row 2").fill("5")
     button(page, "Skip row 2").hover()
-    page.mouse.down()
-    expect(button(page, "Replace all 2 alike")).to_be_visible()
+    with page.expect_response("**/dialog/uploads/**") as answer:
+        page.mouse.down()
+    answer.value.finished()
+    page.wait_for_timeout(200)
     page.mouse.up()
     expect(button(page, "Keep row 2")).to_be_visible()
     expect(page.get_by_label("Stock, row 3")).to_have_value("x")

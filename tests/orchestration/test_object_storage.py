@@ -186,13 +186,13 @@ def test_export_is_an_object_whose_url_is_in_the_metadata_and_the_event(embedded
     told = facts(materialise(products, columns=["sku", "title"], bom=False))
     (key,) = bucket.listing("out/products/products_")
     assert bucket.get(key) == b"sku,title\r\n007,Anvil\r\n"
-    assert told == {"path": f"s3://{bucket.name}/{key}", "rows": 1, "bytes": 22}
-    assert listener.events[-1].items() >= told.items()
+    details = {"path": f"s3://{bucket.name}/{key}", "rows": 1, "bytes": 22}
+    assert told.items() >= details.items() <= listener.events[-1].items()
 
 
 @pytest.mark.parametrize("ending", [None, RuntimeError(), KeyboardInterrupt()], ids=["whole", "failed", "cancelled"])
 def test_half_written_export_is_never_seen(bucket, ending):
-    line, count, seen = "x" * 9998, 2 * PART_BYTES // 10_000, []
+    line, count, seen = "x" * 998, 2 * PART_BYTES // 1000, []
 
     class Long(Rows):
         def rows(self):
@@ -254,3 +254,15 @@ def test_url_that_cannot_be_used_is_refused_unquoted(monkeypatch, name, url, rea
         patch.setitem(sys.modules, "s3fs", None)
         load_settings()
     assert (str(raised.value).endswith(reason), "s3cret" in str(raised.value)) == (True, False)
+
+
+def test_parts_of_an_upload_are_equal(bucket, monkeypatch):
+    sizes, real = [], s3fs.S3File._call_s3
+
+    def note(file, method, *arguments, **keywords):
+        sizes.extend([len(keywords["Body"])] if method == "upload_part" else [])
+        return real(file, method, *arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3File, "_call_s3", note)
+    write_object(ObjectPath(bucket.name, "large"), [b"x" * 3 * MEGABYTE] * 6)
+    assert sizes == [PART_BYTES, PART_BYTES, 2 * MEGABYTE]

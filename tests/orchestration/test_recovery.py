@@ -12,7 +12,7 @@ from waiting import until
 
 from hery_pipelines import get_import
 from hery_pipelines.ledger.entries import find_entries
-from hery_pipelines.orchestration import queue_import, recovery
+from hery_pipelines.orchestration import queue_import
 
 Status = dg.DagsterRunStatus
 
@@ -81,7 +81,7 @@ def test_run_that_never_got_its_process_is_failed_after_a_silence(deployment, li
     deployment.instance.report_engine_event("Launching.", run)
     deployment.tick("hery_recovery")
     assert deployment.run(run).status == Status.STARTING
-    monkeypatch.setattr(recovery, "SILENCE_SECONDS", -1)
+    monkeypatch.setattr(dg.DagsterInstance, "run_monitoring_settings", {"start_timeout_seconds": -1})
     deployment.tick("hery_recovery")
     deployment.tick("hery_recovery")
     assert deployment.ending(run) == ("FAILURE", "failed")

@@ -121,7 +121,7 @@ def test_each_request_of_the_admin_may_reach_another_replica(deployment, bucket,
         assert admin.preview(upload)["rejected"] == 1
         move()
         admin.through_dialog(upload)
-        run_queued(deployment, move)
+        move()
         assert "b,x" in admin.get(f"/api/imports/{upload}/files/rejected").text
         move()
         assert admin.post(f"/dialog/imports/{upload}").status_code == 200

@@ -23,7 +23,6 @@ from waiting import until
 from benchmarks.server import free_port
 from hery_pipelines import get_import
 from hery_pipelines.cli import main
-from hery_pipelines.orchestration import recovery
 from hery_pipelines.orchestration.celery_workers import QUEUE, WorkerLauncher
 from hery_pipelines.orchestration.instance import open_instance
 
@@ -179,9 +178,7 @@ class TestCluster:
             write(cluster.folder / "uploads" / "steps" / "astray.csv", "step\nastray\n")
             assert cluster.told("astray.csv", 1) == [("failed", 0)]
         assert cluster.consumed("astray") == []
-        assert "HERY_HOME. Mount that folder at the same path." in str(
-            cluster.history.sql("select event from event_logs")
-        )
+        assert "HERY_HOME. Mount it, or set HERY_STORE_URL." in str(cluster.history.sql("select event from event_logs"))
 
     def test_outage_of_the_broker_fails_only_the_run_launched_in_it_and_the_worker_comes_back(self, cluster):
         with cluster.worker("patient"):
@@ -210,7 +207,7 @@ class TestCluster:
 
 
 def test_run_waits_for_a_worker_as_long_as_the_broker_holds_it(deployment, monkeypatch, tmp_path):
-    monkeypatch.setattr(recovery, "SILENCE_SECONDS", -1)
+    monkeypatch.setattr(dg.DagsterInstance, "run_monitoring_settings", {"start_timeout_seconds": -1})
     run = deployment.leave_run("steps", config("s.csv"), dg.DagsterRunStatus.STARTING)
     deployment.instance.report_engine_event("Launching.", run)
 

@@ -17,6 +17,12 @@ export async function openImport(address, body) {
   if (current.upload) current.whileReading("the file", () => current.go("check"));
 }
 
+/** Resolves after the click that follows a press, or after a second, since a context menu swallows the release. */
+function released() {
+  const up = new Promise((resolve) => addEventListener("pointerup", () => setTimeout(resolve), { once: true }));
+  return Promise.race([up, pause(1000)]);
+}
+
 class Import {
   /** The choices that the server has not confirmed, by name. Each request carries them all. */
   pending = new Map();
@@ -29,6 +35,7 @@ class Import {
     this.upload = form.dataset.upload;
     form.addEventListener("change", (event) => this.changed(event.target));
     form.addEventListener("input", (event) => event.target.dataset.names && this.findNames(event.target));
+    form.addEventListener("pointerdown", (event) => event.target.closest("button, a") && (this.pressed = released()));
     form.addEventListener("click", (event) => this.clicked(event));
     form.addEventListener("keydown", (event) => event.target.dataset.cell && onCellKey(event, this));
     form.addEventListener("submit", (event) => {
@@ -86,6 +93,7 @@ class Import {
       for (const [name, choice] of sent) if (error.status === 400 && !choice.control?.checkVisibility()) this.pending.delete(name);
       throw error;
     });
+    await this.pressed; // New HTML could move a button from under the pointer.
     if (!isCurrent()) return;
     for (const [name, choice] of sent) if (this.pending.get(name) === choice) this.pending.delete(name);
     this.complain();
