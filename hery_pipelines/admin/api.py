@@ -74,7 +74,8 @@ async def upload(request: Request) -> Response:
 
 
 def discard(ctx: Context) -> Response:
-    uploads.discard(ctx.staged(), ctx.principal.engine)
+    with ctx.staged().locked() as staged:  # A step that is under way would write into the folder again.
+        uploads.discard(staged, ctx.principal.engine)
     return Response(status_code=204)
 
 

@@ -57,7 +57,12 @@ class StagedFile(BaseModel):
     def locked(self) -> Iterator[Self]:
         """Locks the upload and yields its current state. Raises if another request has confirmed or discarded it."""
         with self.folder.locked(timeout=-1):
-            yield self.load(self.id)
+            try:
+                current = self.load(self.id)
+            except UnknownUploadError:
+                self.folder.remove()  # The lock has made it again.
+                raise
+            yield current
 
 
 def all_staged() -> list[StagedFile]:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import sqlalchemy as sa
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from hery_pipelines.admin.access import Principal
 from hery_pipelines.admin.pending_uploads import StagedFile, UnknownUploadError, all_staged, remove_abandoned
@@ -51,6 +51,8 @@ async def receive(request: Request, principal: Principal, name: str) -> StagedFi
                     raise _too_large()
                 await run_in_threadpool(file.write, chunk)
             await run_in_threadpool(_finish, principal, staged, file)
+        if await request.is_disconnected():  # Nobody would learn the upload's id, and so nobody could discard it.
+            raise ClientDisconnect
     except BaseException:
         await asyncio.shield(asyncio.to_thread(staged.folder.remove))
         raise

@@ -57,6 +57,7 @@ def test_dropped_file_is_taken_and_closing_the_dialog_discards_it(page, admin):
     )
 
     page.get_by_text("Drop a file here").dispatch_event("drop", {"dataTransfer": files})
+    expect(button(page, "Preview")).to_be_visible()
     expect(page.get_by_role("heading", name="dropped.csv")).to_be_visible()
     assert len(list(Path(".hery/unconfirmed").iterdir())) == 1
 
