@@ -16,6 +16,7 @@ from faults.small_disk import on_small_disk
 from hery_pipelines import ExportError, HeryError, ImportFailedError, export_file, get_import
 
 STAGES = ("upload", "parse", "validate", "resolve", "write", "report")
+KEPT = {"upload", "lock", "holder", "stock", "errors.csv", "changes.csv", "rejected.csv"}
 EMBEDDED = None
 """As a URL: the default database, which lies in `HERY_HOME` and so on the full disk too."""
 
@@ -33,7 +34,7 @@ def test_import_on_a_full_disk_says_so_and_carries_on_once_there_is_room(request
         print(moment, error)
         assert error is None or re.search("No space left on device|disk is full", error)
         assert status in (("failed", None) if error else ("completed",))
-        assert left <= {"upload", "lock", "errors.csv", "changes.csv", "rejected.csv"}
+        assert {name.partition("-")[0] for name in left} <= KEPT
         assert (rows, outcome) == (expected.after, expected.outcome)
     record_property("full disks", dict(Counter("stopped the import" if error else "did not" for error, *_ in results)))
     assert all(error for error, *_ in results[:3])

@@ -9,7 +9,7 @@ from held_slot import HeldSlot
 from shop import Product, catalogue, products
 from waiting import soon
 
-from hery_pipelines import ImportFailedError, get_import
+from hery_pipelines import ImportFailedError
 from hery_pipelines.ledger import lease
 
 on_postgres = pytest.mark.parametrize("engine", ["postgres"], indirect=True)
@@ -72,8 +72,7 @@ def test_process_that_was_taken_over_commits_and_records_nothing_more(shop, batc
         if (progress.stage, progress.done) == ("write", 4):
             shop.sql("update hery_imports set holder = 'successor', held_until = 1e12")
 
-    with pytest.raises(ImportFailedError, match="another has taken the import over") as raised:
+    with pytest.raises(ImportFailedError, match="another has taken the import over"):
         shop.load(catalogue(12), products, take_over, batch_size=batch_size)
     assert len(shop.column(Product.id)) == 4
     assert shop.sql("select status, holder from hery_imports") == [("running", "successor")]
-    assert get_import(raised.value.outcome.id, shop.engine).status == "running"

@@ -56,7 +56,8 @@ def line(page, holding):
 def test_readme_commands_import_and_export_the_samples():
     shutil.copytree(ROOT / "resources", "resources")
     first, messy, export = (
-        run_shell(line("README.md", each)) for each in ("samples/contacts.csv", "contacts-messy.csv", "hery export")
+        run_shell(line("README.md", each))
+        for each in ("contacts resources/samples/contacts.csv", "contacts-messy.csv", "hery export")
     )
     assert (first.returncode, "10 created" in first.stdout) == (0, True)
     assert (messy.returncode, "5 rejected" in messy.stdout) == (3, True)
