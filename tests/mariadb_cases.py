@@ -22,11 +22,11 @@ def test_names_that_only_the_collation_holds_equal_are_different_records(shop):
     assert brands == ["brand", "Café", "Straße", "Cafe", "Café", "Strase"]
 
 
-def test_key_that_only_the_collation_holds_equal_never_overwrites_the_stored_row(shop):
+def test_key_ignores_case_as_its_collation_does_but_never_accents(shop):
     shop.load("sku,title\nabc,Lamp\né,Desk\n")
-    assert faults(shop.load("sku,title\nABC,Other\ne,Other\n")) == [(2, "sku", "constraint"), (3, "sku", "constraint")]
-    assert faults(shop.load("sku,title\nABC,Other\n", mode="update")) == [(2, "sku", "not_found")]
-    assert shop.sql("select sku, title from products order by id") == [("abc", "Lamp"), ("é", "Desk")]
+    assert faults(shop.load("sku,title\nABC,Other\ne,Other\n")) == [(3, "sku", "constraint")]
+    assert faults(shop.load("sku,title\ne,Other\n", mode="update")) == [(2, "sku", "not_found")]
+    assert shop.sql("select sku, title from products order by id") == [("abc", "Other"), ("é", "Desk")]
 
 
 def test_table_whose_rows_the_collation_cannot_tell_apart_is_refused(app):

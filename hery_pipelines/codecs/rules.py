@@ -1,7 +1,7 @@
 """Describes the limits of a database's column types, and compares a live column's type with the declared one."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -52,9 +52,8 @@ class TypeRules:
             return [for_classes((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
         if isinstance(column_type, sa.DateTime | sa.Time):
             places = self.second_places(column_type)
-            checks = (
-                [] if places is None or places >= 6 else [for_classes((datetime, time), limits.seconds_check(places))]
-            )
+            classes = datetime, time, timedelta  # Without a type for intervals, SQLAlchemy stores one as a time.
+            checks = [] if places is None or places >= 6 else [for_classes(classes, limits.seconds_check(places))]
             return checks + ([] if self.keeps_zones else [for_classes(time, limits.utc_check)])
         return []
 
