@@ -38,7 +38,7 @@ def table_line(samples: list[Sample]) -> str:
 @click.option("--rounds", default=7, show_default=True)
 @click.option("--chart", type=click.Path(path_type=Path), help="Write the first import beside the peers, as SVG.")
 def main(suites: tuple[str, ...], rows: int, rounds: int, chart: Path | None) -> None:
-    """Time imports and exports beside their baselines. By default, the suites `targets` and `workbooks`."""
+    """Time imports and exports beside their baselines. By default, `api`, `targets` and `workbooks`."""
     if (binaries := find_binaries()) is None:
         raise click.ClickException(HOW_TO_GET)
     samples: dict[str, list[Sample]] = {}
@@ -46,7 +46,7 @@ def main(suites: tuple[str, ...], rows: int, rounds: int, chart: Path | None) ->
     with tempfile.TemporaryDirectory() as folder, running_server(binaries) as server, server.database() as url:
         bench = Bench(url, binaries / "psql", Path(folder))
         for number in range(1, rounds + 1):
-            for suite in SUITES if "all" in suites else suites or ("targets", "workbooks"):
+            for suite in SUITES if "all" in suites else suites or ("api", "targets", "workbooks"):
                 for sample in SUITES[suite](bench, rows):
                     samples.setdefault(sample.case, []).append(sample)
                     charted |= {sample.case: sample.case} if suite in PEERS else {}

@@ -42,15 +42,17 @@ def _baseline(bench: Bench, rows: int) -> tuple[float, tuple[int, int]]:
     return seconds, digest
 
 
-def targets(bench: Bench, rows: int) -> Iterator[Sample]:
+def api(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample(API_IMPORT, _import(bench, "clean.csv", rows, "api", created=rows), "COPY", copy)
     _expect(bench.digest(), table)
     bench.settle()
-    yield Sample(
-        "The same file again, API schema", _import(bench, "clean.csv", rows, "api", unchanged=rows), "COPY", copy
-    )
-    bench.reset()
+    again = _import(bench, "clean.csv", rows, "api", unchanged=rows)
+    yield Sample("The same file again, API schema", again, "COPY", copy)
+
+
+def targets(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, table = _baseline(bench, rows)
     yield Sample(FIRST_IMPORT, first := _import(bench, "clean.csv", rows, created=rows), "COPY", copy)
     _expect(bench.digest(), table)
     bench.settle()
@@ -195,6 +197,7 @@ PEERS = {
     "django-default": _peer("django-import-export, default", "django_default", "clean.csv", "import_export"),
 }
 SUITES = {
+    "api": api,
     "targets": targets,
     "stages": stages,
     "workbooks": workbooks,

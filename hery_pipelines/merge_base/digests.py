@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Self
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ KEY_BYTES = 8
 CELL_BYTES = 5
 SUM_BYTES = 8
 MODULUS: int = 256**SUM_BYTES
+KNOWN_CELLS, KNOWN_PER_COLUMN, KNOWN_LENGTH = 100_000, 25_000, 60
 
 
 def field_tag(field: StoredField) -> int:
@@ -46,6 +48,8 @@ class Digester:
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
         self.origin = hashlib.blake2b(secret, digest_size=4, person=b"origin").digest()
+        self._known: dict[tuple[int, frozenset[type]], dict[Cell, bytes]] = {}
+        """For each column and class of its cells, the digests of recent short cells, which often come again."""
 
     @classmethod
     def read(cls, connection: sa.Connection, mapping: TableMapping, scope: Scope) -> Self:
@@ -58,11 +62,15 @@ class Digester:
         secret, blake2b = self._secret, hashlib.blake2b
         return [blake2b(secret + text.encode("utf-8", "replace")).digest()[:size] for text in texts]
 
-    def of_cells(self, cells: Sequence[Cell]) -> list[bytes]:
-        if len(set(map(type, cells)) - {type(None)}) > 1:  # True equals 1, and has another text.
+    def of_cells(self, cells: Sequence[Cell], slot: int = -1) -> list[bytes]:
+        if len(classes := frozenset(map(type, cells)) - {type(None)}) > 1:  # True equals 1, and has another text.
             return self._of_texts(map(canonical_text, cells), CELL_BYTES)
-        distinct = dict.fromkeys(cells)
-        digests = dict(zip(distinct, self._of_texts(map(canonical_text, distinct), CELL_BYTES), strict=True))
+        digests = self._known.pop((slot, classes), {})
+        texts = list(map(canonical_text, new := set(cells).difference(digests)))
+        digests.update(zip(new, self._of_texts(texts, CELL_BYTES), strict=True))
+        has_room = len(digests) < KNOWN_PER_COLUMN and sum(map(len, self._known.values())) < KNOWN_CELLS
+        if has_room and max(map(len, texts), default=0) <= KNOWN_LENGTH:
+            self._known[slot, classes] = digests
         return list(map(digests.__getitem__, cells))
 
     def of_keys(self, columns: Iterable[Iterable[Cell]]) -> list[bytes]:
@@ -71,7 +79,7 @@ class Digester:
 
     def entries(self, key: Sequence[Sequence[Cell]], others: Iterable[Sequence[Cell]]) -> list[bytes]:
         """Returns each row's entry: the digest of its key, and then those of its other cells."""
-        return list(map(b"".join, zip(self.of_keys(key), *map(self.of_cells, others), strict=True)))
+        return list(map(b"".join, zip(self.of_keys(key), *map(self.of_cells, others, count()), strict=True)))
 
 
 def cell_digest(entry: bytes, slot: int) -> bytes:
