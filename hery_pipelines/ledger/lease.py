@@ -63,7 +63,11 @@ def holders(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
 
 
 def holder_of(engine: sa.Engine, import_id: str) -> Holder | None:
-    return next(iter(with_retry(engine, lambda connection: holders(connection, IMPORTS.c.id == import_id))), None)
+    return with_retry(engine, partial(_read_holder, import_id=import_id))
+
+
+def _read_holder(connection: sa.Connection, import_id: str) -> Holder | None:
+    return next(iter(holders(connection, IMPORTS.c.id == import_id)), None)
 
 
 def may_be_running(engine: sa.Engine, import_id: str) -> bool:
@@ -91,9 +95,8 @@ def check_lease(connection: sa.Connection, import_id: str) -> None:
     """Raises if another process has taken the import over. After this check none can, until the transaction ends."""
     query = sa.select(IMPORTS.c.holder).filter_by(id=import_id).with_for_update(read=True, key_share=True)
     if token := own_token(connection):
-        dialect_of(connection).limit_idling(
-            connection, LEASE_SECONDS // 2
-        )  # Or a frozen process would bar that for good.
+        # Or a process that froze here would bar a takeover for good.
+        dialect_of(connection).limit_idling(connection, LEASE_SECONDS // 2)
         if connection.scalar(query) != token:
             raise LeaseLostError
 
@@ -135,7 +138,7 @@ def _take(engine: sa.Engine, import_id: str, token: str) -> bool:
     """Names this process as the holder. It has the file lock, so a holder on the same disk is dead."""
 
     def take(connection: sa.Connection) -> bool:
-        old = next(iter(holders(connection, IMPORTS.c.id == import_id)), None)
+        old = _read_holder(connection, import_id)
         if old and old.is_renewed and not old.is_local:
             return False
         _marker(import_id, token).touch()
