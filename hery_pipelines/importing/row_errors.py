@@ -87,6 +87,19 @@ def cell_fault(field: Field, cell: Cell, error: CellError, subject: str = "") ->
     return Fault(field.name, error.code, f"{start} {reason}", shown_value(field, cell), option)
 
 
+def without_cell(fault: Fault) -> Fault:
+    """Returns a fault as it would be for a secret's cell."""
+    texts = [text for text in (fault.value or "", *(fault.value or "").split(", ")) if text]
+    message = fault.message
+    for text in texts:
+        message = message.replace(quoted(text), "This value" if message.startswith(quoted(text)) else "***")
+    if fault.code == "ambiguous_value":
+        message = "This value can be read in more than one way."
+    if fault.option == Remedy.MAP_VALUE.option:
+        message, fault = message.removesuffix(Remedy.MAP_VALUE), fault._replace(option=None)
+    return fault._replace(message=redacted_sentence(message, texts[:1]), value=None)
+
+
 def shown_value(field: Field, cell: Cell) -> str | None:
     return None if field.secret else sheet_text(cell)[:LONGEST_VALUE].replace("\0", "\\x00") or None
 

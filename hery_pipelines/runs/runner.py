@@ -213,7 +213,9 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, sa.exc.DBAPIError):
         return describe_database_error(error)
-    return f"{type(error).__name__}: {first_line(error)}."
+    if isinstance(error, MemoryError):
+        return "The process ran out of memory. Give it more, or lower batch_size."
+    return ": ".join(filter(None, [type(error).__name__, first_line(error)])) + "."
 
 
 def end_if_abandoned(

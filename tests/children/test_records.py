@@ -220,3 +220,25 @@ def test_record_with_too_many_rows_refuses_the_file(app, orders, monkeypatch):
 
 def test_total_below_the_lines_is_no_record(app, orders):
     assert counts(app.load(THREE + "Total,,,6\n", orders())) == (3, 0, 0, 0)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 100])
+@pytest.mark.parametrize("mode", ["upsert", "sync"])
+def test_child_with_a_key_that_is_unique_among_all_parents_moves(app, orders, batch_size, mode):
+    app.sql("create unique index one_sku on order_lines (sku)")
+    app.load(HEAD + "A,Ann,x,1\nB,Bo,y,2\nC,Cy,z,3\n", orders())
+    before, file = contents(app, Base.metadata), HEAD + "D,Di,x,1\nA,Ann,y,2\nB,Bo,z,3\nC,Cy,,\n"
+    outcome = app.load(file, orders(replace=True), batch_size=batch_size, mode=mode, max_deleted=3)
+    assert (faults(outcome), lines(app)) == ([], "A:y=2 B:z=3 D:x=1")
+    assert undo_import(orders(), outcome.id, app.engine).conflicts == []
+    assert lines(app) == "A:x=1 B:y=2 C:z=3"
+    assert contents(app, Base.metadata)["orders"] == before["orders"]
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_records_that_swap_such_children_lose_none(app, orders, batch_size):
+    app.sql("create unique index one_sku on order_lines (sku)")
+    app.load(HEAD + "A,Ann,x,1\nB,Bo,y,2\n", orders())
+    outcome = app.load(HEAD + "A,Ann,y,2\nB,Bo,x,1\n", orders(replace=True), batch_size=batch_size, max_deleted=2)
+    is_swapped = batch_size > 1 and not orders().orm  # The ORM inserts before it deletes.
+    assert (outcome.rejected, lines(app)) == ((0, "A:y=2 B:x=1") if is_swapped else (2, "A:x=1 B:y=2"))

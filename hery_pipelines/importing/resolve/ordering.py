@@ -1,13 +1,20 @@
-"""Orders the rows that must wait for others of the same file: children for their parents, new ids for given ones."""
+"""Orders the rows that must wait for others of the same file.
+
+A row waits for the row that it refers to, and a new id for the given ones. A record waits for one that gives up a
+child to it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 from hery_pipelines.codecs.cells import as_imported, to_cell, value_text
 from hery_pipelines.importing.batch import Batch, Fault, Faults, positions_of
 from hery_pipelines.importing.context import StageContext
+from hery_pipelines.importing.resolve.children.moves import find_moves
 from hery_pipelines.importing.resolve.lookup.cache import Match
 from hery_pipelines.importing.resolve.lookup.fields import Lookups, is_own_id, not_found_fault
 from hery_pipelines.importing.resolve.matching import Matches
@@ -21,6 +28,15 @@ from hery_pipelines.storage.toposort import depths
 
 GIVEN_IDS = 0
 """A pseudo row number. A row with a blank id waits for it, and so for the rows that have ids."""
+
+
+class _Piece(NamedTuple):
+    """The rows of one batch that have the same level."""
+
+    rows: Batch
+    level: int
+    share: Fraction
+    """Of that batch, which may have had few rows because they are large."""
 
 
 def add_pending_names(context: StageContext, planner: Planner, batches: Spool[Batch]) -> None:
@@ -51,15 +67,20 @@ def _new_names(batch: Batch, source: Field, matches: Matches, kept_row: Mapping[
 def in_writing_order(context: StageContext, planner: Planner, source: Spool[Batch], total: int) -> Spool[Batch]:
     """Returns batches in which every row comes after those that it waits for. New ones replace `source`."""
     workspace = context.workspace
-    if not (waits_for := _dependencies(planner, source, workspace.scratch)):
+    waits_for = _dependencies(planner, source, workspace.scratch)
+    # Moves need no levels: a batch deletes its children before it creates any, so even a swap works within one.
+    has_levels = bool(waits_for)
+    for taker, giver in find_moves(context, planner, source):
+        waits_for.update([(taker, [*(waits_for.get(taker) or ()), giver])])
+    if not waits_for:
         return source
     # No chain is longer than the file, so blank ids come after every row that does not need one of them.
     depth, cyclic = depths(waits_for, workspace.scratch, given=[(GIVEN_IDS, total)])
-    pieces: Spool[Batch] = workspace.spool("waiting")
+    pieces: Spool[_Piece] = workspace.spool("waiting")
     ordered: Spool[Batch] = workspace.spool("ordered")
     order: DiskDict[str, int] = workspace.scratch.dictionary()  # A piece's index, by its level and its first row.
     for batch in source:
-        levels, in_cycle = depth.get_many(batch.rows), cyclic.get_many(batch.rows)
+        levels, in_cycle = depth.get_many(batch.rows), cyclic.get_many(batch.rows if has_levels else ())
         if in_cycle:
             _reject_cycles(planner, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
         by_level: dict[int, list[int]] = {}
@@ -69,11 +90,10 @@ def in_writing_order(context: StageContext, planner: Planner, source: Spool[Batc
             ordered.append(batch.take(ready))
         for level, positions in by_level.items():
             order.update([(f"{level:012} {batch.rows[positions[0]]:012}", len(pieces))])
-            pieces.append(batch.take(positions))
+            pieces.append(_Piece(batch.take(positions), level, Fraction(len(positions), len(batch))))
     source.discard()
-    leveled = ((int(sort_key.split()[0]), pieces[index]) for sort_key, index in order.items())
-    for batch in _in_batches(leveled, context.options.batch_size):
-        ordered.append(batch)
+    for batch in _in_batches(pieces[index] for index in order.values()):
+        ordered.append(batch if has_levels else replace(batch, levels=None))
     pieces.discard()
     return ordered
 
@@ -146,16 +166,17 @@ def _parent_rows(
                 yield position, *rows[name]
 
 
-def _in_batches(pieces: Iterable[tuple[int, Batch]], size: int) -> Iterator[Batch]:
-    """Joins pieces, each with its level, into batches of at most `size` rows."""
+def _in_batches(pieces: Iterable[_Piece]) -> Iterator[Batch]:
     parts: list[Batch] = []
     levels: list[int] = []
-    for level, piece in pieces:
-        if parts and len(levels) + len(piece) > size:
+    filled = Fraction()
+    for rows, level, share in pieces:
+        if filled + share > 1:
             yield replace(Batch.join(parts), levels=levels)
-            parts, levels = [], []
-        parts.append(piece)
-        levels += [level] * len(piece)
+            parts, levels, filled = [], [], Fraction()
+        parts.append(rows)
+        levels += [level] * len(rows)
+        filled += share
     if parts:
         yield replace(Batch.join(parts), levels=levels)
 

@@ -43,7 +43,8 @@ def _rejected_cells(fields: Mapping[str, Field], batch: Batch, plan: Plan, error
     shown = {fields[name].heading: column for name, column in columns.items() if not fields[name].secret}
     has_secrets, quoted_in = any(each.secret for each in fields.values()), dict[int | None, set[str | None]]()
     for error in errors:
-        quoted_in.setdefault(error.sheet_row, set()).add(error.column)
+        is_shown = error.value is not None or error.code == "required"
+        quoted_in.setdefault(error.sheet_row, set()).update([error.column] * is_shown)
     # A secret may have slipped into another column, so beside one only what the errors quote anyway is shown.
     return {
         number: {

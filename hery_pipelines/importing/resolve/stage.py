@@ -22,6 +22,7 @@ from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.deletions import DeletionFinder, DeletionPlan, deletion_record
 from hery_pipelines.importing.resolve.guards import check_max_deleted, check_max_rejected
 from hery_pipelines.importing.resolve.merge_set_up import NO_BASE_FOR_SYNC, ExportedRows, with_mergers
+from hery_pipelines.importing.resolve.misplaced_secrets import hide_misplaced_secrets
 from hery_pipelines.importing.resolve.ordering import in_writing_order, reject_orphans
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
@@ -198,6 +199,7 @@ class _TableResolver:
         if not positions and self.finder is None:
             return Plan([])
         plan, matches = self._planner.plan(connection, batch, positions, stored)
+        hide_misplaced_secrets(self._planner, connection, batch, plan)
         if self.finder:
             self.finder.add_batch(connection, batch, plan, matches)
         if self._records_keys:

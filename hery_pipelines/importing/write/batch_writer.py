@@ -13,6 +13,7 @@ from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded
 from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.resolve.batch_record import batch_record
+from hery_pipelines.importing.resolve.misplaced_secrets import hide_misplaced_secrets
 from hery_pipelines.importing.resolve.orm.errors import ModelRefusal, model_fault
 from hery_pipelines.importing.resolve.orm.instances import LookupIds
 from hery_pipelines.importing.resolve.orm.key_changes import KeysChanged
@@ -76,6 +77,7 @@ class BatchWriter:
             self._write_good_rows()
         for each in self._parents:
             each.finish()
+        hide_misplaced_secrets(self._planner, self._connection, self._batch, self._plan)
         return self._result()
 
     def prepare(self) -> Callable[[], tuple[BatchRecord, Journal]]:
