@@ -10,7 +10,7 @@ run_coordinator:
   module: hery_pipelines.orchestration.instance
   class: ImportQueue
   config:
-    dequeue_interval_seconds: 2
+    dequeue_interval_seconds: 1
 
 # Runs start on this machine, or on Celery workers if HERY_BROKER_URL is set.
 run_launcher:

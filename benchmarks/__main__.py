@@ -6,8 +6,8 @@ from statistics import median
 
 import click
 
-from benchmarks.bench import Bench
-from benchmarks.cases import FIRST_IMPORT, PEERS, SUITES, Sample
+from benchmarks.bench import Bench, Sample
+from benchmarks.cases import API_IMPORT, FIRST_IMPORT, PEERS, SUITES
 from benchmarks.chart import bar_chart
 from benchmarks.server import HOW_TO_GET, find_binaries, running_server
 
@@ -42,7 +42,7 @@ def main(suites: tuple[str, ...], rows: int, rounds: int, chart: Path | None) ->
     if (binaries := find_binaries()) is None:
         raise click.ClickException(HOW_TO_GET)
     samples: dict[str, list[Sample]] = {}
-    charted = {FIRST_IMPORT: OWN}
+    charted = {API_IMPORT: f"{OWN}, API schema", FIRST_IMPORT: f"{OWN}, plain schema"}
     with tempfile.TemporaryDirectory() as folder, running_server(binaries) as server, server.database() as url:
         bench = Bench(url, binaries / "psql", Path(folder))
         for number in range(1, rounds + 1):

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ import sqlalchemy as sa
 
 from benchmarks import contacts
 from benchmarks.files import NAMES, Files
+from benchmarks.server import free_port
 from hery_pipelines.ledger.tables import ensure_ledger
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +31,18 @@ class Timing(NamedTuple):
     seconds: float
     megabytes: float | None = None
     result: Any = None
+
+
+class Sample(NamedTuple):
+    case: str
+    timing: Timing
+    baseline: str = ""
+    baseline_seconds: float = 0
+
+
+def expect(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"The case did not do its work: found {found}, and expected {wanted}.")
 
 
 class Bench:
@@ -85,6 +100,18 @@ class Bench:
         start = time.perf_counter()
         _run([Path(sys.executable).with_name("hery"), *words], self._environment, self.folder)
         return Timing(time.perf_counter() - start)
+
+    @contextmanager
+    def deployment(self) -> Iterator[None]:
+        """Runs `hery dev`."""
+        command = [str(Path(sys.executable).with_name("hery")), "dev", "--port", str(free_port())]
+        with (self.folder / "dev.log").open("w") as log:
+            process = subprocess.Popen(command, env=self._environment, cwd=self.folder, stdout=log, stderr=log)
+            try:
+                yield
+            finally:
+                process.terminate()
+                process.wait()
 
 
 def furnish(engine: sa.Engine) -> None:

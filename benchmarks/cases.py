@@ -1,36 +1,26 @@
 """The cases. Each suite is one round: it times its cases in turn with their baselines, and checks what they did."""
 
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from benchmarks.bench import Bench, Timing, furnish
+from benchmarks.bench import Bench, Sample, Timing, expect, furnish
 from benchmarks.contacts import EXPORT_QUERY, HEADER, ORDER_TABLES, WIDE_COLUMNS
+from benchmarks.large_cases import LARGE
 from hery_pipelines.admin.pagination import PAGE_SIZE
 
 API_IMPORT, FIRST_IMPORT = "First CSV import, API schema", "First CSV import"
-
-
-class Sample(NamedTuple):
-    case: str
-    timing: Timing
-    baseline: str
-    baseline_seconds: float
-
-
-def _expect(found: object, wanted: object) -> None:
-    if found != wanted:
-        raise AssertionError(f"The case did not do its work: found {found}, and expected {wanted}.")
+DROPPED_FILES = 26
 
 
 def _import(
     bench: Bench, file: str, rows: int, resource: str = "contacts", url: str | None = None, **counts: int
 ) -> Timing:
     timing = bench.measure("importing", bench.files.get(file, rows), resource, url=url)
-    _expect({name: count for name, count in timing.result.items() if count and name != "id"}, counts)
+    expect({name: count for name, count in timing.result.items() if count and name != "id"}, counts)
     return timing
 
 
@@ -45,7 +35,7 @@ def _baseline(bench: Bench, rows: int) -> tuple[float, tuple[int, int]]:
 def api(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample(API_IMPORT, _import(bench, "clean.csv", rows, "api", created=rows), "COPY", copy)
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
     bench.settle()
     again = _import(bench, "clean.csv", rows, "api", unchanged=rows)
     yield Sample("The same file again, API schema", again, "COPY", copy)
@@ -54,27 +44,27 @@ def api(bench: Bench, rows: int) -> Iterator[Sample]:
 def targets(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample(FIRST_IMPORT, first := _import(bench, "clean.csv", rows, created=rows), "COPY", copy)
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
     bench.settle()
     yield Sample("The same file again", _import(bench, "clean.csv", rows, unchanged=rows), "COPY", copy)
 
     copy_to = bench.psql(f"\\copy ({EXPORT_QUERY}) to '{bench.folder / 'copy.csv'}' csv header").seconds
     yield Sample("CSV export", export := bench.measure("exporting", bench.folder / "out.csv"), "COPY TO", copy_to)
-    _expect(export.result, {"rows": rows})
+    expect(export.result, {"rows": rows})
     tenth = len(range(0, rows, 10))
     changed = _import(bench, "changed.csv", rows, updated=tenth, unchanged=rows - tenth)
     yield Sample("A tenth of the rows changed", changed, "COPY", copy)
     bench.measure("undoing", changed.result["id"])
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
     yield Sample("Undo of the first import", undo := bench.measure("undoing", first.result["id"]), "COPY", copy)
-    _expect(undo.result, {"removed": rows})
+    expect(undo.result, {"removed": rows, "restored": 0})
 
 
 def stages(bench: Bench, rows: int) -> Iterator[Sample]:
     bench.reset()
     for case, file in (("First import", "clean.csv"), ("A tenth changed", "changed.csv")):
         before, whole = bench.digest(), bench.measure("staging", bench.files.get(file, rows))
-        _expect((bench.digest()[0], bench.digest() != before), (rows, True))
+        expect((bench.digest()[0], bench.digest() != before), (rows, True))
         for stage, seconds in whole.result.items():
             yield Sample(f"{case}: {stage}", Timing(seconds), "the whole import", whole.seconds)
         bench.settle()
@@ -83,17 +73,17 @@ def stages(bench: Bench, rows: int) -> Iterator[Sample]:
 def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("XLSX import", _import(bench, "clean.xlsx", rows, created=rows), "COPY", copy)
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
     bench.settle()
     # openpyxl takes minutes over the large file, and only that file's memory is wanted.
     theirs = bench.measure("openpyxl_export", bench.folder / "theirs.xlsx").seconds if rows <= 200_000 else 0
     yield Sample("XLSX export", export := bench.measure("exporting", bench.folder / "out.xlsx"), "openpyxl", theirs)
-    _expect(export.result, {"rows": rows})
+    expect(export.result, {"rows": rows})
     editable = bench.measure("exporting", bench.folder / "editable.xlsx", "editable")
     yield Sample("Editable XLSX export", editable, "a plain one", export.seconds)
     plain, merged = (bench.measure("importing", bench.folder / name) for name in ("out.xlsx", "editable.xlsx"))
     yield Sample("Import of that export", merged, "that of a plain one", plain.seconds)
-    _expect((plain.result["unchanged"], merged.result["unchanged"]), (rows, rows))
+    expect((plain.result["unchanged"], merged.result["unchanged"]), (rows, rows))
 
 
 def orders(bench: Bench, rows: int) -> Iterator[Sample]:
@@ -114,7 +104,7 @@ def orders(bench: Bench, rows: int) -> Iterator[Sample]:
     for case, file in (("Orders of four lines", "with_lines.csv"), ("Those lines, shuffled", "shuffled_lines.csv")):
         bench.reset()
         yield Sample(case, _import(bench, file, rows, "orders", created=rows), "COPY of both tables", copy)
-        _expect(digest(), tables)
+        expect(digest(), tables)
 
 
 def orm(bench: Bench, rows: int) -> Iterator[Sample]:
@@ -123,13 +113,13 @@ def orm(bench: Bench, rows: int) -> Iterator[Sample]:
     bench.reset()
     timing = _import(bench, "clean.csv", rows, "checked", created=rows)
     yield Sample("A model with @validates", timing, "a session.add loop", loop)
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
 
 
 def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("Local dates and decimal commas", _import(bench, "local.csv", rows, created=rows), "COPY", copy)
-    _expect(bench.digest(), table)
+    expect(bench.digest(), table)
     for case, file, step in (
         ("1% bad rows", "some_bad.csv", 100),
         ("One row in 1,000 refused by the database", "some_refused.csv", 1000),
@@ -140,8 +130,8 @@ def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
     bench.reset()
     yield Sample("Every row rejected", all_bad := _import(bench, "all_bad.csv", rows, rejected=rows), "COPY", copy)
     for case, state in (("The first page of its errors", "new"), ("A later page", "indexed")):
-        yield Sample(case, page := bench.measure("paging", all_bad.result["id"], state), "", 0)
-        _expect(page.result, min(rows, PAGE_SIZE))
+        yield Sample(case, page := bench.measure("paging", all_bad.result["id"], state))
+        expect(page.result, min(rows, PAGE_SIZE))
     yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
 
     (database := bench.folder / "app.db").unlink(missing_ok=True)
@@ -162,7 +152,7 @@ def fixed_costs(bench: Bench, rows: int) -> Iterator[Sample]:
         direct = _import(bench, "clean.csv", size, created=size).seconds
         bench.sql("truncate contacts")
         whole = bench.command("import", "contacts", bench.files.get("clean.csv", size)).seconds
-        yield Sample(f"`hery import` less `import_file`, {size:,} rows", Timing(whole - direct), "", 0)
+        yield Sample(f"`hery import` less `import_file`, {size:,} rows", Timing(whole - direct))
     bench.sql("truncate contacts")
     empty = _import(bench, "clean.csv", 100, created=100).seconds
     bench.sql(
@@ -174,6 +164,20 @@ def fixed_costs(bench: Bench, rows: int) -> Iterator[Sample]:
     yield Sample("100 rows into a million", _import(bench, "clean.csv", 100, created=100), "an empty table", empty)
 
 
+def drop_folder(bench: Bench, _: int) -> Iterator[Sample]:
+    bench.reset()
+    (folder := bench.folder / "uploads" / "contacts").mkdir(parents=True, exist_ok=True)
+    for number in range(DROPPED_FILES):
+        (folder / f"{number}.csv").write_text(f"email,first_name,last_name\nc{number}@example.com,A,B\n")
+    deadline, ended = time.monotonic() + 600, "from hery_imports where status = 'completed' and run_id is not null"
+    with bench.deployment():
+        while bench.sql(f"select count(*) {ended}") < (DROPPED_FILES,) and time.monotonic() < deadline:
+            time.sleep(1)
+    expect(bench.sql("select count(*) from contacts"), (DROPPED_FILES,))
+    (span,) = bench.sql(f"select max(finished_at) - min(finished_at) {ended}")
+    yield Sample("Each one-row file through the drop folder", Timing(span.total_seconds() / (DROPPED_FILES - 1)))
+
+
 def _peer(case: str, name: str, file: str, needs: str) -> Callable[[Bench, int], Iterator[Sample]]:
     def suite(bench: Bench, rows: int) -> Iterator[Sample]:
         if not (find_spec(needs) or shutil.which(needs)):
@@ -181,9 +185,9 @@ def _peer(case: str, name: str, file: str, needs: str) -> Callable[[Bench, int],
         copy, table = _baseline(bench, rows)
         timing = bench.measure(name, bench.files.get(file, rows))
         if needs == "dlt":  # It makes a table of its own, with no foreign keys.
-            _expect(bench.sql("select count(*) from dlt.contacts"), (rows,))
+            expect(bench.sql("select count(*) from dlt.contacts"), (rows,))
         else:
-            _expect(bench.digest(), table)
+            expect(bench.digest(), table)
         yield Sample(case, timing._replace(megabytes=None), "COPY", copy)
 
     return suite
@@ -205,5 +209,7 @@ SUITES = {
     "orm": orm,
     "awkward": awkward,
     "fixed-costs": fixed_costs,
+    "drop-folder": drop_folder,
+    **LARGE,
     **PEERS,
 }

@@ -18,7 +18,7 @@ def bar_chart(title: str, ratios: Mapping[str, float], own: str) -> str:
     ]
     for place, (name, ratio) in enumerate(sorted(ratios.items(), key=lambda each: each[1])):
         top, length = LINE * place + 44, min(ratio, LONGEST_BAR) / LONGEST_BAR * BAR_WIDTH
-        colour = "#1f6feb" if name == own else "#9aa4af"
+        colour = "#1f6feb" if name.startswith(own) else "#9aa4af"
         parts += [
             f'<text x="{LABEL_WIDTH - 8}" y="{top + 15}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LABEL_WIDTH}" y="{top}" width="{length:.0f}" height="20" fill="{colour}"/>',

@@ -3,9 +3,12 @@
 import csv
 import json
 import re
+import shutil
 import sys
 import time
+import uuid
 from collections.abc import Callable
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,15 +17,54 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import hery_pipelines as hery
-from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES, CheckedContact, Contact, companies, groups
+from benchmarks import contacts, large
+from benchmarks.contacts import EXPORT_QUERY, HEADER, CheckedContact, Contact, companies, groups
 from hery_pipelines.admin.pagination import errors_of
+from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.tables import BATCHES, IMPORTS
+from hery_pipelines.runs.prune import prune
 
 Work = Callable[[], Any]
+RESOURCES = contacts.RESOURCES | large.RESOURCES
 
 
-def importing(engine: sa.Engine, path: str, resource: str = "contacts") -> Work:
-    counts = {"id", "created", "updated", "unchanged", "rejected"}
-    return lambda: hery.import_file(RESOURCES[resource], path, engine).model_dump(include=counts)
+def importing(engine: sa.Engine, path: str, resource: str = "contacts", options: str = "{}") -> Work:
+    counts, given = (
+        {"id", "created", "updated", "unchanged", "rejected", "deleted"},
+        hery.ImportOptions(**json.loads(options)),
+    )
+    return lambda: hery.import_file(RESOURCES[resource], path, engine, given).model_dump(include=counts)
+
+
+def importing_beside(engine: sa.Engine, path: str, resource: str, statement: str) -> Work:
+    """An import during which the application runs a statement, just before the first write."""
+
+    def interfere(progress: hery.Progress) -> None:
+        if (progress.stage, progress.done) == ("write", 0):
+            with engine.begin() as connection:
+                connection.exec_driver_sql(statement)
+
+    return lambda: hery.import_file(RESOURCES[resource], path, engine, on_progress=interfere).created
+
+
+def filling_history(engine: sa.Engine, path: str, count: str) -> Work:
+    """One real import, and copies of its entry, its batches and its folder."""
+
+    def work() -> None:
+        first = hery.import_file(RESOURCES["documents"], path, engine).id
+        with engine.begin() as connection:
+            entry, batch = (dict(connection.execute(each.select()).mappings().one()) for each in (IMPORTS, BATCHES))
+            ids = [uuid.uuid4().hex for _ in range(int(count) - 1)]
+            connection.execute(IMPORTS.insert(), [entry | {"id": each} for each in ids])
+            connection.execute(BATCHES.insert(), [batch | {"import_id": each} for each in ids])
+        for each in ids:
+            shutil.copytree(ImportFolder(first).path, ImportFolder(each).path)
+
+    return work
+
+
+def pruning(engine: sa.Engine, kind: str) -> Work:
+    return lambda: prune(engine, timedelta(), dry_run=kind == "dry").imports
 
 
 def staging(engine: sa.Engine, path: str) -> Work:
@@ -41,8 +83,8 @@ def staging(engine: sa.Engine, path: str) -> Work:
     return work
 
 
-def undoing(engine: sa.Engine, import_id: str) -> Work:
-    return lambda: hery.undo_import(RESOURCES["contacts"], import_id, engine).model_dump(include={"removed"})
+def undoing(engine: sa.Engine, import_id: str, resource: str = "contacts") -> Work:
+    return lambda: hery.undo_import(RESOURCES[resource], import_id, engine).model_dump(include={"removed", "restored"})
 
 
 def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
@@ -56,9 +98,9 @@ def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
     return work
 
 
-def exporting(engine: sa.Engine, path: str, kind: str = "plain") -> Work:
+def exporting(engine: sa.Engine, path: str, kind: str = "plain", resource: str = "contacts") -> Work:
     options = hery.ExportOptions(editable=kind == "editable")
-    return lambda: {"rows": hery.export_file(RESOURCES["contacts"], path, engine, options)}
+    return lambda: {"rows": hery.export_file(RESOURCES[resource], path, engine, options)}
 
 
 def session_loop(engine: sa.Engine, path: str) -> Work:

@@ -138,6 +138,7 @@ class UndoOutcome(BaseModel):
     conflict_count: int = 0
     conflicts: list[RowError] = []
     conflicts_file: str | None = None
+    warnings: list[str] = []
 
 
 STAGE_LABELS = {

@@ -9,7 +9,7 @@ from shop import Shop, counts, faults
 from sqlalchemy.dialects.mysql import FLOAT
 
 from hery_pipelines import DeclarationError, Lookup, Resource, undo_import
-from hery_pipelines.database import export_queries
+from hery_pipelines.database import select
 from hery_pipelines.database.check import check_resource
 from hery_pipelines.ledger.entries import recent_entries
 from hery_pipelines.scaffold.generate import generate_declaration
@@ -54,7 +54,7 @@ def test_value_that_only_the_server_refuses_costs_its_row(app):
 
 
 def test_export_with_lists_goes_on_past_its_first_piece(app, monkeypatch):
-    monkeypatch.setattr(export_queries, "EXPORT_ROWS", 2)
+    monkeypatch.setattr(select, "WHOLE_ROWS", 2)
     Base.metadata.create_all(app.engine)
     content = "code,skills\r\n" + "".join(f"p{n},s{n}\r\n" for n in range(5))
     app.load(content, staff)
@@ -62,7 +62,7 @@ def test_export_with_lists_goes_on_past_its_first_piece(app, monkeypatch):
 
 
 def test_export_has_the_list_items_whose_owner_is_spelled_in_another_case(app, monkeypatch):
-    monkeypatch.setattr(export_queries, "EXPORT_ROWS", 2)
+    monkeypatch.setattr(select, "WHOLE_ROWS", 2)
     metadata = sa.MetaData()
     shops = sa.Table("shops", metadata, sa.Column("code", sa.String(9), primary_key=True))
     tags = table(metadata, "tags", sa.Column("name", sa.String(9)))

@@ -123,6 +123,8 @@ def undo(import_id: str, as_json: bool) -> None:
             display.echo(
                 "Nothing could be undone. If a later import changed these rows, undo that one first.", "yellow"
             )
+        for warning in outcome.warnings:
+            display.echo(f"Note: {warning}")
         if outcome.conflicts_file:
             display.echo(f"All conflicts: {display.short_path(outcome.conflicts_file)}")
     sys.exit(ExitCode.REJECTED_ROWS if outcome.conflict_count or is_untouched else ExitCode.ACCEPTED)

@@ -61,6 +61,8 @@ def as_imported(cell: Cell) -> str:
 
 def value_text(value: Any) -> str:
     """Returns a text that is the same for equal values, such as 1.5 and 1.50."""
+    if type(value) is str:
+        return value
     text = cell_text(to_cell(value))
     return text.rstrip("0").rstrip(".") if isinstance(value, Decimal) and "." in text else text
 

@@ -52,10 +52,8 @@ class PackedColumn(Sequence[Any]):
     def values(self) -> list[Any]:
         if self.value_class is str:
             return [text or None for text in self.texts] if self.has_nulls else self.texts
-        parse = _CONVERTERS[self.value_class][1]
-        return (
-            [parse(text) if text else None for text in self.texts] if self.has_nulls else list(map(parse, self.texts))
-        )
+        filled = iter(self.filled)
+        return [next(filled) if text else None for text in self.texts] if self.has_nulls else self.filled
 
     @cached_property
     def filled(self) -> list[Any]:

@@ -1,9 +1,11 @@
 """Answers the few questions about a column's type on which a query or a plan depends."""
 
 from datetime import UTC, date, datetime
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import CITEXT
+from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.column_types import type_of_column
 from hery_pipelines.codecs.decorated import converts_values, keeps_zones, undecorated
@@ -67,3 +69,10 @@ def current_time(column: Expression) -> date:
 def type_name(column: Column) -> str:
     """Returns the column's type as the model declares it, for people to read."""
     return repr(column.type).removesuffix("()")
+
+
+def may_be_large(column_type: TypeEngine[Any]) -> bool:
+    """Whether a value of a reflected type may take more than a few hundred bytes."""
+    if isinstance(column_type, sa.String) and column_type.length:
+        return column_type.length > 255
+    return type_of_column(column_type).kind in ("text", "json", "binary", "any")

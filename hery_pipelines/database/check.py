@@ -9,6 +9,7 @@ from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.base import Dialect
 from hery_pipelines.database.preflight import has_unique_key, own_table, reflect_tables
+from hery_pipelines.database.raw.foreign_keys import missing_indexes
 from hery_pipelines.database.reflection import reflect_table
 from hery_pipelines.mapping.checks import unfilled_columns
 from hery_pipelines.mapping.columns import has_insert_default
@@ -64,6 +65,7 @@ def _warnings(connection: sa.Connection, resource: Resource, own: ReflectedTable
     for target in dict.fromkeys(link.target for _, link in mapping.links):
         if (parent := reflect_table(connection, target.table)) and target.name not in parent.indexed:
             yield f"{target.table.name}.{target.name} has no index, so each lookup reads that whole table."
+    yield from missing_indexes(connection, mapping.model.tables)
     scope = {column.name for column in mapping.scope.values()}
     for table in dict.fromkeys(link.target.table for _, link in mapping.links):
         yield from (

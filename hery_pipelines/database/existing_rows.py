@@ -11,13 +11,14 @@ from hery_pipelines.codecs.loading import selectable, value_loader
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.connection import transaction
 from hery_pipelines.database.errors import SkippedRowError
+from hery_pipelines.database.insert import Inserter
 from hery_pipelines.database.orm import read_attributes
 from hery_pipelines.database.preflight import own_table
-from hery_pipelines.database.select import fetch, scan
+from hery_pipelines.database.select import by_keys, fetch, scan
 from hery_pipelines.mapping.fields import Association, Link, stored_value
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import in_scope, scope_columns
-from hery_pipelines.sql_types import Column, Expression, Key
+from hery_pipelines.sql_types import Column, Expression, Key, Values
 
 DELETED = "\0deleted"
 """Among stored values, the name for a deleted row's marks. The other rows have None there."""
@@ -59,10 +60,16 @@ class ExistingRows:
     """Queries a resource's stored rows within one scope."""
 
     def __init__(
-        self, mapping: TableMapping, reflected: Mapping[sa.Table, ReflectedTable], scope: Mapping[str, Any]
+        self,
+        mapping: TableMapping,
+        reflected: Mapping[sa.Table, ReflectedTable],
+        scope: Mapping[str, Any],
+        only_keys: bool = False,
     ) -> None:
         self._mapping, self._live, self._scope = mapping, (live := own_table(mapping, reflected)), scope
-        selected = [each for each in mapping.stored_fields if each.column is not None or each.held_by]
+        self._reflected, self._only_keys = reflected, only_keys
+        fields = mapping.key if only_keys else mapping.stored_fields
+        selected = [each for each in fields if each.column is not None or each.held_by]
         self._field_columns = {each.name: stored_value(each, scope) for each in selected}
         owners = [*(association.owner_referred for _, association in mapping.lists), *mapping.owner_columns]
         self._children = children = mapping.children
@@ -131,10 +138,12 @@ class ExistingRows:
     def _to_columns(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
         columns = self._transpose(self._columns, rows)
         values = {name: columns[column] for name, column in self._field_columns.items()}
+        identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
+        if self._only_keys:
+            return ExistingColumns(identities, keys, values)
         for field, link in self._mapping.links:
             if association := link.association:
                 values[field.name] = self._items(connection, link, association, columns[association.owner_referred])
-        identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
         if self._children:
             values[self._children.name] = self.children.of_owners(connection, columns[self._children.owner_referred])
         for column in self._mapping.owner_columns:
@@ -177,19 +186,18 @@ class ExistingRows:
     def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
         """Adds and removes many-to-many links. Each link is a pair of an owner and an item."""
         table, owner, item = association.table, association.owner, association.item
-        if removed:
-            pair = (owner == sa.bindparam("hery_owner"), item == sa.bindparam("hery_item"))
-            statement: sa.Executable = table.delete().where(*pair, *in_scope(table, self._scope))
-            _write_all(connection, statement, [{"hery_owner": one, "hery_item": other} for one, other in removed])
+        delete, conditions = (
+            table.delete().where(*in_scope(table, self._scope)),
+            by_keys(connection, [owner, item], removed, are_links=True),
+        )
+        if sum(connection.execute(delete.where(each), keys).rowcount for each, keys in conditions) < len(removed):
+            raise SkippedRowError
         if added:
-            scope = {column.key: value for column, value in scope_columns(table, self._scope).items()}
-            statement = table.insert().execution_options(preserve_rowcount=True)
-            _write_all(connection, statement, [{owner.key: one, item.key: other, **scope} for one, other in added])
-
-
-def _write_all(connection: sa.Connection, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
-    if -1 < connection.execute(statement, rows).rowcount < len(rows):
-        raise SkippedRowError
+            values: Values = {
+                column: [value] * len(added) for column, value in scope_columns(table, self._scope).items()
+            }
+            values |= dict(zip((owner, item), zip(*added, strict=True), strict=True))
+            Inserter(table, [owner, item], self._reflected[table], {}).insert(connection, values, len(added))
 
 
 def _tuples(values: Mapping[Expression, Sequence[Any]], columns: Sequence[Column]) -> list[Key]:

@@ -14,7 +14,7 @@ from hery_pipelines.codecs.traits import holds_integers, holds_text
 from hery_pipelines.database.connection import snapshot
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.orm import read_attributes
-from hery_pipelines.database.select import fetch, scan
+from hery_pipelines.database.select import fetch, scan_whole_rows, sized_pages
 from hery_pipelines.errors import ExportError, OptionsError
 from hery_pipelines.mapping.fields import (
     Association,
@@ -30,8 +30,6 @@ from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.mapping.scope import Scope, in_scope
 from hery_pipelines.sql_types import Column, Expression, Query, Select
 
-EXPORT_ROWS = 2000
-
 ColumnChunk = list[Sequence[Any]]
 """Some rows, column by column."""
 
@@ -41,7 +39,7 @@ def query_chunks(engine: sa.Engine, query: Query) -> Generator[ColumnChunk, None
     if isinstance(query, sa.Select) and "*" not in query.selected_columns:
         models = [each["entity"] for each in query.column_descriptions if each.get("entity") is each["expr"]]
         query = query.options(*(Load(model).lazyload("*") for model in dict.fromkeys(models)))
-    with snapshot(engine) as connection, closing(scan(connection, query, EXPORT_ROWS)) as chunks:
+    with snapshot(engine) as connection, closing(scan_whole_rows(connection, query)) as chunks:
         for rows in chunks:
             if len(rows[0]) != len(query.selected_columns):
                 raise ExportError(
@@ -131,7 +129,7 @@ def resource_chunks(
         if (lists or _properties(fields)) and not dialect_of(connection).can_query_while_streaming:
             chunks = _pages(connection, query, [] if of_children else list(mapping.table.primary_key))
         else:
-            chunks = scan(connection, query, EXPORT_ROWS)
+            chunks = scan_whole_rows(connection, query)
         with closing(chunks):
             for rows in chunks:
                 columns: ColumnChunk = list(zip(*rows, strict=True))
@@ -153,12 +151,17 @@ def _pages(
     load = row_loader(query.selected_columns, connection.dialect)
     if len(identity) != 1 or not holds_integers(identity[0]):
         # Only for an integer key is "greater than" sure to match the row order, so other tables are read at once.
-        yield from map(load, connection.execute(query).freeze()().partitions(EXPORT_ROWS))
+        yield from map(load, sized_pages(connection.execute(query).freeze()().fetchmany))
         return
-    page = first = query.add_columns(identity[0].label(None)).limit(EXPORT_ROWS)
-    while rows := connection.execute(page).all():
-        yield load([row[:-1] for row in rows])
-        page = first.where(identity[0] > rows[-1][-1])
+    rest = whole = query.add_columns(identity[0].label(None))
+
+    def next_page(count: int) -> Sequence[Sequence[Any]]:
+        nonlocal rest
+        if rows := connection.execute(rest.limit(count)).all():
+            rest = whole.where(identity[0] > rows[-1][-1])
+        return [row[:-1] for row in rows]
+
+    yield from map(load, sized_pages(next_page))
 
 
 def _read_lists(

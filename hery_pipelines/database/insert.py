@@ -11,6 +11,7 @@ from hery_pipelines.codecs.loading import row_loader
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.codecs.traits import is_json
 from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.constraint_errors import isolate_bad_rows
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.copy_in import Copy, CopyPlanner
 from hery_pipelines.database.dialects.postgresql.sequences import advance_sequence
@@ -18,6 +19,9 @@ from hery_pipelines.database.dialects.postgresql.text_format import needs_cast
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.mapping.columns import Defaults, has_insert_default, plain_default
 from hery_pipelines.sql_types import Column, Key, Values
+
+MOST_REFUSED = 100
+"""Finding more refused rows in one COPY would keep the next batch waiting for too long."""
 
 
 class _Omitted:
@@ -136,6 +140,21 @@ class Inserter:
         if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:
             return self._live.sequence is not None and self._live.sequence.is_default and self._live.sequence.ascending
         return True
+
+
+def copy_good_rows(connection: sa.Connection, copy: Copy) -> list[Key | Exception]:
+    """Returns for each row its identity, or the error with which the database refused it. Raises if it refuses many."""
+    results, refused = list[Key | Exception](copy.identities), 0
+
+    def send(indexes: Sequence[int]) -> None:
+        copy.part(indexes[0], indexes[-1] + 1).send(connection)
+
+    for indexes, result in isolate_bad_rows(connection, range(len(results)), send):
+        if isinstance(result, Exception):
+            results[indexes[0]], refused = result, refused + 1
+            if refused > MOST_REFUSED:
+                raise result
+    return results
 
 
 class _OverridingInsert(sa.Insert):

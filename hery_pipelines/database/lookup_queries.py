@@ -1,15 +1,18 @@
 """Reads the names and ids of a lookup's table."""
 
 import hashlib
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import chain
 from typing import Any, Self
 
 import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.codecs.loading import Rows, selectable, value_loader
+from hery_pipelines.codecs.traits import runs_application_code
 from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.select import fetch, scan
 from hery_pipelines.mapping.fields import Link, LinkedField
 from hery_pipelines.mapping.scope import Scope, scope_columns
@@ -71,16 +74,31 @@ class LookupQueries:
         with closing(scan(connection, self._query)) as chunks:
             yield from map(self._loaded, chunks)
 
+    def read_if_few(self, connection: sa.Connection, most: int) -> Rows | None:
+        """Reads all records, unless there are more than so many, or they have to be asked for by name."""
+        if self._blocking is not None or self._within:
+            return None
+        rows = list(chain.from_iterable(scan(connection, self._query.limit(most + 1))))
+        return self._loaded(rows) if len(rows) <= most else None
+
+    def resembling(self, connection: sa.Connection, folded: Collection[str]) -> Iterator[Rows]:
+        """Reads at least the records whose names fold to one of these few. The database leaves out most others."""
+        if self._within or runs_application_code(self._name):
+            return self.read_all(connection)
+        dialect, wanted = dialect_of(connection), [each.replace(" ", "") for each in folded if each.isascii()]
+        is_wanted = sa.func.replace(dialect.ascii_lower(self._name), " ", "", type_=sa.Text).in_(wanted)
+        return map(self._loaded, scan(connection, self._query.where(is_wanted | dialect.is_unprintable(self._name))))
+
     def watermark(self, connection: sa.Connection) -> Any:
         """Returns a value that changes when a record is added."""
         measure = sa.func.max(self._id) if self._auto_increments else sa.func.count(self._id)
         return connection.scalar(self._query.with_only_columns(measure))
 
-    def added_since(self, connection: sa.Connection, mark: Any) -> Iterator[Rows]:
-        """Reads the records that were added since the mark, and perhaps older ones."""
+    def added_since(self, connection: sa.Connection, mark: Any) -> Iterator[Rows] | None:
+        """Reads the records that were added since the mark. Returns None if some were, and no id tells which."""
         if self._auto_increments and mark is not None:
             return map(self._loaded, scan(connection, self._query.where(self._id > mark)))
-        return iter(()) if self.watermark(connection) == mark else self.read_all(connection)
+        return iter(()) if self.watermark(connection) == mark else None
 
     def _loaded(self, rows: Rows) -> Rows:
         if self._load:

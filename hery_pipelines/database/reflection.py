@@ -2,11 +2,13 @@
 
 import re
 import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.catalog import ReflectedTable
+from hery_pipelines.database.catalog import Reference, ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.sql_types import Column
 
@@ -14,8 +16,7 @@ from hery_pipelines.sql_types import Column
 def reflect_table(connection: sa.Connection, table: sa.Table, with_keys: bool = True) -> ReflectedTable | None:
     """Reads a table's definition, or returns None if it does not exist. Without keys it needs half the queries."""
     inspector, location = sa.inspect(connection), (table.name, connection.schema_for_object(table))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types and indexes that it does not know.
+    with _without_reflection_warnings():
         try:
             live = ReflectedTable({column["name"]: column for column in inspector.get_columns(*location)})
         except sa.exc.NoSuchTableError:
@@ -40,6 +41,21 @@ def _with_keys(live: ReflectedTable, inspector: sa.Inspector, name: str, schema:
     by_name = {key: names for key, names in keys + foreign if key}
     indexed = {each for _, names in keys for each in names}
     return replace(live, unique=unique, partly_unique=partly_unique, indexed=indexed, constraint_columns=by_name)
+
+
+def is_indexed(connection: sa.Connection, reference: Reference) -> bool:
+    """Whether an index begins with a foreign key's columns, or with its last. The others are most often a tenant's."""
+    inspector, columns = sa.inspect(connection), reference.columns
+    with _without_reflection_warnings():
+        indexes = inspector.get_indexes(reference.table, reference.schema, include_auto_indexes=True)
+        primary = inspector.get_pk_constraint(reference.table, reference.schema)["constrained_columns"]
+    keys: list[Sequence[str | None]] = [primary, *(each["column_names"] for each in indexes)]
+    return any(set(names[: len(columns)]) == set(columns) or columns[-1] in names[:1] for names in keys)
+
+
+def _without_reflection_warnings() -> AbstractContextManager[object]:
+    """Silences SQLAlchemy's warnings about types and indexes that it does not know."""
+    return warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning)
 
 
 def is_caseless(connection: sa.Connection, column: Column) -> bool:

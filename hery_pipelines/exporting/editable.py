@@ -20,7 +20,7 @@ from hery_pipelines.merge_base.digests import Digester, field_tag, merge_key, su
 from hery_pipelines.merge_base.tokens import MAX_ENTRY_BYTES, Layout, Token
 from hery_pipelines.messages import listed
 from hery_pipelines.resource import ExportSource, Resource, mapping_of
-from hery_pipelines.storage.disk_dict import chunks
+from hery_pipelines.storage.chunking import chunks, row_chunks
 from hery_pipelines.storage.spool import Spool
 
 CHUNK_ROWS = 2000
@@ -87,7 +87,7 @@ class _Base:
 
     def note(self, rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
         """Passes the rows on in chunks."""
-        for chunk in chunks(rows, CHUNK_ROWS):
+        for chunk in row_chunks(rows, CHUNK_ROWS):
             columns = dict(zip(self._fields, zip(*chunk, strict=True), strict=True))
             entries = [
                 self._digester.entries([columns[each] for each in key], (columns[each] for each in others))

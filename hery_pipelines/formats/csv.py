@@ -34,6 +34,7 @@ from hery_pipelines.formats.signatures import require_kind
 from hery_pipelines.messages import listed, quoted
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.settings import Settings
+from hery_pipelines.storage.chunking import row_chunks
 
 DELIMITERS = ",;\t|"
 DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
@@ -238,9 +239,7 @@ def write(sheet: Sheet, usual_delimiter: str) -> Iterator[bytes]:
         return encoder.encode("".join((delimiter.join(map(to_text, row)) or '""') + "\r\n" for row in rows))
 
     yield encode([[heading.title for heading in sheet.headings]])
-    rows = iter(sheet.rows)
-    while chunk := encode(islice(rows, CHUNK_ROWS)):
-        yield chunk
+    yield from map(encode, row_chunks(sheet.rows, CHUNK_ROWS))
 
 
 def _format(name: str, media_type: str) -> Format:

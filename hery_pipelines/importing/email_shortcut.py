@@ -10,7 +10,8 @@ from pydantic import EmailStr
 KNOWN_DOMAINS = 20_000
 LONGEST_ADDRESS = 64
 """Within this, no limit on the length of an address or its parts applies."""
-_ORDINARY = re.compile(r"([A-Za-z0-9_+-]+(?:\.[A-Za-z0-9_+-]+)*)@([a-z0-9.-]+)").fullmatch
+# A word with a capital is left out, since one such as Postmaster is put in lower case.
+_ORDINARY = re.compile(r"(?![a-z]*+[A-Z][A-Za-z]*+@|\.)[A-Za-z0-9_+.-]++(?<!\.)@([a-z0-9.-]++)").fullmatch
 
 
 def with_email_shortcut(schema: Any) -> Any:
@@ -32,10 +33,7 @@ def _shortcut(validate: Callable[[str], str]) -> Callable[[str], str]:
             return False
 
     def validate_quickly(address: str) -> str:
-        found = _ORDINARY(address) if len(address) <= LONGEST_ADDRESS else None
-        # A word such as Postmaster is put in lower case.
-        if found and (address.islower() or not found[1].isalpha()) and is_kept(found[2]):
-            return address
-        return validate(address)
+        found = _ORDINARY(address) if len(address) <= LONGEST_ADDRESS and ".." not in address else None
+        return address if found and is_kept(found[1]) else validate(address)
 
     return validate_quickly

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, Vali
 from hery_pipelines.codecs.annotations import input_key
 from hery_pipelines.importing.batch import positions_of, take
 from hery_pipelines.importing.email_shortcut import with_email_shortcut
+from hery_pipelines.storage.chunking import chunks
 from hery_pipelines.storage.disk_dict import pickle_by_number
 
 PIECE_ROWS = 250
@@ -140,22 +141,24 @@ class SchemaAdapter:
         whole = core_schema.definitions_schema(node, list(self._definitions.values()))
         return partial(SchemaValidator(whole, self._model.get("config")).validate_python, strict=False)
 
-    def rows(self, columns: Mapping[str, Sequence[Any]]) -> list[BaseModel | RowErrors]:
-        """Validates rows that are given by column, with the same results as `row`."""
-        keys, results = take(self._input_keys, columns), list[Any]()
-        rows = list(map(dict, map(zip, repeat(keys), zip(*columns.values(), strict=True))))
-        classes = [set(map(type, column)) for column in columns.values()]
-        for key, column, own in zip(keys, columns.values(), classes, strict=True):
-            for position in positions_of(UNSET, column) if type(UNSET) in own else ():
-                del rows[position][key]
+    def rows(self, columns: Mapping[str, Sequence[Any]]) -> Iterator[BaseModel | RowErrors]:
+        """Validates rows that are given by column, with the same results as `row`.
+
+        Few instances exist at a time unless the caller keeps them, which spares the garbage collector much work.
+        """
+        keys, classes = take(self._input_keys, columns), [set(map(type, column)) for column in columns.values()]
+        may_be_unset = [key for key, own in zip(keys, classes, strict=True) if type(UNSET) in own]
         # A row that fails is validated again, so the first time must not have changed its values.
         is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in set().union(*classes))
-        for start in range(0, len(rows), PIECE_ROWS):
-            piece = rows[start : start + PIECE_ROWS]
-            results += self._try_many(piece) if is_repeatable else [_FAILED] * len(piece)
-        for position in positions_of(_FAILED, results):  # From the columns, since a validator may change its input.
-            results[position] = self.row({name: column[position] for name, column in columns.items()})
-        return results
+        for piece in chunks(zip(*columns.values(), strict=True), PIECE_ROWS):
+            rows = list(map(dict, map(zip, repeat(keys), piece)))
+            for key, row in product(may_be_unset, rows):
+                if row[key] is UNSET:
+                    del row[key]
+            results: list[Any] = self._try_many(rows) if is_repeatable else [_FAILED] * len(rows)
+            for position in positions_of(_FAILED, results):  # From the tuple, since a validator may change its input.
+                results[position] = self.row(dict(zip(columns, piece[position], strict=True)))
+            yield from results
 
     def _try_many(self, rows: list[dict[str, Any]]) -> list[Any]:
         with suppress(Exception):

@@ -1,7 +1,7 @@
 """The ledger's record of each batch. It commits with the batch, so a row is done if one of the records lists it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
@@ -186,7 +186,17 @@ def undo_records(engine: sa.Engine, import_id: str) -> Iterator[UndoRecord]:
 
 def undo_has_begun(engine: sa.Engine, import_id: str) -> bool:
     """Whether any row of the import has been undone."""
-    return any(record.undid_rows for record in undo_records(engine, import_id))
+    return bool(with_retry(engine, partial(with_undone_rows, import_ids=[import_id])))
+
+
+def with_undone_rows(connection: sa.Connection, import_ids: Sequence[str]) -> set[str]:
+    """Returns those of the imports of which any row has been undone."""
+    reached = BATCHES.c.import_id.in_(import_ids), BATCHES.c.undo.is_not(None)
+    found = set()
+    for import_id, number in connection.execute(sa.select(BATCHES.c.import_id, BATCHES.c.number).where(*reached)).all():
+        if import_id not in found and (record := undo_record(connection, import_id, number)) and record.undid_rows:
+            found.add(import_id)
+    return found
 
 
 def read_batch_numbers(connection: sa.Connection, import_id: str, **flags: bool) -> list[int]:

@@ -170,6 +170,13 @@ def find_entries(
     return [_to_entry(dict(row)) for row in with_retry(engine, lambda each: each.execute(query).mappings().all())]
 
 
+def read_entries(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool], lock: bool = False
+) -> list[LedgerEntry]:
+    query = _ENTRIES.where(*conditions).order_by(IMPORTS.c.id)
+    return [_to_entry(dict(row)) for row in connection.execute(query.with_for_update() if lock else query).mappings()]
+
+
 def _to_entry(row: dict[str, Any]) -> LedgerEntry:
     row["request"] = Request.model_validate(decode_document(row["request"]))
     row["findings"] = Findings.model_validate(decode_document(row["findings"]) if row["findings"] else {})
@@ -219,8 +226,7 @@ def later_entries(
     query = query if refused_too else query.where(IMPORTS.c.status != "refused")
     for import_id in connection.scalars(query.order_by(IMPORTS.c.created_at)).all():
         if import_id not in without:
-            rows = connection.execute(_ENTRIES.filter_by(id=import_id)).mappings().all()
-            yield from (_to_entry(dict(row)) for row in rows)
+            yield from read_entries(connection, IMPORTS.c.id == import_id)
 
 
 def entries_to_notify(engine: sa.Engine) -> list[LedgerEntry]:

@@ -1,5 +1,6 @@
 """The state changes of an import's entry in the ledger."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -91,16 +92,16 @@ def mark_undone(engine: sa.Engine, outcome: Outcome) -> None:
     _commit(engine, outcome.id, status="undone", outcome=outcome.model_copy(update={"status": "undone"}))
 
 
-def mark_pruned(engine: sa.Engine, entry: LedgerEntry, outcome: Outcome | None) -> None:
-    """Deletes the import's batches, findings and edited cells, and keeps this outcome in place of its own."""
-    options = entry.request.options.model_copy(update={"cell_edits": None})
-    request = entry.request.model_copy(update={"options": options})
-
-    def prune(connection: sa.Connection) -> None:
-        connection.execute(BATCHES.delete().filter_by(import_id=entry.id))
-        _set(connection, entry.id, pruned=True, unannounced=False, outcome=outcome, findings=None, request=request)
-
-    with_retry(engine, prune, writing=True)
+def mark_pruned(connection: sa.Connection, entries: Sequence[tuple[LedgerEntry, Outcome | None]]) -> None:
+    """Deletes the imports' batches, findings and edited cells, and keeps the given outcomes in place of their own."""
+    rows = []
+    for entry, outcome in entries:
+        options = entry.request.options.model_copy(update={"cell_edits": None})
+        request = encode_document(entry.request.model_copy(update={"options": options}))
+        rows.append({"pruned_id": entry.id, "request": request, "outcome": outcome and encode_document(outcome)})
+    connection.execute(BATCHES.delete().where(BATCHES.c.import_id.in_([entry.id for entry, _ in entries])))
+    statement = IMPORTS.update().filter_by(id=sa.bindparam("pruned_id"))
+    connection.execute(statement.values(pruned=True, unannounced=False, findings=None), rows)
 
 
 def request_cancel(engine: sa.Engine, import_id: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -187,6 +187,10 @@ class LinkedField(StoredField):
         """Returns the distinct names in the field's values, in order."""
 
     @abstractmethod
+    def uses_in(self, values: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
+        """Yields each name in the values of some rows, after its row."""
+
+    @abstractmethod
     def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
         """Replaces each name or id in the field's values by its entry in the table."""
 
@@ -198,6 +202,9 @@ class LookupField(LinkedField):
         if isinstance(values, PackedColumn):
             return values.distinct
         return [name for name in dict.fromkeys(values) if name is not None]
+
+    def uses_in(self, values: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
+        return (each for each in values.items() if each[1] is not None)
 
     def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
         return list(map(table.get, values))
@@ -217,6 +224,9 @@ class ListField(LinkedField):
 
     def names_in(self, values: Iterable[Any]) -> list[Any]:
         return [name for name in dict.fromkeys(chain.from_iterable(filter(None, values))) if name is not None]
+
+    def uses_in(self, values: Mapping[int, Any]) -> Iterator[tuple[int, Any]]:
+        return ((n, name) for n, names in values.items() for name in self.names_in([names]))
 
     def translate(self, values: Iterable[Any], table: Mapping[Any, Any]) -> list[Any]:
         return [[each for each in map(table.get, names or ()) if each is not None] for names in values]

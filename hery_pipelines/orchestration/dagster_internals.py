@@ -1,5 +1,8 @@
 """Holds every name that is used from outside Dagster's public API."""
 
+import multiprocessing
+import sys
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +23,7 @@ __all__ = [
     "EngineEventData",
     "capture_interrupts",
     "enqueue_again",
+    "fork_runs",
     "run_id_in",
     "set_code_location",
     "was_launched",
@@ -36,6 +40,18 @@ def was_launched(run: DagsterRun) -> bool:
 def enqueue_again(instance: DagsterInstance, run: DagsterRun) -> None:
     """Gives a run its old place in the queue, as Dagster's daemon does after a launch that failed."""
     instance.report_dagster_event(DagsterEvent.job_enqueue(run), run_id=run.run_id)
+
+
+def fork_runs(preloaded: Sequence[str]) -> None:
+    """Has this code server fork each run from a process that has imported Dagster and these modules.
+
+    Otherwise each run starts a new interpreter, which takes longer than a small import. Call it while the server
+    loads its code. In any other process, and off Linux, where forking is less safe, it does nothing.
+    """
+    if sys.platform == "linux" and (server := sys.modules.get("dagster._grpc.server")):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["dagster._grpc.impl", *preloaded])
+        server.DagsterApiServer._mp_ctx = property(lambda _: context, lambda *_: None)
 
 
 def run_id_in(message: Any) -> str:

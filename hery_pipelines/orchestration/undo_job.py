@@ -33,6 +33,8 @@ def undo_job(registry: Registry, database: HeryDatabase) -> dg.JobDefinition:
         except HeryError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         else:
+            for warning in outcome.warnings:
+                context.log.warning(warning)
             context.add_output_metadata(outcome.model_dump(include={"restored", "removed", "conflict_count"}))
 
     @dg.job(

@@ -6,16 +6,16 @@ import io
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel
 
+from hery_pipelines.storage.chunking import chunks
+
 K = TypeVar("K", int, str)
 V = TypeVar("V")
-T = TypeVar("T")
 
 CHUNK = 900
 
@@ -45,12 +45,6 @@ def pickle_value(value: object) -> bytes:
     buffer = io.BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
     return buffer.getvalue()
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
 
 
 class Scratch:

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -17,10 +17,23 @@ class Spool(Generic[T]):
         self._extents: list[tuple[int, int]] = []
 
     def append(self, value: T) -> None:
-        data = pickle_value(value)
-        self._extents.append((self._file.seek(0, os.SEEK_END), len(data)))
+        self._extents.append(self._write(value))
+
+    def split_each(self, parts_of: Callable[[T], Sequence[T]]) -> None:
+        """Replaces each value by its parts, if it has more than one."""
+        extents: list[tuple[int, int]] = []
+        for index in range(len(self)):
+            if len(parts := parts_of(self[index])) > 1:
+                extents += map(self._write, parts)
+            else:
+                extents.append(self._extents[index])
+        self._extents = extents
+
+    def _write(self, value: T) -> tuple[int, int]:
+        data, start = pickle_value(value), self._file.seek(0, os.SEEK_END)
         self._file.write(data)
         self._file.flush()
+        return start, len(data)
 
     def __len__(self) -> int:
         return len(self._extents)

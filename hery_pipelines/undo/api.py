@@ -11,6 +11,7 @@ from hery_pipelines.database.constraint_errors import commit_isolating
 from hery_pipelines.database.errors import first_line
 from hery_pipelines.database.locked_rows import LockWait
 from hery_pipelines.database.preflight import reflect_or_raise
+from hery_pipelines.database.raw.foreign_keys import missing_indexes
 from hery_pipelines.errors import DatabaseUnavailableError, OptionsError
 from hery_pipelines.importing.report.result_files import SortedLines, write_list
 from hery_pipelines.importing.report.stage import running_outcome
@@ -28,7 +29,7 @@ from hery_pipelines.runs.runner import LOCK_WAIT_SECONDS, StaleLaunchError
 from hery_pipelines.storage.disk_dict import Scratch
 from hery_pipelines.undo.batch import BatchUndo
 from hery_pipelines.undo.context import UndoContext
-from hery_pipelines.undo.queue import UndoProgress, check_can_undo
+from hery_pipelines.undo.queue import UndoProgress, check_can_undo, check_not_pruned
 
 
 def undo_import(resource: Resource | Importable, import_id: str, engine: Bind) -> UndoOutcome:
@@ -58,13 +59,14 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
         if leased is None:
             state = "being undone. Wait for that" if entry.undo_status else "still running. Wait for it, or cancel it"
             raise OptionsError(f'The import "{import_id}" is {state}.')
+        check_not_pruned(entry)
         queued = entry.undo_run if entry.undo_status == "queued" else None
         if run_key and (queued is None or queued.key != run_key):
             raise StaleLaunchError
         try:
             with UndoProgress(leased, import_id, queued) as progress, ImportFolder(import_id).scratch() as scratch:
-                _undo_batches(resource, entry, leased, scratch, progress)
-                return _finish(leased, import_id, scratch)
+                warnings = _undo_batches(resource, entry, leased, scratch, progress)
+                return _finish(leased, import_id, scratch).model_copy(update={"warnings": warnings})
         except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
             raise DatabaseUnavailableError(
                 f"The undo of import {import_id} broke off. {first_line(error)}. Undo it again to take back the rest."
@@ -73,7 +75,8 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
 
 def _undo_batches(
     resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch, progress: UndoProgress
-) -> None:
+) -> list[str]:
+    """Undoes the batches, last first, and returns any warnings."""
     attempt = uuid.uuid4().hex
     with slot(engine, entry.id, "import", lambda: None):
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
@@ -83,6 +86,7 @@ def _undo_batches(
             wait = LockWait(engine, lambda: None, rejects_rows=False)
             if wait.run(partial(commit_isolating, engine, partial(_undo_batch, context, wait, number, attempt))):
                 with_retry(engine, partial(context.load_deletions, number=number))
+        return with_retry(engine, partial(missing_indexes, tables=context.tables_deleted_from))
 
 
 def _undo_batch(context: UndoContext, wait: LockWait, number: int, attempt: str, connection: sa.Connection) -> bool:

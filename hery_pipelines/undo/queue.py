@@ -21,10 +21,14 @@ BROKE_OFF = "The undo broke off."
 
 
 def check_can_undo(engine: sa.Engine, entry: LedgerEntry) -> None:
-    if entry.pruned:
-        raise OptionsError(f'The import "{entry.id}" was pruned, so it can no longer be undone.')
+    check_not_pruned(entry)
     if outcome_of(engine, entry).status in UNFINISHED:
         raise OptionsError(f'The import "{entry.id}" is still queued or running. Wait for it, or cancel it.')
+
+
+def check_not_pruned(entry: LedgerEntry) -> None:
+    if entry.pruned:
+        raise OptionsError(f'The import "{entry.id}" was pruned, so it can no longer be undone.')
 
 
 def _new_run(requested_by: str | None = None) -> UndoRun:

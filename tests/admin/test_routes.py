@@ -210,6 +210,7 @@ def test_undo_answers_with_what_it_did(admin, shop):
         "conflict_count": 0,
         "conflicts": [],
         "conflicts_file": None,
+        "warnings": [],
     }
     assert shop.column(Product.sku) == []
 

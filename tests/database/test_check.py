@@ -22,6 +22,8 @@ def parts(*columns):
 
 
 def test_command_passes_a_fitting_database_and_fails_one_that_lacks_a_column(firm, hery):
+    assert "add an index on payslips (person_id)." in hery("check").stdout
+    firm.sql("create index by_person on payslips (person_id)")
     fitting = hery("check")
     assert fitting.exit_code == 0
     assert fitting.stdout == f"Database: {firm.engine.url}\nChecked staff: 0 errors, 0 warnings.\n"

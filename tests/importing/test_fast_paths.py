@@ -134,7 +134,15 @@ FIELDS = st.one_of(
 )
 
 
-def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value():
+class RowWise(BaseModel):
+    @model_validator(mode="after")
+    def has_no_seven(self):
+        assert self.v != 7
+        return self
+
+
+@pytest.mark.parametrize("base", [BaseModel, RowWise])
+def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(base):
     kept = []
 
     @settings(max_examples=800)
@@ -147,7 +155,7 @@ def test_column_that_is_kept_as_written_is_judged_as_it_would_be_value_by_value(
     def compare(field, gaps, mark, dialect):
         (annotation, column_type, cells), (optional, nullable) = field, gaps
         _, table = keyed(sa.Column("v", column_type, nullable=nullable))
-        schema = create_model("Row", v=(annotation | None if optional else annotation, ...))
+        schema = create_model("Row", __base__=base, v=(annotation | None if optional else annotation, ...))
         try:
             resource = Resource(table, schema, key=None)
         except DeclarationError:

@@ -86,7 +86,7 @@ def test_rows_together_are_validated_as_pydantic_validates_each(schema):
         )
     )
     def compare(rows):
-        together = adapter.rows({"email": [each for each, _ in rows], "age": [each for _, each in rows]})
+        together = list(adapter.rows({"email": [each for each, _ in rows], "age": [each for _, each in rows]}))
         alone = [adapter.row({"email": email, "age": age}) for email, age in rows]
         assert list(map(comparable, together)) == list(map(comparable, alone))
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 import sqlalchemy as sa
@@ -33,6 +34,7 @@ class TestOneDeployment:
     def test_imports_wait_in_the_queue_which_exports_pass_and_a_killed_run_frees(self, dev):
         dev.launch(dev.steps("killed"))
         process = process_at("killed2", dev.folder)
+        assert ("forkserver" in " ".join(process.cmdline())) == (sys.platform == "linux")
         dev.launch(write(dev.folder / "next.csv", "step\nnext\n"))
         dev.launch(write(dev.folder / "withdrawn.csv", "step\nwithdrawn\n"))
         earlier = len(dev.runs("pulse", "hery/export"))

@@ -13,6 +13,7 @@ from hery_pipelines import ImportFailedError, ImportOptions, OptionsError, get_i
 from hery_pipelines.cli import main
 from hery_pipelines.ledger.entries import get_entry, utc_now
 from hery_pipelines.ledger.folder import ImportFolder
+from hery_pipelines.ledger.lease import lease
 from hery_pipelines.ledger.tables import IMPORTS
 from hery_pipelines.orchestration import queue_import
 from hery_pipelines.runs.prune import prune
@@ -63,6 +64,15 @@ def test_running_import_keeps_its_upload_and_work_folder(embedded):
     pruned = set()
     outcome = Shop(embedded).load(FILE, on_progress=lambda _: pruned.add(prune(embedded, ANY_AGE)))
     assert (pruned, outcome.created) == ({(0, 0, 0)}, 1)
+
+
+def test_import_that_a_process_holds_is_kept_and_the_others_go(embedded, monkeypatch):
+    monkeypatch.setattr("hery_pipelines.runs.prune.IMPORTS_PER_TRANSACTION", 2)
+    outcomes = [Shop(embedded).load(FILE) for _ in range(5)]
+    with lease(embedded, outcomes[1].id):
+        assert prune(embedded, ANY_AGE).imports == 4
+    assert [get_entry(embedded, each.id).pruned for each in outcomes] == [True, False, True, True, True]
+    assert [path.name for path in Path(".hery/imports").iterdir()] == [outcomes[1].id]
 
 
 def test_failed_import_loses_only_its_work_folder_and_still_resumes(embedded):

@@ -12,7 +12,7 @@ from hery_pipelines.codecs.rules import TypeRules
 from hery_pipelines.codecs.traits import holds_integers
 from hery_pipelines.database.catalog import Reference, ReflectedTable
 from hery_pipelines.sql_types import Expression, Key
-from hery_pipelines.storage.disk_dict import chunks
+from hery_pipelines.storage.chunking import chunks
 
 ALTERNATIVES = 100
 
@@ -162,6 +162,13 @@ class Dialect:
         """Returns a condition that is true at least for each text that is not ASCII, or has capitals if asked."""
         return sa.true()
 
+    def is_unprintable(self, column: Expression) -> Expression:
+        """Returns a condition that is true at least for each text with anything other than printable ASCII."""
+        return sa.true()
+
+    def ascii_lower(self, column: Expression) -> Expression:
+        return sa.func.lower(column)
+
     def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]
     ) -> tuple[Sequence[Expression], list[Key]]:
@@ -193,11 +200,21 @@ class Dialect:
             parts = [part for key in chunk + chunk[-1:] * (size - len(chunk)) for part in key]
             yield alternatives, dict(zip(names, parts, strict=True))
 
+    def link_conditions(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+        """Does as `key_conditions` for a table of links, which may have no index, and so is scanned for each one."""
+        for chunk in chunks(keys, self.max_listed_keys):
+            owners = list({key[0] for key in chunk})
+            yield columns[0].in_(owners) & sa.tuple_(*columns).in_(chunk), {}
+
     # Raw values, of which an undo journal is made
 
     def raw_value(self, column: Expression, live: ReflectedColumn) -> Expression:
         """Selects a column's value in a form that JSON can carry and the database takes back unchanged."""
         return sa.type_coerce(column, sa.types.NullType())
+
+    def size_of(self, column: Expression, live: ReflectedColumn) -> Expression:
+        """Selects about how many bytes a value takes once it is read."""
+        return sa.literal(0)
 
     def row_digest(self, columns: Sequence[tuple[Expression, ReflectedColumn]]) -> Expression | None:
         """Selects a number that changes when one of the columns does. Returns None if the database cannot."""
@@ -213,10 +230,10 @@ class Dialect:
 
 def _is_consecutive(column: Expression, values: list[Any]) -> bool:
     """Whether the values are consecutive whole numbers, as the ids of a batch of new rows are."""
-    if not values or type(values[0]) is not int or not (is_untyped(column) or holds_integers(column)):
+    if not values or type(values[0]) is not int or not (_is_untyped(column) or holds_integers(column)):
         return False
     return values == list(range(values[0], values[0] + len(values)))
 
 
-def is_untyped(column: Expression) -> bool:
+def _is_untyped(column: Expression) -> bool:
     return isinstance(column.type, sa.types.NullType)

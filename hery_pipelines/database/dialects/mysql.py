@@ -87,6 +87,9 @@ class MySQL(Dialect):
                 "differ in case or accents, and would change both rows. Add either."
             )
 
+    def size_of(self, column: Expression, live: ReflectedColumn) -> Expression:
+        return sa.func.length(column)
+
     def raw_value(self, column: Expression, live: ReflectedColumn) -> Expression:
         if isinstance(live["type"], sa.Date | sa.DateTime | sa.Time | sa.DECIMAL):
             return sa.cast(column, sa.String)  # The driver's own object would not equal its journal's text.

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedColumn
 from sqlalchemy.types import TypeEngine
 
 from hery_pipelines.codecs.decorated import undecorated
@@ -93,6 +94,9 @@ class SQLite(Dialect):
     def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:
         return sa.func.glob("*[^ -@[-~]*" if or_capitals else "*[^ -~]*", column) == 1
 
+    def is_unprintable(self, column: Expression) -> Expression:
+        return sa.func.glob("*[^ -~]*", column) == 1
+
     def reuses_ids(self, connection: sa.Connection, table: str, schema: str | None, column: str) -> bool:
         catalog = sa.table("sqlite_master", sa.column("name"), sa.column("sql"), schema=schema)
         definition = connection.scalar(sa.select(catalog.c.sql).where(catalog.c.name.collate("nocase") == table))
@@ -100,6 +104,9 @@ class SQLite(Dialect):
             return False
         keys = [each for each in sa.inspect(connection).get_columns(table, schema) if each.get("primary_key")]
         return [(each["name"], type(each["type"])) for each in keys] == [(column, sa.INTEGER)]
+
+    def size_of(self, column: Expression, live: ReflectedColumn) -> Expression:
+        return sa.func.length(column)
 
     def stored_forms(
         self, connection: sa.Connection, columns: Sequence[Expression], keys: list[Key]

@@ -1,6 +1,6 @@
 """Finds the rows that refer to a table's rows, through the database's foreign keys and the declared ones."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -8,6 +8,7 @@ from hery_pipelines.database.catalog import Reference
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.names import untyped
 from hery_pipelines.database.raw.rows import RawTable
+from hery_pipelines.database.reflection import is_indexed
 from hery_pipelines.database.select import fetch
 from hery_pipelines.errors import DeclarationError
 from hery_pipelines.mapping.columns import referred_column, refers_to
@@ -117,6 +118,20 @@ def _declared_references(connection: sa.Connection, table: sa.Table) -> Iterator
             if refers_to(key.elements[0], table) and inspector.has_table(child.name, schema):
                 columns, referred = zip(*((each.parent.name, each.column.name) for each in key.elements), strict=True)
                 yield Reference(schema, child.name, columns, referred)
+
+
+def missing_indexes(connection: sa.Connection, tables: Iterable[sa.Table]) -> list[str]:
+    """Returns a warning for each foreign key without an index that makes deletions from these tables slow."""
+    warnings = []
+    for table in tables:
+        enforced = (each for each, _ in dialect_of(connection).references_to(connection, table))
+        for reference in (*enforced, *_declared_references(connection, table)):
+            if not is_indexed(connection, reference):
+                warnings.append(
+                    f"Each row that is deleted from {table.name} makes the database read all of {reference.table}. "
+                    f"For a fast sync or undo, add an index on {reference.table} ({', '.join(reference.columns)})."
+                )
+    return list(dict.fromkeys(warnings))
 
 
 def referred_columns(connection: sa.Connection, raw: RawTable) -> dict[str, tuple[str, str]]:

@@ -50,7 +50,7 @@ class OwnedRows:
         tables = {name: table for name, table in self.tables.items() if with_children or not table.has_children}
         found: list[Lists] = [{} for _ in ids] if tables else []
         for name, table in tables.items():
-            referring, owners = [column.name for column in table.owner_key], self._owners(connection, table, ids)
+            referring, owners = [column.name for column in table.owner_key], self.owner_keys(connection, table, ids)
             by_owner: dict[Key, list[RawRow]] = {}
             for row in table.raw.read_where(connection, referring, {key for key in owners if None not in key}):
                 by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
@@ -61,12 +61,12 @@ class OwnedRows:
     def child_digests(self, connection: sa.Connection, ids: Sequence[Key], names: Sequence[str]) -> list[int]:
         """Returns for each row a number that changes with these columns of its children, if the database can."""
         for table in (each for each in self.tables.values() if each.has_children):
-            referring, owners = [column.name for column in table.owner_key], self._owners(connection, table, ids)
+            referring, owners = [column.name for column in table.owner_key], self.owner_keys(connection, table, ids)
             sums = table.raw.digest_sums(connection, referring, [key for key in owners if None not in key], names)
             return [] if sums is None else [sums.get(owner, 0) for owner in owners]
         return []
 
-    def _owners(self, connection: sa.Connection, table: OwnedTable, ids: Sequence[Key]) -> Sequence[Key]:
+    def owner_keys(self, connection: sa.Connection, table: OwnedTable, ids: Sequence[Key]) -> Sequence[Key]:
         """Returns the values by which an owned table refers to these rows."""
         names = [column.name for column in table.owner_key.values()]
         if names == [column.name for column in self.owner.identity]:
@@ -91,7 +91,7 @@ class OwnedRows:
     def delete(self, connection: sa.Connection, name: str, ids: Sequence[Key]) -> None:
         raw = self.tables[name].raw
         if ids and self.tables[name].association:
-            raw.delete(connection, ids)
+            raw.delete(connection, ids, are_links=True)
         elif ids:
             referrers, guard = self._guard(connection, name)
             if held := referrers.from_other_tables(connection, ids):

@@ -5,6 +5,7 @@ A raw value is what JSON can carry and the database takes back unchanged: on Pos
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,9 +16,10 @@ from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.errors import SkippedRowError
 from hery_pipelines.database.names import qualified_name, untyped
-from hery_pipelines.database.select import by_keys, fetch
+from hery_pipelines.database.select import WHOLE_ROWS, by_keys, fetch
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.sql_types import Column, Expression, Key, Select
+from hery_pipelines.storage.chunking import chunks
 
 RawRow = dict[str, Any]
 Lists = dict[str, list[RawRow]]
@@ -37,18 +39,18 @@ class RawTable:
     ) -> None:
         self.version = version
         """The ORM's version counter, which an undo moves on and does not restore."""
-        self.table, self.identity, self._live = table, identity, live
+        self.table, self.identity, self.live = table, identity, live
         self.clause = untyped(table.name, connection.schema_for_object(table), live.columns)
         self.id_columns = [self.clause.c[column.name] for column in identity]
         self._dialect, self._integer_ids = dialect_of(connection), all(map(holds_integers, identity))
 
     @property
     def has_row_security(self) -> bool:
-        return self._live.row_security
+        return self.live.row_security
 
     @property
     def writable_columns(self) -> list[str]:
-        return [name for name, column in self._live.columns.items() if "computed" not in column]
+        return [name for name, column in self.live.columns.items() if "computed" not in column]
 
     @property
     def onupdate_columns(self) -> list[str]:
@@ -65,7 +67,7 @@ class RawTable:
 
     def raw(self, column: Expression, name: str) -> Expression:
         """Selects the raw value of this table's column `name`. `column` may belong to an alias of the table."""
-        return self._dialect.raw_value(column, self._live.columns[name]).label(None)
+        return self._dialect.raw_value(column, self.live.columns[name]).label(None)
 
     def raw_ids(self, source: sa.FromClause | None = None) -> list[Expression]:
         columns = (self.clause if source is None else source).c
@@ -75,7 +77,7 @@ class RawTable:
         """Converts identities to their raw values. A row that is not found gives None."""
         if self._integer_ids:
             return list(identities)
-        normalise = self._live.normaliser(self.identity)
+        normalise = self.live.normaliser(self.identity)
         pairs = self._typed_and_raw_ids(connection, list(self.identity), identities)
         found = {normalise(typed): raw for typed, raw in pairs}
         return list(map(found.get, map(normalise, identities)))
@@ -116,9 +118,10 @@ class RawTable:
 
         `replace` gives a column's value to use in place of the stored one. It has no effect on PostgreSQL.
         """
-        digest = self._dialect.row_digest([(self.clause.c[name], self._live.columns[name]) for name in names])
+        digest = self._dialect.row_digest([(self.clause.c[name], self.live.columns[name]) for name in names])
         if digest is None:
-            rows = self.read(connection, ids, names, lock).items()
+            pieces = (self.read(connection, piece, names, lock).items() for piece in chunks(ids, WHOLE_ROWS))
+            rows = chain.from_iterable(pieces)
             return {each: _digest(tuple(map(replace, names, values)) if replace else values) for each, values in rows}
         if lock or not self._integer_ids or len(self.identity) > 1 or is_nullable(self.identity[0]):
             return {each: values[0] for each, values in self._select(connection, ids, [digest], lock).items()}
@@ -134,7 +137,7 @@ class RawTable:
         self, connection: sa.Connection, by: Sequence[str], keys: Iterable[Key], names: Sequence[str]
     ) -> dict[Key, int] | None:
         """Adds up the digests of the rows that have each raw key in `by`. Returns None if the database cannot."""
-        digest = self._dialect.row_digest([(self.clause.c[name], self._live.columns[name]) for name in names])
+        digest = self._dialect.row_digest([(self.clause.c[name], self.live.columns[name]) for name in names])
         if digest is None:
             return None
         columns = [self.clause.c[name] for name in by]
@@ -177,7 +180,7 @@ class RawTable:
     def insert(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         if not rows:
             return
-        names = [name for name in rows[0] if name in self._live.columns]
+        names = [name for name in rows[0] if name in self.live.columns]
         quote = connection.dialect.identifier_preparer.quote
         start = f"insert into {qualified_name(connection, self.table)} ({', '.join(map(quote, names))})"
         placeholders = ", ".join(f":value_{n}" for n in range(len(names)))
@@ -185,19 +188,19 @@ class RawTable:
         start = start.replace("%%", "%").replace(":", "\\:")
         statement = sa.text(f"{start} {self._dialect.overriding_identity} values ({placeholders})")
         parameter_sets = [{f"value_{n}": row[name] for n, name in enumerate(names)} for row in rows]
-        if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self._live.counts_writes:
+        if -1 < connection.execute(statement, parameter_sets).rowcount < len(rows) and self.live.counts_writes:
             raise SkippedRowError
 
-    def delete(self, connection: sa.Connection, ids: Sequence[Key]) -> int:
+    def delete(self, connection: sa.Connection, ids: Sequence[Key], are_links: bool = False) -> int:
         """Deletes and counts rows. Raises `SkippedRowError` if a policy or a trigger silently kept one."""
-        conditions, delete = by_keys(connection, self.id_columns, ids), self.clause.delete()
+        conditions, delete = by_keys(connection, self.id_columns, ids, are_links), self.clause.delete()
         count = sum(connection.execute(delete.where(each), values).rowcount for each, values in conditions)
         if count < len(set(ids)) and (self._dialect.counts_all_deletions or self.read(connection, ids, [])):
             raise SkippedRowError
         return count
 
     def unused_ids(self, connection: sa.Connection, count: int, above: int) -> list[int]:
-        return self._dialect.unused_ids(connection, self._live, self.id_columns[0], count, above)
+        return self._dialect.unused_ids(connection, self.live, self.id_columns[0], count, above)
 
 
 def _digest(values: Key) -> int:

@@ -12,7 +12,7 @@ from hery_pipelines.formats.base import Cell, column_letters
 from hery_pipelines.formats.xlsx.cell_reader import Converter, Converters
 from hery_pipelines.formats.xlsx.parsing import TRUE, expand_references
 
-MAX_WIDTH = 512
+MAX_WIDTH = 2048
 
 # (?:…|) is used for (?:…)?, which would copy every group matched so far.
 _FORMULA = (
@@ -49,17 +49,17 @@ def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas:
     step = pattern.groups + 1
     if any(parts[::step]):
         return None
-    expand = "&" in piece
+    numbers, attributes = parts[1::step], parts[2::step]
+    # The three parts before a row's cells become an empty cell, so that all cells are converted as one list.
+    parts[1::step] = parts[2::step] = [None] * len(numbers)
+    parts[::step] = [None] * (len(numbers) + 1)
     try:
-        hidden = {attributes: _is_hidden(attributes) for attributes in set(parts[2::step])}
-        columns = [
-            _convert_column(parts[n::step], parts[n + 1 :: step], parts[n + 2 :: step], converters, expand)
-            for n in range(3, step, 3)
-        ]
+        hidden = {each: _is_hidden(each) for each in set(attributes)}
+        cells = _convert_cells(parts[:-1:3], parts[1::3], parts[2::3], converters, expand="&" in piece)
     except ValueError:
         return None
-    rows = map(list, zip(*columns, strict=True))
-    return zip(map(int, parts[1::step]), map(hidden.__getitem__, parts[2::step]), rows, strict=True)
+    rows = (cells[start : start + width] for start in range(1, len(cells), width + 1))
+    return zip(map(int, numbers), map(hidden.__getitem__, attributes), rows, strict=True)
 
 
 def _is_hidden(attributes: str) -> bool:
@@ -77,10 +77,10 @@ def _converter(attributes: str, converters: Converters) -> Converter:
     return converters[match[2] or "", match[1] or ""]
 
 
-def _convert_column(
+def _convert_cells(
     attributes: list[str], texts: list[str], inline: list[str], converters: Converters, expand: bool
 ) -> list[Cell]:
-    """Converts one column's cells. `expand` replaces XML references. None in a list means that the part is absent."""
+    """Converts cells from their parts. `expand` replaces XML references. None means that a part is absent."""
     convert = {key: _converter(key, converters) for key in set(attributes) if key is not None}
     if any(inline):
         texts = [text or other for text, other in zip(texts, inline, strict=True)]

@@ -18,7 +18,7 @@ from hery_pipelines.merge_base.digests import Digester, cell_digest, field_tag, 
 from hery_pipelines.merge_base.tokens import Token
 from hery_pipelines.remedies import Remedy
 from hery_pipelines.resource import Resource, mapping_of
-from hery_pipelines.storage.disk_dict import chunks
+from hery_pipelines.storage.chunking import chunks
 
 _DAMAGED_CELL = Fault(
     None,

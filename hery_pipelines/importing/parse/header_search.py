@@ -11,6 +11,7 @@ from hery_pipelines.formats.cell_text import cell_text
 from hery_pipelines.importing.parse.headers import LONGEST_HEADER, HeaderRules
 from hery_pipelines.importing.parse.row_checks import is_blank
 from hery_pipelines.remedies import Remedy
+from hery_pipelines.storage.chunking import BATCH_BYTES, row_size
 
 SEARCHED_ROWS = 100
 NumberedRow = tuple[int, Sequence[Cell]]
@@ -28,7 +29,12 @@ class HeaderPlace(NamedTuple):
 def first_rows(source: Iterator[Sequence[Cell]], header_row: int | None) -> Iterator[NumberedRow]:
     """Yields the rows that may be the header, and some below them, with their numbers."""
     numbered = ((number, row) for number, row in enumerate(source, 1) if not is_blank(row))
-    return islice(dropwhile(lambda each: each[0] < (header_row or 0) - 1, numbered), SEARCHED_ROWS)
+    candidates = dropwhile(lambda each: each[0] < (header_row or 0) - 1, numbered)
+    size = 0
+    for each in islice(candidates, SEARCHED_ROWS):
+        yield each
+        if (size := size + row_size(each[1])) > BATCH_BYTES:
+            break
 
 
 def locate_header(rules: HeaderRules, rows: Sequence[NumberedRow], upload: Upload) -> HeaderPlace:

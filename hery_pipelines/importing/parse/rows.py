@@ -17,6 +17,7 @@ from hery_pipelines.importing.row_errors import LONGEST_VALUE
 from hery_pipelines.mapping.fields import header_key
 from hery_pipelines.messages import counted, listed, printable, quoted
 from hery_pipelines.remedies import Remedy, option_of
+from hery_pipelines.storage.chunking import LIST_ITEM_BYTES
 
 _REPEATED_HEADER = Fault(
     None, "invalid", f"This row repeats the header. {Remedy.SKIP_ROW}", None, Remedy.SKIP_ROW.option
@@ -40,7 +41,7 @@ class BatchBuilder:
         self._warnings: dict[str, None] = {}
         self._unused_edits = set(cell_rules.edits)
         self.tail = Tail()
-        self.rows = self.characters = 0
+        self.rows = self.size = 0
         self.widest = self._width
         self._longest = max((n + 1 for n, title in enumerate(table.header.titles) if title), default=0)
 
@@ -109,7 +110,8 @@ class BatchBuilder:
             cells, drops_address = self._fields[name].codec.plain_cells(cells)
             warnings = [_DROPPED_ADDRESS] * drops_address
             joined, all_text = "\0".join([cell for cell in cells if isinstance(cell, str)]), False
-        self.characters += len(joined)
+        separator = self._fields[name].codec.separator
+        self.size += len(joined) + (sum(map(joined.count, {separator, "\n"})) * LIST_ITEM_BYTES if separator else 0)
         if len(joined) > self._upload.settings.max_cell_length:
             check_size(rows, start, self._upload.settings)
         warnings += self._fields[name].codec.warnings(cells, joined, all_text)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 from hery_pipelines.codecs.base import FileLocale
 from hery_pipelines.formats.base import Cell, FileRefusal, Format, Upload, file_too_large
@@ -23,11 +22,11 @@ from hery_pipelines.ledger.checkpoints import ErrorLine
 from hery_pipelines.ledger.entries import Findings, get_entry
 from hery_pipelines.options import ROW_OPTIONS
 from hery_pipelines.resource import own_options
-from hery_pipelines.settings import MEGABYTE, load_settings
+from hery_pipelines.settings import load_settings
+from hery_pipelines.storage.chunking import BATCH_BYTES, take_rows
 from hery_pipelines.storage.spool import Spool
 
 PIECE_ROWS = 250
-BATCH_CHARACTERS = 8 * MEGABYTE
 
 _PARTIAL_FILE = ErrorLine.of_file(
     "partial_file",
@@ -147,9 +146,9 @@ class _FileParser:
         self, builder: BatchBuilder, rows: Iterator[Sequence[Cell]], inspect: Callable[[list[Sequence[Cell]]], None]
     ) -> Batch | None:
         pieces: list[Batch] = []
-        room, start = self._options.batch_size, builder.characters
-        while room and builder.characters - start < BATCH_CHARACTERS:
-            if not (raw := list(islice(rows, min(PIECE_ROWS, room)))):
+        room, start = self._options.batch_size, builder.size
+        while room and builder.size - start < BATCH_BYTES:
+            if not (raw := take_rows(rows, min(PIECE_ROWS, room))):
                 break
             inspect(raw)
             piece, skipped = builder.build(raw)
@@ -159,5 +158,5 @@ class _FileParser:
             piece.cells.pack_texts()
             piece.untrimmed.pack_texts()
             room, self._total = room - len(piece), builder.rows
-            start = start if room < self._options.batch_size else builder.characters  # Blank rows end no batch.
+            start = start if room < self._options.batch_size else builder.size  # Blank rows end no batch.
         return Batch.join(pieces) if any(pieces) else None

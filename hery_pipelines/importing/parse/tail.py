@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.formats.cell_text import TOTAL_LABEL
-from hery_pipelines.importing.parse.header_search import NumberedRow
 from hery_pipelines.importing.parse.row_checks import is_blank
 
 
@@ -33,13 +32,14 @@ class Tail:
     """Keeps a file's first and last rows while it is read."""
 
     def __init__(self) -> None:
-        self._first: list[NumberedRow] = []
+        self._first: list[tuple[int, int]] = []
+        """The number of each of the first rows, and how many of its cells are filled."""
         self._last: deque[tuple[int, Sequence[Cell], bool]] = deque(maxlen=TAIL_ROWS)
         self._last_blank = self._gaps = self._count = 0
 
     def add(self, sheet_rows: list[int], rows: Sequence[Sequence[Cell]], blank_rows: set[int]) -> None:
         blanks, self._last_blank = {*blank_rows, self._last_blank}, max(blank_rows, default=self._last_blank)
-        self._first += islice(zip(sheet_rows, rows, strict=True), TAIL_ROWS - len(self._first))
+        self._first += islice(zip(sheet_rows, map(_count_filled, rows), strict=True), TAIL_ROWS - len(self._first))
         last = zip(sheet_rows[-TAIL_ROWS:], rows[-TAIL_ROWS:], strict=True)
         self._last.extend((number, row, number - 1 in blanks) for number, row in last)
         self._gaps += len(blank_rows.intersection(number - 1 for number in sheet_rows)) if blank_rows else 0
@@ -48,9 +48,7 @@ class Tail:
     def rows(self) -> list[TailRow]:
         """Describes the last rows, other than the file's very first."""
         start = self._first[0][0] if self._first else 0
-        usual = median(
-            [_count_filled(row) for n, (number, row) in enumerate(self._first) if number == start + n] or [0]
-        )
+        usual = median([filled for n, (number, filled) in enumerate(self._first) if number == start + n] or [0])
         is_double_spaced = self._gaps * 2 > self._count
         return [
             TailRow(

@@ -103,7 +103,7 @@ class DamageCheck:
                     yield position, field, new[position][index], stored[index]
 
     def _new_names(self, connection: sa.Connection, batch: Batch, plan: Plan) -> Iterator[tuple[int, Field, str, str]]:
-        missing = [each for each in self._missing(batch, plan) if digits_kept(each[2])]
+        missing = list(self._missing(batch, plan))
         for cache in self._lookups.caches:
             names = {
                 n: (name,) for n, (_, field, name) in enumerate(missing) if self._lookups.cache[field.name] is cache
@@ -112,13 +112,13 @@ class DamageCheck:
                 yield *missing[n], stored
 
     def _missing(self, batch: Batch, plan: Plan, lists_only: bool = False) -> Iterator[tuple[int, LinkedField, str]]:
-        """Yields each use of a name that would be created, and that may be damaged or hold a separator."""
+        """Yields each use of a name that would be created, and that may be damaged, or in a list hold a separator."""
         for field in self._lookups.fields:
             if field.codec.is_text and field.link.create and (field.codec.separator or not lists_only):
                 names = self._lookups.missing_names(field, plan.written_names(batch, field))
-                if odd := {name for name in names if digits_kept(name) or not OTHER_SEPARATORS.isdisjoint(str(name))}:
-                    for position, value in plan.written_values(batch, field.name).items():
-                        yield from ((position, field, name) for name in field.names_in([value]) if name in odd)
+                if odd := set(filter(_has_other_separator if lists_only else digits_kept, names)):
+                    uses = field.uses_in(plan.written_values(batch, field.name))
+                    yield from ((position, field, name) for position, name in uses if name in odd)
 
     def _look_up(
         self, connection: sa.Connection, cache: LookupCache | None, keys: Mapping[int, Key], parts: Collection[int]
@@ -145,6 +145,10 @@ class DamageCheck:
     def _stored_keys(self, connection: sa.Connection, digits: int) -> Iterator[Iterable[Key]]:
         columns = [field.value_column for field, _ in self._tables.spelling.parts.values()]
         return self._rows.keys_where(connection, sa.or_(*(may_be_at_risk(column, digits) for column in columns)))
+
+
+def _has_other_separator(name: Any) -> bool:
+    return not OTHER_SEPARATORS.isdisjoint(str(name))
 
 
 def _forms_of(key: Key, parts: Container[int], digits: int) -> set[str]:

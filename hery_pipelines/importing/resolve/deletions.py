@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,9 +13,11 @@ import sqlalchemy as sa
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.database.catalog import Reference
 from hery_pipelines.database.raw.delete import REFUSED, Deleter, reason_not_deleted
+from hery_pipelines.database.raw.sizes import row_sizes
 from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.baseline import RowSet
+from hery_pipelines.importing.resolve.large_rows import in_readable_pieces
 from hery_pipelines.importing.resolve.lookup.fields import key_texts
 from hery_pipelines.importing.resolve.matching import Matches
 from hery_pipelines.importing.resolve.plan import Plan
@@ -24,7 +27,8 @@ from hery_pipelines.mapping.fields import Field, LinkedField, ListField
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.messages import counted, quoted
 from hery_pipelines.sql_types import Column, Key
-from hery_pipelines.storage.disk_dict import DiskDict, chunks
+from hery_pipelines.storage.chunking import chunks, sized_batches
+from hery_pipelines.storage.disk_dict import DiskDict
 from hery_pipelines.storage.spool import Spool
 from hery_pipelines.storage.toposort import depths
 
@@ -49,6 +53,7 @@ class MissingRow(NamedTuple):
     shown: str
     held_by: str | None
     """The table that refers to the row, and so prevents its deletion."""
+    size: int
 
 
 @dataclass(frozen=True)
@@ -118,9 +123,11 @@ class DeletionFinder:
 
     def missing(self) -> Iterator[list[tuple[Key, Key]]]:
         """Yields the identities and the keys of the stored rows that the file lacks."""
-        for stored in self._stored:
-            seen = self._seen.get_many(repr(identity) for identity, _ in stored)
-            yield from filter(None, [[row for row in stored if repr(row[0]) not in seen]])
+        return in_readable_pieces(self._context, self._planner, filter(None, map(self._unseen, self._stored)))
+
+    def _unseen(self, stored: list[tuple[Key, Key]]) -> list[tuple[Key, Key]]:
+        seen = self._seen.get_many(repr(identity) for identity, _ in stored)
+        return [row for row in stored if repr(row[0]) not in seen]
 
     def plan(self, exported: Deletable | None) -> DeletionPlan:
         """Orders the missing rows children first, and finds those that must stay. A merge deletes only `exported`."""
@@ -141,7 +148,7 @@ class DeletionFinder:
             levels = depth.get_many(name for name, _ in chunk)
             ordered.update((f"{levels.get(name, 0):012} {len(name):04} {name}", row) for name, row in chunk)
         batches, holders = self._context.workspace.spool("missing"), Counter[str | None]()
-        for batch in chunks(self._propagate_holds(ordered, children, missing), size):
+        for batch in sized_batches(self._propagate_holds(ordered, children, missing), size, attrgetter("size")):
             batches.append(batch)
             holders.update(row.held_by for row in batch)
         warnings = list(self._warnings(holders[NOT_PREVIEWED]))
@@ -178,8 +185,9 @@ class DeletionFinder:
         held = self._deleter.held_by_other_tables(connection, list(candidates)) if self._deleter else {}
         held |= dict.fromkeys(self._referenced_by_file(connection, identities), self._mapping.table.name)
         shown = key_texts(connection, self._mapping, self._planner.lookups, [key for _, key in candidates.values()])
+        sizes = row_sizes(connection, self._planner.raw.owned, list(candidates))
         missing = [
-            MissingRow(identity, key, raw_id, text, held.get(raw_id))
+            MissingRow(identity, key, raw_id, text, held.get(raw_id), sizes[raw_id])
             for (raw_id, (identity, key)), text in zip(candidates.items(), shown, strict=True)
         ]
         return missing, self._children(connection, candidates)

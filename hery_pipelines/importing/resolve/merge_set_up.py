@@ -15,6 +15,7 @@ from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.parse.stage import ParsedFile
 from hery_pipelines.importing.resolve.baseline import RowSet, write_rows
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
+from hery_pipelines.importing.resolve.large_rows import in_readable_pieces
 from hery_pipelines.importing.resolve.merge.merger import Merger
 from hery_pipelines.importing.resolve.merge.missing_rows import MissingRows
 from hery_pipelines.importing.resolve.planner import Planner
@@ -88,10 +89,11 @@ def _is_any_stored(context: StageContext, planner: Planner, merger: Merger) -> b
         with closing(planner.stored.all_keys(connection)) as pieces:
             return next(pieces, [])
 
+    def is_among(pieces: Iterable[list[tuple[Key, Key]]]) -> bool:
+        return any(context.read(partial(has_any, rows)) for rows in in_readable_pieces(context, planner, pieces))
+
     # Most often the first rows show it, and the others need not be listed.
-    if context.read(partial(has_any, with_retry(context.engine, first_rows))):
-        return True
-    return any(context.read(partial(has_any, rows)) for rows in with_retry(context.engine, list_rows))
+    return is_among([with_retry(context.engine, first_rows)]) or is_among(with_retry(context.engine, list_rows))
 
 
 def _read(planner: Planner, connection: sa.Connection, rows: Iterable[tuple[Key, Key]]) -> ExistingColumns:

@@ -160,10 +160,9 @@ def _parent_rows(
     rows = {name: (each.row, each) for name, each in lookups.match(field, values.values()).items() if each.row}
     if not rows:
         return
-    for position, value in values.items():
-        for name in field.names_in([value]):
-            if name in rows and not is_own_id(field, rows[name][1], batch.rows[position]):
-                yield position, *rows[name]
+    for position, name in field.uses_in(values):
+        if name in rows and not is_own_id(field, rows[name][1], batch.rows[position]):
+            yield position, *rows[name]
 
 
 def _in_batches(pieces: Iterable[_Piece]) -> Iterator[Batch]:

@@ -15,6 +15,7 @@ from hery_pipelines.importing.resolve.children.deletions import ChildDeletions
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.damage_check import DamageCheck
 from hery_pipelines.importing.resolve.exported_form import ExportedForm
+from hery_pipelines.importing.resolve.large_rows import split_large_batches
 from hery_pipelines.importing.resolve.lookup.cache import LookupCache
 from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.ordering import add_pending_names
@@ -61,6 +62,8 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
     load_earlier_names(context, planner)
     for batch in validated.batches if tables.resolve_makes_keys and tables.uses_orm else ():
         key_changes.add_from_setters(tables.mapping, batch)
+    if table.may_match_large_rows:
+        split_large_batches(context, planner, validated.batches)
     if tables.resolve_makes_keys:
         _find_duplicates(
             table.duplicates, validated.batches, lambda batch: tables.spelling.usual_keys(batch, planner.keys(batch))
@@ -175,10 +178,12 @@ def _load_names(context: StageContext, lookups: Lookups, batches: Iterable[Batch
 
 def _load_cache(context: StageContext, lookups: Lookups, cache: LookupCache, batches: Iterable[Batch]) -> None:
     fields = [field for field in lookups.fields if lookups.cache[field.name] is cache]
-    names: DiskDict[str, object] = context.workspace.scratch.dictionary()
-    before: dict[object, None] = {}
-    for batch in batches:
-        found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.packed(field.name)))
-        names.update((repr(name), name) for name in found if name not in before)
-        before = found
-    with_retry(context.engine, lambda connection: cache.load(connection, names.values()))
+
+    def names() -> Iterator[object]:
+        before: dict[object, None] = {}
+        for batch in batches:
+            found = dict.fromkeys(name for field in fields for name in field.names_in(batch.values.packed(field.name)))
+            yield from (name for name in found if name not in before)
+            before = found
+
+    with_retry(context.engine, lambda connection: cache.load(connection, names()))

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects.postgresql.text_diff import StoredTexts
+from hery_pipelines.database.raw.foreign_keys import missing_indexes
 from hery_pipelines.importing.batch import Batch, Columns
 from hery_pipelines.importing.context import Refusal, StageContext
 from hery_pipelines.importing.later_imports import follows_unfinished_import, key_digests
@@ -86,6 +87,10 @@ def resolve(context: StageContext, validated: ValidatedFile) -> ResolvedFile | R
     if cause is None and resolver and children and children.count and not is_resumed:
         cause = check_max_deleted(options, children.count, resolver.count_children())
     findings = resolved.findings
+    if resolved.planner and ((deletions and deletions.count) or (children and children.count)):
+        findings = findings.with_warnings(
+            *context.read(partial(missing_indexes, tables=resolved.planner.raw.owned.own_tables))
+        )
     if options.dry_run:
         unchecked = "the database's constraints" if resolved.planner else f"{context.declaration.name} itself"
         findings = findings.with_warnings(

@@ -12,7 +12,7 @@ from hery_pipelines.importing.batch import Batch
 from hery_pipelines.importing.resolve.lookup.fields import Lookups
 from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.row_errors import LONGEST_VALUE
-from hery_pipelines.mapping.fields import Field, LinkedField, ListField
+from hery_pipelines.mapping.fields import Field, LinkedField
 from hery_pipelines.outcome import Unmatched
 from hery_pipelines.remedies import Remedy
 
@@ -37,10 +37,12 @@ class UnmatchedValues:
                     self._count(field, fault.value, 1, created=False)
         for each in self._lookups.fields:
             if missing := self._lookups.missing_names(each, plan.written_names(batch, each)):
-                values = plan.written_values(batch, each.name).values()
-                uses = Counter(chain.from_iterable(filter(None, values)) if isinstance(each, ListField) else values)
-                for name in filter(missing.__contains__, uses):
-                    self._count(each, value_text(name), uses[name], created=True)
+                if len(self._found) >= MAX_UNMATCHED:
+                    missing = {name for name in missing if (each.name, fold(name)) in self._found}
+                uses = each.uses_in(plan.written_values(batch, each.name)) if missing else ()
+                counts = Counter(name for _, name in uses if name in missing)
+                for name in counts:
+                    self._count(each, value_text(name), counts[name], created=True)
 
     def _count(self, field: Field, value: str | None, rows: int, created: bool) -> None:
         if value is None or field.secret:

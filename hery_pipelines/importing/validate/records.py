@@ -67,11 +67,15 @@ class RecordGrouper:
         """Yields batches of whole records, in the order of their first rows. Raises `TooManyChildren`."""
         workspace = self._context.workspace
         keyed: Spool[tuple[Batch, list[int]]] = workspace.spool("keyed")
+        lengths = []
         for batch in source:
             keyed.append((batch, self._first_rows(batch)))
+            lengths.append(len(batch))
         for batch in skipped:
             self._note_skipped(batch)
-        numbers, pieces = self._batch_numbers(), workspace.spool("records")
+        # A batch other than the last is short only if its rows are large.
+        room = min(lengths[:-1], default=self._context.options.batch_size)
+        numbers, pieces = self._batch_numbers(room), workspace.spool("records")
         order: DiskDict[str, int] = workspace.scratch.dictionary()
         for batch, first_rows in keyed:
             number_at = take(numbers.get_many(set(first_rows)), first_rows).__getitem__
@@ -155,9 +159,9 @@ class RecordGrouper:
         records = self._records.get_many(filter(None, keys)).values()
         self.incomplete.first_rows.update((each // self._limit, None) for each in records)
 
-    def _batch_numbers(self) -> DiskDict[int, int]:
+    def _batch_numbers(self, room: int) -> DiskDict[int, int]:
         """Returns the number of each record's batch, by its first row."""
-        scratch, room = self._context.workspace.scratch, self._context.options.batch_size
+        scratch = self._context.workspace.scratch
         sizes, numbers = scratch.dictionary(), scratch.dictionary()
         sizes.update(divmod(each, self._limit) for each in self._records.values())
 

@@ -6,9 +6,11 @@ from functools import partial
 
 from hery_pipelines.codecs.base import CellError, FileLocale
 from hery_pipelines.database.caller_transaction import session_factory
+from hery_pipelines.database.connection import with_retry
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.text_diff import TextDiffer
 from hery_pipelines.database.preflight import reflect_or_raise
+from hery_pipelines.database.raw.sizes import may_have_large_rows
 from hery_pipelines.database.related_records import scope_inputs
 from hery_pipelines.formats.base import BadCell
 from hery_pipelines.importing.batch import Batch
@@ -40,6 +42,7 @@ class ValidatedTable:
     text_differ: TextDiffer | None
     prefetcher: Prefetcher
     incomplete: IncompleteRecords
+    may_match_large_rows: bool
 
 
 @dataclass(frozen=True)
@@ -128,15 +131,21 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
         children = validator_of(child, locale.without_prefix(mapping.children.prefix), tables)
     has_copy = dialect_of(context.engine).has_copy
     differ = _text_differ(tables, validator, options, parsed.header.fields) if has_copy and not children else None
-    # Nothing can be read ahead if `resolve` has yet to find the keys or the order of the rows.
-    is_final = not (mapping.self_links or mapping.key_has_lookup)
+    is_large = bool(mapping.key) and with_retry(
+        context.engine,
+        lambda connection: may_have_large_rows(
+            connection, mapping, reflected[mapping.table], options.batch_size, parsed.total
+        ),
+    )
+    # Nothing can be read ahead if `resolve` has yet to find the keys, the order of the rows or the size of the batches.
+    is_final = not (mapping.self_links or mapping.key_has_lookup or is_large)
     prefetches = (
         len(parsed.batches) > 1 and tables.allows_second_thread and is_final and context.second_connection.is_usable
     )
     prefetcher = Prefetcher(context.workspace, context.second_connection, differ if prefetches else None)
     duplicates = DuplicateFinder(context.workspace, parsed.total, options.keep_last)
     incomplete = IncompleteRecords(context.workspace.scratch.dictionary())
-    return ValidatedTable(validator, children, duplicates, differ, prefetcher, incomplete)
+    return ValidatedTable(validator, children, duplicates, differ, prefetcher, incomplete, is_large)
 
 
 def _text_differ(

@@ -1,10 +1,10 @@
 """Validates some rows once: parses each cell, runs the schema, and coerces the result for its column."""
 
-from collections.abc import Container, Mapping, Sequence, Set
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter
-from types import SimpleNamespace
+from operator import attrgetter, is_
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -12,9 +12,10 @@ from pydantic_core import ErrorDetails
 
 from hery_pipelines.codecs.base import CellError, CellErrors
 from hery_pipelines.codecs.cells import to_cell
+from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.formats.base import Cell
 from hery_pipelines.importing.batch import Fault, Faults, positions_of, take
-from hery_pipelines.importing.pydantic_adapter import UNSET, SchemaAdapter
+from hery_pipelines.importing.pydantic_adapter import UNSET, RowErrors, SchemaAdapter
 from hery_pipelines.importing.row_errors import cell_fault, reason_for, remedy_for, required_fault, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.own_reading import OwnReading
@@ -35,8 +36,11 @@ class KnownId(NamedTuple):
 @dataclass
 class ValidationResult:
     values: dict[str, list[Any]] = field(default_factory=dict)
+    packed: dict[str, PackedColumn] = field(default_factory=dict)
+    """The columns that have passed just as they were given. They are not in `values`."""
     faults: Faults = field(default_factory=dict)
     instances: dict[int, BaseModel] = field(default_factory=dict)
+    """Kept only by a final validation."""
     children: dict[int, list[BaseModel]] = field(default_factory=dict)
     """The children that each instance was given, as its validators have left them."""
     unstorable: dict[tuple[str, int], str] = field(default_factory=dict)
@@ -55,15 +59,17 @@ class ValidationPass:
         size: int,
         given: Given,
         final: bool,
-        done: Set[str] = frozenset(),
+        packed: Mapping[str, PackedColumn] = MappingProxyType({}),
     ) -> None:
-        """`done` names the fields that need no more validation."""
+        """`packed` has the parsed cells that their columns can store, unless the schema changes or rejects one."""
         self._converter, self._schema, self._cells, self._size = converter, schema, cells, size
         self._own_reading, self._given, self._final = own_reading, given, final
         self._resource, self._mapping = converter.tables.resource, converter.tables.mapping
-        self._fields = {name: each for name, each in self._mapping.fields.items() if name not in done}
+        self._packed, fields = packed, self._mapping.fields
+        done = {name: column for name, column in packed.items() if self._is_accepted_whole(fields[name], column)}
+        self._fields = {name: each for name, each in fields.items() if name not in done}
         self._infos = self._resource.schema.model_fields
-        self._result = ValidationResult()
+        self._result = ValidationResult(packed=done)
         self._names: dict[str, list[Any]] = {}
         """The names in the cells of the lookups whose ids the schema sees."""
         self._failed: dict[str, set[int]] = {name: set() for name in self._fields}
@@ -78,7 +84,9 @@ class ValidationPass:
         else:
             outputs = self._by_row(inputs)
         for each in self._mapping.stored_fields:
-            if each.name in outputs:
+            if each.name in outputs and self._is_passed_on(each.name, outputs[each.name]):
+                self._result.packed[each.name] = self._packed[each.name]
+            elif each.name in outputs:
                 validated = self._from_schema(each, inputs[each.name], outputs[each.name])
                 self._result.values[each.name] = self._coerced(each, validated)
         for each, link in self._mapping.links:
@@ -90,6 +98,14 @@ class ValidationPass:
         for faults in self._result.faults.values():
             faults.sort(key=lambda fault: order.get(fault.field or "", len(order)))
         return self._result
+
+    def _is_accepted_whole(self, each: Field, column: PackedColumn) -> bool:
+        values = checked_values(each, column) + [None] * column.has_nulls
+        return self._schema.is_plain(each.name) and self._schema.accepts_unchanged(each.name, values)
+
+    def _is_passed_on(self, name: str, outputs: list[Any]) -> bool:
+        """Whether the schema has returned the very objects of a packed column."""
+        return name in self._packed and not self._failed[name] and all(map(is_, outputs, self._packed[name].values))
 
     def _require_holder(self, each: StoredField) -> None:
         """Fails a value that only a related record would hold, in a row that names no such record."""
@@ -126,6 +142,8 @@ class ValidationPass:
         in_file, given = each.name in self._cells, self._given.get(each.name, {})
         inputs: list[Any] = [None] * self._size
         errors = CellErrors()
+        if each.name in self._packed:
+            return list(self._packed[each.name].values)
         if in_file:
             inputs, errors = self._converter.parse(each.name, self._cells[each.name])
         if errors:
@@ -182,13 +200,19 @@ class ValidationPass:
             lists = self._given.get(children.name, {})
             others[children.name] = [[each.model_copy() for each in lists.get(n, ())] for n in range(self._size)]
             incomplete.update(n for n in range(self._size) if tables.judges_children and n not in lists)
-        results = self._schema.rows(inputs | others)
-        invalid = {n: each for n, each in enumerate(results) if isinstance(each, list)}
-        instances = self._result.instances = {n: each for n, each in enumerate(results) if not isinstance(each, list)}
-        self._result.children = {n: others[children.name][n] for n in instances} if children else {}
-        blank = SimpleNamespace(**dict.fromkeys(inputs))
-        rows = [instances.get(n, blank) for n in range(self._size)] if invalid else results
-        outputs = {name: list(map(attrgetter(name), rows)) for name in inputs}
+        invalid: dict[int, RowErrors] = {}
+        values: list[Any] = []
+        values_of = attrgetter(*inputs, "__class__")  # With one name it would give no tuple.
+        for position, made in enumerate(self._schema.rows(inputs | others)):
+            if isinstance(made, list):
+                invalid[position] = made
+                values += [None] * (len(inputs) + 1)
+                continue
+            values += values_of(made)
+            if self._final:
+                self._result.instances[position] = made
+        outputs = {name: values[index :: len(inputs) + 1] for index, name in enumerate(inputs)}
+        self._result.children = {n: others[children.name][n] for n in self._result.instances} if children else {}
         for position, result in invalid.items():
             for field_name, error in result:
                 if field_name is not None and field_name in self._fields:
@@ -276,6 +300,11 @@ class ValidationPass:
         for position in () if self._mapping.code_fills_columns else positions_of(None, values):
             if position not in failed and position not in given:
                 self._fail(each, position)
+
+
+def checked_values(each: Field, column: PackedColumn) -> list[Any]:
+    """Returns the values by which a packed column is checked. A lookup's few names are wanted again later."""
+    return column.distinct if each.link else column.filled
 
 
 def _known_id(each: Field, default: Any) -> KnownId:

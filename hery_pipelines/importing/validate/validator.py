@@ -9,7 +9,13 @@ from hery_pipelines.importing.pydantic_adapter import SchemaAdapter
 from hery_pipelines.importing.row_errors import redacted_sentence, secret_texts
 from hery_pipelines.importing.validate.converter import CellConverter
 from hery_pipelines.importing.validate.own_reading import OwnReading
-from hery_pipelines.importing.validate.validation_pass import Cells, Given, ValidationPass, ValidationResult
+from hery_pipelines.importing.validate.validation_pass import (
+    Cells,
+    Given,
+    ValidationPass,
+    ValidationResult,
+    checked_values,
+)
 from hery_pipelines.mapping.columns import is_nullable
 from hery_pipelines.mapping.fields import StoredField
 from hery_pipelines.messages import suggestion
@@ -33,25 +39,21 @@ class RowValidator:
         """Validates a batch as new rows. A column that passes just as it is written stays packed."""
         in_file = (field for field in self.mapping.stored_fields if field.name in cells)
         packed = {field.name: column for field in in_file if (column := self._as_packed(field, cells))}
-        result = ValidationPass(
-            self.converter, self.schema, self._own_reading, cells, size, {}, False, packed.keys()
-        ).run()
-        return Columns(result.values, packed), result.faults
+        result = ValidationPass(self.converter, self.schema, self._own_reading, cells, size, {}, False, packed).run()
+        return Columns(result.values, result.packed), result.faults
 
     def _as_packed(self, field: StoredField, cells: Columns) -> PackedColumn | None:
+        """Returns a field's parsed cells, if they are packed and its column can store them just as they are."""
         is_placed = any(
             link.within and (each is field or field.name in link.within) for each, link in self.mapping.links
         )
-        if field.column is None or field.schema_sees_id or is_placed or not self.schema.is_plain(field.name):
+        if field.column is None or field.schema_sees_id or is_placed or field.name in self.converter.empty_values:
             return None
         column = self.converter.parse_packed(field.name, cells.packed(field.name))
         if column is None or (column.has_nulls and not (field.nullable and is_nullable(field.column))):
             return None
-        values = column.distinct if field.link else column.filled  # A lookup's few names are wanted again later.
-        codec = self.converter.codec(field.value_column)
-        accepted = self.schema.accepts_unchanged(field.name, values) and codec.accepts(column, values)
         return (
-            column if accepted and (not column.has_nulls or self.schema.accepts_unchanged(field.name, [None])) else None
+            column if self.converter.codec(field.value_column).accepts(column, checked_values(field, column)) else None
         )
 
     def prepare(self, result: ValidationResult, cells: Cells, position: int) -> dict[str, Any] | Fault:

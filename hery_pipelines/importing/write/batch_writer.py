@@ -1,16 +1,16 @@
 """Writes one batch: checks its plan again, and then writes its parents, rows, lists and undo journal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows, try_in_savepoint
+from hery_pipelines.database.constraint_errors import explain, is_about_values, isolate_bad_rows, try_in_savepoint
 from hery_pipelines.database.errors import LockedRowError
 from hery_pipelines.importing.batch import Batch, Fault, Faults
-from hery_pipelines.importing.keys import key_is_guarded
+from hery_pipelines.importing.keys import key_is_guarded, keys_of
 from hery_pipelines.importing.later_imports import LaterImports
 from hery_pipelines.importing.resolve.batch_record import batch_record
 from hery_pipelines.importing.resolve.misplaced_secrets import hide_misplaced_secrets
@@ -81,7 +81,7 @@ class BatchWriter:
         return self._result()
 
     def prepare(self) -> Callable[[], tuple[BatchRecord, Journal]]:
-        """Runs the application's code and reserves ids. The result writes all rows or raises, on any thread."""
+        """Runs the application's code and reserves ids. The result writes the batch or raises, on any thread."""
         plan = self._plan
         ids = [parents.ids(own, NewParents()) for parents, own in self._with_plans(plan)]
         send_rows = self._rows.prepare(self._connection, self._batch, plan, ids[0], ids[-1])
@@ -92,10 +92,28 @@ class BatchWriter:
             if self._recheck.updates_are_stale(plan):
                 raise CannotPrepareError
             self._undo.read_before(plan)
-            self._created = dict(zip(plan.creates, send_rows(), strict=True))
+            results = dict(zip(plan.creates, send_rows(), strict=True))
+            self._created = {n: each for n, each in results.items() if not isinstance(each, Exception)}
+            if len(self._created) < len(results):
+                self._reject_refused({n: each for n, each in results.items() if isinstance(each, Exception)})
             return self._result()
 
         return send
+
+    def _reject_refused(self, errors: Mapping[int, Exception]) -> None:
+        """Rejects the new rows that the database refused beside another batch, if it would also have done so alone."""
+        mapping, live = self._mapping, self._tables.live
+        has_secrets = any(mapping.fields[name].secret for name in self._batch.cells)
+        if (
+            has_secrets
+            or mapping.key_has_lookup
+            or not all(is_about_values(each, mapping.key_columns, live) for each in errors.values())
+        ):
+            raise CannotPrepareError
+        keys = keys_of(mapping, self._batch.take(list(errors)))
+        if self._planner.stored.by_key(self._connection, filter(None, keys)).keys:  # Another writer has made the row.
+            raise CannotPrepareError
+        self._plan.reject({n: [self._constraint_fault(n, error)] for n, error in errors.items()})
 
     def _with_plans(self, plan: Plan) -> Iterator[tuple[ParentWriter, Plan]]:
         return zip(self._parents, (own for _, _, own in self._planner.levels(self._batch, plan)), strict=True)

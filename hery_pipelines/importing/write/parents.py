@@ -62,10 +62,11 @@ class ParentWriter:
             if pending := [match.name for match in matches.values() if match.state == "pending"]:
                 self._lookups.cache[each.name].reload(self._connection, pending)
                 matches = self._lookups.match(each, values.values())
-                for position, value in values.items():
-                    for match in take(matches, each.names_in([value])):
-                        if match.state == "pending" and not is_own_id(each, match, self._batch.rows[position]):
-                            faults.setdefault(position, []).append(not_found_fault(each, match))
+                for position, name in each.uses_in(values):
+                    if (match := matches[name]).state == "pending" and not is_own_id(
+                        each, match, self._batch.rows[position]
+                    ):
+                        faults.setdefault(position, []).append(not_found_fault(each, match))
             add_lookup_faults(each, values, matches, faults)
         return faults
 
@@ -78,7 +79,7 @@ class ParentWriter:
         for each in self._lookups.fields:
             cache = self._lookups.cache[each.name]
             made = new.matches.get(cache, {})
-            if names := [name for owner, name in missing if owner is each and cache.key(name) not in made]:
+            if names := [name for owner, name in missing if owner is each and not (made and cache.key(name) in made)]:
                 rows = [self._new_values(each, name, new) for name in names]
                 insert = self._add if each.name in self._planner.model.with_code else self._insert
                 new.identities[each.name] = insert(each, rows)

@@ -6,7 +6,7 @@ from firm import BOSSES, Person, Skill, Team, broken_off, changes, schema, staff
 from pydantic import BaseModel, PositiveInt, model_validator
 from shop import counts, faults
 
-from hery_pipelines import DeclarationError, Lookup, Resource, resume_import
+from hery_pipelines import DeclarationError, Lookup, Resource, resume_import, undo_import
 
 SKILLS = "select code, skills.name, level from staff_skills, staff, skills"
 SKILLS += " where staff.id = person_id and skills.id = skill_id order by 1, 2"
@@ -18,6 +18,16 @@ def test_list_is_replaced_and_the_links_that_stay_are_not_touched(firm):
     outcome = firm.load('code,skills\nann,"GO, sql, SQL"\nbob,\n', staff)
     assert changes(outcome) == [(2, "update", "skills", "c, go", "go, sql"), (3, "update", "skills", "go", None)]
     assert firm.sql(SKILLS) == [("ann", "go", 5), ("ann", "sql", 1)]
+
+
+def test_links_are_deleted_together_and_exactly(firm):
+    firm.load("code,skills\n" + "".join(f'p{n:02},"a,b,c"\n' for n in range(30)), staff)
+    statements = []
+    sa.event.listen(firm.engine, "before_cursor_execute", lambda *each: statements.append((each[2], each[5])))
+    outcome = firm.load("code,skills\n" + "".join(f"p{n:02},{'abc'[n % 3]}\n" for n in range(30)), staff)
+    assert [is_many for text, is_many in statements if text.startswith("DELETE")] == [False]
+    assert [name for _, name, _ in firm.sql(SKILLS)] == list("abc" * 10)
+    assert (undo_import(staff, outcome.id, firm.engine).restored, len(firm.sql(SKILLS))) == (30, 90)
 
 
 def test_list_in_another_order_or_left_out_is_unchanged(firm):

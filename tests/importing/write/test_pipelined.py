@@ -81,6 +81,32 @@ def test_of_two_rows_that_share_a_second_unique_value_the_earlier_lands(shop, mo
     assert (faults(outcome), shop.column(Product.sku)) == ([(4, "barcode", "constraint")], list("ABDE"))
 
 
+@pytest.mark.parametrize("has_gaps", [False, True], ids=["as text", "row by row"])
+def test_rows_that_the_database_refuses_do_not_stop_the_overlap(traced, monkeypatch, has_gaps):
+    if has_gaps:
+        monkeypatch.setattr("hery_pipelines.database.dialects.postgresql.copy_in.pack_column", lambda _: None)
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
+    rows = [f'p{n:02},"Lamp\n{n}",{-1 if n in (0, 6, 7) else n},{8 if n == 10 else n}\n' for n in range(16)]
+    outcome = traced.load("sku,title,stock,barcode\n" + "".join(rows), batch_size=4)
+    assert faults(outcome) == [*((row, None, "constraint") for row in (2, 8, 9)), (12, "barcode", "constraint")]
+    kept = [n for n in range(16) if n not in (0, 6, 7, 10)]
+    assert traced.column(Product.title) == [f"Lamp\n{n}" for n in kept]
+    first, second = dict.fromkeys(writers(traced))
+    assert writers(traced) == [second if n // 4 % 2 else first for n in kept]
+    assert undo_import(products, outcome.id, traced.engine).removed == 12
+
+
+def test_row_that_the_application_makes_meanwhile_is_updated_whichever_index_objects(shop, observer):
+    shop.sql("alter table products drop constraint products_sku_key, add unique (sku)")  # So that it is checked last.
+
+    def meddle(progress):
+        if (progress.stage, progress.done) == ("write", 0):
+            observer.sql(sa.insert(Product).values(sku="B", title="Theirs", barcode="2"))
+
+    outcome = shop.load("sku,title,barcode\nA,Lamp,1\nB,Desk,2\nC,Sofa,3\n", on_progress=meddle, batch_size=2)
+    assert counts(outcome) == (2, 1, 0, 0)
+
+
 def test_batches_that_deadlock_end_as_one_after_the_other(shop):
     shop.sql("alter table products add check (sku not in ('B', 'D') or pg_sleep(0.3) is not null)")
     outcome = shop.load("sku,title,barcode\nA,Lamp,1\nB,Desk,2\nC,Sofa,2\nD,Bench,1\nE,Stool,3\n", batch_size=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 
 import sqlalchemy as sa
 
@@ -24,6 +25,17 @@ class Copy:
     rows: str | list[Key]
     """The rows, as one text if every column could be packed."""
     identities: list[Key]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        assert isinstance(self.rows, str)
+        return self.rows.split("\n")
+
+    def part(self, start: int, stop: int) -> "Copy":
+        if stop - start == len(self.identities):
+            return self
+        rows = "\n".join(self._lines[start:stop]) + "\n" if isinstance(self.rows, str) else self.rows[start:stop]
+        return Copy(self.statement, rows, self.identities[start:stop])
 
     def send(self, connection: sa.Connection) -> list[Key]:
         with text_format.driver_cursor(connection) as cursor:

@@ -18,7 +18,7 @@ from hery_pipelines.formats.cell_text import NEEDS_ESCAPE, cell_text, escape_for
 from hery_pipelines.formats.csv import DELIMITERS
 from hery_pipelines.sql_types import Expression, Select
 
-CHUNK_ROWS = 2000
+CHUNK_SIZE = 256 * 1024
 POLL_SECONDS = 0.1
 """The longest wait on the socket. Bytes that TLS has already buffered would not end the wait."""
 
@@ -81,7 +81,7 @@ def _is_as_declared(connection: sa.Connection, query: Select) -> bool:
 def _lines(driver: Any) -> Iterator[list[bytes]]:
     """Yields COPY's lines in chunks. It uses libpq directly, since psycopg's iterator is slower than the server."""
     server, lines = driver.pgconn, []
-    receive = server.get_copy_data
+    receive, size, measured = server.get_copy_data, 0, 0
     with selectors.DefaultSelector() as selector:
         selector.register(server.socket, selectors.EVENT_READ)
         # If libpq itself waited, no other thread of this process would run meanwhile.
@@ -89,9 +89,10 @@ def _lines(driver: Any) -> Iterator[list[bytes]]:
             if message[0]:
                 lines.append(message[1][:-1])
                 continue
-            if len(lines) >= CHUNK_ROWS:
+            size, measured = size + sum(map(len, lines[measured:])), len(lines)
+            if size >= CHUNK_SIZE:
                 yield lines
-                lines = []
+                lines, size, measured = [], 0, 0
             selector.select(POLL_SECONDS)
             server.consume_input()
     for result in list(iter(server.get_result, None)):

@@ -18,7 +18,7 @@ from hery_pipelines.codecs.decorated import converts_values, undecorated, varian
 from hery_pipelines.codecs.limits import Check, digits_check, for_classes, seconds_check
 from hery_pipelines.codecs.rules import TypeRules
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.dialects.base import Condition, Dialect, GuardedDelete, is_untyped
+from hery_pipelines.database.dialects.base import Condition, Dialect, GuardedDelete
 from hery_pipelines.database.dialects.postgresql import grants, session_settings
 from hery_pipelines.database.dialects.postgresql.cascades import CascadeGuard
 from hery_pipelines.database.dialects.postgresql.catalog import describe_table, may_read, references_to
@@ -155,10 +155,16 @@ class PostgreSQL(Dialect):
         return query_catalog(connection, query, table).scalars().all()
 
     def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:
-        text = sa.cast(column, sa.Text).collate("C")
+        text = _as_plain_text(column)
         # Counting bytes is several times faster than a pattern.
-        not_ascii = text.regexp_match("[^ -~]") if live.encoding else sa.func.octet_length(text) != sa.func.length(text)
+        not_ascii = self.is_unprintable(column) if live.encoding else sa.func.octet_length(text) != sa.func.length(text)
         return sa.or_(not_ascii, text != sa.func.lower(text)) if or_capitals else not_ascii
+
+    def is_unprintable(self, column: Expression) -> Expression:
+        return _as_plain_text(column).regexp_match("[^ -~]")
+
+    def ascii_lower(self, column: Expression) -> Expression:
+        return sa.func.lower(_as_plain_text(column))  # In a Turkish locale, I would not become i.
 
     def cascade_guard(self, connection: sa.Connection, table: sa.Table, searched: Collection[str]) -> GuardedDelete:
         return CascadeGuard(connection, table, searched).delete
@@ -176,15 +182,23 @@ class PostgreSQL(Dialect):
             # With no type, so that the server gives it the column's own.
             condition = columns[0] == sa.any_(sa.bindparam("keys", type_=sa.types.NullType()))
             yield condition, {"keys": array_parameter(columns[0], [key[0] for key in keys], self.sqlalchemy)}
-        elif as_arrays and not any(map(is_untyped, columns)):
+        elif as_arrays:
             parts = zip(columns, zip(*keys, strict=True), strict=True)
             unnested = (sa.func.unnest(bound_array(column, values, self.sqlalchemy)) for column, values in parts)
             yield sa.tuple_(*columns).in_(sa.select(*unnested)), {}
         else:
             yield from super().key_list_conditions(columns, keys)
 
+    def link_conditions(self, columns: Sequence[Expression], keys: list[Key]) -> Iterator[Condition]:
+        return self.key_conditions(columns, keys)
+
     def raw_value(self, column: Expression, live: ReflectedColumn) -> Expression:
         return super().raw_value(column, live) if isinstance(live["type"], sa.Integer) else sa.cast(column, sa.Text)
+
+    def size_of(self, column: Expression, live: ReflectedColumn) -> Expression:
+        if isinstance(live["type"], sa.LargeBinary):
+            return 2 * sa.cast(sa.func.octet_length(column), sa.BigInteger)  # A journal has it in hexadecimal.
+        return sa.cast(sa.func.octet_length(sa.cast(column, sa.Text)), sa.BigInteger)
 
     def row_digest(self, columns: Sequence[tuple[Expression, ReflectedColumn]]) -> Expression:
         values = [
@@ -199,6 +213,10 @@ class PostgreSQL(Dialect):
         self, connection: sa.Connection, live: ReflectedTable, column: Expression, count: int, above: int
     ) -> list[int]:
         return list(next_ids(connection, live.sequence, count)) if live.sequence and count else []
+
+
+def _as_plain_text(column: Expression) -> Expression:
+    return sa.cast(column, sa.Text).collate("C")
 
 
 def _is_encodable(value: object, encoding: str) -> bool:

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -18,7 +19,8 @@ from hery_pipelines.importing.batch import take
 from hery_pipelines.importing.validate.validation_pass import KnownId
 from hery_pipelines.mapping.fields import Link
 from hery_pipelines.sql_types import Key
-from hery_pipelines.storage.disk_dict import DiskDict, Scratch, chunks
+from hery_pipelines.storage.chunking import chunks
+from hery_pipelines.storage.disk_dict import DiskDict, Scratch
 
 T = TypeVar("T")
 
@@ -44,17 +46,23 @@ class LookupCache:
         self, link: Link, queries: LookupQueries, scratch: Scratch, normalise: Callable[[Any], Any] | None
     ) -> None:
         """`normalise` gives a name as the related model would store it, if that model has code for it."""
-        self.link, self._queries, self._scratch, self._normalise = link, queries, scratch, normalise
+        self.link, self._queries, self._normalise = link, queries, normalise
         self._blocked: DiskDict[str, None] = scratch.dictionary()
         """The missing names that a deleted record keeps from being created."""
         self._loose = holds_names(link.target) and not link.exact
-        self._queried: DiskDict[str, int] = scratch.dictionary()
-        """The names that were looked up, with 1 where the lookup failed."""
-        self._records: DiskDict[str, list[Match]] = scratch.dictionary()
+        self._queried: DiskDict[str, None] = scratch.dictionary()
+        self._failed: DiskDict[str, None] = scratch.dictionary()
+        self._unmatched: DiskDict[str, list[str]] = scratch.dictionary()
+        """The names that are yet to be sought loosely, by their folded form."""
+        self._has_all = False
+        self._records: DiskDict[str, list[tuple[Any, ...]]] = scratch.dictionary()
+        """The matches by folded name, as plain tuples, which are faster to pickle."""
         self._names: DiskDict[str, Any] = scratch.dictionary()
         self._recent: dict[Any, Match] = {}
         """Recent matches, which are valid until a record is added."""
         self._mark: Any = None
+        self._follows_additions = True
+        """Whether the cache has every record that was added before the mark. If not, each batch has to search."""
         self._tentative: dict[str, list[Match]] | None = None
         self._tentative_mark: Any = None
 
@@ -63,50 +71,71 @@ class LookupCache:
 
     def key(self, name: Any) -> str:
         """Returns a text that is the same for the names that would become one new record."""
-        return fold(self.as_stored(name))
+        return fold(self.as_stored(name) if self._normalise else name)
 
     def load(self, connection: sa.Connection, names: Iterable[Any]) -> None:
         """Looks up the new names exactly, and then those not found loosely, in one scan of the table."""
-        unmatched: DiskDict[str, list[str]] | None = None
-        for chunk in chunks(names, NAMES_PER_QUERY):
-            chunk += list(filter(None, map(self.as_stored, chunk))) if self._normalise else []
-            new = {value_text(name): name for name in chunk if not isinstance(name, KnownId)}
-            new = {text: new[text] for text in new.keys() - self._queried.get_many(new).keys()}
-            rows = self._try_read(connection, self._queries.named, new.values()) if new else []
-            succeeded, rows = rows is not None, rows or []
-            if new:
-                self._recent = {}
+        for number, chunk in enumerate(() if self._has_all else chunks(names, NAMES_PER_QUERY)):
+            if number == 1 and self._try_read(connection, self._load_small_table):
+                return
+            self._load_exact(connection, chunk)
+        if self._unmatched:
+            if self._try_read(connection, self._scan) is None:
+                self._failed.update((text, None) for texts in self._unmatched.values() for text in texts)
+            self._unmatched.clear()
+
+    def _load_small_table(self, connection: sa.Connection) -> bool:
+        """Reads all records if there are few, which is faster than asking for each of many names."""
+        mark = self._queries.watermark(connection)
+        if (rows := self._queries.read_if_few(connection, 2 * NAMES_PER_QUERY)) is not None:
             self._add_rows(rows)
-            absent = new.keys() - {value_text(name) for _, name in rows} if succeeded else set()
+            self._unmatched.clear()
+            self._has_all, self._mark = True, mark
+        return self._has_all
+
+    def _load_exact(self, connection: sa.Connection, names: list[Any]) -> None:
+        names += list(filter(None, map(self.as_stored, names))) if self._normalise else []
+        new = {value_text(name): name for name in names if not isinstance(name, KnownId)}
+        if not (new := {text: new[text] for text in new.keys() - self._queried.get_many(new).keys()}):
+            return
+        self._recent = {}
+        if (rows := self._try_read(connection, partial(self._queries.named, names=new.values()))) is None:
+            self._failed.update((text, None) for text in new)
+        else:
+            self._add_rows(rows)
+            absent = new.keys() - {value_text(name) for _, name in rows}
             blocking = self._queries.blocking(connection, take(new, absent))
             self._blocked.update((value_text(name), None) for _, name in blocking)
-            waiting = absent if self._loose else set()
-            self._queried.update((text, int(not succeeded)) for text in new.keys() - waiting)
-            if waiting:
-                unmatched = self._scratch.dictionary() if unmatched is None else unmatched
-                spellings = unmatched.get_many({fold(text) for text in waiting})
-                for text in waiting:
-                    spellings.setdefault(fold(text), []).append(text)
-                unmatched.update(spellings.items())
-        if unmatched is not None:
-            succeeded = self._try_read(connection, self._scan, unmatched) is not None
-            self._queried.update((text, int(not succeeded)) for texts in unmatched.values() for text in texts)
+            self._add_unmatched(absent if self._loose else ())
+        self._queried.update((text, None) for text in new)
 
-    def _scan(self, connection: sa.Connection, wanted: DiskDict[str, Any]) -> bool:
+    def _add_unmatched(self, texts: Collection[str]) -> None:
+        spellings = self._unmatched.get_many(set(map(fold, texts)))
+        for text in texts:
+            spellings.setdefault(fold(text), []).append(text)
+        self._unmatched.update(spellings.items())
+
+    def _scan(self, connection: sa.Connection) -> bool:
         self._mark = self._queries.watermark(connection)
+        if len(self._unmatched) <= NAMES_PER_QUERY:
+            self._add_resembling(connection, [key for key, _ in self._unmatched.items()])
+            return True
         for rows in self._queries.read_all(connection):
             folded = [fold(name) for _, name in rows]
-            hits = wanted.get_many(folded)
+            hits = self._unmatched.get_many(folded)
             self._add_rows(row for row, each in zip(rows, folded, strict=True) if each in hits)
         return True
 
-    def _try_read(
-        self, connection: sa.Connection, read: Callable[[sa.Connection, Any], T], argument: object
-    ) -> T | None:
+    def _add_resembling(self, connection: sa.Connection, folded: Iterable[str]) -> None:
+        for wanted in map(set, chunks(folded, NAMES_PER_QUERY)):
+            for rows in self._queries.resembling(connection, wanted):
+                self._add_rows(row for row in rows if fold(row[1]) in wanted)
+
+    def _try_read(self, connection: sa.Connection, read: Callable[[sa.Connection], T]) -> T | None:
         """Returns the result of a query, or None if the table cannot be read."""
         try:
             with dialect_of(connection).recoverable(connection):
-                return read(connection, argument)
+                return read(connection)
         except (sa.exc.StatementError, LookupError, ValueError) as error:
             if is_transient(error):
                 raise
@@ -122,48 +151,63 @@ class LookupCache:
         if folded:
             self._recent = {}
         for key, record in folded:
-            others = known.setdefault(key, [])
+            if (others := known.get(key)) is None:
+                known[key] = [record]
+                continue
             # Keep at most two records per name: two already make it ambiguous.
             if record in others or sum(other.name == record.name for other in others) >= 2:
                 continue
             if record.state == "found":  # The row that was to bring this name is written.
                 others = [other for other in others if (other.state, other.name) != ("pending", record.name)]
             known[key] = [*others, record]
-        (self._records if self._tentative is None else self._tentative).update(known.items())
+        if self._tentative is None:
+            self._save(known)
+        else:
+            self._tentative.update(known)
+
+    def _save(self, records: Mapping[str, list[Match]]) -> None:
+        self._records.update((key, list(map(tuple, records[key]))) for key in sorted(records))
 
     def _known(self, keys: set[str]) -> dict[str, list[Match]]:
         tentative = self._tentative or {}
-        return self._records.get_many(keys) | {key: tentative[key] for key in keys & tentative.keys()}
+        saved = {key: list(map(Match._make, each)) for key, each in self._records.get_many(keys).items()}
+        return saved | {key: tentative[key] for key in keys & tentative.keys()}
 
     def match(self, names: Sequence[Any]) -> dict[Any, Match]:
         """Returns the match of each name. The names must have been loaded."""
         if self._recent.keys() >= set(names):
             return {name: self._recent[name] for name in names}
         matches = self._match_as_written(names)
+        if self._normalise or self._blocked:
+            self._match_as_stored(matches)
+        self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
+        return matches
+
+    def _match_as_stored(self, matches: dict[Any, Match]) -> None:
+        """Settles the missing names that the model would store as those of other records, or of deleted ones."""
         missing = {name: self.as_stored(name) for name, match in matches.items() if match.state == "missing"}
         again = self._match_as_written(list(missing.values())) if self._normalise else {}
         blocked = self._blocked.get_many(map(value_text, missing.values()))
         for name, stored in missing.items():
             if stored in again and again[stored].state != "missing":
                 matches[name] = again[stored]
-            elif blocked and value_text(stored) in blocked:
+            elif value_text(stored) in blocked:
                 matches[name] = Match("deleted", name)
-        self._recent = (self._recent if len(self._recent) < RECENT_NAMES else {}) | matches
-        return matches
 
     def _match_as_written(self, names: Sequence[Any]) -> dict[Any, Match]:
         matches = {name: Match("found", name, name.id) for name in names if isinstance(name, KnownId)}
         folded = {name: fold(name) for name in names if name not in matches}
-        known, failed = self._known(set(folded.values())), self._queried.get_many(map(value_text, folded))
+        known, failed = self._known(set(folded.values())), self._failed.get_many(map(value_text, folded))
         for name, key in folded.items():
-            records = known.get(key, [])
-            candidates = [record for record in records if record.name == name] or (records if self._loose else [])
-            if failed.get(value_text(name)):
+            if failed and value_text(name) in failed:
                 matches[name] = Match("failed", name)
+            elif (records := known.get(key)) is None:
+                matches[name] = Match("missing", name)
+            elif len(records) == 1 and self._loose:
+                matches[name] = records[0]
             else:
-                matches[name] = (
-                    candidates[0] if len(candidates) == 1 else Match("ambiguous" if candidates else "missing", name)
-                )
+                fitting = [record for record in records if record.name == name] or (records if self._loose else [])
+                matches[name] = fitting[0] if len(fitting) == 1 else Match("ambiguous" if fitting else "missing", name)
         return matches
 
     def names_of(self, connection: sa.Connection, ids: Iterable[Any]) -> dict[Any, Any] | None:
@@ -171,7 +215,7 @@ class LookupCache:
         texts = {value_text(each): each for each in ids if each is not None}
         known = self._names.get_many(texts)
         if unknown := [each for text, each in texts.items() if text not in known]:
-            if (rows := self._try_read(connection, self._queries.with_ids, unknown)) is None:
+            if (rows := self._try_read(connection, partial(self._queries.with_ids, ids=unknown))) is None:
                 return None
             loaded = dict.fromkeys(map(value_text, unknown)) | {value_text(each): name for each, name in rows}
             self._names.update(loaded.items())
@@ -186,17 +230,23 @@ class LookupCache:
     def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
         """Returns the ids of the records that have exactly these names, without caching them."""
         ids: dict[str, list[Any]] = {}
-        for each, name in self._try_read(connection, self._queries.named, names) or ():
+        for each, name in self._try_read(connection, partial(self._queries.named, names=names)) or ():
             ids.setdefault(name, []).append(each)
         return ids
 
     def reload(self, connection: sa.Connection, names: Sequence[Any], loosely: bool = False) -> None:
         """Looks up again names that were missing or pending."""
         self._add_rows(self._queries.named(connection, {*names, *map(self.as_stored, names)}))
-        if loosely and self._loose:
-            for rows in self._queries.added_since(connection, self._mark):
-                self._add_rows(rows)
-            self.mark_up_to_date(connection)
+        if not (loosely and self._loose):
+            return
+        added = self._queries.added_since(connection, self._mark) if self._follows_additions else None
+        if added is None:
+            self._follows_additions = False
+            self._add_resembling(connection, {*map(fold, names), *map(self.key, names)})
+            return
+        for rows in added:
+            self._add_rows(rows)
+        self.mark_up_to_date(connection)
 
     def mark_up_to_date(self, connection: sa.Connection) -> None:
         """Records that the cache has seen every record so far, so that `reload` reads only newer ones."""
@@ -213,7 +263,7 @@ class LookupCache:
         self._tentative, self._tentative_mark = {}, self._mark
 
     def commit(self) -> None:
-        self._records.update((self._tentative or {}).items())
+        self._save(self._tentative or {})
         self._tentative, self._mark = None, self._tentative_mark
 
     def placeholder(self, match: Match, codec: Codec) -> Any:

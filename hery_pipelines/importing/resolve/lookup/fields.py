@@ -117,11 +117,11 @@ class Lookups:
             values = {**self._outer_names(field.held_by[0], field, values_of), **values} if field.held_by else values
             matches = self.match(field, values.values())
             if missing := {name for name, match in matches.items() if match.state == "missing"}:
-                for n, value in values.items():
-                    uses += [(n, field, name) for name in field.names_in([value]) if name in missing]
+                uses += [(n, field, name) for n, name in field.uses_in(values) if name in missing]
         first: dict[tuple[LookupCache, str], tuple[LinkedField, Any]] = {}
         for _, field, name in sorted(uses, key=itemgetter(0)):
-            first.setdefault((self.cache[field.name], self.cache[field.name].key(name)), (field, name))
+            cache = self.cache[field.name]
+            first.setdefault((cache, cache.key(name)), (field, name))
         return list(first.values())
 
 
@@ -178,9 +178,9 @@ def add_lookup_faults(
     by_name = {name: fault for name, match in matches.items() if (fault := lookup_fault(field, match))}
     if not by_name:
         return
-    for n, value in values.items():
-        if found := [by_name[name] for name in field.names_in([value]) if name in by_name]:
-            faults[n] = [*faults.get(n, ()), *found]
+    for n, name in field.uses_in(values):
+        if name in by_name:
+            faults[n] = [*faults.get(n, ()), by_name[name]]
 
 
 def key_texts(connection: sa.Connection, mapping: TableMapping, lookups: Lookups, keys: list[Key]) -> list[str]:

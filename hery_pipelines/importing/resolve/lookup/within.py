@@ -14,7 +14,7 @@ from hery_pipelines.importing.keys import Unwritten
 from hery_pipelines.importing.resolve.lookup.cache import NAMES_PER_QUERY, LookupCache, Match
 from hery_pipelines.mapping.fields import NameWithin
 from hery_pipelines.sql_types import Key
-from hery_pipelines.storage.disk_dict import chunks
+from hery_pipelines.storage.chunking import chunks
 
 
 class WithinCache(LookupCache):
@@ -51,11 +51,10 @@ class WithinCache(LookupCache):
 
     def load(self, connection: sa.Connection, names: Iterable[Any]) -> None:
         def searchable(chunk: list[Any]) -> list[Any]:
+            placed = [each for each in chunk if isinstance(each, NameWithin)]
             for index, cache in enumerate(self.outer):
                 if cache:
-                    cache.load(
-                        connection, {each.within[index] for each in chunk if isinstance(each, NameWithin)} - {None}
-                    )
+                    cache.load(connection, {each.within[index] for each in placed} - {None})
             return self._searchable(chunk)
 
         super().load(connection, chain.from_iterable(map(searchable, chunks(names, NAMES_PER_QUERY))))
