@@ -35,10 +35,8 @@ def content(owner: str, rows: int) -> io.BytesIO:
 
 def _import(url: sa.URL, owner: str, rows: int, start: Barrier, environment: dict[str, str]) -> None:
     os.environ.update(environment)
-    engine, source = (
-        make_engine(url.update_query_dict({"application_name": "crowd"}).render_as_string()),
-        content(owner, rows),
-    )
+    engine = make_engine(url.update_query_dict({"application_name": "crowd"}).render_as_string())
+    source = content(owner, rows)
     start.wait()
     import_file(declared, source, engine)
 

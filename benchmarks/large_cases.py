@@ -55,10 +55,8 @@ def large_rows(bench: Bench, _: int) -> Iterator[Sample]:
 
     scans = f"select n, convert_to({_30_KB}, 'utf8') from generate_series(1, {2 * ROWS + 1}) n"
     _reset(bench, f"insert into documents (code, scan) {scans}")
-    case, options = (
-        "A sync that deletes 10,000 rows with an undeclared 30 KB blob",
-        {"mode": "sync", "max_deleted": "100%"},
-    )
+    case = "A sync that deletes 10,000 rows with an undeclared 30 KB blob"
+    options = {"mode": "sync", "max_deleted": "100%"}
     yield (
         sync := _import(bench, case, _file(bench, "code", [[1]]), "documents", options, unchanged=1, deleted=2 * ROWS)
     )

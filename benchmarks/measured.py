@@ -29,10 +29,8 @@ RESOURCES = contacts.RESOURCES | large.RESOURCES
 
 
 def importing(engine: sa.Engine, path: str, resource: str = "contacts", options: str = "{}") -> Work:
-    counts, given = (
-        {"id", "created", "updated", "unchanged", "rejected", "deleted"},
-        hery.ImportOptions(**json.loads(options)),
-    )
+    counts = {"id", "created", "updated", "unchanged", "rejected", "deleted"}
+    given = hery.ImportOptions(**json.loads(options))
     return lambda: hery.import_file(RESOURCES[resource], path, engine, given).model_dump(include=counts)
 
 

@@ -102,9 +102,8 @@ def _filled_columns(mapping: TableMapping) -> dict[sa.Table, set[Column]]:
     filled = filled_in(mapping.model, [*own, *mapping.owner_columns], mapping.code_fills_columns)
     for _, link in mapping.links:
         if link.create:
-            for table, columns in filled_in(
-                link.model, [link.target, *link.within.values(), *link.records.filled_columns()], False
-            ).items():
+            given = [link.target, *link.within.values(), *link.records.filled_columns()]
+            for table, columns in filled_in(link.model, given, by_code=False).items():
                 filled.setdefault(table, columns)
         if link.association:
             filled.setdefault(link.association.table, {link.association.owner, link.association.item})

@@ -138,7 +138,8 @@ class ExistingRows:
     def _to_columns(self, connection: sa.Connection, rows: list[Key]) -> ExistingColumns:
         columns = self._transpose(self._columns, rows)
         values = {name: columns[column] for name, column in self._field_columns.items()}
-        identities, keys = _tuples(columns, self._mapping.identity), _tuples(columns, self._mapping.key_columns)
+        identities = _tuples(columns, self._mapping.identity)
+        keys = _tuples(columns, self._mapping.key_columns)
         if self._only_keys:
             return ExistingColumns(identities, keys, values)
         for field, link in self._mapping.links:
@@ -186,10 +187,8 @@ class ExistingRows:
     def relink(self, connection: sa.Connection, association: Association, added: list[Key], removed: list[Key]) -> None:
         """Adds and removes many-to-many links. Each link is a pair of an owner and an item."""
         table, owner, item = association.table, association.owner, association.item
-        delete, conditions = (
-            table.delete().where(*in_scope(table, self._scope)),
-            by_keys(connection, [owner, item], removed, are_links=True),
-        )
+        delete = table.delete().where(*in_scope(table, self._scope))
+        conditions = by_keys(connection, [owner, item], removed, are_links=True)
         if sum(connection.execute(delete.where(each), keys).rowcount for each, keys in conditions) < len(removed):
             raise SkippedRowError
         if added:

@@ -60,7 +60,8 @@ def resource_query(
     of_children = mapping.of_children(fields)
     own = [each for each in fields if each not in of_children]
     source, values = _joined_names(mapping, own, scope)
-    identities, order = list[Expression](mapping.identity * bool(_properties(own))), list[Expression](mapping.identity)
+    identities = list[Expression](mapping.identity * bool(_properties(own)))
+    order = list[Expression](mapping.identity)
     if mapping.children and of_children:
         children, size = mapping.children, len(of_children)
         lines = resource_query(children.mapping, of_children, scope, None).order_by(None)

@@ -132,9 +132,8 @@ class Inserter:
 
     def _returns_in_order(self, connection: sa.Connection) -> bool:
         """Whether one statement can report which row got which id. SQLAlchemy assumes that generated ids ascend."""
-        can_sort = getattr(
-            connection.dialect, "insert_executemany_returning_sort_by_parameter_order", False
-        )  # From 2.0.10.
+        # SQLAlchemy has this from 2.0.10.
+        can_sort = getattr(connection.dialect, "insert_executemany_returning_sort_by_parameter_order", False)
         if not can_sort or any(column.nullable for column in self._identity):
             return False
         if dialect_of(connection).has_sequences and self._table.autoincrement_column is not None:

@@ -85,7 +85,8 @@ class LookupQueries:
         """Reads at least the records whose names fold to one of these few. The database leaves out most others."""
         if self._within or runs_application_code(self._name):
             return self.read_all(connection)
-        dialect, wanted = dialect_of(connection), [each.replace(" ", "") for each in folded if each.isascii()]
+        dialect = dialect_of(connection)
+        wanted = [each.replace(" ", "") for each in folded if each.isascii()]
         is_wanted = sa.func.replace(dialect.ascii_lower(self._name), " ", "", type_=sa.Text).in_(wanted)
         return map(self._loaded, scan(connection, self._query.where(is_wanted | dialect.is_unprintable(self._name))))
 

@@ -36,9 +36,9 @@ def reflect_tables(
     found = {table: reflect_table(connection, table, table in keyed) for table in mapping.tables}
     live = {table: each for table, each in found.items() if each is not None}
     errors = [error for each in levels for error in (*_check(connection, each, live), *_attribute_errors(each))]
-    return live, list(dict.fromkeys(errors)) or [
-        error for each in levels for error in _scope_path_errors(connection, each)
-    ]
+    if errors:
+        return live, list(dict.fromkeys(errors))
+    return live, [error for each in levels for error in _scope_path_errors(connection, each)]
 
 
 def own_table(mapping: TableMapping, reflected: Mapping[sa.Table, ReflectedTable]) -> ReflectedTable:

@@ -63,9 +63,8 @@ class SchemaAdapter:
         Pydantic may use the class's own validator in place of this copy. The results are the same, without short cuts.
         """
         schema, (*outer, node) = self._schema, layers
-        if _has_own_init(schema) or vars(BaseModel)["model_validate"] is not inspect.getattr_static(
-            schema, "model_validate"
-        ):
+        has_own_validate = inspect.getattr_static(schema, "model_validate") is not vars(BaseModel)["model_validate"]
+        if _has_own_init(schema) or has_own_validate:
             return None
         node = {
             **node,
@@ -146,7 +145,8 @@ class SchemaAdapter:
 
         Few instances exist at a time unless the caller keeps them, which spares the garbage collector much work.
         """
-        keys, classes = take(self._input_keys, columns), [set(map(type, column)) for column in columns.values()]
+        keys = take(self._input_keys, columns)
+        classes = [set(map(type, column)) for column in columns.values()]
         may_be_unset = [key for key, own in zip(keys, classes, strict=True) if type(UNSET) in own]
         # A row that fails is validated again, so the first time must not have changed its values.
         is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in set().union(*classes))

@@ -96,7 +96,8 @@ def _undo_batch(context: UndoContext, wait: LockWait, number: int, attempt: str,
     import_id = context.entry.id
     record = checkpoints.undo_record(connection, import_id, number)
     if record is None or (record.left and record.attempt != attempt):
-        journal, before = checkpoints.read_journal(connection, import_id, number), record.rows_undone if record else 0
+        journal = checkpoints.read_journal(connection, import_id, number)
+        before = record.rows_undone if record else 0
         with wait.writing(connection):
             record = BatchUndo(context, connection, number, journal).undo(record)
         record.attempt = attempt

@@ -290,9 +290,8 @@ class BatchUndo:
             repr(tuple(row[column.name] for column in own.identity)): tuple(row[name] for name in names)
             for row in own.read_where(self._connection, names, {key for key in keys.values() if GONE not in key})
         }
-        also_deleted = self._context.returned.get_many(
-            holders
-        )  # This import deleted them too, so they have taken nothing.
+        # This import deleted them too, so they have taken nothing.
+        also_deleted = self._context.returned.get_many(holders)
         taken = {key for row_id, key in holders.items() if row_id not in also_deleted}
         return {index for index, key in keys.items() if key in taken}
 

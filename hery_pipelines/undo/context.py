@@ -72,7 +72,8 @@ class UndoContext:
         if not counts["rows"].get("deleted") or not (history is not None or is_own_table):
             return
         journal = checkpoints.read_journal(connection, entry.id, number)
-        undo, deleted_at = checkpoints.undo_record(connection, entry.id, number), self.time_of(journal, entry)
+        undo = checkpoints.undo_record(connection, entry.id, number)
+        deleted_at = self.time_of(journal, entry)
         still_deleted = set(undo.left.deleted) if undo else range(len(journal.deleted.ids))
         deletions, reinserted = [], []
         for index, row_id in enumerate(journal.deleted.ids):

@@ -88,7 +88,8 @@ class SQLite(Dialect):
         catalog = sa.table(
             "sqlite_master", sa.column("tbl_name"), sa.column("sql"), schema=connection.schema_for_object(table)
         )
-        is_own, is_unique = catalog.c.tbl_name.collate("nocase") == table.name, catalog.c.sql.like("create unique %")
+        is_own = catalog.c.tbl_name.collate("nocase") == table.name
+        is_unique = catalog.c.sql.like("create unique %")
         return connection.scalars(sa.select(catalog.c.sql).where(is_own, is_unique)).all()
 
     def has_unusual_text(self, column: Expression, or_capitals: bool, live: ReflectedTable) -> Expression:

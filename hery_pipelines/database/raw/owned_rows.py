@@ -50,7 +50,8 @@ class OwnedRows:
         tables = {name: table for name, table in self.tables.items() if with_children or not table.has_children}
         found: list[Lists] = [{} for _ in ids] if tables else []
         for name, table in tables.items():
-            referring, owners = [column.name for column in table.owner_key], self.owner_keys(connection, table, ids)
+            referring = [column.name for column in table.owner_key]
+            owners = self.owner_keys(connection, table, ids)
             by_owner: dict[Key, list[RawRow]] = {}
             for row in table.raw.read_where(connection, referring, {key for key in owners if None not in key}):
                 by_owner.setdefault(tuple(row[column] for column in referring), []).append(row)
@@ -61,7 +62,8 @@ class OwnedRows:
     def child_digests(self, connection: sa.Connection, ids: Sequence[Key], names: Sequence[str]) -> list[int]:
         """Returns for each row a number that changes with these columns of its children, if the database can."""
         for table in (each for each in self.tables.values() if each.has_children):
-            referring, owners = [column.name for column in table.owner_key], self.owner_keys(connection, table, ids)
+            referring = [column.name for column in table.owner_key]
+            owners = self.owner_keys(connection, table, ids)
             sums = table.raw.digest_sums(connection, referring, [key for key in owners if None not in key], names)
             return [] if sums is None else [sums.get(owner, 0) for owner in owners]
         return []
@@ -104,7 +106,8 @@ class OwnedRows:
 
     def referenced(self, connection: sa.Connection, ids: Sequence[Key]) -> dict[Key, str]:
         """Returns the owners of the rows to which another table refers, each with the name of such a table."""
-        names, found = [name for name, table in self.tables.items() if not table.association], dict[Key, str]()
+        names = [name for name, table in self.tables.items() if not table.association]
+        found = dict[Key, str]()
         owned = self.read(connection, ids) if names else []
         for name in names:
             owners = {

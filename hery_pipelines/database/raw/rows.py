@@ -97,7 +97,8 @@ class RawTable:
 
     def with_raw_ids(self, connection: sa.Connection, query: Select, ids: Sequence[Key]) -> dict[Key, Key]:
         """Returns the row that a query on the declared table gives for each raw id."""
-        size, by = len(self.identity), [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
+        size = len(self.identity)
+        by = [sa.type_coerce(column, sa.types.NullType()) for column in self.identity]
         query = query.add_columns(*(self.raw(column, column.name) for column in self.identity))
         return {row[-size:]: row[:-size] for row in fetch(connection, query, by, ids)}
 

@@ -32,7 +32,8 @@ def row_sizes(connection: sa.Connection, owned: OwnedRows, ids: Sequence[Key]) -
         raw, names = table.raw, [column.name for column in table.owner_key]
         columns, size = [raw.clause.c[name] for name in names], _size(connection, raw.clause, raw.live)
         total = sa.func.count() * LIST_ITEM_BYTES + (0 if size is None else sa.func.sum(size))
-        query, owners = sa.select(total, *map(raw.raw, columns, names)), owned.owner_keys(connection, table, ids)
+        query = sa.select(total, *map(raw.raw, columns, names))
+        owners = owned.owner_keys(connection, table, ids)
         found = fetch(connection, query.group_by(*columns), columns, {key for key in owners if None not in key})
         totals = {row[1:]: int(row[0]) for row in found}
         sizes.update({each: totals.get(owner, 0) for each, owner in zip(ids, owners, strict=True)})

@@ -58,7 +58,8 @@ class BaseReader:
         self.base.is_whole, found, expected = self._table.header.base_position is None, 0, 0
         for texts in chunks(base_cells(self._table.format, self._table.upload), TOKENS_AT_ONCE):
             tokens = [token for token in map(Token.from_text, texts) if token]
-            found, expected = found + self.base.add(tokens), tokens[0].rows if len(tokens) == len(texts) else -1
+            found = found + self.base.add(tokens)
+            expected = tokens[0].rows if len(tokens) == len(texts) else -1
             if expected < 0:
                 break
         if expected < 0 or (found != expected and not self.base.is_foreign):

@@ -53,7 +53,9 @@ class HeaderRules:
     """The headers that a declaration accepts under one import's options."""
 
     def __init__(self, declaration: Resource | Importable, options: ImportOptions) -> None:
-        self.name, self.fields, self._scope = declaration.name, fields_of(declaration), scope_of(declaration)
+        self.name = declaration.name
+        self.fields = fields_of(declaration)
+        self._scope = scope_of(declaration)
         self.key = [each.name for each in mapping_of(declaration).key] if isinstance(declaration, Resource) else []
         self._required, self.of_children = set(self.fields), set[str]()
         if isinstance(declaration, Resource):

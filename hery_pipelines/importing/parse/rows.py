@@ -146,9 +146,7 @@ class BatchBuilder:
     def _extra_cells(self, rows: Sequence[Sequence[Cell]], sheet_rows: range) -> Faults:
         faults = Faults()
         for position, row in enumerate(rows):
-            indexes = [index for index in self._header.untitled if index < len(row)] + list(
-                range(self._width, len(row))
-            )
+            indexes = [*(index for index in self._header.untitled if index < len(row)), *range(self._width, len(row))]
             index = next((index for index in indexes if not is_blank([row[index]])), None)
             if index is not None and sheet_rows[position] not in self._cell_rules.trimmed_rows:
                 text = None if self._hides_values else printable(cell_text(row[index]).strip()[:LONGEST_VALUE])

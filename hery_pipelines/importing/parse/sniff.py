@@ -111,10 +111,8 @@ def _columns(
     """Describes each column that has a header or a value."""
     fields = {n: rules.fields[name].heading for name, positions in header.columns.items() for n in positions}
     absent = [each for each in rules.fields.values() if each.name not in header.fields]
-    lettered, uses = (
-        rules.by_position(header.titles),
-        Counter(header_key(each[:LONGEST_HEADER]) for each in header.titles),
-    )
+    lettered = rules.by_position(header.titles)
+    uses = Counter(header_key(each[:LONGEST_HEADER]) for each in header.titles)
     titles = [each[:LONGEST_HEADER] for each in header.titles]
     for n, title in enumerate(titles + [""] * (max(map(len, rows), default=0) - len(titles))):
         texts = dict.fromkeys(filter(None, (cell_text(row[n]).strip() for row in rows if n < len(row))))

@@ -63,10 +63,8 @@ def _write_rejected_file(
 
 def rejected_so_far(context: StageContext, resolved: ResolvedFile) -> str | None:
     """Writes the rows that the committed batches of an interrupted import have rejected, and returns the path."""
-    outcome, errors = (
-        blank_outcome(context.entry, "failed", 0, Findings()),
-        SortedLines(ErrorLine, context.workspace.scratch),
-    )
+    outcome = blank_outcome(context.entry, "failed", 0, Findings())
+    errors = SortedLines(ErrorLine, context.workspace.scratch)
     # What stopped the import may stop this too.
     with suppress(OSError, Scratch.Error, HeryError, sa.exc.DBAPIError):
         ensure_ledger(context.engine)

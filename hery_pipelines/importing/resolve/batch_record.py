@@ -68,10 +68,8 @@ def _of_records(plan: Plan, batch: Batch, members: Members, fields: Mapping[str,
         updated.update(n for name in update.values for n in _rows_with(members, record, name))
         updated.update(members.of(record)[:1] if update.changes and not update.values else ())
         for child in children.deleted.get(record, ()):
-            place, key = (
-                (batch.rows[record], batch.sheet_rows[record]),
-                f"{batch.key_texts([record])[record]}, {child.shown}",
-            )
+            place = (batch.rows[record], batch.sheet_rows[record])
+            key = f"{batch.key_texts([record])[record]}, {child.shown}"
             changes.append(ChangeLine(*place, "delete", children.heading, child.shown, None, key))
     errors = [line for record in plan.faults for line in _record_errors(plan, children, members, record, fields)]
     rejected, total = batch.count_rows(list(plan.faults)), batch.count_rows(plan.positions)
@@ -110,5 +108,6 @@ def spans_of(rows: Iterable[int]) -> list[tuple[int, int]]:
     if ordered and ordered[-1] - ordered[0] + 1 == len(ordered):
         return [(ordered[0], ordered[-1])]
     present = set(ordered)
-    firsts, lasts = [n for n in ordered if n - 1 not in present], [n for n in ordered if n + 1 not in present]
+    firsts = [n for n in ordered if n - 1 not in present]
+    lasts = [n for n in ordered if n + 1 not in present]
     return list(zip(firsts, lasts, strict=True))

@@ -70,9 +70,8 @@ def with_mergers(context: StageContext, parsed: ParsedFile, planner: Planner) ->
 
 
 def _as_plain(findings: Findings, cause: str) -> Findings:
-    return findings.with_warnings(f"{cause}, so it is imported as it is, and not merged.").model_copy(
-        update={"is_merged": False}
-    )
+    warned = findings.with_warnings(f"{cause}, so it is imported as it is, and not merged.")
+    return warned.model_copy(update={"is_merged": False})
 
 
 def _is_any_stored(context: StageContext, planner: Planner, merger: Merger) -> bool:
@@ -139,13 +138,8 @@ class ExportedRows:
         """Returns the identities of those of these rows that may be deleted now."""
         stored, entries = self._entries(rows, connection)
         found = self._found.has(zip(stored.identities, zip(entries), strict=True))
-        return {
-            each
-            for each, is_found, unknown in zip(
-                stored.identities, found, self._with_unknown_children(stored), strict=True
-            )
-            if is_found and not unknown
-        }
+        verdicts = zip(stored.identities, found, self._with_unknown_children(stored), strict=True)
+        return {each for each, is_found, has_unknown in verdicts if is_found and not has_unknown}
 
     def _with_unknown_children(self, stored: ExistingColumns) -> list[bool]:
         if self._children is None or (self._planner.children and self._planner.children.rows.merger):

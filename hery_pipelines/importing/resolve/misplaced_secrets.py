@@ -46,7 +46,7 @@ class _Rows:
 
     @cached_property
     def secrets(self) -> list[str]:
-        return [name for name in self.batch.cells if self.planner.tables.mapping.fields[name].secret]
+        return [name for name in self.batch.cells if self.planner.tables.mapping.fields[name].confidential]
 
     def may_be_secret(self, n: int, fault: Fault) -> bool:
         """Whether a secret may have been typed in the faulty cell, swapped with it, or shifted into it."""

@@ -83,10 +83,8 @@ class PreparedValues:
         for name in dict.fromkeys(chain.from_iterable(extras.values())):
             positions, column = [n for n in extras if name in extras[n]], self._mapping.columns[name]
             stored = self.stored.values_of(self.connection, column, list(map(self.matches.identity, positions)))
-            codec, load = (
-                query_codec(column),
-                value_loader(column, None, self.validator.converter.tables.live.column(column).pads),
-            )
+            codec = query_codec(column)
+            load = value_loader(column, None, self.validator.converter.tables.live.column(column).pads)
             for position, old in zip(positions, stored, strict=True):
                 if not codec.are_equal(old := load(old) if load else old, new := extras[position][name]):
                     is_hidden = looks_confidential(name) or any(each.confidential for each in inputs[position])

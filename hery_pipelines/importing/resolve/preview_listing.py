@@ -41,7 +41,8 @@ def _rejected_cells(fields: Mapping[str, Field], batch: Batch, plan: Plan, error
         rows, prefix = members.children, plan.children.prefix
         columns = {**members.parent_cells, **{prefix + name: column for name, column in members.children.cells.items()}}
     shown = {fields[name].heading: column for name, column in columns.items() if not fields[name].secret}
-    has_secrets, quoted_in = any(each.secret for each in fields.values()), dict[int | None, set[str | None]]()
+    has_secrets = any(each.secret for each in fields.values())
+    quoted_in = dict[int | None, set[str | None]]()
     for error in errors:
         is_shown = error.value is not None or error.code == "required"
         quoted_in.setdefault(error.sheet_row, set()).update([error.column] * is_shown)

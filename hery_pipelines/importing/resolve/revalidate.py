@@ -33,7 +33,8 @@ def validate_with_ids(
                 written = field.names_in(values)
                 names, _ = validator.converter.coerce(field.value_column, written)
             matches = lookups.match(field, [names] if isinstance(field, ListField) else names, connection)
-            inputs, pairs = lookups.schema_inputs(connection, field, matches), zip(written, names, strict=True)
+            inputs = lookups.schema_inputs(connection, field, matches)
+            pairs = zip(written, names, strict=True)
             ids = {text: inputs[name] for text, name in pairs if name is not None}
             for n, (value, translated) in enumerate(zip(values, field.translate(values, ids), strict=True)):
                 if value is not None and ids.keys() >= set(field.names_in([value])):

@@ -86,15 +86,14 @@ def _planner_of(
     kept_row: DiskDict[int, int],
     parent: Planner | None,
 ) -> Planner:
-    tables, scratch, options, locale = (
-        validator.converter.tables,
-        context.workspace.scratch,
-        context.options,
-        parsed.findings.notation,
-    )
+    tables = validator.converter.tables
+    scratch = context.workspace.scratch
+    options = context.options
+    locale = parsed.findings.notation
     if parent and parent.tables.mapping.children:
         locale = locale.without_prefix(parent.tables.mapping.children.prefix)
-    lookups, key_changes = Lookups(tables, scratch, parent.lookups if parent else None), KeyChanges(scratch, kept_row)
+    lookups = Lookups(tables, scratch, parent.lookups if parent else None)
+    key_changes = KeyChanges(scratch, kept_row)
     model = ModelAccess(validator.converter, context.public, parent.model.sessions if parent else None)
     counts_first = options.dry_run or options.max_rejected is not None or options.mode == "sync"
     stored = ExistingRows(tables.mapping, tables.reflected, tables.scope)

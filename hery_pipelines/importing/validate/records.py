@@ -98,7 +98,8 @@ class RecordGrouper:
             keys[n] = self._without_key(batch, n, keys[n - 1] if n else self._last_key)
         self._last_key, self._above = keys[-1], self._parent_cells(batch, len(batch) - 1)
         sizes, limit = Counter(keys), self._limit
-        known, first_rows = self._records.get_many(sizes), dict(zip(keys[::-1], batch.rows[::-1], strict=True))
+        known = self._records.get_many(sizes)
+        first_rows = dict(zip(keys[::-1], batch.rows[::-1], strict=True))
         for key, size in sizes.items():
             first_rows[key], earlier = divmod(known[key], limit) if key in known else (first_rows[key], 0)
             known[key] = first_rows[key] * limit + earlier + size
@@ -180,9 +181,8 @@ class RecordGrouper:
         sizes = [count for _, count in sorted(Counter(first_rows).items())]
         own, child = self._split(rows.cells)
         written, child_written = self._split(rows.untrimmed)
-        has_child = list(map((("",) * len(child)).__ne__, zip(*map(self._blanked, child.values()), strict=True))) or [
-            False
-        ] * len(rows)
+        blank_child, child_rows = ("",) * len(child), zip(*map(self._blanked, child.values()), strict=True)
+        has_child = list(map(blank_child.__ne__, child_rows)) if child else [False] * len(rows)
         children = Batch(rows.rows, rows.sheet_rows, child, child_written, rows.broken)
         members = Members(children, own, has_child, sizes)
         starts = [0, *accumulate(sizes)][:-1]
@@ -194,9 +194,8 @@ class RecordGrouper:
 
     def _split(self, columns: Columns) -> tuple[Columns, Columns]:
         own = {name: columns[name] for name in columns if not name.startswith(self._prefix)}
-        return Columns(own), Columns(
-            {name.removeprefix(self._prefix): columns[name] for name in columns if name not in own}
-        )
+        child = {name.removeprefix(self._prefix): columns[name] for name in columns if name not in own}
+        return Columns(own), Columns(child)
 
     def _agreed(self, name: str, members: Members, starts: list[int]) -> list[Cell]:
         """Returns each record's cell in a parent's column. A row that has another one is broken."""

@@ -103,7 +103,7 @@ class BatchWriter:
     def _reject_refused(self, errors: Mapping[int, Exception]) -> None:
         """Rejects the new rows that the database refused beside another batch, if it would also have done so alone."""
         mapping, live = self._mapping, self._tables.live
-        has_secrets = any(mapping.fields[name].secret for name in self._batch.cells)
+        has_secrets = any(mapping.fields[name].confidential for name in self._batch.cells)
         if (
             has_secrets
             or mapping.key_has_lookup

@@ -53,9 +53,8 @@ class DeletionWriter:
         if self.records_keys:
             gone = [rows[each].key for each in old_rows if each not in held]
             journal.key_digests = key_digests(tables.mapping, tables.scope, gone)
-        return deletion_record(
-            tables.mapping, [row._replace(held_by=held.get(each)) for each, row in rows.items()]
-        ), journal
+        final = [row._replace(held_by=held.get(each)) for each, row in rows.items()]
+        return deletion_record(tables.mapping, final), journal
 
     def _still_missing(self, connection: sa.Connection, planned: list[MissingRow]) -> dict[Key, MissingRow]:
         if self.later is not None:
@@ -90,7 +89,8 @@ class DeletionWriter:
         """Marks the rows, and journals that as an update."""
         raw, soft_delete = self.planner.raw, self.planner.tables.mapping.soft_delete
         assert soft_delete is not None
-        lists, marks = dict(zip(old, raw.owned.read(connection, list(old)), strict=False)), soft_delete.marks()
+        lists = dict(zip(old, raw.owned.read(connection, list(old)), strict=False))
+        marks = soft_delete.marks()
 
         def mark(ids: Sequence[Key]) -> None:
             self.rows.update(connection, [rows[each].identity for each in ids], marks)
@@ -100,5 +100,6 @@ class DeletionWriter:
         ids = [each for each in old if each not in held]
         updated = written_rows(connection, raw.own, ids)
         updated.old = changed_only(connection, raw.own, ids, take(old, ids))
-        updated.old_lists, updated.new_lists = take(lists, ids) if lists else [], raw.owned.read(connection, ids)
+        updated.old_lists = take(lists, ids) if lists else []
+        updated.new_lists = raw.owned.read(connection, ids)
         return Journal.begin(connection, updated=updated, updated_keys=[rows[each].shown for each in ids])

@@ -34,7 +34,8 @@ class OrmRowWriter:
         self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, child_ids: LookupIds
     ) -> list[Key]:
         model, faults, created = self._model, Faults(), dict[int, Any]()
-        keys, earlier = self._planner.keys(batch) if plan.creates else [], self._planner.key_changes.moments(batch)
+        keys = self._planner.keys(batch) if plan.creates else []
+        earlier = self._planner.key_changes.moments(batch)
         self._advance_sequence(connection, batch, plan)
         with refusing(), model.sessions.writing(connection) as session:
             instances = BatchInstances(model, session, batch, plan, ids, model.context)
@@ -46,10 +47,8 @@ class OrmRowWriter:
                 raise ModelRefusal(faults)
             created = {position: made[position] for position in plan.creates}
             check_keys(model, created, keys, earlier, Moment.CONSTRUCTOR)
-            nulls, has_listeners = (
-                self._nulls_with_defaults(batch, plan, created),
-                listens_to_flush(model.mapper, session),
-            )
+            nulls = self._nulls_with_defaults(batch, plan, created)
+            has_listeners = listens_to_flush(model.mapper, session)
             try:
                 session.flush()
             except sa.exc.IntegrityError:
@@ -106,16 +105,12 @@ class OrmRowWriter:
         return instances
 
     def _advance_sequence(self, connection: sa.Connection, batch: Batch, plan: Plan) -> None:
-        serial, sequence = (
-            self._mapping.field_of(self._mapping.table.autoincrement_column),
-            self._planner.tables.live.sequence,
-        )
-        if (
-            serial
-            and sequence
-            and (given := list(filter(None, take(plan.new_values(batch)[serial.name], plan.creates))))
-        ):
-            advance_sequence(connection, sequence, max(given))
+        serial = self._mapping.field_of(self._mapping.table.autoincrement_column)
+        sequence = self._planner.tables.live.sequence
+        if serial and sequence:
+            given = list(filter(None, take(plan.new_values(batch)[serial.name], plan.creates)))
+            if given:
+                advance_sequence(connection, sequence, max(given))
 
     def _nulls_with_defaults(self, batch: Batch, plan: Plan, created: Mapping[int, Any]) -> dict[Column, list[Any]]:
         """Returns the new instances that are to have null where the ORM will put the column's default."""

@@ -92,9 +92,8 @@ class BulkRowWriter:
             raw.owned.delete(
                 connection, declared.name, list(filter(None, raw.children.own.to_raw(connection, deleted)))
             )
-        identities = dict(zip(plan.creates, created, strict=True)) | {
-            n: each.identity for n, each in plan.updates.items()
-        }
+        identities = dict(zip(plan.creates, created, strict=True))
+        identities |= {n: each.identity for n, each in plan.updates.items()}
         referred = self._planner.stored.values_of(connection, declared.owner_referred, list(identities.values()))
         own = children.of_records(batch, plan.written)
         owners = _owners(members, own, dict(zip(identities, referred, strict=True)))
@@ -130,9 +129,8 @@ class BulkRowWriter:
         """Whether only new records get children, which refer to the ids that those are about to get."""
         if (declared := self._mapping.children) is None or plan.children is None:
             return True
-        return {declared.owner_referred} == set(self._mapping.identity) and plan.children.changed.isdisjoint(
-            plan.updates
-        )
+        refers_to_id = {declared.owner_referred} == set(self._mapping.identity)
+        return refers_to_id and plan.children.changed.isdisjoint(plan.updates)
 
     def _copy_children(
         self, connection: sa.Connection, batch: Batch, plan: Plan, ids: LookupIds, created: list[Key]
@@ -156,7 +154,10 @@ class BulkRowWriter:
         return [(each.identity, changed_columns(self._mapping, plan, n, ids)) for n, each in plan.updates.items()]
 
     def _new_columns(self, batch: Batch, plan: Plan, ids: LookupIds) -> Values:
-        mapping, new, positions, count = self._mapping, plan.new_values(batch), plan.creates, len(plan.creates)
+        mapping = self._mapping
+        new = plan.new_values(batch)
+        positions = plan.creates
+        count = len(plan.creates)
         columns: dict[Column, Any] = {each: [self._scope[each.name]] * count for each in mapping.scope.values()}
         for each in mapping.stored_fields:
             if each.column is not None:

@@ -32,7 +32,8 @@ class UndoCapture:
             names = dict.fromkeys(names, own.writable_columns)
         indexes = {name: index for index, name in enumerate(dict.fromkeys(chain.from_iterable(names.values())))}
         ids = [each or () for each in own.to_raw(self._connection, [each.identity for each in plan.updates.values()])]
-        old, lists = own.read(self._connection, ids, list(indexes)), self._raw.owned.read(self._connection, ids)
+        old = own.read(self._connection, ids, list(indexes))
+        lists = self._raw.owned.read(self._connection, ids)
         self._before = {
             n: ({name: old[each][indexes[name]] for name in names[n]}, lists[index : index + 1])
             for index, (n, each) in enumerate(zip(plan.updates, ids, strict=True))
@@ -72,7 +73,8 @@ class UndoCapture:
         if not identities:
             return Written()
         written = written_rows(self._connection, raw, [each or () for each in raw.to_raw(self._connection, identities)])
-        written.rows, written.sheet_rows = take(self._batch.rows, positions), take(self._batch.sheet_rows, positions)
+        written.rows = take(self._batch.rows, positions)
+        written.sheet_rows = take(self._batch.sheet_rows, positions)
         return written
 
 

@@ -72,9 +72,8 @@ def follow_validators(rows: Planner, plan: ChildPlan, record: int, given: list[B
         return None if list(made or ()) == given else fault
     mapping = rows.tables.mapping
     for source, before, after in zip(plan.sources[record], plan.lists[record], given, strict=True):
-        for field in (
-            each for each in mapping.stored_fields if getattr(before, each.name) != getattr(after, each.name)
-        ):
+        changed = [each for each in mapping.stored_fields if getattr(before, each.name) != getattr(after, each.name)]
+        for field in changed:
             if isinstance(source, StoredChild) or field.column is None or field.link or field in mapping.key:
                 return fault
             (value,), errors = rows.validator.converter.coerce(field.column, [getattr(after, field.name)])

@@ -86,17 +86,14 @@ class Lookups:
         stored = schema_inputs(
             connection, link, {each.id for each in matches.values() if each.state == "found"}, self._scope
         )
-        return {
-            name: stored[each.id]
-            if each.state == "found"
-            else stand_in(
-                link,
-                cache.placeholder(each, link.id_codec),
-                getattr(each.name, "name", each.name) if link.within else each.name,
-                self._scope,
-            )
-            for name, each in matches.items()
-        }
+
+        def input_for(match: Match) -> Any:
+            if match.state == "found":
+                return stored[match.id]
+            name = getattr(match.name, "name", match.name) if link.within else match.name
+            return stand_in(link, cache.placeholder(match, link.id_codec), name, self._scope)
+
+        return {name: input_for(each) for name, each in matches.items()}
 
     def missing_names(self, field: LinkedField, names: Iterable[Any]) -> set[Any]:
         return {name for name, match in self.cache[field.name].match(list(names)).items() if match.state == "missing"}
@@ -163,9 +160,8 @@ def not_found_fault(field: LinkedField, match: Match) -> Fault:
     if match.state == "pending":
         reason = "is a row of this file that was itself rejected. Mend that row, and import both again."
     else:
-        place = field.link.target.table.name + (
-            f" for this {listed(list(within))}" if (within := field.link.within) else ""
-        )
+        within = f" for this {listed(list(field.link.within))}" if field.link.within else ""
+        place = field.link.target.table.name + within
         reason = f"is not in {place}. Check the spelling, or add it there first. {Remedy.MAP_VALUE}"
     option = None if match.state == "pending" else Remedy.MAP_VALUE.option
     return Fault(field.name, "not_found", f"{quoted(name)} {reason}", name, option)

@@ -62,9 +62,8 @@ class ModelAccess:
         """Returns the instances' values as a query would, without loading any. None where one is not loaded."""
         name = model.attributes[column]
         values = [vars(each).get(name) for each in instances]
-        return self.converter.coerce(column, [None if isinstance(each, sa.ClauseElement) else each for each in values])[
-            0
-        ]
+        plain = [None if isinstance(each, sa.ClauseElement) else each for each in values]
+        return self.converter.coerce(column, plain)[0]
 
     def identities(self, model: ModelTables, instances: Sequence[Any], columns: Sequence[Column]) -> list[Key]:
         """Returns the identities of flushed instances. Raises if the application's code has kept one from its table."""

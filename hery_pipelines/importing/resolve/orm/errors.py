@@ -36,7 +36,9 @@ class ModelRefusal(RefusedRowError):
     """The model's code refused rows. If it is not known which, `faults` is empty and `cause` says why."""
 
     def __init__(self, faults: Faults | None = None, cause: Exception | None = None, field: str | None = None) -> None:
-        self.faults, self.cause, self.field = faults or Faults(), cause and cause.with_traceback(None), field
+        self.faults = faults or Faults()
+        self.cause = cause and cause.with_traceback(None)
+        self.field = field
 
 
 @contextmanager
@@ -54,10 +56,8 @@ def refusing(field: str | None = None) -> Iterator[None]:
 
 def model_fault(mapping: TableMapping, batch: Batch, position: int, error: Exception, name: str | None = None) -> Fault:
     """Words an exception of the model's code, as a fault of the field `name` if that is known."""
-    is_refusal, secrets = (
-        isinstance(error, ValueError | AssertionError),
-        secret_texts(mapping.fields, batch.cells, position),
-    )
+    is_refusal = isinstance(error, ValueError | AssertionError)
+    secrets = secret_texts(mapping.fields, batch.cells, position)
     if is_refusal:
         reason = "is not accepted: " + redacted_sentence(str(error) or "the application refuses it", secrets)
     else:

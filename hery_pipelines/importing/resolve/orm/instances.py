@@ -132,9 +132,8 @@ class BatchInstances:
             elif name in self._model.relationships and isinstance(field, ListField):
                 values[self._model.relationships[name].key] = self._changed_list(field, position)
             elif field.column is not None and self._ids[name][position] is None:
-                values[self._mapping.model.attributes[field.column]] = (
-                    None  # Its relationship might delete it as an orphan.
-                )
+                # By its column, since its relationship might delete the row as an orphan.
+                values[self._mapping.model.attributes[field.column]] = None
             else:
                 values |= {attribute: column[position] for attribute, column in self._link_columns[name]}
         for name in self._plan.inputs.get(position, ()):
@@ -146,9 +145,8 @@ class BatchInstances:
         if not (prepared := self._plan.prepared.get(position)):
             return values
         for name, relationship in self._model.relationships.items():
-            if (column := self._mapping.fields[name].column) is not None and self._mapping.model.attributes[
-                column
-            ] in prepared:
+            column = self._mapping.fields[name].column
+            if column is not None and self._mapping.model.attributes[column] in prepared:
                 values.pop(relationship.key, None)
         return values | prepared
 
@@ -199,14 +197,10 @@ class BatchInstances:
 
     def _changed_list(self, field: ListField, position: int) -> Collection[Any]:
         """Returns a stored row's new list. It keeps the items that the import cannot see."""
-        before, after = (
-            self._plan.stored[field.name][self._plan.updates[position].index],
-            self._ids[field.name][position],
-        )
-        items, removed = (
-            getattr(self.stored[position], self._model.relationships[field.name].key),
-            before.difference(after),
-        )
+        before = self._plan.stored[field.name][self._plan.updates[position].index]
+        after = self._ids[field.name][position]
+        items = getattr(self.stored[position], self._model.relationships[field.name].key)
+        removed = before.difference(after)
         kept = [each for each in items if getattr(each, field.link.id_attribute) not in removed]
         return self._collection(field, [*kept, *take(self._related(field.name), after)])
 

@@ -126,10 +126,8 @@ class ModelTrial:
         faults = Faults()
         for each in () if listens_to_flush(self._model.mapper, session) else self._mapping.stored_fields:
             if each.column is not None and not each.link and needs_value(each.column, self._mapping.defaults):
-                name, fault = (
-                    self._mapping.model.attributes[each.column],
-                    required_fault(each, each.name in batch.cells),
-                )
+                name = self._mapping.model.attributes[each.column]
+                fault = required_fault(each, each.name in batch.cells)
                 faults |= {n: [fault] for n, instance in created.items() if vars(instance).get(name) is None}
         return faults
 
