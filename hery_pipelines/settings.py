@@ -3,7 +3,6 @@
 import base64
 import os
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -80,13 +79,8 @@ VARIABLES = [field.alias for field in Settings.model_fields.values() if field.al
 
 def load_settings() -> Settings:
     """Reads the settings from the environment. An empty variable counts as unset."""
-    return _parse(tuple(map(os.environ.get, VARIABLES)), Path.cwd())
-
-
-@lru_cache(1)
-def _parse(values: tuple[str | None, ...], _working_folder: Path) -> Settings:
     try:
-        return Settings.model_validate({name: each for name, each in zip(VARIABLES, values, strict=True) if each})
+        return Settings.model_validate({name: os.environ[name] for name in VARIABLES if os.environ.get(name)})
     except ValidationError as error:
         raise OptionsError(describe_errors(error, VARIABLES)) from None
 

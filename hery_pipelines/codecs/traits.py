@@ -76,3 +76,8 @@ def may_be_large(column_type: TypeEngine[Any]) -> bool:
     if isinstance(column_type, sa.String) and column_type.length:
         return column_type.length > 255
     return type_of_column(column_type).kind in ("text", "json", "binary", "any")
+
+
+def is_read_as_stored(column: Expression) -> bool:
+    """Whether no code of the application stands between a column's stored values and those that it gives."""
+    return type(column.type).__module__.startswith("sqlalchemy.") and undecorated(column.type) is column.type

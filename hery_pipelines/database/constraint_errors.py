@@ -21,7 +21,6 @@ from hery_pipelines.database.errors import (
     is_transient,
     sql_state,
 )
-from hery_pipelines.sql_types import Column
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,15 +61,6 @@ def is_row_error(error: BaseException) -> bool:
         )
     # A column's type or default raised an exception over a value, or the driver could not encode it.
     return isinstance(error, SkippedRowError | RefusedRowError | sa.exc.StatementError | UnicodeEncodeError)
-
-
-def is_about_values(error: Exception, key: Sequence[Column], live: ReflectedTable) -> bool:
-    """Whether PostgreSQL refused a row for its own values, and not for its key or for a record that it refers to."""
-    state = sql_state(error) if isinstance(error, sa.exc.DBAPIError) else ""
-    if _BY_STATE.get(state) == "unique":
-        columns = live.constraint_columns.get(_diagnostic(error, "constraint_name") or "")
-        return columns is not None and not any(each.name in columns for each in key)
-    return state.startswith(("22", "23502", "23514"))
 
 
 def _violates_policy(error: sa.exc.DBAPIError) -> bool:

@@ -1,7 +1,7 @@
 """Inserts rows that are given column by column: by COPY on PostgreSQL where that does the same, else portably."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
@@ -11,7 +11,7 @@ from hery_pipelines.codecs.loading import row_loader
 from hery_pipelines.codecs.packed import PackedColumn
 from hery_pipelines.codecs.traits import is_json
 from hery_pipelines.database.catalog import ReflectedTable
-from hery_pipelines.database.constraint_errors import isolate_bad_rows
+from hery_pipelines.database.constraint_errors import isolate_bad_rows, try_in_savepoint
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.dialects.postgresql.copy_in import Copy, CopyPlanner
 from hery_pipelines.database.dialects.postgresql.sequences import advance_sequence
@@ -30,6 +30,16 @@ class _Omitted:
 
 OMITTED = _Omitted()
 """Replaces a value to say that the column's default applies to this row."""
+
+
+class RefusedRow(NamedTuple):
+    error: Exception
+    copy: Copy
+    """The COPY of this row alone."""
+
+    def is_still_refused(self, connection: sa.Connection) -> bool:
+        """Sends the row again. If that works, the caller must roll it back."""
+        return isinstance(try_in_savepoint(connection, [self], lambda _: self.copy.send(connection)), Exception)
 
 
 class Inserter:
@@ -141,16 +151,17 @@ class Inserter:
         return True
 
 
-def copy_good_rows(connection: sa.Connection, copy: Copy) -> list[Key | Exception]:
-    """Returns for each row its identity, or the error with which the database refused it. Raises if it refuses many."""
-    results, refused = list[Key | Exception](copy.identities), 0
+def copy_good_rows(connection: sa.Connection, copy: Copy) -> list[Key | RefusedRow]:
+    """Returns for each row its identity, or why the database refused it. Raises if it refuses many."""
+    results, refused = list[Key | RefusedRow](copy.identities), 0
 
     def send(indexes: Sequence[int]) -> None:
         copy.part(indexes[0], indexes[-1] + 1).send(connection)
 
     for indexes, result in isolate_bad_rows(connection, range(len(results)), send):
         if isinstance(result, Exception):
-            results[indexes[0]], refused = result, refused + 1
+            results[indexes[0]] = RefusedRow(result, copy.part(indexes[0], indexes[0] + 1))
+            refused += 1
             if refused > MOST_REFUSED:
                 raise result
     return results

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.cells import value_text
 from hery_pipelines.codecs.loading import Rows, selectable, value_loader
-from hery_pipelines.codecs.traits import runs_application_code
+from hery_pipelines.codecs.traits import is_read_as_stored
 from hery_pipelines.database.catalog import ReflectedTable
 from hery_pipelines.database.dialects import dialect_of
 from hery_pipelines.database.select import fetch, scan
@@ -83,7 +83,7 @@ class LookupQueries:
 
     def resembling(self, connection: sa.Connection, folded: Collection[str]) -> Iterator[Rows]:
         """Reads at least the records whose names fold to one of these few. The database leaves out most others."""
-        if self._within or runs_application_code(self._name):
+        if self._within or not is_read_as_stored(self._name):
             return self.read_all(connection)
         dialect = dialect_of(connection)
         wanted = [each.replace(" ", "") for each in folded if each.isascii()]

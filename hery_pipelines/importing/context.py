@@ -138,6 +138,13 @@ class TargetTables:
         return self.resource.build is not None or any(map(needs_orm, self.mapping.input_fields))
 
     @property
+    def read_columns(self) -> list[str]:
+        """The names of the columns that are read of each row that the file matches."""
+        if self.uses_orm:
+            return list(self.live.columns)
+        return [each.column.name for each in self.mapping.stored_fields if each.column is not None]
+
+    @property
     def allows_second_thread(self) -> bool:
         # A type's own code may depend on the thread that it runs on.
         children = [self.mapping.children.mapping] if self.mapping.children else []

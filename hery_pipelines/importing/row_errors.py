@@ -1,5 +1,6 @@
 """Words validation errors for the person who made the spreadsheet."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic_core import ErrorDetails
@@ -88,16 +89,12 @@ def cell_fault(field: Field, cell: Cell, error: CellError, subject: str = "") ->
 
 
 def without_cell(fault: Fault) -> Fault:
-    """Returns a fault as it would be for a secret's cell."""
-    texts = [text for text in (fault.value or "", *(fault.value or "").split(", ")) if text]
-    message = fault.message
-    for text in texts:
-        message = message.replace(quoted(text), "This value" if message.startswith(quoted(text)) else "***")
-    if fault.code == "ambiguous_value":
-        message = "This value can be read in more than one way."
-    if fault.option == Remedy.MAP_VALUE.option:
-        message, fault = message.removesuffix(Remedy.MAP_VALUE), fault._replace(option=None)
-    return fault._replace(message=redacted_sentence(message, texts[:1]), value=None)
+    """Cuts a fault down to its first clause. The rest may be the application's own words, which may quote the cell."""
+    subject, clause = quoted(fault.value or ""), " is not accepted"
+    if fault.message.startswith(subject) and fault.code != "ambiguous_value":
+        clause = re.split("[.:]", fault.message.removeprefix(subject))[0]
+    message = f"This value{clause}. It is not shown, since it may be a secret in the wrong column."
+    return Fault(fault.field, fault.code, message)
 
 
 def shown_value(field: Field, cell: Cell) -> str | None:

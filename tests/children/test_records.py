@@ -242,3 +242,11 @@ def test_records_that_swap_such_children_lose_none(app, orders, batch_size):
     outcome = app.load(HEAD + "A,Ann,y,2\nB,Bo,x,1\n", orders(replace=True), batch_size=batch_size, max_deleted=2)
     is_swapped = batch_size > 1 and not orders().orm  # The ORM inserts before it deletes.
     assert (outcome.rejected, lines(app)) == ((0, "A:y=2 B:x=1") if is_swapped else (2, "A:x=1 B:y=2"))
+
+
+def test_neighbours_that_swap_such_children_stay_in_one_batch(app):
+    Base.metadata.create_all(app.engine)
+    app.sql("create unique index one_sku on order_lines (sku)")
+    app.load(HEAD + "".join(f"o{n},Ann,s{n},1\n" for n in range(8)), model.orders())
+    swapped = HEAD + "".join(f"o{n},Ann,s{n ^ 1},1\n" for n in range(8))
+    assert counts(app.load(swapped, model.orders(replace=True), batch_size=4, max_deleted=8)) == (8, 0, 0, 0)

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import sqlalchemy as sa
@@ -15,24 +15,27 @@ from hery_pipelines.database.raw.owned_rows import OwnedRows
 from hery_pipelines.database.select import fetch
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Expression, Key
-from hery_pipelines.storage.chunking import BATCH_BYTES, LIST_ITEM_BYTES
+from hery_pipelines.storage.chunking import BATCH_BYTES, LIST_ITEM_BYTES, chunks
 
 _SCANNED_PER_ROW = 20
 """Scanning this many rows of a table costs less than measuring one row by its key."""
 
 
-def row_sizes(connection: sa.Connection, owned: OwnedRows, ids: Sequence[Key]) -> Counter[Key]:
-    """Returns by raw id about how many bytes each row takes, with the rows that it owns. Short values do not count."""
+def row_sizes(connection: sa.Connection, owned: OwnedRows, ids: Sequence[Key], names: Iterable[str]) -> Counter[Key]:
+    """Returns by raw id about how many bytes these columns of each row take, with the rows that it owns."""
     sizes, own = Counter[Key](), owned.owner
-    if (size := _size(connection, own.clause, own.live)) is not None:
+    if (size := _size(connection, own.clause, own.live, names)) is not None:
         sizes.update(
             {row[1:]: row[0] for row in fetch(connection, sa.select(size, *own.raw_ids()), own.id_columns, ids)}
         )
     for table in owned.tables.values():
-        raw, names = table.raw, [column.name for column in table.owner_key]
-        columns, size = [raw.clause.c[name] for name in names], _size(connection, raw.clause, raw.live)
+        raw, referring = table.raw, [column.name for column in table.owner_key]
+        columns, size = (
+            [raw.clause.c[name] for name in referring],
+            _size(connection, raw.clause, raw.live, raw.live.columns),
+        )
         total = sa.func.count() * LIST_ITEM_BYTES + (0 if size is None else sa.func.sum(size))
-        query = sa.select(total, *map(raw.raw, columns, names))
+        query = sa.select(total, *map(raw.raw, columns, referring))
         owners = owned.owner_keys(connection, table, ids)
         found = fetch(connection, query.group_by(*columns), columns, {key for key in owners if None not in key})
         totals = {row[1:]: int(row[0]) for row in found}
@@ -41,13 +44,18 @@ def row_sizes(connection: sa.Connection, owned: OwnedRows, ids: Sequence[Key]) -
 
 
 def may_have_large_rows(
-    connection: sa.Connection, mapping: TableMapping, live: ReflectedTable, batch_rows: int, file_rows: int
+    connection: sa.Connection,
+    mapping: TableMapping,
+    live: ReflectedTable,
+    names: Iterable[str],
+    batch_rows: int,
+    file_rows: int,
 ) -> bool:
     """Returns False if a short scan shows that no batch of the table's rows can be far above `BATCH_BYTES`."""
     clause = untyped(mapping.table.name, connection.schema_for_object(mapping.table), live.columns)
     if mapping.lists or mapping.children or mapping.model.all_extensions:
         return connection.scalar(sa.select(1).select_from(clause).limit(1)) is not None
-    if (size := _size(connection, clause, live)) is None:
+    if (size := _size(connection, clause, live, names)) is None:
         return False
     limit = _SCANNED_PER_ROW * file_rows
     rows = sa.select(size.label("size")).limit(limit).subquery()
@@ -56,7 +64,14 @@ def may_have_large_rows(
     return bool(count == limit or (total or 0) > BATCH_BYTES)
 
 
-def _size(connection: sa.Connection, clause: sa.TableClause, live: ReflectedTable) -> Expression | None:
-    columns = [each for each in live.columns.values() if may_be_large(each["type"])]
-    sizes = [sa.func.coalesce(dialect_of(connection).size_of(clause.c[each["name"]], each), 0) for each in columns]
-    return reduce(operator.add, sizes) if sizes else None
+def _size(
+    connection: sa.Connection, clause: sa.TableClause, live: ReflectedTable, names: Iterable[str]
+) -> Expression | None:
+    """Selects the size of those of the columns that may be large."""
+    columns = [
+        live.columns[name] for name in names if name in live.columns and may_be_large(live.columns[name]["type"])
+    ]
+    sizes = (sa.func.coalesce(dialect_of(connection).size_of(clause.c[each["name"]], each), 0) for each in columns)
+    # In groups, since SQLite limits the depth of an expression.
+    groups = [sa.func.coalesce(reduce(operator.add, each), 0) for each in chunks(sizes, 100)]
+    return reduce(operator.add, groups) if groups else None

@@ -48,6 +48,15 @@ class Header:
         """The names of the fields that have cells."""
         return [*self.columns, *self.constants]
 
+    @property
+    def last_field(self) -> str | None:
+        """The field of the last column that a person fills in."""
+        own = (
+            n for n, title in enumerate(self.titles) if title and n not in (self.errors_position, self.base_position)
+        )
+        last = max(own, default=None)
+        return next((name for name, positions in self.columns.items() if last in positions), None)
+
 
 class HeaderRules:
     """The headers that a declaration accepts under one import's options."""

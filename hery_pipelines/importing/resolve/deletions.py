@@ -185,7 +185,8 @@ class DeletionFinder:
         held = self._deleter.held_by_other_tables(connection, list(candidates)) if self._deleter else {}
         held |= dict.fromkeys(self._referenced_by_file(connection, identities), self._mapping.table.name)
         shown = key_texts(connection, self._mapping, self._planner.lookups, [key for _, key in candidates.values()])
-        sizes = row_sizes(connection, self._planner.raw.owned, list(candidates))
+        journaled = () if self._context.options.dry_run else self._raw.writable_columns
+        sizes = row_sizes(connection, self._planner.raw.owned, list(candidates), journaled)
         missing = [
             MissingRow(identity, key, raw_id, text, held.get(raw_id), sizes[raw_id])
             for (raw_id, (identity, key)), text in zip(candidates.items(), shown, strict=True)

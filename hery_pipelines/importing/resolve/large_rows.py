@@ -46,4 +46,4 @@ def in_readable_pieces(
 
 def _sizes(planner: Planner, identities: Sequence[Key], connection: sa.Connection) -> list[int]:
     ids = planner.raw.own.to_raw(connection, identities)
-    return take(row_sizes(connection, planner.raw.owned, list(filter(None, ids))), ids)
+    return take(row_sizes(connection, planner.raw.owned, list(filter(None, ids)), planner.tables.read_columns), ids)

@@ -68,19 +68,23 @@ def in_writing_order(context: StageContext, planner: Planner, source: Spool[Batc
     """Returns batches in which every row comes after those that it waits for. New ones replace `source`."""
     workspace = context.workspace
     waits_for = _dependencies(planner, source, workspace.scratch)
-    # Moves need no levels: a batch deletes its children before it creates any, so even a swap works within one.
+    # Moves alone need no levels: a batch deletes its children before it creates any, so even a swap works within one.
     has_levels = bool(waits_for)
-    for taker, giver in find_moves(context, planner, source):
-        waits_for.update([(taker, [*(waits_for.get(taker) or ()), giver])])
+    # No chain is longer than the file, so blank ids come after every row that does not need one of them.
+    find_depths = partial(depths, waits_for, workspace.scratch, given=[(GIVEN_IDS, total)])
+    depth, cyclic = find_depths()
+    if _add_moves(context, planner, source, waits_for):
+        with_moves, swapping = find_depths()
+        with_moves.update((row, 1) for row, _ in swapping.items())  # So that they stay together.
+        if not (has_levels and swapping):
+            depth = with_moves
     if not waits_for:
         return source
-    # No chain is longer than the file, so blank ids come after every row that does not need one of them.
-    depth, cyclic = depths(waits_for, workspace.scratch, given=[(GIVEN_IDS, total)])
     pieces: Spool[_Piece] = workspace.spool("waiting")
     ordered: Spool[Batch] = workspace.spool("ordered")
     order: DiskDict[str, int] = workspace.scratch.dictionary()  # A piece's index, by its level and its first row.
     for batch in source:
-        levels, in_cycle = depth.get_many(batch.rows), cyclic.get_many(batch.rows if has_levels else ())
+        levels, in_cycle = depth.get_many(batch.rows), cyclic.get_many(batch.rows)
         if in_cycle:
             _reject_cycles(planner, batch, [n for n, row in enumerate(batch.rows) if row in in_cycle])
         by_level: dict[int, list[int]] = {}
@@ -114,6 +118,17 @@ def _dependencies(planner: Planner, batches: Spool[Batch], scratch: Scratch) -> 
                 waits.setdefault(batch.rows[position], []).append(row)
         waits_for.update(waits.items())
     return waits_for
+
+
+def _add_moves(
+    context: StageContext, planner: Planner, batches: Spool[Batch], waits_for: DiskDict[int, list[int]]
+) -> bool:
+    """Makes each record wait for those that give up a child to it. Returns whether there are any."""
+    has_moves = False
+    for taker, giver in find_moves(context, planner, batches):
+        waits_for.update([(taker, [*(waits_for.get(taker) or ()), giver])])
+        has_moves = True
+    return has_moves
 
 
 def _reject_cycles(planner: Planner, batch: Batch, positions: list[int]) -> None:

@@ -80,6 +80,8 @@ class Planner:
     damage: DamageCheck
     children: ChildPlanning | None = None
     merger: Merger | None = None
+    last_field: str | None = None
+    """The field of the file's last column, unless that is ignored."""
 
     def keys(self, batch: Batch) -> list[Key | None]:
         return self.key_changes.apply(batch, keys_of(self.tables.mapping, batch, self.lookups.key_parts))

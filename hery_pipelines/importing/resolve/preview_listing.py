@@ -44,8 +44,9 @@ def _rejected_cells(fields: Mapping[str, Field], batch: Batch, plan: Plan, error
     has_secrets = any(each.secret for each in fields.values())
     quoted_in = dict[int | None, set[str | None]]()
     for error in errors:
-        is_shown = error.value is not None or error.code == "required"
-        quoted_in.setdefault(error.sheet_row, set()).update([error.column] * is_shown)
+        headings = quoted_in.setdefault(error.sheet_row, set())
+        if error.value is not None or error.code == "required":
+            headings.add(error.column)
     # A secret may have slipped into another column, so beside one only what the errors quote anyway is shown.
     return {
         number: {

@@ -44,6 +44,7 @@ def make_planner(context: StageContext, validated: ValidatedFile, table: Validat
     raw = context.read(lambda connection: RawTables(connection, tables.mapping, tables.reflected))
     planner = _planner_of(context, validated.parsed, table.validator, raw, table.duplicates.kept_row, None)
     planner = replace(planner, amended=imported_rows(context, _amended_imports(context)), text_differ=table.text_differ)
+    planner = replace(planner, last_field=validated.parsed.header.last_field)
     _load_names(context, planner.lookups, validated.batches)
     key_changes = planner.key_changes
     if (children := tables.mapping.children) and table.children and raw.children:

@@ -134,7 +134,7 @@ def _set_up(context: StageContext, resource: Resource, parsed: ParsedFile) -> Va
     is_large = bool(mapping.key) and with_retry(
         context.engine,
         lambda connection: may_have_large_rows(
-            connection, mapping, reflected[mapping.table], options.batch_size, parsed.total
+            connection, mapping, reflected[mapping.table], tables.read_columns, options.batch_size, parsed.total
         ),
     )
     # Nothing can be read ahead if `resolve` has yet to find the keys, the order of the rows or the size of the batches.

@@ -1,9 +1,9 @@
 """Validates some rows once: parses each cell, runs the schema, and coerces the result for its column."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter, is_
+from operator import attrgetter, is_, itemgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -201,17 +201,15 @@ class ValidationPass:
             others[children.name] = [[each.model_copy() for each in lists.get(n, ())] for n in range(self._size)]
             incomplete.update(n for n in range(self._size) if tables.judges_children and n not in lists)
         invalid: dict[int, RowErrors] = {}
-        values: list[Any] = []
-        values_of = attrgetter(*inputs, "__class__")  # With one name it would give no tuple.
+        values_of, blank = _getter(list(inputs)), (None,) * len(inputs)
+        rows = []
         for position, made in enumerate(self._schema.rows(inputs | others)):
             if isinstance(made, list):
                 invalid[position] = made
-                values += [None] * (len(inputs) + 1)
-                continue
-            values += values_of(made)
-            if self._final:
+            elif self._final:
                 self._result.instances[position] = made
-        outputs = {name: values[index :: len(inputs) + 1] for index, name in enumerate(inputs)}
+            rows.append(blank if position in invalid else values_of(made))
+        outputs = {name: list(map(itemgetter(index), rows)) for index, name in enumerate(inputs)}
         self._result.children = {n: others[children.name][n] for n in self._result.instances} if children else {}
         for position, result in invalid.items():
             for field_name, error in result:
@@ -305,6 +303,10 @@ class ValidationPass:
 def checked_values(each: Field, column: PackedColumn) -> list[Any]:
     """Returns the values by which a packed column is checked. A lookup's few names are wanted again later."""
     return column.distinct if each.link else column.filled
+
+
+def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*names) if len(names) > 1 else lambda row: tuple(getattr(row, name) for name in names)
 
 
 def _known_id(each: Field, default: Any) -> KnownId:

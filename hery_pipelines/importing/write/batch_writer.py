@@ -1,14 +1,15 @@
 """Writes one batch: checks its plan again, and then writes its parents, rows, lists and undo journal."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
 
 import sqlalchemy as sa
 
-from hery_pipelines.database.constraint_errors import explain, is_about_values, isolate_bad_rows, try_in_savepoint
+from hery_pipelines.database.constraint_errors import explain, isolate_bad_rows, try_in_savepoint
 from hery_pipelines.database.errors import LockedRowError
+from hery_pipelines.database.insert import RefusedRow
 from hery_pipelines.importing.batch import Batch, Fault, Faults
 from hery_pipelines.importing.keys import key_is_guarded, keys_of
 from hery_pipelines.importing.later_imports import LaterImports
@@ -56,6 +57,7 @@ class BatchWriter:
         self._parents = [ParentWriter(each, connection, rows) for each, rows, _ in planner.levels(batch, plan)]
         self._undo = UndoCapture(planner.tables, planner.raw, connection, batch)
         self._created: dict[int, Key] = {}
+        self._refused: dict[int, RefusedRow] = {}
 
     def write(self) -> tuple[BatchRecord, Journal]:
         """Writes every row that the database takes, and rejects the others."""
@@ -93,27 +95,28 @@ class BatchWriter:
                 raise CannotPrepareError
             self._undo.read_before(plan)
             results = dict(zip(plan.creates, send_rows(), strict=True))
-            self._created = {n: each for n, each in results.items() if not isinstance(each, Exception)}
-            if len(self._created) < len(results):
-                self._reject_refused({n: each for n, each in results.items() if isinstance(each, Exception)})
+            self._refused = {n: each for n, each in results.items() if isinstance(each, RefusedRow)}
+            self._created = {n: each for n, each in results.items() if not isinstance(each, RefusedRow)}
+            if self._refused:
+                self._reject_refused()
             return self._result()
 
         return send
 
-    def _reject_refused(self, errors: Mapping[int, Exception]) -> None:
-        """Rejects the new rows that the database refused beside another batch, if it would also have done so alone."""
-        mapping, live = self._mapping, self._tables.live
-        has_secrets = any(mapping.fields[name].confidential for name in self._batch.cells)
-        if (
-            has_secrets
-            or mapping.key_has_lookup
-            or not all(is_about_values(each, mapping.key_columns, live) for each in errors.values())
-        ):
+    def _reject_refused(self) -> None:
+        mapping = self._mapping
+        # Hiding a secret, and finding a key's ids, can be done only on the import's own thread.
+        if mapping.key_has_lookup or any(mapping.fields[name].confidential for name in self._batch.cells):
             raise CannotPrepareError
-        keys = keys_of(mapping, self._batch.take(list(errors)))
+        keys = keys_of(mapping, self._batch.take(list(self._refused)))
         if self._planner.stored.by_key(self._connection, filter(None, keys)).keys:  # Another writer has made the row.
             raise CannotPrepareError
-        self._plan.reject({n: [self._constraint_fault(n, error)] for n, error in errors.items()})
+        self._plan.reject({n: [self._constraint_fault(n, each.error)] for n, each in self._refused.items()})
+
+    def confirm_refusals(self) -> None:
+        """Raises if the database takes a row that it refused before the earlier batches had committed."""
+        if not all(each.is_still_refused(self._connection) for each in self._refused.values()):
+            raise CannotPrepareError
 
     def _with_plans(self, plan: Plan) -> Iterator[tuple[ParentWriter, Plan]]:
         return zip(self._parents, (own for _, _, own in self._planner.levels(self._batch, plan)), strict=True)

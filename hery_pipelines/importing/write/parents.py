@@ -63,9 +63,8 @@ class ParentWriter:
                 self._lookups.cache[each.name].reload(self._connection, pending)
                 matches = self._lookups.match(each, values.values())
                 for position, name in each.uses_in(values):
-                    if (match := matches[name]).state == "pending" and not is_own_id(
-                        each, match, self._batch.rows[position]
-                    ):
+                    match = matches[name]
+                    if match.state == "pending" and not is_own_id(each, match, self._batch.rows[position]):
                         faults.setdefault(position, []).append(not_found_fault(each, match))
             add_lookup_faults(each, values, matches, faults)
         return faults

@@ -51,7 +51,8 @@ class _PendingBatch:
         self.transaction = BackgroundTransaction(opened, self._prepare)
 
     def _prepare(self, connection: sa.Connection) -> Callable[[], bool]:
-        context, send = self._context, self._new_writer(self.batch, self.plan, connection).prepare()
+        context, writer = self._context, self._new_writer(self.batch, self.plan, connection)
+        send = writer.prepare()
 
         def write() -> bool:
             prepare_to_write(connection, context.engine)
@@ -60,6 +61,7 @@ class _PendingBatch:
             # Another import that holds the lock may be waiting for these very rows.
             if not (has_turn and lock_tables(connection, context.declaration, wait=False)):
                 raise _OutOfTurnError
+            writer.confirm_refusals()
             checkpoints.check_batches_kept(connection, context.id, self._number - 1)
             check_lease(connection, context.id)
             return True

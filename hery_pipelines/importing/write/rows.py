@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from hery_pipelines.database.dialects.postgresql.copy_in import Copy
 from hery_pipelines.database.errors import SkippedRowError
-from hery_pipelines.database.insert import OMITTED, Inserter, copy_good_rows
+from hery_pipelines.database.insert import OMITTED, Inserter, RefusedRow, copy_good_rows
 from hery_pipelines.database.raw.delete import DeleteRows
 from hery_pipelines.database.update import RowChanges, Updater
 from hery_pipelines.importing.batch import Batch, Members, take
@@ -18,7 +18,7 @@ from hery_pipelines.mapping.columns import has_insert_default
 from hery_pipelines.mapping.model import TableMapping
 from hery_pipelines.sql_types import Column, Key, Values
 
-SendRows = Callable[[], Sequence[Key | Exception]]
+SendRows = Callable[[], Sequence[Key | RefusedRow]]
 """Writes prepared rows, and returns each new one's identity or error. It runs none of the application's code."""
 
 
@@ -114,7 +114,7 @@ class BulkRowWriter:
         if None in copies:
             return None
 
-        def send() -> Sequence[Key | Exception]:
+        def send() -> Sequence[Key | RefusedRow]:
             if any(connection.execute(statement).rowcount < count for statement, count in statements):
                 raise SkippedRowError
             if copy and not plan.children:

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from firm import schema, staff, table
 from orders import HEAD, Base, orders
-from shop import counts
+from shop import Shop, counts
 
 from hery_pipelines import Resource, stream_export, undo_import
 from hery_pipelines.ledger import checkpoints
@@ -83,3 +83,9 @@ def test_export_reads_and_writes_large_rows_a_few_at_a_time(app, documents):
     app.sql("insert into documents (body) select one.body from documents one, documents two, documents three")
     sizes = list(map(len, stream_export(documents, app.engine)))
     assert max(sizes) < sum(sizes) / 2
+
+
+def test_table_with_more_text_columns_than_an_expression_may_be_deep(sqlite):
+    (wide := table(sa.MetaData(), "wide", *(sa.Column(f"c{n}", sa.Text) for n in range(1100)))).create(sqlite)
+    resource = Resource(wide, schema(**{f"c{n}": str | None for n in range(1100)}), key="c0")
+    assert [counts(Shop(sqlite).load("c0\na\n", resource)) for _ in range(2)] == [(1, 0, 0, 0), (0, 0, 1, 0)]

@@ -41,3 +41,18 @@ def test_other_spellings_find_their_records(app, books, monkeypatch, names_per_q
     assert [(each.value, each.code) for each in outcome.errors] == [("Twin", "ambiguous_match")]
     found = app.sql("select name from books join authors on authors.id = author_id order by code")
     assert [name for (name,) in found] == ["New", *STORED[:4], "inkco"]
+
+
+def test_name_that_a_decorator_changes_on_reading_is_matched_as_it_is_read(app):
+    class Spaced(sa.TypeDecorator):
+        impl, cache_ok = sa.Text, True
+
+        def process_result_value(self, value, dialect):
+            return value and value.replace("_", " ")
+
+    authors = table(metadata := sa.MetaData(), "authors", sa.Column("name", Spaced))
+    books = table(metadata, "books", sa.Column("code", sa.Text), sa.Column("author_id", sa.ForeignKey(authors.c.id)))
+    metadata.create_all(app.engine)
+    app.sql("insert into authors (name) values ('Ann_Lee')")
+    resource = Resource(books, schema(code=str, author=str), key=None, lookups={"author": Lookup(authors.c.name)})
+    assert (app.load("code,author\na,ann lee\n", resource).created, app.column(authors.c.name)) == (1, ["Ann Lee"])

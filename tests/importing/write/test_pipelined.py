@@ -107,6 +107,14 @@ def test_row_that_the_application_makes_meanwhile_is_updated_whichever_index_obj
     assert counts(outcome) == (2, 1, 0, 0)
 
 
+def test_row_is_not_rejected_for_a_value_that_the_batch_before_gives_up(shop, monkeypatch):
+    monkeypatch.setattr(pipelined, "TURN_WAIT_SECONDS", 60)
+    shop.sql("alter table products add slug text generated always as (lower(title)) stored unique")
+    shop.load("sku,title\nA,Lamp\n")
+    shop.sql("alter table products add check (title <> 'Desk' or pg_sleep(0.3) is not null)")
+    assert counts(shop.load("sku,title\nA,Desk\nB,LAMP\n", batch_size=1)) == (1, 1, 0, 0)
+
+
 def test_batches_that_deadlock_end_as_one_after_the_other(shop):
     shop.sql("alter table products add check (sku not in ('B', 'D') or pg_sleep(0.3) is not null)")
     outcome = shop.load("sku,title,barcode\nA,Lamp,1\nB,Desk,2\nC,Sofa,2\nD,Bench,1\nE,Stool,3\n", batch_size=2)

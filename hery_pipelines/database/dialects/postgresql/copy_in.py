@@ -76,7 +76,7 @@ class CopyPlanner:
     def prepare(self, connection: sa.Connection, values: Values, size: int) -> Copy:
         """Takes ids from the sequence, reads the current time and runs the columns' own conversions."""
         table, live, serial = self.table, self.live, self.table.autoincrement_column
-        if serial is not None and serial not in values and live.sequence:
+        if serial is not None and serial not in values and serial in set(self.identity) and live.sequence:
             values[serial] = next_ids(connection, live.sequence, size)
         for column in table.columns:
             if column not in values and text_format.is_current_time(column, column.default):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from hery_pipelines.codecs.cells import fold
-from hery_pipelines.importing.batch import Batch
+from hery_pipelines.importing.batch import Batch, take
 from hery_pipelines.importing.context import StageContext
 from hery_pipelines.importing.resolve.children.planner import ChildPlanner
 from hery_pipelines.importing.resolve.planner import Planner
@@ -42,8 +42,10 @@ def _unique_fields(planner: ChildPlanner) -> UniqueFields:
     mapping, live = planner.children.mapping, planner.rows.tables.live
     by_column = {each.column.name: each for each in mapping.stored_fields if each.column is not None}
     indexes = [*(names for _, names in live.unique), *live.partly_unique]
-    across_parents = (names for names in indexes if planner.children.owner.name not in names)
-    return list(filter(None, ([by_column[name] for name in names if name in by_column] for names in across_parents)))
+    scope = {column.name for column in mapping.scope.values()}
+    unscoped = ([name for name in names if name not in scope] for names in indexes)
+    # An index on the parent's id, or on any other column that no field fills, is left out.
+    return [take(by_column, names) for names in unscoped if names and by_column.keys() >= set(names)]
 
 
 def _values_in_file(planner: ChildPlanner, indexes: UniqueFields, batch: Batch) -> Iterator[tuple[str, int]]:

@@ -227,6 +227,10 @@ class LookupCache:
         with closing(self._queries.read_all(connection)) as chunks:
             yield from ([name for _, name in rows if name is not None] for rows in chunks)
 
+    def folded_names_if_few(self, connection: sa.Connection) -> set[str] | None:
+        rows = self._try_read(connection, partial(self._queries.read_if_few, most=NAMES_PER_QUERY))
+        return None if rows is None else {fold(name) for _, name in rows}
+
     def ids_named(self, connection: sa.Connection, names: Iterable[str]) -> dict[str, list[Any]]:
         """Returns the ids of the records that have exactly these names, without caching them."""
         ids: dict[str, list[Any]] = {}
