@@ -32,18 +32,17 @@ def _exporter(ctx: Context) -> Exporter:
     scope = ctx.principal.scope_for(source, with_prefix(query, SCOPE_PREFIX))
     if isinstance(source, Export) and scope:
         raise OptionsError(f"{source.name} is a report, whose scope is declared with it. Leave scope out.")
-    columns, filters = query.getlist("column"), {k: v for k, v in with_prefix(query, WHERE_PREFIX).items() if v}
+    columns = query.getlist("column")
+    filters = {name: text for name, text in with_prefix(query, WHERE_PREFIX).items() if text}
     # A secret must not be exported, nor guessed by a filter.
     offered = [each.heading for each in _offered_fields(source)] if isinstance(source, Resource) else []
     if unknown := [name for name in (*columns, *filters) if name not in offered]:
         raise OptionsError(f"{source.name} has no column {quoted(unknown[0])} to choose.")
     given: dict[str, Any] = {"format": query.get("format"), "editable": query.get("editable"), "columns": columns}
     options = ExportOptions(scope=scope, **{name: value for name, value in given.items() if value})
-    where = (
-        condition_for(source, filters, scope, ctx.principal.engine)
-        if isinstance(source, Resource) and filters
-        else None
-    )
+    where = None
+    if isinstance(source, Resource) and filters:
+        where = condition_for(source, filters, scope, ctx.principal.engine)
     return Exporter(source, ctx.principal.engine, options, where)
 
 
@@ -57,8 +56,9 @@ def count_export(ctx: Context) -> Response:
 
 
 def check_export(ctx: Context) -> Response:
-    """Makes the file and throws it away. A download that fails midway cannot say why, and this can."""
-    deque((exporter := _exporter(ctx)).chunks(), maxlen=0)
+    """Runs the export without keeping the file, to report its error. A download that fails midway cannot say why."""
+    exporter = _exporter(ctx)
+    deque(exporter.chunks(), maxlen=0)
     return JSONResponse({"rows": exporter.rows})
 
 

@@ -54,10 +54,9 @@ def result(ctx: Context) -> Response:
     view = requested_import(ctx)
     if view.entry.preview:
         raise UnknownImportError("This was a preview, which is shown only in its dialog.")
-    values = view.action_values()
-    values |= view.progress_values() | (
-        view.result_values(ctx, f"/imports/{view.entry.id}") if view.is_finished else {}
-    )
+    values = view.action_values() | view.progress_values()
+    if view.is_finished:
+        values |= view.result_values(ctx, f"/imports/{view.entry.id}")
     return render(ctx.request, "import.html", **values)
 
 
@@ -66,9 +65,8 @@ def progress(ctx: Context) -> Response:
     view = requested_import(ctx)
     if view.is_finished and not view.is_being_undone:
         return Response(status_code=204)
-    return render(
-        ctx.request, "undo_progress.html" if view.is_being_undone else "progress.html", **view.progress_values()
-    )
+    template = "undo_progress.html" if view.is_being_undone else "progress.html"
+    return render(ctx.request, template, **view.progress_values())
 
 
 def _button(name: str, action: Callable[[Context], None]) -> Route:

@@ -67,7 +67,8 @@ class Listing(Generic[Item]):
             column_matches, kind_matches = column in (None, group_column), kind in (None, group_kind)
             columns[group_column] += len(positions) * kind_matches
             kinds[group_kind] += len(positions) * column_matches
-            chosen += [positions] if column_matches and kind_matches else []
+            if column_matches and kind_matches:
+                chosen.append(positions)
         ordered = chosen[0] if len(chosen) == 1 else sorted(chain.from_iterable(chosen))
         pages = max(1, -(-len(ordered) // PAGE_SIZE))
         number = min(max(number, 1), pages)
@@ -87,11 +88,13 @@ class Listing(Generic[Item]):
 
 
 def errors_of(outcome: Outcome) -> Listing[RowError]:
-    return Listing(RowError, "code", outcome.errors, folder := ImportFolder(outcome.id), folder.errors)
+    folder = ImportFolder(outcome.id)
+    return Listing(RowError, "code", outcome.errors, folder, folder.errors)
 
 
 def changes_of(outcome: Outcome) -> Listing[Change]:
-    return Listing(Change, "action", outcome.changes, folder := ImportFolder(outcome.id), folder.changes)
+    folder = ImportFolder(outcome.id)
+    return Listing(Change, "action", outcome.changes, folder, folder.changes)
 
 
 def _is_found(search: str, sheet_row: str, value: str) -> bool:
@@ -104,11 +107,11 @@ def _index(path: Path, model: type[Item], kind: str, search: str | None, version
     positions: dict[Group, array[int]] = {}
     with path.open("rb") as file:
         reader = ListReader(file, model)
-        column_index, kind_index, start = reader.titles.index("column"), reader.titles.index(kind), file.tell()
+        index_of = reader.titles.index
+        column_index, kind_index = index_of("column"), index_of(kind)
+        start = file.tell()
         for cells in reader.records:
-            if search is None or _is_found(
-                search, *(cells[reader.titles.index(each)] for each in ("sheet_row", "value"))
-            ):
+            if search is None or _is_found(search, cells[index_of("sheet_row")], cells[index_of("value")]):
                 if (group := (cells[column_index], cells[kind_index])) not in positions:
                     positions[group] = array("Q")
                 positions[group].append(start)

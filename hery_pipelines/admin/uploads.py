@@ -193,7 +193,8 @@ def _record(principal: Principal, staged: StagedFile, request: entries.Request, 
         previewed = None if is_preview else find_entry(engine, staged.preview_id or "")
         if previewed and previewed.scope_key == scope_key(declaration, request.options.scope, engine):
             with suppress(FileNotFoundError):  # The preview was not a sync, or it has not finished.
-                folder.copy_from(listed := ImportFolder(previewed.id), listed.deletions, folder.confirmed_deletions)
+                preview_folder = ImportFolder(previewed.id)
+                folder.copy_from(preview_folder, preview_folder.deletions, folder.confirmed_deletions)
         record_import(declaration, engine, import_id, request, preview=is_preview)
     except BaseException:
         if is_preview or find_entry(engine, import_id) is None:  # Another replica may have confirmed it meanwhile.

@@ -39,9 +39,9 @@ class ResourceView:
         self.exportable = principal.find_exportable(name)
         self.is_table = isinstance(self.exportable, Resource)
         self.is_editable = isinstance(self.exportable, Resource) and can_be_edited(self.exportable)
-        is_periodic = isinstance(exportable := self.exportable, Export) and covers_period(exportable)
-        self.period = period_of(exportable) if isinstance(exportable, Export) and is_periodic else None
-        self.is_scheduled = isinstance(self.exportable, Export) and self.exportable.schedule is not None
+        export = self.exportable if isinstance(self.exportable, Export) else None
+        self.period = period_of(export) if export and covers_period(export) else None
+        self.is_scheduled = export is not None and export.schedule is not None
         self.rows = _row_count(principal, self.exportable)
         self.scope = principal.scope_to_choose(self.importable or self.exportable)
 
@@ -57,8 +57,7 @@ def _row_count(principal: Principal, exportable: Resource | Exportable | Export 
 
 
 def resource_views(principal: Principal) -> list[ResourceView]:
-    registry = principal.deployment.registry
-    views = (ResourceView(principal, name) for name in sorted({*registry.imports, *registry.exports}))
+    views = (ResourceView(principal, name) for name in principal.deployment.registry.names)
     return [view for view in views if view.importable is not None or view.exportable is not None]
 
 

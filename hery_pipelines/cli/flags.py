@@ -36,15 +36,17 @@ def option_flags(model: type[BaseModel], without: Collection[str] = ()) -> Calla
 
 
 def _as_flag(option: Option) -> Callable[[F], F]:
-    flag, repeated = _flag(option.name), option.shape in ("list", "numbers", "mapping", "table")
+    flag = _flag(option.name)
     if option.shape == "flag":
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=option.description)
+    repeated = option.shape in ("list", "numbers", "mapping", "table")
+    plain_type = int if option.shape in ("number", "numbers") else str
     return click.option(
         flag,
-        type=click.Choice(option.choices) if option.choices else int if option.shape in ("number", "numbers") else str,
+        type=click.Choice(option.choices) if option.choices else plain_type,
         multiple=repeated,
         metavar=_TABLE_FORMS.get(option.name) or _METAVARS.get(option.shape),
-        help=option.description + " Give it once for each." * repeated,
+        help=f"{option.description} Give it once for each." if repeated else option.description,
     )
 
 
@@ -53,9 +55,11 @@ def parse_flags(model: type[Model], flags: Mapping[str, Any]) -> Model:
     values: dict[str, Any] = {}
     for name, shape, *_ in options_of(model):
         if (value := flags.get(name)) not in (None, ()):
-            # A header may hold an equals sign; a field's name never does.
-            values[name] = parse_pairs(name, value, name == "column_map") if shape == "mapping" else value
-            values[name] = _parse_table(name, value) if shape == "table" else values[name]
+            if shape == "mapping":  # A header may hold an equals sign; a field's name never does.
+                value = parse_pairs(name, value, split_at_last=name == "column_map")
+            elif shape == "table":
+                value = _parse_table(name, value)
+            values[name] = value
     return model(**values)
 
 
@@ -90,10 +94,11 @@ def _words(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [_flag(name if value else f"no-{name}")]
     if isinstance(value, dict):
-        pairs = (
-            (f"{key}:{inner}", text) if isinstance(each, dict) else (key, each)
-            for key, each in value.items()
-            for inner, text in (each.items() if isinstance(each, dict) else [(None, None)])
-        )
+        pairs = []
+        for key, each in value.items():
+            if isinstance(each, dict):
+                pairs += [(f"{key}:{inner}", text) for inner, text in each.items()]
+            else:
+                pairs.append((key, each))
         value = [f"{key}={'' if text is None else text}" for key, text in pairs]
     return [f"{_flag(name)}={each}" for each in (value if isinstance(value, list) else [value])]

@@ -41,7 +41,7 @@ def runs(import_id: str | None, resource: str | None, limit: int, as_json: bool)
                 f"{entry.created_at:%Y-%m-%d %H:%M}",
                 entry.resource,
                 entry.request.file_name,
-                outcome.status + " (dry run)" * outcome.dry_run,
+                f"{outcome.status} (dry run)" if outcome.dry_run else outcome.status,
                 f"{outcome.accepted:,}",
                 f"{outcome.rejected:,}",
             )

@@ -49,11 +49,13 @@ def _finish(outcome: Outcome, engine: sa.Engine, as_json: bool, file: str | None
 def import_(resource: str, file: str, as_json: bool, queue: bool, **flags: Any) -> None:
     """Import FILE into RESOURCE, as a Dagster run. A FILE of - is standard input."""
     options, registry = parse_flags(ImportOptions, flags), load_registry()
-    declaration, source = registry.importable(resource), sys.stdin.buffer if file == "-" else file
+    declaration = registry.importable(resource)
+    source = sys.stdin.buffer if file == "-" else file
     check_source(source)
     with open_engine(registry) as engine:
         import_id = submit_import(declaration, source, engine, options, for_queue=queue)
-        _finish(get_import(import_id, engine) if queue else _run(declaration, import_id, engine), engine, as_json, file)
+        outcome = get_import(import_id, engine) if queue else _run(declaration, import_id, engine)
+        _finish(outcome, engine, as_json, file)
 
 
 @click.command()

@@ -21,14 +21,10 @@ def from_text(name: str, text: str | None) -> Any:
 
 
 def to_text(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, list):
         return ", ".join(value)
-    return (
-        ""
-        if value is None
-        else "tab"
-        if value == "\t"
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "tab" if value == "\t" else str(value)

@@ -71,10 +71,10 @@ class Draft:
         """The choices for the sheet that is shown. They begin as those that are remembered for its headers."""
         name, sheets = self._stored.sheet, self._stored.sheets
         if name not in sheets:
-            base, reading = self.base, {"sheet": name} if name else {}
-            known = (
-                None if base.amends else self.memory.recall(self.staged.path, base.model_copy(update=reading), not name)
-            )
+            base, known = self.base, None
+            reading = {"sheet": name} if name else {}
+            if not base.amends:
+                known = self.memory.recall(self.staged.path, base.model_copy(update=reading), any_sheet=not name)
             choices = Choices(reading=reading).followed_by(known.choices if known else Choices())
             sheets[name] = SheetDraft(choices=choices, recalled=known)
         return sheets[name]
@@ -87,9 +87,9 @@ class Draft:
             row: {name: text for name, text in cells.items() if name in filled} for row, cells in sheet.edits.items()
         }
         own = ImportOptions() if base.amends else base  # The resource's row numbers are not those of rejected rows.
-        changes: dict[str, Any] = (
-            {"skip_rows": sorted({*(own.skip_rows or ()), *sheet.skipped})} if sheet.skipped else {}
-        )
+        changes: dict[str, Any] = {}
+        if sheet.skipped:
+            changes["skip_rows"] = sorted({*(own.skip_rows or ()), *sheet.skipped})
         if edits := {row: (own.cell_edits or {}).get(row, {}) | cells for row, cells in edits.items() if cells}:
             changes["cell_edits"] = (own.cell_edits or {}) | edits
         if options.header_row is None and any(name.startswith("@") for name in sheet.choices.columns):
@@ -157,8 +157,9 @@ class Draft:
             joined = {each.name: field for each in inspection.columns if each.field == field}
             choices.columns = joined | choices.columns | {column: field}
             choices.constants.pop(field, None)
-            for cells in self.sheet.edits.values() if column not in joined else ():  # They were made for other cells.
-                cells.pop(field, None)
+            if column not in joined:  # The field's edits were made for other cells.
+                for cells in self.sheet.edits.values():
+                    cells.pop(field, None)
 
     @staticmethod
     def _replace(value_map: ValueMap, field: str, text: str, new: str | None) -> None:

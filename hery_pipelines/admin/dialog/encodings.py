@@ -28,13 +28,12 @@ def likely_encodings(file: BinaryIO) -> dict[str, str]:
     for encoding in ENCODINGS:
         with suppress(UnicodeError):
             readings.setdefault(bytes(words).decode(encoding), encoding)
+    encodings = readings.values()
     sample: list[bytes] = []
     for word in words.values():
-        if not sample or _count_distinct([*sample, word], readings.values()) > _count_distinct(
-            sample, readings.values()
-        ):
+        if not sample or _count_distinct([*sample, word], encodings) > _count_distinct(sample, encodings):
             sample.append(word)
-    return {encoding: b", ".join(sample).decode(encoding) for encoding in readings.values()}
+    return {encoding: b", ".join(sample).decode(encoding) for encoding in encodings}
 
 
 def _letters(text: bytes) -> bytes:

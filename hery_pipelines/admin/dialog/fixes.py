@@ -33,15 +33,15 @@ _IN_COLUMNS = ("column_map", "ignore_columns", "constants", "header_row", "sheet
 
 
 def fixes_for(error: RowError, options: ImportOptions, rows: Callable[[], list[int]] = list) -> list[Fix]:
-    """`rows` gives the sheet rows that have an error of this cause."""
+    """Returns the buttons that settle an error. `rows` gives the sheet rows that have an error of this cause."""
     name = error.option or ""
 
     def answer(label: str, value: object) -> Fix:
         return Fix(label, ["option", name], str(value))
 
     if name in _ANSWERS:
-        values = ("overwrite",) if name == "on_conflict" and error.code != "conflict" else _ANSWERS[name]
-        values = values[-1:] if name == "on_conflict" and error.row is None else values
+        is_row_conflict = error.code == "conflict" and error.row is not None
+        values = ("overwrite",) if name == "on_conflict" and not is_row_conflict else _ANSWERS[name]
         return [answer(labels.CHOICES[each], each) for each in values if each != getattr(options, name)]
     match name:
         case "rounding":

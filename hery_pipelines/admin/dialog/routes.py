@@ -33,7 +33,8 @@ def choose_file(ctx: Context) -> Response:
 
 
 def _frame(ctx: Context, declaration: Resource | Importable, amended: LedgerEntry | None, upload: str = "") -> Response:
-    settings, options = load_settings(), amended.request.options if amended and not upload else ImportOptions()
+    settings = load_settings()
+    options = amended.request.options if amended and not upload else ImportOptions()
     return render(
         ctx.request,
         "dialog/frame.html",
@@ -54,7 +55,8 @@ def _frame(ctx: Context, declaration: Resource | Importable, amended: LedgerEntr
 def reopen(ctx: Context) -> Response:
     """Opens a refused file in the dialog, or else an import's rejected rows as its amendment."""
     view, principal = requested_import(ctx), ctx.principal
-    entry, options, is_refused = view.entry, view.entry.request.options, view.outcome.status == "refused"
+    entry, options = view.entry, view.entry.request.options
+    is_refused = view.outcome.status == "refused"
     if (path := view.file_to_reopen) is None:
         raise HTTPException(409, "This import has no file for you to open, or it is no longer kept.")
     name, file_format = entry.request.file_name, options.format or "csv"

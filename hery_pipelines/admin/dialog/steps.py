@@ -1,6 +1,5 @@
 """Renders the dialog's steps Columns and Preview."""
 
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -51,10 +50,8 @@ def _encodings(draft: Draft, errors: Iterable[RowError]) -> dict[str, str]:
 def columns_step(ctx: Context, draft: Draft) -> str:
     declaration, options, inspection = draft.declaration, draft.options(), draft.sheet.inspection
     rules, memory = HeaderRules(declaration, options), draft.memory
-    filled, headings = (
-        Counter(each.field for each in inspection.columns),
-        {each.heading for each in rules.fields.values()},
-    )
+    filled = {each.field for each in inspection.columns}
+    headings = {each.heading for each in rules.fields.values()}
     absent = [each for each in rules.fields.values() if each.heading not in filled]
     missing = {each.column for each in inspection.errors if each.code == "missing_column"}
     undecided = [each for each in inspection.columns if not (each.field or each.ignored)]
@@ -91,7 +88,8 @@ def columns_step(ctx: Context, draft: Draft) -> str:
 def preview_step(ctx: Context, draft: Draft, view: ImportView, is_stale: bool) -> str:
     if not view.is_finished:
         return render_text(ctx.request, "dialog/preview.html", **_common(draft), **view.progress_values())
-    values, options = view.result_values(ctx, "/") | _common(draft), view.entry.request.options
+    values = view.result_values(ctx, "/") | _common(draft)
+    options = view.entry.request.options
     with PreviewRows.open(view.folder.fetch(view.folder.preview_rows)) as rows:
         causes, rejected = rows.causes(), rows.rejected(ctx.page_number(), error_filter(ctx))
         values |= {

@@ -109,4 +109,5 @@ def _text(text: str | None) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return listed([f"{name}: {_shown(each)}" for name, each in value.items()])
-    return labels.CHOICES.get(text := to_text(value), text) if value is not None else "empty"
+    text = to_text(value)
+    return "empty" if value is None else labels.CHOICES.get(text, text)
