@@ -199,7 +199,7 @@ def fields_of(declaration: Resource | Importable | Exportable) -> dict[str, Fiel
     columns = declaration.columns
     if isinstance(columns, str) or not columns or len({header_key(str(each)) for each in columns}) < len(columns):
         _raise_if_invalid(declaration.name, ["columns must be a list of different names."])
-    _raise_if_invalid(declaration.name, [])
+    _raise_if_invalid(declaration.name, [])  # It checks the name.
     return {name: Field(name=name, heading=name) for name in columns if name not in scope_of(declaration)}
 
 
@@ -240,17 +240,22 @@ def _declared(resource: Resource) -> Declared:
         raise DeclarationError(f"A resource's second argument is a pydantic model class, not {schema!r}.")
     if not schema.__pydantic_complete__ and not schema.model_rebuild(raise_errors=False):
         raise DeclarationError(f"{schema.__name__} names a type that is not defined yet. Call its model_rebuild().")
-    shared = {
-        name: getattr(resource, name) for name in ("key", "lookups", "scope", "attributes", "soft_delete", "children")
-    }
     of_children = [name for name in resource.exclude if name.partition(".")[0] in resource.children and "." in name]
-    shared |= {
-        "exclude": [name for name in resource.exclude if name not in of_children],
-        "excluded_of_children": of_children,
-    }
-    has_prepare, has_build = resource.prepare is not None, resource.build is not None
-    orm = True if has_build or resource.orm else resource.orm
-    return Declared(model, schema, **shared, orm=orm, has_prepare=has_prepare, has_build=has_build)  # type: ignore[arg-type]
+    return Declared(
+        model,
+        schema,
+        key=resource.key,
+        lookups=resource.lookups,
+        scope=resource.scope,
+        exclude=[name for name in resource.exclude if name not in of_children],
+        attributes=resource.attributes,
+        orm=True if resource.build is not None or resource.orm else resource.orm,  # type: ignore[arg-type]
+        soft_delete=resource.soft_delete,
+        has_prepare=resource.prepare is not None,
+        has_build=resource.build is not None,
+        children=resource.children,
+        excluded_of_children=of_children,
+    )
 
 
 def _argument_errors(resource: Resource) -> Iterator[str]:

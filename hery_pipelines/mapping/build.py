@@ -18,22 +18,22 @@ from hery_pipelines.sql_types import Column
 
 def build_mapping(declared: Declared) -> tuple[TableMapping, list[str]]:
     """Returns the mapping, as far as it can be built, and a message for each error."""
-    errors, fields, soft_delete = list(argument_errors(declared)), dict[str, Field](), None
+    errors = list(argument_errors(declared))
+    soft_delete = None
     try:
         soft_delete = _soft_delete(declared)
     except DeclarationError as error:
         errors.append(str(error))
     mapper = FieldMapper(declared, LinkFinder(declared, soft_delete))
+    fields: dict[str, Field] = {}
     for name in declared.field_names:
         try:
             fields[name] = mapper.map(name)
         except DeclarationError as error:
             errors.append(str(error))
     key = tuple(field for name in declared.key if isinstance(field := fields.get(name), StoredField))
-    scope, in_schema = (
-        declared.scope_columns,
-        {name: declared.attribute_of(name) for name in declared.schema.model_fields},
-    )
+    scope = declared.scope_columns
+    in_schema = {name: declared.attribute_of(name) for name in declared.schema.model_fields}
     scope_fields: dict[str, tuple[Column, Link | None]] = {**declared.scope_records}
     scope_fields |= {name: (scope[each], None) for name, each in in_schema.items() if each in scope}
     mapping = TableMapping(
@@ -74,8 +74,9 @@ def _soft_delete(declared: Declared) -> SoftDelete | None:
     model, given = declared.model, declared.soft_delete
     names = [*declared.scope, *map(declared.attribute_of, declared.field_names)]
     taken = {model.columns[name] for name in names if name in model.columns}
-    if given is None or given is False:
-        return None if given is False else usual_soft_delete(model, taken)
-    return declared_soft_delete(
-        model, model.columns.get(given) if isinstance(given, str) else table_column(given), taken
-    )
+    if given is False:
+        return None
+    if given is None:
+        return usual_soft_delete(model, taken)
+    column = model.columns.get(given) if isinstance(given, str) else table_column(given)
+    return declared_soft_delete(model, column, taken)

@@ -49,10 +49,9 @@ def argument_errors(declared: Declared) -> Iterator[str]:
         for other in getattr(lookup, "within", None) or ():
             if other not in declared.field_names:
                 yield f'"{other}" in the within of "{name}" is not a field that a file has.{suggestion(other, fields)}'
+    within = {name: getattr(each, "within", None) or () for name, each in declared.lookups.items()}
     try:
-        TopologicalSorter(
-            {name: getattr(each, "within", None) or () for name, each in declared.lookups.items()}
-        ).prepare()
+        TopologicalSorter(within).prepare()
     except CycleError as error:
         raise DeclarationError(f"The lookups {listed(sorted(set(error.args[1])))} are within one another.") from None
     if model.mapper is None and declared.orm:
@@ -105,9 +104,8 @@ def _clash_errors(mapping: TableMapping) -> Iterator[str]:
     for (table, _), count in Counter((each.table, each.item) for _, each in mapping.lists).items():
         if count > 1:
             yield f"More than one list fills {table.name}, so each would remove the others' items. Keep one."
-    for heading, count in Counter(
-        [ERRORS_COLUMN, BASE_COLUMN, *(header_key(field.heading) for field in fields)]
-    ).items():
+    headings = [ERRORS_COLUMN, BASE_COLUMN, *(header_key(field.heading) for field in fields)]
+    for heading, count in Counter(headings).items():
         if count > 1:
             yield f'More than one column of a file would be headed "{heading}". Rename a field, or exclude one.'
 
@@ -141,7 +139,8 @@ def unfilled_columns(mapping: TableMapping) -> list[str]:
 
 def _unfilled_errors(declared: Declared, mapping: TableMapping, already_reported: set[str]) -> Iterator[str]:
     has_setters = any(map(needs_orm, mapping.fields.values()))
-    for name in () if declared.code_fills_columns or has_setters else unfilled_columns(mapping):
+    unfilled = [] if declared.code_fills_columns or has_setters else unfilled_columns(mapping)
+    for name in unfilled:
         if name not in already_reported:
             yield (
                 f'The column "{name}" must have a value, and nothing fills it. '

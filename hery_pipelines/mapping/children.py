@@ -1,4 +1,4 @@
-"""Declares a resource's children, and finds how they lie on their table."""
+"""Declares a resource's children, and maps them onto their table."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +63,7 @@ def declare_children(parent: Declared, name: str, children: Children) -> tuple[D
         ],
         attributes={},
         orm=None if parent.has_build else parent.orm,
-        soft_delete=None if parent.soft_delete is not False else False,
+        soft_delete=False if parent.soft_delete is False else None,
         has_prepare=False,
         has_build=False,
         owner_columns=cast("list[Column]", owner),

@@ -59,18 +59,17 @@ class Declared:
     @cached_property
     def scope_records(self) -> dict[str, tuple[Column, Link]]:
         """The fields that ask for the record which a scope column refers to, such as `project` for `project_id`."""
-        found, mapper = {}, self.model.mapper
-        for name, info in self.schema.model_fields.items() if mapper and self.scope else ():
+        if (mapper := self.model.mapper) is None or not self.scope:
+            return {}
+        found = {}
+        for name, info in self.schema.model_fields.items():
             attribute, nested = self.attribute_of(name), nested_model(info.annotation)
-            if mapper and nested and name not in (*self.exclude, *self.lookups) and attribute in mapper.relationships:
+            if nested and name not in (*self.exclude, *self.lookups) and attribute in mapper.relationships:
                 pairs = mapper.relationships[attribute].synchronize_pairs
                 parent = tables_of(mapper.relationships[attribute].mapper)
                 if parent and len(pairs) == 1 and pairs[0][1] in set(self.scope_columns.values()):
                     column, own = cast("tuple[Column, Column]", pairs[0])
-                    found[name] = (
-                        own,
-                        Link(column, RecordFilter(parent, column, {}), False, nested=nested),
-                    )
+                    found[name] = own, Link(column, RecordFilter(parent, column, {}), create=False, nested=nested)
         return found
 
     @cached_property

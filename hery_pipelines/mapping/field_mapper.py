@@ -91,7 +91,9 @@ class FieldMapper:
         if is_setter and name not in self.declared.key:
             return None
         synonym = model.mapper.synonyms.get(attribute) if attribute not in model.columns else None
-        return model.columns.get(synonym.name if synonym else f"_{attribute}" if is_setter else attribute)
+        if synonym:
+            return model.columns.get(synonym.name)
+        return model.columns.get(f"_{attribute}" if is_setter else attribute)
 
     def _lookup_field(self, name: str, lookup: Lookup) -> Field:
         annotation, column, holder = self._annotation(name), None, None
@@ -106,10 +108,8 @@ class FieldMapper:
             heading = name.removesuffix("_id") if link.schema_sees_id else name
         if nested := nested_model(annotation):
             id_field = nested.model_fields.get(link.id_attribute)
-            link, annotation = (
-                replace(link, schema_sees_id=True, nested=nested),
-                id_field.annotation if id_field else Any,
-            )
+            link = replace(link, schema_sees_id=True, nested=nested)
+            annotation = id_field.annotation if id_field else Any
         link = replace(link, id_codec=select_id_codec(annotation, link.referred))
         separator = link.separator if link.association else None
         codec = self._codec(name, Any if link.schema_sees_id else annotation, link.target, separator)
@@ -117,13 +117,13 @@ class FieldMapper:
             raise DeclarationError(f'The lookup "{name}" must name a plain column, and no JSON value or hash.')
         made = self._field(ListField if link.association else LookupField, name, codec, column, link)
         # A column headed team_id holds ids, which are not names.
-        return replace(
-            made, heading=heading, held_by=holder, aliases=() if link.schema_sees_id and not nested else made.aliases
-        )
+        aliases = () if link.schema_sees_id and not nested else made.aliases
+        return replace(made, heading=heading, held_by=holder, aliases=aliases)
 
     def _field_without_column(self, name: str) -> Field:
         declared, attribute = self.declared, self.declared.attribute_of(name)
-        cls, codec = declared.model.mapper and declared.model.mapper.class_, select_codec(self._annotation(name), None)
+        cls = declared.model.mapper and declared.model.mapper.class_
+        codec = select_codec(self._annotation(name), None)
         field = self._field(Field, name, codec)
         is_confidential = field.confidential or looks_confidential(name)
         field = replace(field, secret=True, confidential=is_confidential, attribute="")

@@ -175,7 +175,7 @@ class TableMapping:
 
 @dataclass(frozen=True, eq=False)
 class ChildMapping:
-    """How a resource's list of children lies on their own table."""
+    """How a resource's list of children maps onto their own table."""
 
     name: str
     """The schema's field."""

@@ -27,7 +27,9 @@ def own_code(model: ModelTables) -> list[str]:
     """
     if (mapper := model.mapper) is None:
         return []
-    found = ["inheritance"] * model.inherits + ["a version counter"] * (model.version_column is not None)
+    found = ["inheritance"] if model.inherits else []
+    if model.version_column is not None:
+        found.append("a version counter")
     return [*found, *filling_code(mapper), *(f"a listener for {name}" for name in _events(mapper, DELETE_EVENTS))]
 
 
@@ -38,7 +40,8 @@ def filling_code(mapper: Mapper[Any]) -> list[str]:
         found += [f"@validates for {name}" for name in each.validators]
         found += [f"a listener on {name}" for name in each.class_manager if _has_attribute_listener(each, name)]
     found += [f"its own {name}" for name, method in _special_methods(mapper).items() if _is_own(method)]
-    found += ["a listener for init"] * _listens(mapper.class_manager, "init")
+    if _listens(mapper.class_manager, "init"):
+        found.append("a listener for init")
     return list(dict.fromkeys(found + [f"a Session listener for {name}" for name in session_events(Session())]))
 
 

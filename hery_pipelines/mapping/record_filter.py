@@ -63,14 +63,18 @@ class RecordFilter:
 
     def usable(self, scope: Scope) -> list[Expression]:
         """Returns the conditions for the records that a cell may name."""
-        return [*self.usable_or_deleted(scope), *([self.soft_delete.is_alive] if self._hides_deleted(scope) else ())]  # type: ignore[union-attr]
+        conditions = self.usable_or_deleted(scope)
+        if self.soft_delete and self._hides_deleted(scope):
+            conditions.append(self.soft_delete.is_alive)
+        return conditions
 
     def usable_or_deleted(self, scope: Scope) -> list[Expression]:
         return [*self.in_scope(scope), *(() if callable(self.where) else self._where(scope))]
 
     def restrict(self, source: sa.FromClause, scope: Scope, usable: bool) -> list[Expression]:
         """Returns `usable` or `in_scope` for the table or an alias of it, within a query on other tables."""
-        direct, conditions = in_scope(source, scope), self.usable(scope) if usable else self.in_scope(scope)
+        direct = in_scope(source, scope)
+        conditions = self.usable(scope) if usable else self.in_scope(scope)
         if len(conditions) == len(direct):
             return direct
         return [*direct, source.c[self.id_column.key].in_(sa.select(self.id_column).where(*conditions).correlate(None))]

@@ -38,7 +38,8 @@ class LinkFinder:
         return {column.name for column in self.declared.confining_columns.values()}
 
     def for_record(self, name: str, lookup: Lookup) -> tuple[Column, Link]:
-        (target, parent), columns = self._target(name, lookup), self._model.columns
+        target, parent = self._target(name, lookup)
+        columns = self._model.columns
         attribute, own = self.declared.attribute_of(name), set(columns.values())
         matches = {
             each: id_ for table in self._model.tables for each, id_ in self._references(table, parent) if each in own
@@ -171,11 +172,9 @@ class LinkFinder:
         needed_columns: Iterable[Column] = parent.columns.values()
         if self.declared.model_fills_columns(parent):  # But its code cannot know a tenant, nor another record.
             needed_columns = [column for column in needed_columns if column.foreign_keys]
-        filled = {
-            *filled,
-            *parent.defaults,
-            *([parent.version_column] if through_orm and parent.version_column is not None else ()),
-        }
+        filled = {*filled, *parent.defaults}
+        if through_orm and parent.version_column is not None:
+            filled.add(parent.version_column)
         unfilled = self._unfilled(needed_columns, filled)
         return f"nothing fills {unfilled}" if unfilled else None
 

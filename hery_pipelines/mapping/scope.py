@@ -41,8 +41,8 @@ def paths_to(
 def along_path(path: ScopePath, end: Column, value: Any) -> Expression:
     """Returns the condition that a row of the path's first table leads to a row with this value in `end`."""
     key, rest = path[0], path[1:]
-    conditions = [along_path(rest, end, value) if rest else end == value]
-    parents = sa.select(*(each.column for each in key.elements)).where(*conditions).correlate(None)
+    condition = along_path(rest, end, value) if rest else end == value
+    parents = sa.select(*(each.column for each in key.elements)).where(condition).correlate(None)
     own = [each.parent for each in key.elements]
     return (own[0] if len(own) == 1 else sa.tuple_(*own)).in_(parents)
 

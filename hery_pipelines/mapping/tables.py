@@ -148,9 +148,11 @@ def _joined(table: sa.Table, condition: Expression) -> Iterator[tuple[Column, Co
 
 def _class_defaults(cls: type) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Yields the defaults that a dataclass or a SQLModel class applies in its constructor."""
-    for each in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
-        if each.default_factory is not dataclasses.MISSING:
-            yield each.name, each.default_factory
-    for name, info in cls.model_fields.items() if issubclass(cls, BaseModel) else ():
-        if not info.is_required() and info.default is not None:
-            yield name, partial(info.get_default, call_default_factory=True)
+    if dataclasses.is_dataclass(cls):
+        for each in dataclasses.fields(cls):
+            if each.default_factory is not dataclasses.MISSING:
+                yield each.name, each.default_factory
+    if issubclass(cls, BaseModel):
+        for name, info in cls.model_fields.items():
+            if not info.is_required() and info.default is not None:
+                yield name, partial(info.get_default, call_default_factory=True)

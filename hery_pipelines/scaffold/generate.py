@@ -161,7 +161,8 @@ class _SourceWriter:
         for columns in self._unique_sets(table):
             if len(columns) > 1 and set(columns) != set(table.primary_key):
                 yield f"    sa.UniqueConstraint({', '.join(string_literal(self._keys[each]) for each in columns)}),"
-        yield from [f"    schema={string_literal(table.schema)},"] if table.schema else []
+        if table.schema:
+            yield f"    schema={string_literal(table.schema)},"
         yield ")"
 
     def _column_arguments(self, column: Column, live: ReflectedTable) -> Iterator[str]:
@@ -182,7 +183,8 @@ class _SourceWriter:
             yield "unique=True"
         if column.server_default is not None and column.computed is None and not column.autoincrement:
             default = live.columns[column.name]["default"]
-            yield f"server_default=sa.{f'literal_column({string_literal(default)})' if default else 'FetchedValue()'}"
+            call = f"literal_column({string_literal(default)})" if default else "FetchedValue()"
+            yield f"server_default=sa.{call}"
 
     def _field_source(self, name: str, column: Column, target: Column | None) -> str:
         annotation = self._types.annotation(column if target is None else target)
