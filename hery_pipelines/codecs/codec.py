@@ -106,8 +106,11 @@ class Codec:
 
     def join(self, parts: Sequence[Cell]) -> Cell:
         """Makes one cell of the filled cells of several columns."""
-        if len(parts) < 2 or any(isinstance(part, BadCell) for part in parts):
-            return next((part for part in parts if isinstance(part, BadCell)), parts[0] if parts else "")
+        if len(parts) < 2:
+            return parts[0] if parts else ""
+        for part in parts:
+            if isinstance(part, BadCell):
+                return part
         return joined_by("\n", parts) if self.separator else self.effective_type.join(parts)
 
     def map_cell(self, cell: Cell, replacement_of: Callable[[Cell], Cell | None]) -> Cell:
@@ -208,9 +211,8 @@ class Codec:
         """Makes an id from 16 bytes, for a record that is yet to be created. The schema takes it as a real one."""
         kinds = self.value_type.kind, self.stored_type.kind
         is_uuid = "uuid" in kinds or kinds == ("text", "any")
-        return self.to_schema(
-            uuid.UUID(bytes=digest, version=4) if is_uuid else 2**30 | int.from_bytes(digest[:4]) >> 2
-        )
+        made = uuid.UUID(bytes=digest, version=4) if is_uuid else 2**30 | (int.from_bytes(digest[:4]) >> 2)
+        return self.to_schema(made)
 
     def cast_like(self, stored: Any, made: Any) -> Any:
         """Returns a stored text or number in the class of the schema's result. Any other value gives `made`."""

@@ -48,14 +48,13 @@ class ColumnCodec:
         """Set `is_search_key` for a column by which rows are found: a key, a scope or a lookup's target."""
         live, declared = live or LiveColumn(), column.type
         self._declared, self._plain, self._dialect = declared, undecorated(declared), rules.dialect
-        self._type, self._locale = (
-            type_of_column(declared),
-            Locale(decimal_mark=".", is_stated=True, zone=zone, rounding=rounding),
-        )
+        self._type = type_of_column(declared)
+        self._locale = Locale(decimal_mark=".", is_stated=True, zone=zone, rounding=rounding)
         self._is_search_key, self._clock_zone = is_search_key, zone_added_on_reading(declared)
         self._is_decorated = transforms_values(declared)
         self._final_converter = self._canonical if self._is_decorated else _class_converter(self._plain)
-        variant, self._items = undecorated(variant_for(declared, rules.dialect)), None
+        variant = undecorated(variant_for(declared, rules.dialect))
+        self._items = None
         if isinstance(array := self._plain if isinstance(self._plain, sa.ARRAY) else variant, sa.ARRAY):
             live_item = LiveColumn(getattr(live.type, "item_type", None), live.encoding)
             self._items = ColumnCodec(sa.column("item", array.item_type), rules, live_item, zone, rounding=rounding)
@@ -129,8 +128,9 @@ class ColumnCodec:
             plain: Iterable[Any] = map(self._to_plain, values)
             plain = map(as_decimal, plain) if isinstance(plain_type, Integer | ExactDecimal) else plain
             stored = [each for each in plain if type(each) in (plain_type.native, Decimal, datetime, time)]
-        for check in self._checks if stored else ():
-            check(stored)
+        if stored:
+            for check in self._checks:
+                check(stored)
         return values
 
     def _to_plain(self, value: Any) -> Any:

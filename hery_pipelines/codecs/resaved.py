@@ -56,8 +56,9 @@ def _is_retyped(text: str, exported: str) -> bool:
         return True
     is_date = _WITH_MONTH.fullmatch(text) or (_LOCAL_DATE.fullmatch(text) and _ISO_DATE.fullmatch(exported))
     months = [set(_MONTHS).intersection(re.findall("(?<![a-z])[a-z]{3}", each.lower())) for each in (exported, text)]
-    is_date = is_date if months[0] <= months[1] else None
-    return bool(is_date and _LIKE_A_DATE.fullmatch(exported)) and _date_parts(text) == _date_parts(exported)
+    if not (is_date and months[0] <= months[1] and _LIKE_A_DATE.fullmatch(exported)):
+        return False
+    return _date_parts(text) == _date_parts(exported)
 
 
 def _date_parts(text: str) -> list[int]:

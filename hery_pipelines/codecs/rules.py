@@ -48,7 +48,7 @@ class TypeRules:
             checks = [for_classes((int, float, Decimal), each) for each in self.float_checks(column_type)]
             return [for_classes((int, Decimal), limits.double_float_check), *checks]
         if isinstance(column_type, sa.Numeric):
-            places = column_type.scale if column_type.scale is not None else 0 if column_type.precision else None
+            places = 0 if column_type.scale is None and column_type.precision else column_type.scale
             return [for_classes((Decimal, float), each) for each in self.decimal_checks(column_type.precision, places)]
         if isinstance(column_type, sa.DateTime | sa.Time):
             places = self.second_places(column_type)
@@ -58,7 +58,9 @@ class TypeRules:
         return []
 
     def integer_bits(self, column_type: sa.Integer) -> int:
-        return 64 if isinstance(column_type, sa.BigInteger) else 16 if isinstance(column_type, sa.SmallInteger) else 32
+        if isinstance(column_type, sa.BigInteger):
+            return 64
+        return 16 if isinstance(column_type, sa.SmallInteger) else 32
 
     def float_checks(self, column_type: sa.Float[Any]) -> list[Check]:
         return [limits.single_float_check] if self.is_single_float(column_type) else []

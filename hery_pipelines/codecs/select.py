@@ -73,7 +73,7 @@ def type_mismatch(codec: Codec) -> str | None:
 
 
 def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
-    plains = [_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType]
+    plains = _member_types(annotation)
     declared = _common_type(plains)
     if declared == stored == ANY:
         return ExactDecimal() if plains and all(isinstance(each, Number) for each in plains) else Text()
@@ -86,6 +86,11 @@ def _cell_type(annotation: Any, stored: ValueType) -> ValueType:
     if isinstance(declared, Json) and isinstance(stored, Text):
         return JsonInText(item_type=declared.item_type)
     return replace(declared, aware=True) if declared.kind == stored.kind and stored.aware else declared
+
+
+def _member_types(annotation: Any) -> list[ValueType]:
+    """Returns the value type of each alternative that an annotation allows, other than None."""
+    return [_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType]
 
 
 def _common_type(found: list[ValueType]) -> ValueType:
@@ -101,7 +106,7 @@ def _type_of_plain(plain: Any) -> ValueType:
     if get_origin(plain) is Literal:
         return Choice(choices=tuple(choice for choice in get_args(plain) if choice is not None))
     if get_origin(plain) is pydantic.Secret:
-        return _common_type([_type_of_plain(each) for each in alternatives(get_args(plain)[0]) if each is not NoneType])
+        return _common_type(_member_types(get_args(plain)[0]))
     cls = get_origin(plain) or plain
     if cls is Any or not isinstance(cls, type):
         return ANY
@@ -112,7 +117,7 @@ def _type_of_plain(plain: Any) -> ValueType:
     if dataclasses.is_dataclass(cls):
         return Json()
     if (item := item_annotation(plain)) is not None:
-        item_type = _common_type([_type_of_plain(each) for each in alternatives(item) if each is not NoneType])
+        item_type = _common_type(_member_types(item))
         return Json(item_type=None if item_type.kind in ("any", "json") or cls is tuple else item_type)
     # Any other class, such as EmailStr or HttpUrl, reads text by itself.
     return next((each for classes, each in _CLASSES if issubclass(cls, classes)), Text)()
@@ -121,7 +126,7 @@ def _type_of_plain(plain: Any) -> ValueType:
 def select_id_codec(annotation: Any, column: Expression) -> Codec:
     """Chooses the codec by which the schema is given the ids in a column."""
     stored = type_of_column(column.type)
-    declared = _common_type([_type_of_plain(plain) for plain in alternatives(annotation) if plain is not NoneType])
+    declared = _common_type(_member_types(annotation))
     return Codec(stored if declared == ANY else declared, stored)
 
 
@@ -133,10 +138,16 @@ def with_field_traits(codec: Codec, name: str, info: FieldInfo) -> Codec:
         found = (getattr(each, attribute, None) for each in constraints for attribute in names)
         return min((each for each in found if isinstance(each, int | float | Decimal)), default=None)
 
-    bound, classes = least("le", "lt"), [getattr(each, "__name__", "") for each in alternatives(info.annotation)]
+    percent = None
+    if (bound := least("le", "lt")) is not None:
+        if 0 < bound <= 1:
+            percent = "fraction"
+        elif 10 < bound <= 100:
+            percent = "points"
+    classes = [getattr(each, "__name__", "") for each in alternatives(info.annotation)]
     return replace(
         codec,
-        percent=None if bound is None else "fraction" if 0 < bound <= 1 else "points" if 10 < bound <= 100 else None,
+        percent=percent,
         places=least("decimal_places"),
         takes_links=any(each.endswith("Url") for each in classes) or _LINK_NAME.search(name.lower()) is not None,
         ignores_case="EmailStr" in classes,

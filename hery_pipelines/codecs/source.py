@@ -43,7 +43,8 @@ class TypeSource:
             self.imports.add("from typing import Literal")
             return f"Literal[{', '.join(map(string_literal, value_type.choices))}]"
         annotation, needed = _ANNOTATIONS[value_type.kind]
-        self.imports.update([needed] if needed else [])
+        if needed:
+            self.imports.add(needed)
         return annotation
 
     def column_type(self, column: Column) -> str:

@@ -136,10 +136,12 @@ class _RecordReader:
 
     def _block_lines(self, block: str) -> Iterator[str]:
         # Line breaks inside quotes let a record go on for longer than any line may.
-        self._record_length = self._record_length if self._lines_done <= self._lines_before_block else 0
+        if self._lines_done > self._lines_before_block:
+            self._record_length = 0
         if self._record_length > self._settings.max_cell_length * LINE_LENGTH_FACTOR + BLOCK_CHARACTERS:
             raise _LineTooLong
-        self._record_length, self._lines_before_block = self._record_length + len(block), self._reader.line_num
+        self._record_length += len(block)
+        self._lines_before_block = self._reader.line_num
         self._has_escapes = self._has_escapes or '="' in block or bool(_ESCAPE.search(block))
         return map(self._strip_after_quotes, _lines(block)) if self._space_after_quote.search(block) else _lines(block)
 
@@ -251,15 +253,17 @@ CSV, TSV = _format("csv", "text/csv"), _format("tsv", "text/tab-separated-values
 
 
 def quoting_last_total(chunks: Iterator[bytes], delimiter: str) -> Iterator[bytes]:
-    """Puts a word such as Total in the last row in quotes, by which an import knows the row for a record."""
+    """Quotes a word such as Total in the last row, so that an import does not take that row for a row of totals."""
     last = b""
     for chunk in chunks:
-        yield from filter(None, [last])
+        if last:
+            yield last
         last = chunk
     above, record = _split_last_record(last.decode())
     cells = re.compile(f'"[^"]*"|[^"\\r\\n{re.escape(delimiter)}]+')
     record = cells.sub(lambda cell: f'"{cell[0]}"' if TOTAL_LABEL.fullmatch(cell[0]) else cell[0], record)
-    yield from filter(None, [(above + record).encode()])
+    if text := above + record:
+        yield text.encode()
 
 
 def _split_last_record(text: str) -> tuple[str, str]:

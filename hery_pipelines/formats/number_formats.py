@@ -142,7 +142,9 @@ def _show(tokens: list[str], number: float) -> str:
 
 def _fill(tokens: list[str], digits: str, from_right: bool = False) -> str:
     """Puts the digits in the placeholders. The last placeholder to be filled takes all that are left."""
-    step, left, shown = -1 if from_right else 1, sum(token in _DIGITS for token in tokens), []
+    step = -1 if from_right else 1
+    left = sum(token in _DIGITS for token in tokens)
+    shown = []
     rest = digits[::step]
     for token in tokens[::step]:
         if token in _DIGITS:
@@ -159,18 +161,22 @@ def code_showing(number: float, shown: str, is_percent: bool) -> str:
     if not (match := _AROUND_DIGITS.fullmatch(shown)) or re.search("[A-Za-z]", match[2]):
         return "0.##########%" if is_percent else "General"
     before, body, after = match.groups()
-    size, (*groups, last) = abs(number) * (100 if is_percent else 1), re.split("[^0-9]", body)
+    size = abs(number) * (100 if is_percent else 1)
+    *groups, last = re.split("[^0-9]", body)
     has_fraction = bool(groups) and len(f"{size:.0f}") < len(("".join(groups) + last).lstrip("0") or "00")
     has_fraction |= bool(groups) and size < 1 and body[-len(last) - 1] in ".,"
     whole = body[: -len(last) - 1] if has_fraction else body
     if re.fullmatch(r"[1-9][0-9]{0,2}([^0-9-][0-9]{3})+", whole):
         code = "#,##0"
+    elif whole[0] == "0" or "-" in whole:
+        code = "".join("0" if each.isdigit() else f"\\{each}" for each in whole)
     else:
-        code = (
-            "".join("0" if each.isdigit() else f"\\{each}" for each in whole)
-            if whole[0] == "0" or "-" in whole
-            else "0"
-        )
+        code = "0"
     before, after = (re.sub('["%()\u2212-]' if number < 0 else '["%]', "", each) for each in (before, after))
-    code += f".{'0' * len(last)}" * has_fraction + "%" * is_percent
-    return f'"{before}"' * bool(before) + code + f'"{after}"' * bool(after.strip())
+    if has_fraction:
+        code += "." + "0" * len(last)
+    if is_percent:
+        code += "%"
+    prefix = f'"{before}"' if before else ""
+    suffix = f'"{after}"' if after.strip() else ""
+    return prefix + code + suffix

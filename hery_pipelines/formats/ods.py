@@ -15,12 +15,12 @@ from hery_pipelines.formats.sheet_limits import MAX_ROWS, TextBudget
 from hery_pipelines.formats.sheets import (
     address_in,
     area_name,
-    bad_cell,
     choose_sheet,
     error_cell,
     hidden_warning,
     linked,
     no_date,
+    no_number,
     typed_text,
     uncalculated_cell,
     warn_of_merged_cells,
@@ -40,12 +40,15 @@ _MAX_ROW_BYTES = 32 * MEGABYTE
 def read(upload: Upload) -> Generator[list[Cell], None, None]:
     chosen = choose_sheet(_sheets(upload.path, upload.settings), upload)
     areas: list[Area] = []
-    upload.epoch, upload.merged_areas = EPOCH_1900, lambda: areas
-    budget, number, blanks, hidden = TextBudget(upload.settings), 0, 0, (0, 0)
+    upload.epoch = EPOCH_1900
+    upload.merged_areas = lambda: areas
+    budget = TextBudget(upload.settings)
+    number = blanks = first_hidden = hidden_count = 0
     for index, row in _elements(upload.path, upload.settings):
         if index != chosen or row.tag != f"{_TABLE}table-row":
             continue
-        cells, repeats = _cells(row, number + blanks + 1, areas, upload.settings), _count(row, "number-rows-repeated")
+        cells = _cells(row, number + blanks + 1, areas, upload.settings)
+        repeats = _count(row, "number-rows-repeated")
         if not cells:
             blanks += repeats
             continue
@@ -53,7 +56,8 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
             raise FileRefusal(f"The sheet has more than {MAX_ROWS:,} rows. Save it as CSV.", "too_large")
         yield from ([] for _ in range(blanks))
         if row.get(f"{_TABLE}visibility", "visible") != "visible":
-            hidden = hidden[0] or number + blanks + 1, hidden[1] + repeats
+            first_hidden = first_hidden or number + blanks + 1
+            hidden_count += repeats
         number, blanks = number + blanks + repeats, 0
         for _ in range(repeats):
             budget.add(sum(len(cell) if isinstance(cell, str) else 8 for cell in cells), number)
@@ -61,7 +65,8 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
             yield cells
     if areas:
         warn_of_merged_cells(upload, area_name(areas[0]), len(areas))
-    upload.warnings += [hidden_warning(*hidden)] if hidden[0] else []
+    if first_hidden:
+        upload.warnings.append(hidden_warning(first_hidden, hidden_count))
 
 
 def sheet_names(path: Path, settings: Settings) -> list[str]:
@@ -84,7 +89,8 @@ def _elements(path: Path, settings: Settings) -> Iterator[tuple[int, Any]]:
 
     require_kind(path, "ods")
     tags = f"{_TABLE}table-row", f"{_TABLE}table", f"{_STYLE}table-properties"
-    parser, index, pending = etree.XMLPullParser(tag=tags, resolve_entities=False), 0, 0
+    parser = etree.XMLPullParser(tag=tags, resolve_entities=False)
+    index = pending = 0
     with path.open("rb") as file, open_archive(file, settings) as archive:
         if any(b"encryption-data" in block for block in archive.blocks("META-INF/manifest.xml")):
             raise FileRefusal(PASSWORD)
@@ -96,7 +102,9 @@ def _elements(path: Path, settings: Settings) -> Iterator[tuple[int, Any]]:
                 for _, element in parser.read_events():
                     if not any(each.tag == f"{_TABLE}table-cell" for each in element.iterancestors()):
                         yield index, element
-                        index, pending = index + (element.tag == f"{_TABLE}table"), 0
+                        if element.tag == f"{_TABLE}table":
+                            index += 1
+                        pending = 0
                         element.getparent().remove(element)
             parser.close()
         except (etree.XMLSyntaxError, ValueError, ArithmeticError):
@@ -115,7 +123,8 @@ def _cells(row: Any, number: int, areas: list[Area], settings: Settings) -> list
     column = 0
     for element in row.iterchildren(f"{_TABLE}table-cell", f"{_TABLE}covered-table-cell"):
         height, width = _count(element, "number-rows-spanned"), _count(element, "number-columns-spanned")
-        areas += [Area(number, column, number + height - 1, column + width - 1)] if height * width > 1 else []
+        if height * width > 1:
+            areas.append(Area(number, column, number + height - 1, column + width - 1))
         repeats = _count(element, "number-columns-repeated")
         if element.tag == f"{_TABLE}table-cell" and (value := _value(element, number, settings)) != "":
             if column + repeats > settings.max_columns:
@@ -148,14 +157,12 @@ def _value(element: Any, number: int, settings: Settings) -> Cell:
     if kind in (None, "string"):
         return linked(typed_text(shown), addresses[0] if addresses else address_in(formula or ""))
     try:
-        value = cell.value
-        return (
-            value
-            if kind == "boolean"
-            else in_format(float(value), code_showing(float(value), shown, kind == "percentage"))
-        )
+        if kind == "boolean":
+            return cell.value  # type: ignore[no-any-return]
+        value = float(cell.value)
+        return in_format(value, code_showing(value, shown, kind == "percentage"))
     except (TypeError, ValueError):
-        return bad_cell(shown or "?", "is stored as a number, but is none. Type the value again.")
+        return no_number(shown or "?")
 
 
 def _temporal(text: str, shown: str) -> Cell:

@@ -44,14 +44,11 @@ def _and_more(count: int) -> str:
 
 
 def warn_of_merged_cells(upload: Upload, first: str, count: int) -> None:
-    upload.warnings += (
-        []
-        if upload.fills_merged_cells
-        else [
+    if not upload.fills_merged_cells:
+        upload.warnings.append(
             f"The sheet has merged cells ({first}{_and_more(count - 1)}). Only the first cell of each holds the value. "
             "If it is meant for all of them, unmerge them and fill them in."
-        ]
-    )
+        )
 
 
 def hidden_warning(first_row: int, count: int) -> str:
@@ -76,6 +73,10 @@ def error_cell(text: str) -> Cell:
 
 def no_date(text: str) -> Cell:
     return bad_cell(text, "is formatted as a date, but there is no such date. Type the date again.")
+
+
+def no_number(text: str) -> Cell:
+    return bad_cell(text, "is stored as a number, but is none. Type the value again.")
 
 
 def uncalculated_cell(formula: str, programs: str) -> BadCell:

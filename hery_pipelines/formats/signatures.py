@@ -44,8 +44,12 @@ def kind_of(path: Path) -> Kind:
             file.seek(0)
             blocks = iter(partial(file.read, MEGABYTE), b"")
             return "protected" if any(_ENCRYPTED_STREAM in block for block in blocks) else "xls"
-    if not start or start.startswith((_GZIP, *_DOCUMENTS)):
-        return "gzip" if start.startswith(_GZIP) else "binary" if start else "empty"
+    if not start:
+        return "empty"
+    if start.startswith(_GZIP):
+        return "gzip"
+    if start.startswith(_DOCUMENTS):
+        return "binary"
     return "markup" if _MARKUP.match(start.decode("ascii", "ignore").replace("\0", "")) else "text"
 
 

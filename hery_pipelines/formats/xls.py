@@ -34,10 +34,11 @@ MAX_FILE_MB = 100
 def read(upload: Upload) -> Generator[list[Cell], None, None]:
     import xlrd
 
-    with _open(upload.path, upload.settings) as book:
+    with _open(upload.path) as book:
         sheet = book.sheet_by_index(choose_sheet(_sheets(book), upload))
         areas = [Area(top + 1, left, bottom, right - 1) for top, bottom, left, right in sheet.merged_cells]
-        upload.epoch, upload.merged_areas = (epoch := EPOCH_1904 if book.datemode else EPOCH_1900), lambda: areas
+        upload.epoch = epoch = EPOCH_1904 if book.datemode else EPOCH_1900
+        upload.merged_areas = lambda: areas
         codes = [_code(book, each.format_key) for each in book.xf_list]
 
         def value(cell: Any, code: str) -> Cell:
@@ -57,20 +58,22 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
             ]
             while cells and cells[-1] == "":
                 cells.pop()
-            hidden += [index + 1] if cells and getattr(sheet.rowinfo_map.get(index), "hidden", False) else []
+            if cells and getattr(sheet.rowinfo_map.get(index), "hidden", False):
+                hidden.append(index + 1)
             yield cells
         if areas:
             warn_of_merged_cells(upload, area_name(areas[0]), len(areas))
-        upload.warnings += [hidden_warning(each, len(hidden)) for each in hidden[:1]]
+        if hidden:
+            upload.warnings.append(hidden_warning(hidden[0], len(hidden)))
 
 
 def sheet_names(path: Path, settings: Settings) -> list[str]:
-    with _open(path, settings) as book:
+    with _open(path) as book:
         return [name for name, is_visible in _sheets(book) if is_visible]
 
 
 @contextmanager
-def _open(path: Path, settings: Settings) -> Iterator[Any]:
+def _open(path: Path) -> Iterator[Any]:
     import xlrd
 
     require_kind(path, "xls")
@@ -95,9 +98,8 @@ def _sheets(book: Any) -> list[tuple[str, bool]]:
 
 
 def _code(book: Any, number: int) -> str:
-    return (book.format_map[number].format_str if number in book.format_map else None) or BUILT_IN.get(
-        number, "General"
-    )
+    stored = book.format_map[number].format_str if number in book.format_map else None
+    return stored or BUILT_IN.get(number, "General")
 
 
 def _number(number: float, code: str, epoch: datetime) -> Cell:

@@ -19,7 +19,7 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d])[ -]+(?=\w)|(?<=\d)[ -]+(?=[^\W\d])")
 
 
 class Choice(ValueType):
-    """Parses one of a fixed set of values. Without an exact match, a value or a name will do that is only like it."""
+    """Parses one of a fixed set of values. Without an exact match, it accepts a similar value or member's name."""
 
     kind, compatible_kinds, exports_as_text = "choice", ("text", "integer", "boolean", "decimal", "float"), True
 

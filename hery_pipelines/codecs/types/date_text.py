@@ -19,6 +19,7 @@ MAX_LENGTH = 100
 _ANY_CENTURY = 2000
 """Stands for `earliest_year` where only the order of a date is asked for."""
 _NO_DATE = "is not a date. Write it as 2020-03-25 or 25 March 2020."
+NO_TIME = "is not a time of day. Write it as 14:30 or 2:30 PM."
 PLAUSIBLE_SERIALS = range(10_000, 73_051)
 """The serial dates from 1927 to 2099. Any other number is more likely a year, an age or a code than a date."""
 
@@ -47,9 +48,8 @@ _FORMS = [
         r"(?P<year>(?:19|20)[0-9]{2})(?P<month>[0-9]{2})(?P<day>[0-9]{2})",
     )
 ]
-_FORMS.append(
-    re.compile(rf"{_WEEKDAY}{_MONTH_NAME}\s{_DAY}\s{_CLOCK}\s(?P<year>[0-9]{{4}})", re.IGNORECASE)
-)  # Of Java.
+# Java writes the year after the time.
+_FORMS.append(re.compile(rf"{_WEEKDAY}{_MONTH_NAME}\s{_DAY}\s{_CLOCK}\s(?P<year>[0-9]{{4}})", re.IGNORECASE))
 TIME_OF_DAY = re.compile(_CLOCK, re.IGNORECASE)
 _SERIAL = re.compile(r"[0-9]+([.,][0-9]+)?")
 
@@ -149,7 +149,7 @@ def time_of(parts: Parts) -> time:
             hour = hour % 12 + (12 if half.lower() == "p" else 0)
         return time(hour, minute, second, int(fraction.ljust(6, "0")), _zone_of(parts))
     except ValueError:
-        raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.") from None
+        raise CellError(NO_TIME) from None
 
 
 def _looks_like_a_range(parts: Parts) -> bool:

@@ -44,9 +44,8 @@ class Json(ValueType):
     def _parse_plain_list(item_type: ValueType, cell: Cell, locale: Locale) -> list[Any]:
         items = split_list(cell, ",")
         if isinstance(cell, str):
-            if item_type.locale_option == "decimal_mark" and _MARK_OR_SEPARATOR[item_type.kind == "integer"].search(
-                cell
-            ):
+            has_numbers = item_type.locale_option == "decimal_mark"
+            if has_numbers and _MARK_OR_SEPARATOR[item_type.kind == "integer"].search(cell):
                 raise CellError("could be one number or several.", "Put a space after each comma.", "ambiguous_value")
             for item in items:
                 check_separators(cell_text(item), cell, ",")

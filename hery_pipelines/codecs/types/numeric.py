@@ -61,7 +61,8 @@ def interpretations(text: str) -> dict[str, Decimal]:
     if signed is None or (signed["before"] and signed["after"]):
         return {}
     negative = signed["bracketed"] is not None or "-" in (signed["before"], signed["after"])
-    digits, found = (signed["bracketed"] or "").strip() or signed["body"] or "", {}
+    digits = (signed["bracketed"] or "").strip() or signed["body"] or ""
+    found = {}
     for mark, pattern in _BY_MARK.items():
         if parts := pattern.fullmatch(digits):
             whole = parts["whole"].replace(parts["by"], "") if parts["by"] else parts["whole"]
@@ -81,9 +82,8 @@ def _from_text(text: str, locale: Locale, whole: bool = False) -> Decimal:
 
 def _by_decimal_mark(text: str, locale: Locale, whole: bool) -> Decimal:
     if not (found := interpretations(text)):
-        raise CellError(
-            f"is not a number. Write it in digits, such as 1234{'' if whole else (locale.decimal_mark or '.') + '5'}."
-        )
+        example = "1234" if whole else f"1234{locale.decimal_mark or '.'}5"
+        raise CellError(f"is not a number. Write it in digits, such as {example}.")
     if locale.decimal_mark is not None and locale.decimal_mark in found:
         return found[locale.decimal_mark]
     if locale.is_stated:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hery_pipelines.codecs.base import CellError, FastParser, Locale, ValueType
 from hery_pipelines.codecs.cells import to_cell
-from hery_pipelines.codecs.types.date_text import TIME_OF_DAY, dates_by_order, parse_datetime, time_of
+from hery_pipelines.codecs.types.date_text import NO_TIME, TIME_OF_DAY, dates_by_order, parse_datetime, time_of
 from hery_pipelines.codecs.types.text import joined_by
 from hery_pipelines.formats.base import Cell, serial_to_timedelta
 from hery_pipelines.formats.cell_text import cell_text
@@ -135,7 +135,7 @@ class Time(ValueType):
         if isinstance(cell, str) and (match := TIME_OF_DAY.fullmatch(" ".join(cell.split()))):
             cell = time_of(match.groupdict())
         if not isinstance(cell, time):
-            raise CellError("is not a time of day. Write it as 14:30 or 2:30 PM.")
+            raise CellError(NO_TIME)
         if cell.tzinfo is not None and not self.aware:
             raise CellError("has a time zone, and this column holds none. Remove it.")
         if cell.tzinfo is None and self.aware:

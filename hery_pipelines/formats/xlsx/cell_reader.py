@@ -7,7 +7,7 @@ from math import isfinite, nan
 from hery_pipelines.formats.base import BadCell, Cell
 from hery_pipelines.formats.number_formats import BOOLEAN, number_class, temporal_kind
 from hery_pipelines.formats.serial_dates import from_iso, from_serial
-from hery_pipelines.formats.sheets import bad_cell, error_cell, no_date, typed_text
+from hery_pipelines.formats.sheets import bad_cell, error_cell, no_date, no_number, typed_text
 from hery_pipelines.formats.xlsx.styles import TEXT
 from hery_pipelines.formats.xlsx.text import decode_escapes
 from hery_pipelines.formats.xlsx.workbook import Workbook
@@ -104,7 +104,7 @@ def _number(cls: type[float], text: str) -> Cell:
         number = nan
     if isfinite(number) and "_" not in text:
         return number
-    return bad_cell(text, "is stored as a number, but is none. Type the value again.")
+    return no_number(text)
 
 
 def _boolean(text: str) -> Cell:

@@ -35,13 +35,16 @@ class SheetLayout:
 
     def links(self) -> dict[int, dict[int, str]]:
         """Returns each link's address, by sheet row and column."""
+        if not self._addresses:
+            return {}
         links: dict[int, dict[int, str]] = {}
         count = 0
-        for link in self._after_rows("hyperlink") if self._addresses else ():
+        for link in self._after_rows("hyperlink"):
             address = next((self._addresses.get(value) for name, value in link.items() if name.endswith(":id")), None)
             if address and (area := _area(link)):
                 address += f"#{link['location']}" if link.get("location") else ""
-                if (count := count + (area.bottom - area.top + 1) * (area.right - area.left + 1)) > _MAX_LINKED_CELLS:
+                count += (area.bottom - area.top + 1) * (area.right - area.left + 1)
+                if count > _MAX_LINKED_CELLS:
                     raise too_complex()
                 for row in range(area.top, area.bottom + 1):
                     links.setdefault(row, {}).update(dict.fromkeys(range(area.left, area.right + 1), address))
@@ -53,9 +56,8 @@ class SheetLayout:
             seen = b""
             for block in blocks:
                 if match := _END_OF_ROWS.search(seen := seen[-100:] + block):
-                    found = elements_in(
-                        chain([f"<{(match[1] or b'').decode()}worksheet>".encode(), seen[match.end() :]], blocks)
-                    )
+                    start_tag = b"<" + (match[1] or b"") + b"worksheet>"
+                    found = elements_in(chain([start_tag, seen[match.end() :]], blocks))
                     yield from (attributes for path, attributes in found if path.endswith(f"/{element}"))
                     return
 

@@ -23,8 +23,11 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
     with open_workbook(upload.path, settings) as workbook, tempfile.TemporaryFile(dir=upload.work_folder) as spill:
         sheet = workbook.sheets[choose_sheet([(each.name, each.visible) for each in workbook.sheets], upload)]
         layout = SheetLayout(workbook.archive, sheet.part)
-        upload.epoch, upload.ends_with_record, links = workbook.epoch, workbook.is_own, layout.links()
-        upload.merged_areas, upload.totals_rows = partial(_merged_areas, upload, sheet.part), layout.totals_rows
+        links = layout.links()
+        upload.epoch = workbook.epoch
+        upload.ends_with_record = workbook.is_own
+        upload.merged_areas = partial(_merged_areas, upload, sheet.part)
+        upload.totals_rows = layout.totals_rows
 
         strings = SharedStrings(spill)
         if workbook.strings_part:
@@ -37,11 +40,10 @@ def read(upload: Upload) -> Generator[list[Cell], None, None]:
                 for number, cells in parser.rows:
                     while (last := last + 1) < number:
                         yield []
-                    yield (
-                        [linked(cell, links[number].get(n)) for n, cell in enumerate(cells)]
-                        if number in links
-                        else cells
-                    )
+                    if number in links:
+                        yield [linked(cell, links[number].get(n)) for n, cell in enumerate(cells)]
+                    else:
+                        yield cells
                 parser.rows.clear()
         if not parser.has_table:
             raise damaged()

@@ -85,7 +85,9 @@ def relationships(archive: Archive, part: str) -> Iterator[tuple[str, str, str]]
     """Yields the id, the kind and the target of each of a part's relationships: another part, or a link's address."""
     folder, name = posixpath.split(part)
     rels_part = posixpath.join(folder, "_rels", f"{name}.rels")
-    for path, attributes in elements(archive, rels_part) if rels_part in archive else ():
+    if rels_part not in archive:
+        return
+    for path, attributes in elements(archive, rels_part):
         if path == "Relationships/Relationship":
             kind, target = attributes.get("Type", "").rpartition("/")[2], attributes.get("Target", "")
             if kind != "hyperlink":
