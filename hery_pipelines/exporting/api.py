@@ -122,7 +122,8 @@ class Exporter:
             return
         delimiter = sheet.delimiter or usual
         copy_out = None if self._is_editable else self._table.copy_out(delimiter)
-        yield next(chunks := self.format.write(sheet))  # The header.
+        chunks = self.format.write(sheet)
+        yield next(chunks)  # The header.
         with closing(self._copy(copy_out)) if copy_out else nullcontext(chunks) as rows:
             yield from quoting_last_total(rows, delimiter)
 

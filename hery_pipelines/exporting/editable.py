@@ -46,8 +46,9 @@ def can_be_edited(resource: Resource) -> bool:
 
 
 def _keys(mapping: TableMapping, fields: Sequence[StoredField]) -> list[StoredField]:
-    has_children = mapping.children and mapping.of_children(fields)
-    return [*merge_key(mapping), *(merge_key(mapping.children.mapping) if mapping.children and has_children else ())]
+    if mapping.children and mapping.of_children(fields):
+        return merge_key(mapping) + merge_key(mapping.children.mapping)
+    return merge_key(mapping)
 
 
 @contextmanager
@@ -58,8 +59,9 @@ def with_base(
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 
         def spool(name: str) -> Spool[Any]:
-            stack.callback((each := Spool[Any](Path(folder, name))).discard)
-            return each
+            made = Spool[Any](Path(folder, name))
+            stack.callback(made.discard)
+            return made
 
         base = _Base(mapping, fields, digester, spool("entries"))
         if file_format is XLSX:
@@ -77,7 +79,8 @@ class _Base:
     ) -> None:
         self._digester, self._entries, self._fields, self._rows = digester, entries, fields, 0
         self._key, of_children = _keys(mapping, fields), mapping.of_children(fields)
-        levels = [[each for each in fields if each not in of_children], *filter(None, [of_children])]
+        own = [each for each in fields if each not in of_children]
+        levels = [own, of_children] if of_children else [own]
         self._levels = [
             ([each for each in self._key if each in level], [each for each in level if each not in self._key])
             for level in levels
@@ -86,7 +89,7 @@ class _Base:
         self._layout = Layout(*(tuple(map(field_tag, others)) for _, others in self._levels))
 
     def note(self, rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
-        """Passes the rows on in chunks."""
+        """Notes the entry of each row, and passes the rows on in chunks."""
         for chunk in row_chunks(rows, CHUNK_ROWS):
             columns = dict(zip(self._fields, zip(*chunk, strict=True), strict=True))
             entries = [
@@ -117,7 +120,8 @@ class _Base:
         return Token(self._digester.origin, total, self._rows, self._layout, b"")
 
     def in_blocks(self) -> Iterator[str]:
-        token, size = self._token(), MAX_ENTRY_BYTES // (self._layout.own_size + self._layout.child_size)
+        token = self._token()
+        size = MAX_ENTRY_BYTES // (self._layout.own_size + self._layout.child_size)
         for entries in chunks(self._row_entries(), size or 1) if self._rows else [[]]:
             yield token._replace(entries=b"".join(entries)).to_text()
 

@@ -31,7 +31,8 @@ class ExportEvent(BaseModel):
 
     def deliver(self, attempts: int = ATTEMPTS) -> bool:
         """Posts the event. If that fails, it is kept until its next delivery is due."""
-        delivered, self.failures = post_event(self.id, self.body, attempts=attempts), self.failures + 1
+        delivered = post_event(self.id, self.body, attempts=attempts)
+        self.failures += 1
         pause = None if delivered else pause_after(self.failures)
         with suppress(OSError):  # Then the event that was saved before stays, and is sent again.
             if pause is not None:

@@ -55,9 +55,8 @@ def export_table(source: ExportSource, engine: sa.Engine, options: ExportOptions
         select = resource_query(mapping_of(source), fields, scope, where)
         copy_out = partial(_plan_copy, engine, select, fields, options.escape_formulas)
         headings = [each.codec.heading(each.heading, description=each.description) for each in fields]
-        return Table(
-            headings, _resource_rows(engine, mapping_of(source), select, fields, scope), copy_out, fields, select
-        )
+        rows = _resource_rows(engine, mapping_of(source), select, fields, scope)
+        return Table(headings, rows, copy_out, fields, select)
     if isinstance(source, QUERIES):
         if where is not None and not isinstance(source, sa.Select):
             raise OptionsError("where cannot be added to a union. Put it in the union's parts.")
@@ -155,9 +154,8 @@ def condition_for(
     scope, conditions = scope_values(resource, given_scope, engine), []
     for title, text in values.items():
         field = fields[_column_index([each.heading for each in fields], title)]
-        (value,), errors = ColumnCodec(field.value_column, dialect_of(engine).rules, is_search_key=True).coerce(
-            [text or None]
-        )
+        codec = ColumnCodec(field.value_column, dialect_of(engine).rules, is_search_key=True)
+        (value,), errors = codec.coerce([text or None])
         if errors:
             cause = errors[0].cause  # Its remedy may name an option of an import.
             raise OptionsError(f"where cannot be used: {quoted(text)} {cause} Write it as an export does.")

@@ -12,6 +12,8 @@ from hery_pipelines.merge_base.digests import CELL_BYTES, KEY_BYTES, SUM_BYTES
 VERSION = "h1"
 MAX_ENTRY_BYTES = 18_000
 """The most that one token holds. As text, that is well within the 32,767 characters of a spreadsheet's cell."""
+_KEY_LIMIT = 1024
+"""A key of this many bytes or more is left out of its token."""
 _HEADER = struct.Struct(">4sQIHhH")
 _CHECKSUM = struct.Struct(">I")
 
@@ -53,24 +55,25 @@ class Token(NamedTuple):
     """The texts of the row's key and its child's, if a spreadsheet may change one."""
 
     def to_text(self) -> str:
-        own, children, key = self.layout.own, self.layout.children, "\0".join(self.key).encode(errors="replace")
-        key, tags = key * (len(key) < 2**10), (*own, *(children or ()))
+        own, children = self.layout.own, self.layout.children
+        tags = (*own, *(children or ()))
+        key = "\0".join(self.key).encode(errors="replace")
+        if len(key) >= _KEY_LIMIT:
+            key = b""
         counts = len(own), -1 if children is None else len(children), len(key)
         data = _HEADER.pack(*self[:3], *counts) + struct.pack(f">{len(tags)}I", *tags) + key + self.entries
         return VERSION + base64.b64encode(data + _CHECKSUM.pack(zlib.crc32(data))).decode().rstrip("=")
 
     @classmethod
     def from_text(cls, text: str) -> Self | None:
-        """Returns None if the text is damaged."""
+        """Reads a token from its text. Returns None if the text is damaged."""
         try:
             data = base64.b64decode(text.removeprefix(VERSION) + "=" * (-(len(text) - len(VERSION)) % 4), validate=True)
             data, (checksum,) = data[: -_CHECKSUM.size], _CHECKSUM.unpack(data[-_CHECKSUM.size :])
             origin, total, rows, own, children, key_size = _HEADER.unpack_from(data)
             tags = struct.unpack_from(f">{own + max(children, 0)}I", data, _HEADER.size)
-            rest, layout = (
-                data[_HEADER.size + 4 * len(tags) :],
-                Layout(tags[:own], None if children < 0 else tags[own:]),
-            )
+            layout = Layout(tags[:own], None if children < 0 else tags[own:])
+            rest = data[_HEADER.size + 4 * len(tags) :]
             key = tuple(rest[:key_size].decode().split("\0")) if key_size else ()
         except (ValueError, struct.error):
             return None
