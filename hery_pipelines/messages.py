@@ -14,6 +14,7 @@ def quoted(text: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Returns the text on one line. Line breaks become spaces, and other unprintable characters are escaped."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text)

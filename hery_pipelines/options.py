@@ -185,13 +185,15 @@ def merge_options(options: ImportOptions | None, defaults: ImportOptions | None)
     """Merges two sets of options. An option that is None in `options` is taken from `defaults`."""
     merged: dict[str, Any] = {}
     for layer in (defaults, options):
-        merged |= layer.model_dump(exclude_none=True) if layer else {}
+        if layer:
+            merged |= layer.model_dump(exclude_none=True)
     return ImportOptions(**merged)
 
 
 def merge_value_maps(*layers: Mapping[str, Mapping[str, str | None]]) -> dict[str, dict[str, str | None]]:
     """Merges replacements field by field. A later layer wins."""
     merged: dict[str, dict[str, str | None]] = {}
-    for name, replacements in (item for layer in layers for item in layer.items()):
-        merged.setdefault(name, {}).update(replacements)
+    for layer in layers:
+        for name, replacements in layer.items():
+            merged.setdefault(name, {}).update(replacements)
     return merged

@@ -167,7 +167,8 @@ def summary_lines(outcome: Outcome) -> list[str]:
     if outcome.status in ("queued", "refused"):
         return lines
     counts = {"created": outcome.created, "updated": outcome.updated, "unchanged": outcome.unchanged}
-    counts = counts if sum(counts.values()) == outcome.accepted else {"accepted": outcome.accepted}
+    if sum(counts.values()) != outcome.accepted:
+        counts = {"accepted": outcome.accepted}
     counts |= {"rejected": outcome.rejected, "not reached": outcome.total - outcome.accepted - outcome.rejected}
     shown = {name: count for name, count in counts.items() if count > 0 or name == "rejected"}
     parts = [f"{count:,} {word_for(name, outcome)}" for name, count in shown.items()]
@@ -186,4 +187,5 @@ def word_for(count_name: str, outcome: Outcome) -> str:
 
 
 def rows_done(progress: Progress) -> str:
-    return f"{progress.done:,}{'' if progress.total is None else f' of {progress.total:,}'} rows"
+    of_total = "" if progress.total is None else f" of {progress.total:,}"
+    return f"{progress.done:,}{of_total} rows"

@@ -19,8 +19,9 @@ CACHE_SECONDS = 3600
 
 
 class SharedFolder:
-    """Its files are read and written under the local `path`. Call `fetch` before reading and `publish` after writing.
+    """A folder whose files every process of a deployment can read.
 
+    They are read and written under the local `path`. Call `fetch` before reading and `publish` after writing.
     Without a store those calls do nothing. With one, `path` is a cache, unless `HERY_HOME` had the folder already.
     """
 
@@ -113,8 +114,9 @@ class SharedFolder:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        for each in s3.list_all(self.remote) if self.remote else ():
-            s3.remove_object(each.path)
+        if self.remote:
+            for each in s3.list_all(self.remote):
+                s3.remove_object(each.path)
 
     @contextmanager
     def locked(self, timeout: float = 0) -> Iterator[bool]:
@@ -147,9 +149,10 @@ def list_folders(kind: str) -> dict[str, float]:
     """Returns the name of each folder of a kind, with the time at which it was last written to."""
     settings = load_settings()
     times = {each.name: _last_written(each) for each in (settings.home / kind).glob("*")}
-    for each in s3.list_all(settings.store / kind) if settings.store else ():
-        name = each.path.key.split("/")[-2]
-        times[name] = max(times.get(name, 0), each.modified.timestamp())
+    if settings.store:
+        for each in s3.list_all(settings.store / kind):
+            name = each.path.key.split("/")[-2]
+            times[name] = max(times.get(name, 0), each.modified.timestamp())
     return times
 
 

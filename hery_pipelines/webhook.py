@@ -63,7 +63,7 @@ def post_event(
             if response.status_code >= 300:
                 raise requests.HTTPError(response=response)
 
-    def may_pass_at_once(error: BaseException) -> bool:
+    def is_transient(error: BaseException) -> bool:
         response = getattr(error, "response", None)
         return not isinstance(error, requests.Timeout) and (response is None or response.status_code >= 500)
 
@@ -71,7 +71,7 @@ def post_event(
         with tempfile.TemporaryFile() as body:
             _write(body, event, errors)
             retrying = Retrying(
-                retry=retry_if_exception(may_pass_at_once),
+                retry=retry_if_exception(is_transient),
                 stop=stop_after_attempt(attempts),
                 wait=wait_exponential(multiplier=0.5),
                 reraise=True,

@@ -121,7 +121,7 @@ class DropFolder:
         return claim
 
     def _finish(self, claim: Path) -> None:
-        for claimed in list(claim.iterdir())[:1]:  # It is empty if a sweep died just after its first or last step.
+        if claimed := next(claim.iterdir(), None):  # It is empty if a sweep died just after its first or last step.
             self._process(claimed)
             if claimed.exists():
                 return

@@ -34,7 +34,8 @@ def definitions_for(registry: Registry, database: HeryDatabase, translate: Trans
     check_formats(registry.stated_formats)
     tables = TableAssets(registry, translate or (lambda spec: spec))
     jobs = [import_job(declaration, database, tables=tables) for declaration in registry.imports.values()]
-    jobs += [undo_job(registry, database)] if registry.resources else []
+    if registry.resources:
+        jobs.append(undo_job(registry, database))
     exports = [ExportAssets(source, registry, tables) for source in registry.exports.values()]
     import_sensors = [uploads_sensor(registry, jobs, tables), tables_sensor(registry, tables)] if jobs else []
     return dg.Definitions(

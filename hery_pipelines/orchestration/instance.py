@@ -60,7 +60,8 @@ class ImportQueue(dg.QueuedRunCoordinator):
         """Tags an import as waiting. A run that was copied from another still has that one's result and file."""
         run = context.dagster_run
         if tags.IMPORT in run.tags and run.status == dg.DagsterRunStatus.NOT_STARTED:
-            path = Path((config := parse_op_config(run)).get("path", ""))
+            config = parse_op_config(run)
+            path = Path(config.get("path", ""))
             file = {} if stored_import_id(path) else {tags.FILE: path.name}
             kind = {tags.SLOT: slot_kind(config.get("dry_run"))}
             self._instance.add_run_tags(run.run_id, tags.of_result("waiting") | kind | file)

@@ -115,7 +115,8 @@ class OpRunner:
         if self._tables is not None:
             engine = self._database.engine
             with suppress(HeryError, sa.exc.DBAPIError):
-                for event in list(self._tables.events(engine, entry := get_entry(engine, import_id))):
+                entry = get_entry(engine, import_id)
+                for event in list(self._tables.events(engine, entry)):
                     self._context.log_event(event)  # type: ignore[arg-type]
                 finish_reporting(self._context.instance, engine, entry)
 

@@ -74,9 +74,8 @@ class Recovery:
     def _has_timed_out(self, run: dg.DagsterRun) -> bool:
         if (has_lease := self._has_lease(run)) is not None:
             return not has_lease
-        limit = (
-            SILENCE_SECONDS if run.status != _Status.STARTING else self.instance.run_monitoring_start_timeout_seconds
-        )
+        is_starting = run.status == _Status.STARTING
+        limit = self.instance.run_monitoring_start_timeout_seconds if is_starting else SILENCE_SECONDS
         latest = self.instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
         silence = time.time() - latest[0].timestamp if latest else 0
         # Early, so that a run which a worker has only just taken still has time to take its lock.
@@ -118,10 +117,12 @@ class Recovery:
             runs = (
                 self.instance.get_runs(dg.RunsFilter(tags={tags.RUN_KEY: entry.undo_run.key})) if entry.undo_run else []
             )
-            is_due = entry.undo_status == "queued" and not any(run.is_finished for run in runs)
+            is_queued = entry.undo_status == "queued"
+            is_due = is_queued and not any(run.is_finished for run in runs)
             if not is_due and end_unless_running(self.engine, entry, BROKE_OFF):
-                for run in (each for each in runs if each.status == _Status.STARTED and entry.undo_status != "queued"):
-                    self.instance.report_run_failed(run, "The run's process is gone. Undo the import again.")
+                for run in runs:
+                    if run.status == _Status.STARTED and not is_queued:
+                        self.instance.report_run_failed(run, "The run's process is gone. Undo the import again.")
                 self.actions.append(f"Recorded the end of the undo of import {entry.id}.")
 
     def _run_of(self, entry: LedgerEntry) -> dg.DagsterRun | None:

@@ -79,12 +79,14 @@ def tables_sensor(registry: Registry, tables: TableAssets) -> dg.SensorDefinitio
         description="Materialises the tables that were changed by an undo, or by an import outside these jobs.",
     )
     def hery_tables(context: dg.SensorEvaluationContext, hery_database: HeryDatabase) -> dg.SkipReason:
-        engine, instance, deadline = hery_database.engine, context.instance, time.monotonic() + BUDGET_SECONDS
+        engine, instance = hery_database.engine, context.instance
+        deadline = time.monotonic() + BUDGET_SECONDS
         ensure_ledger(engine)
         reported = 0
         for entry in entries_to_materialize(engine, list(registry.imports), ENTRIES_PER_TICK):
             if time.monotonic() < deadline and not may_be_running(engine, entry.id):  # Its own run may still log them.
-                for event in tables.events(engine, current := get_entry(engine, entry.id)):
+                current = get_entry(engine, entry.id)
+                for event in tables.events(engine, current):
                     instance.report_runless_asset_event(event)
                 finish_reporting(instance, engine, current)
                 reported += 1

@@ -40,4 +40,6 @@ def clear_attention(instance: dg.DagsterInstance, import_id: str, but_run: str |
 def _result_of(outcome: Outcome) -> str:
     if outcome.status != "completed":
         return outcome.status
-    return "dry_run" if outcome.dry_run else "completed_with_errors" if outcome.error_count else "completed"
+    if outcome.dry_run:
+        return "dry_run"
+    return "completed_with_errors" if outcome.error_count else "completed"

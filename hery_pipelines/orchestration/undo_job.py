@@ -15,12 +15,13 @@ from hery_pipelines.runs.runner import StaleLaunchError
 from hery_pipelines.undo.api import run_undo, undoable
 
 UNDO_JOB = "hery_undo"
+_UNDO_OP = "hery_undo_batches"
 
 
 def undo_job(registry: Registry, database: HeryDatabase) -> dg.JobDefinition:
     config = {"import_id": dg.Field(str, description="The id of the import to take back.")}
 
-    @dg.op(name="hery_undo_batches", config_schema=config, required_resource_keys={DATABASE}, out=dg.Out(dg.Nothing))
+    @dg.op(name=_UNDO_OP, config_schema=config, required_resource_keys={DATABASE}, out=dg.Out(dg.Nothing))
     def undo(context: dg.OpExecutionContext) -> None:
         engine, import_id = getattr(context.resources, DATABASE).engine, context.op_config["import_id"]
         run_key = None if context.run.parent_run_id else context.run.tags.get(tags.RUN_KEY)
@@ -52,5 +53,5 @@ def undo_job(registry: Registry, database: HeryDatabase) -> dg.JobDefinition:
 def undo_requests(registry: Registry, engine: sa.Engine) -> Iterator[dg.RunRequest]:
     for entry in entries_being_undone(engine):
         if entry.undo_status == "queued" and entry.undo_run and entry.resource in registry.imports:
-            config = {"ops": {"hery_undo_batches": {"config": {"import_id": entry.id}}}}
+            config = {"ops": {_UNDO_OP: {"config": {"import_id": entry.id}}}}
             yield dg.RunRequest(entry.undo_run.key, config, tags={tags.UNDOES: entry.id}, job_name=UNDO_JOB)

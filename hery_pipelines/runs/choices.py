@@ -44,7 +44,7 @@ ValueMap = dict[str, dict[str, str | None]]
 
 
 class Choices(BaseModel):
-    """Fields are named by their headings."""
+    """What a person has chosen about how a file is read. Fields are named by their headings."""
 
     columns: dict[str, str | None] = {}
     """The field of each column, by its header or by @ and its letter. None leaves the column out."""
@@ -58,12 +58,10 @@ class Choices(BaseModel):
 
     def added_to(self, declaration: Resource | Importable, options: ImportOptions) -> ImportOptions:
         """Returns the options with these choices. Raises `OptionsError` if they do not fit the declaration."""
-        rules, chosen, changes = (
-            HeaderRules(declaration, options),
-            set(map(header_key, self.columns)),
-            dict(self.reading),
-        )
+        rules = HeaderRules(declaration, options)
+        changes = dict(self.reading)
         if self.columns:
+            chosen = set(map(header_key, self.columns))
             mapped = {name: each for name, each in (options.column_map or {}).items() if header_key(name) not in chosen}
             ignored = [name for name in options.ignore_columns or () if header_key(name) not in chosen]
             changes["column_map"] = mapped | {name: each for name, each in self.columns.items() if each}
@@ -74,7 +72,7 @@ class Choices(BaseModel):
             value_maps = (rules.by_field(each, "value_map") for each in (options.value_map or {}, self.values))
             changes["value_map"] = merge_value_maps(*value_maps)
         merged = ImportOptions(**options.model_dump() | changes)
-        HeaderRules(declaration, merged)
+        HeaderRules(declaration, merged)  # Raises if they do not fit.
         return merged
 
     def followed_by(self, later: "Choices") -> "Choices":
@@ -101,7 +99,8 @@ class Memory:
     """The remembered choices of one resource and scope."""
 
     def __init__(self, declaration: Resource | Importable, scope: Mapping[str, Any] | None, engine: sa.Engine) -> None:
-        self._declaration, self._place = declaration, (engine, declaration.name, scope_key(declaration, scope, engine))
+        self._declaration = declaration
+        self._place = engine, declaration.name, scope_key(declaration, scope, engine)
 
     @cached_property
     def all(self) -> list[Remembered]:
@@ -134,7 +133,8 @@ class Memory:
             if known := self.find(inspection.headers):
                 reading = {name: each for name, each in known.choices.reading.items() if name not in LOCATING[1:]}
                 reading |= locating | {"header_row": inspection.header_row}
-                reading |= {"sheet": inspection.sheet} if inspection.sheet else {}
+                if inspection.sheet:
+                    reading["sheet"] = inspection.sheet
                 if "encoding" in reading and _is_utf8(path, options):  # Most encodings would read it without an error.
                     del reading["encoding"]
                 choices = known.choices.model_copy(update={"reading": reading}, deep=True)

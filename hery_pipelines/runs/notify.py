@@ -33,7 +33,8 @@ def _post_done_event(engine: sa.Engine, entry: LedgerEntry, attempts: int) -> bo
     assert entry.outcome is not None
     event = {"event": "import.done", "file_name": entry.request.file_name}
     event |= entry.outcome.model_dump(mode="json", exclude={"errors"})
-    errors, failures = (each.model_dump() for each in all_errors(entry.outcome)), (entry.notify_failures or 0) + 1
+    errors = (each.model_dump() for each in all_errors(entry.outcome))
+    failures = (entry.notify_failures or 0) + 1
     delivered = post_event(event_id(entry.id, entry.finished_at), event, errors, attempts)
     if not delivered and (pause := pause_after(failures)) is not None:
         transitions.postpone_notification(engine, entry.id, failures, pause)
@@ -65,7 +66,8 @@ def write_result(
     folder: AnyPath, file_name: str, stamp: datetime, outcome: Outcome, original: Path | None = None
 ) -> AnyPath:
     """Writes the result files, and returns their path without a suffix. The JSON comes last, to show completion."""
-    results, base = folder / RESULTS, f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
+    results = folder / RESULTS
+    base = f"{Path(file_name).stem[:50]}.{stamp:%Y%m%d-%H%M%S}-{outcome.id[:8]}"
     if isinstance(results, Path):
         if results.is_symlink():
             raise PermissionError(f"{results} is a link, and is not followed")
@@ -76,7 +78,8 @@ def write_result(
     if original:
         copy_atomically(original, results / f"{base}{original_suffix(PurePath(file_name))}")
     lines = [*summary_lines(outcome), *(f"Note: {each}" for each in outcome.warnings), *map(str, outcome.errors)]
-    lines += [f"To resume it, run: hery resume {outcome.id}"] * (outcome.status in INTERRUPTED)
+    if outcome.status in INTERRUPTED:
+        lines.append(f"To resume it, run: hery resume {outcome.id}")
     write_atomically(results / f"{base}.txt", ["".join(line + "\r\n" for line in lines).encode("utf-8-sig")])
     write_atomically(results / f"{base}.json", [outcome.model_dump_json(indent=2).encode()])
     return results / base

@@ -52,5 +52,6 @@ def deferred_interrupts() -> Iterator[None]:
     finally:
         for each, handler in handlers.items():
             signal.signal(each, handler)
-    for number, frame in pending[:1]:
+    if pending:
+        number, frame = pending[0]
         handlers[signal.Signals(number)](number, frame)

@@ -35,18 +35,21 @@ def prune(engine: sa.Engine, older_than: timedelta, dry_run: bool = False) -> Pr
     it may be another database's.
     """
     ensure_ledger(engine)
-    kept, imports, work_folders, size = _still_needed(engine), 0, 0, 0
+    kept = _still_needed(engine)
+    imports = work_folders = size = 0
     ids = ids_ended_before(engine, utc_now() - older_than, PRUNABLE)
     for some in chunks((each for each in ids if each not in kept), IMPORTS_PER_TRANSACTION):
         sizes = with_retry(engine, partial(_prune_entries, ids=some, dry_run=dry_run), writing=not dry_run)
-        imports, size = imports + len(sizes), size + sum(sizes)
+        imports += len(sizes)
+        size += sum(sizes)
     if not dry_run:
         clear_cache(seconds=60)
     for work in imports_folder().glob("*/work"):
         folder = ImportFolder(work.parent.name)
         with folder.locked() as free:
             if free:
-                work_folders, size = work_folders + 1, size + sum(each.stat().st_size for each in work.rglob("*"))
+                work_folders += 1
+                size += sum(each.stat().st_size for each in work.rglob("*"))
             if free and not dry_run:
                 folder.clear_work()
     return Pruned(imports, work_folders, size)

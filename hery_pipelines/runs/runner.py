@@ -224,16 +224,17 @@ def end_if_abandoned(
     """Ends an unfinished import that no process is running. Returns None if one is, or if it has ended meanwhile."""
     folder = ImportFolder(entry.id)
     # An import that has begun keeps its reports where it has its upload, which may be in another HERY_HOME.
-    if not (folder.is_reachable or (entry.awaits_launch and entry.request.for_queue)) or may_be_running(
-        engine, entry.id
-    ):
+    can_end_here = folder.is_reachable or (entry.awaits_launch and entry.request.for_queue)
+    if not can_end_here or may_be_running(engine, entry.id):
         return None
     with lease(engine, entry.id) as leased:
         if leased is None or (current := get_entry(engine, entry.id)).status not in UNFINISHED:
             return None
         if current.run_id != entry.run_id:
             return None
-        outcome = report_interruption(leased, current, status, cause + RESUME_HINT * has_upload(entry.id))
+        if has_upload(entry.id):
+            cause += RESUME_HINT
+        outcome = report_interruption(leased, current, status, cause)
         send_notifications(leased, entry.id, attempts=1)
         return outcome
 

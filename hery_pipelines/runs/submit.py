@@ -75,6 +75,7 @@ def complete_options(
         raise OptionsError(
             f'{declaration.name} has no key by which to find stored rows, so it takes no mode "{merged.mode}".'
         )
+    # These two raise for options that do not fit the declaration.
     scope_values(declaration, merged.scope, engine)
     CellRules(HeaderRules(declaration, merged), merged)
     return merged.model_copy(update=changes)

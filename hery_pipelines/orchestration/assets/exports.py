@@ -52,7 +52,8 @@ class ExportAssets:
             self._periods = period_partitions(source) if covers_period(source) else None
 
         def spec(name: str, what: str, **more: Any) -> dg.AssetSpec:
-            deps, description = tables.keys_read_by(source_of(source)), f"{source.name} as {what}."
+            deps = tables.keys_read_by(source_of(source))
+            description = f"{source.name} as {what}."
             key, kinds = ["exports", source.name, name], {self._format if name == PERIODS else name}
             return tables.translate(
                 dg.AssetSpec(key, deps=deps, group_name="exports", description=description, kinds=kinds, **more)
@@ -88,9 +89,8 @@ class ExportAssets:
             standard = {"dagster/row_count": details["rows"], "dagster/uri": details["path"]}
             metadata = details | standard | {"path": dg.MetadataValue.path(details["path"])}
             if self._periods and name == self._format:  # So that a backfill of the missing periods leaves this one out.
-                key = self._periods.get_partition_key_for_timestamp(
-                    datetime.fromisoformat(details["period_start"]).timestamp()
-                )
+                start = datetime.fromisoformat(details["period_start"])
+                key = self._periods.get_partition_key_for_timestamp(start.timestamp())
                 context.log_event(dg.AssetMaterialization(self._specs[PERIODS].key, metadata=metadata, partition=key))
             return dg.MaterializeResult(metadata=metadata)
 
@@ -116,7 +116,8 @@ def _notifying(context: dg.AssetExecutionContext, name: str, format_name: str) -
     """Sends `export.done` when the block ends. Yields the event's details for the block to fill in."""
     about = {"event": "export.done", "resource": name, "format": format_name, "run_id": context.run.run_id}
     message_id = event_id(context.run.run_id, context.op_execution_context.op.name, context.retry_number)
-    event, details = ExportEvent(id=message_id, body=about | {"status": "failed", "error": ABANDONED}), dict[str, Any]()
+    event = ExportEvent(id=message_id, body=about | {"status": "failed", "error": ABANDONED})
+    details: dict[str, Any] = {}
     with suppress(OSError):  # The export itself may not need the store.
         event.save()
     try:

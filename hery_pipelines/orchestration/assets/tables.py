@@ -37,9 +37,8 @@ class TableAssets:
         self._specs: dict[str, dg.AssetSpec] = {}
         parents = {name: self._parents_of(each) for name, each in self._resources.items()}
         for name in _parents_first(parents):
-            self._specs[name] = translate(
-                _spec(self._resources[name], [self._specs[each].key for each in parents[name]])
-            )
+            parent_keys = [self._specs[each].key for each in parents[name]]
+            self._specs[name] = translate(_spec(self._resources[name], parent_keys))
         self._refused_drops = [translate(_REFUSED_DROPS)] if registry.imports else []
         self.specs = [*self._specs.values(), *self._refused_drops]
 
@@ -54,11 +53,8 @@ class TableAssets:
     def keys_read_by(self, source: object) -> list[dg.AssetKey]:
         """Returns the assets that an export reads. A function does not show its tables until it is called."""
         if isinstance(source, Resource):
-            names = (
-                [source.name]
-                if self._resources.get(source.name) is source
-                else self._names_on(mapping_of(source).tables)
-            )
+            is_registered = self._resources.get(source.name) is source
+            names = [source.name] if is_registered else self._names_on(mapping_of(source).tables)
         else:
             names = self._names_on(visitors.iterate(source) if isinstance(source, sa.ClauseElement) else ())
         return [self._specs[name].key for name in names]
@@ -78,9 +74,9 @@ class TableAssets:
             "file": entry.request.file_name or "",
         }
         if not is_undo:
-            metadata |= count_metadata(outcome) | (
-                {"run": dg.MetadataValue.dagster_run(entry.run_id)} if entry.run_id else {}
-            )
+            metadata |= count_metadata(outcome)
+            if entry.run_id:
+                metadata["run"] = dg.MetadataValue.dagster_run(entry.run_id)
         for name in self._names_on(_changed_tables(resource, outcome)):
             rows = count_rows(engine, mapping_of(self._resources[name]), {})
             yield dg.AssetMaterialization(self._specs[name].key, metadata=metadata | {"dagster/row_count": rows})
@@ -151,7 +147,9 @@ def _parents_first(parents: dict[str, list[str]]) -> list[str]:
 def _changed_tables(resource: Resource, outcome: Outcome) -> Iterator[sa.Table]:
     mapping = mapping_of(resource)
     if outcome.created + outcome.updated + outcome.deleted:
-        yield from [mapping.table, *([mapping.children.mapping.table] if mapping.children else [])]
+        yield mapping.table
+        if mapping.children:
+            yield mapping.children.mapping.table
     for each in mapping.file_fields.values():
         if each.link and outcome.related_created.get(each.heading):
             yield each.link.model.table
