@@ -74,6 +74,11 @@ def workbooks(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("XLSX import", _import(bench, "clean.xlsx", rows, created=rows), "COPY", copy)
     expect(bench.digest(), table)
+
+
+def workbook_exports(bench: Bench, rows: int) -> Iterator[Sample]:
+    bench.reset()
+    bench.copy(rows)
     bench.settle()
     # openpyxl takes minutes over the large file, and only that file's memory is wanted.
     theirs = bench.measure("openpyxl_export", bench.folder / "theirs.xlsx").seconds if rows <= 200_000 else 0
@@ -116,23 +121,31 @@ def orm(bench: Bench, rows: int) -> Iterator[Sample]:
     expect(bench.digest(), table)
 
 
+def refused(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, _ = _baseline(bench, rows)
+    bad = len(range(0, rows, 1000))
+    timing = _import(bench, "some_refused.csv", rows, created=rows - bad, rejected=bad)
+    yield Sample("One row in 1,000 refused by the database", timing, "COPY", copy)
+
+
+def new_names(bench: Bench, rows: int) -> Iterator[Sample]:
+    copy, _ = _baseline(bench, rows)
+    yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
+    expect(bench.sql("select count(distinct company_id) from contacts"), (min(rows, 90_000),))
+
+
 def awkward(bench: Bench, rows: int) -> Iterator[Sample]:
     copy, table = _baseline(bench, rows)
     yield Sample("Local dates and decimal commas", _import(bench, "local.csv", rows, created=rows), "COPY", copy)
     expect(bench.digest(), table)
-    for case, file, step in (
-        ("1% bad rows", "some_bad.csv", 100),
-        ("One row in 1,000 refused by the database", "some_refused.csv", 1000),
-    ):
-        bench.reset()
-        bad = len(range(0, rows, step))
-        yield Sample(case, _import(bench, file, rows, created=rows - bad, rejected=bad), "COPY", copy)
+    bench.reset()
+    bad = len(range(0, rows, 100))
+    yield Sample("1% bad rows", _import(bench, "some_bad.csv", rows, created=rows - bad, rejected=bad), "COPY", copy)
     bench.reset()
     yield Sample("Every row rejected", all_bad := _import(bench, "all_bad.csv", rows, rejected=rows), "COPY", copy)
     for case, state in (("The first page of its errors", "new"), ("A later page", "indexed")):
         yield Sample(case, page := bench.measure("paging", all_bad.result["id"], state))
         expect(page.result, min(rows, PAGE_SIZE))
-    yield Sample("90,000 new lookup names", _import(bench, "many_names.csv", rows, created=rows), "COPY", copy)
 
     (database := bench.folder / "app.db").unlink(missing_ok=True)
     furnish(sa.create_engine(url := f"sqlite:///{database}", poolclass=sa.NullPool))
@@ -205,6 +218,9 @@ SUITES = {
     "targets": targets,
     "stages": stages,
     "workbooks": workbooks,
+    "workbook-exports": workbook_exports,
+    "refused": refused,
+    "new-names": new_names,
     "orders": orders,
     "orm": orm,
     "awkward": awkward,
