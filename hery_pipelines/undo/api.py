@@ -24,7 +24,7 @@ from hery_pipelines.ledger.locks import lock_tables
 from hery_pipelines.ledger.slots import slot
 from hery_pipelines.ledger.tables import ensure_ledger
 from hery_pipelines.outcome import UndoOutcome, first_in_row_order
-from hery_pipelines.resource import Importable, Resource
+from hery_pipelines.resource import Importable, Resource, mapping_of
 from hery_pipelines.runs.runner import LOCK_WAIT_SECONDS, StaleLaunchError
 from hery_pipelines.storage.disk_dict import Scratch
 from hery_pipelines.undo.batch import BatchUndo
@@ -65,8 +65,11 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
             raise StaleLaunchError
         try:
             with UndoProgress(leased, import_id, queued) as progress, ImportFolder(import_id).scratch() as scratch:
-                warnings = _undo_batches(resource, entry, leased, scratch, progress)
-                return _finish(leased, import_id, scratch).model_copy(update={"warnings": warnings})
+                _undo_batches(resource, entry, leased, scratch, progress)
+                outcome = _finish(leased, import_id, scratch)
+                tables = _tables_deleted_from(resource, entry, outcome)
+                outcome.warnings = with_retry(leased, partial(missing_indexes, tables=tables))
+                return outcome
         except (DatabaseUnavailableError, sa.exc.DBAPIError) as error:
             raise DatabaseUnavailableError(
                 f"The undo of import {import_id} broke off. {first_line(error)}. Undo it again to take back the rest."
@@ -75,8 +78,7 @@ def run_undo(resource: Resource, import_id: str, engine: sa.Engine, run_key: str
 
 def _undo_batches(
     resource: Resource, entry: LedgerEntry, engine: sa.Engine, scratch: Scratch, progress: UndoProgress
-) -> list[str]:
-    """Undoes the batches, last first, and returns any warnings."""
+) -> None:
     attempt = uuid.uuid4().hex
     with slot(engine, entry.id, "import", lambda: None):
         context = with_retry(engine, partial(UndoContext, resource, reflect_or_raise(engine, resource), entry, scratch))
@@ -86,7 +88,6 @@ def _undo_batches(
             wait = LockWait(engine, lambda: None, rejects_rows=False)
             if wait.run(partial(commit_isolating, engine, partial(_undo_batch, context, wait, number, attempt))):
                 with_retry(engine, partial(context.load_deletions, number=number))
-        return with_retry(engine, partial(missing_indexes, tables=context.tables_deleted_from))
 
 
 def _undo_batch(context: UndoContext, wait: LockWait, number: int, attempt: str, connection: sa.Connection) -> bool:
@@ -122,6 +123,12 @@ def _finish(engine: sa.Engine, import_id: str, scratch: Scratch) -> UndoOutcome:
         entry = get_entry(engine, import_id)
         transitions.mark_undone(engine, entry.outcome or running_outcome(engine, entry))
     return undo_outcome(engine, import_id) or UndoOutcome(id=import_id)
+
+
+def _tables_deleted_from(resource: Resource, entry: LedgerEntry, outcome: UndoOutcome) -> list[sa.Table]:
+    mapping, created = mapping_of(resource), entry.outcome.related_created if entry.outcome else {}
+    parents = [each.link.target.table for each in mapping.file_fields.values() if each.link and each.heading in created]
+    return [mapping.table, *parents] if outcome.removed else parents
 
 
 def undo_outcome(engine: sa.Engine, import_id: str) -> UndoOutcome | None:

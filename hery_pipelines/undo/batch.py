@@ -202,8 +202,6 @@ class BatchUndo:
     def _remove(self, rows: _PendingRows, indexes: list[int]) -> list[int]:
         """Deletes created rows. Returns the indexes of those that stay."""
         held = self._context.deleters[rows.raw].delete(self._connection, take(rows.ids, indexes))
-        if len(held) < len(indexes):
-            self._context.tables_deleted_from[rows.raw.table] = None
         reasons = {}
         for index in indexes:
             if (table := held.get(rows.ids[index])) is not None:

@@ -40,7 +40,6 @@ class UndoContext:
         """The raw ids of the rows that this import deleted and that are back."""
         self.deleted_later: DiskDict[str, str] = scratch.dictionary()
         """By raw id, the keys of the rows that later syncs deleted and that are not back."""
-        self.tables_deleted_from: dict[sa.Table, None] = {}
         self._target = target_of(resource)
         self._id_columns = {each: _id_columns(connection, each) for each in (raw.own, *raw.parents.values())}
         for each in raw.owned.tables.values():
