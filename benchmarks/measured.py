@@ -17,21 +17,28 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import hery_pipelines as hery
-from benchmarks import contacts, large
-from benchmarks.contacts import EXPORT_QUERY, HEADER, CheckedContact, Contact, companies, groups
+from benchmarks.contacts import EXPORT_QUERY, HEADER, RESOURCES, CheckedContact, Contact, companies, groups
 from hery_pipelines.admin.pagination import errors_of
 from hery_pipelines.ledger.folder import ImportFolder
 from hery_pipelines.ledger.tables import BATCHES, IMPORTS
 from hery_pipelines.runs.prune import prune
 
 Work = Callable[[], Any]
-RESOURCES = contacts.RESOURCES | large.RESOURCES
+
+
+def _declared(name: str) -> hery.Resource:
+    if name in RESOURCES:
+        return RESOURCES[name]
+    from benchmarks import large  # Only now, since its thousand columns would slow the other cases' garbage collection.
+
+    return large.RESOURCES[name]
 
 
 def importing(engine: sa.Engine, path: str, resource: str = "contacts", options: str = "{}") -> Work:
     counts = {"id", "created", "updated", "unchanged", "rejected", "deleted"}
     given = hery.ImportOptions(**json.loads(options))
-    return lambda: hery.import_file(RESOURCES[resource], path, engine, given).model_dump(include=counts)
+    declared = _declared(resource)
+    return lambda: hery.import_file(declared, path, engine, given).model_dump(include=counts)
 
 
 def importing_beside(engine: sa.Engine, path: str, resource: str, statement: str) -> Work:
@@ -42,14 +49,15 @@ def importing_beside(engine: sa.Engine, path: str, resource: str, statement: str
             with engine.begin() as connection:
                 connection.exec_driver_sql(statement)
 
-    return lambda: hery.import_file(RESOURCES[resource], path, engine, on_progress=interfere).created
+    declared = _declared(resource)
+    return lambda: hery.import_file(declared, path, engine, on_progress=interfere).created
 
 
 def filling_history(engine: sa.Engine, path: str, count: str) -> Work:
     """One real import, and copies of its entry, its batches and its folder."""
 
     def work() -> None:
-        first = hery.import_file(RESOURCES["documents"], path, engine).id
+        first = hery.import_file(_declared("documents"), path, engine).id
         with engine.begin() as connection:
             entry, batch = (dict(connection.execute(each.select()).mappings().one()) for each in (IMPORTS, BATCHES))
             ids = [uuid.uuid4().hex for _ in range(int(count) - 1)]
@@ -82,7 +90,8 @@ def staging(engine: sa.Engine, path: str) -> Work:
 
 
 def undoing(engine: sa.Engine, import_id: str, resource: str = "contacts") -> Work:
-    return lambda: hery.undo_import(RESOURCES[resource], import_id, engine).model_dump(include={"removed", "restored"})
+    declared = _declared(resource)
+    return lambda: hery.undo_import(declared, import_id, engine).model_dump(include={"removed", "restored"})
 
 
 def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
@@ -98,7 +107,8 @@ def paging(engine: sa.Engine, import_id: str, state: str) -> Work:
 
 def exporting(engine: sa.Engine, path: str, kind: str = "plain", resource: str = "contacts") -> Work:
     options = hery.ExportOptions(editable=kind == "editable")
-    return lambda: {"rows": hery.export_file(RESOURCES[resource], path, engine, options)}
+    declared = _declared(resource)
+    return lambda: {"rows": hery.export_file(declared, path, engine, options)}
 
 
 def session_loop(engine: sa.Engine, path: str) -> Work:

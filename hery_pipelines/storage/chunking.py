@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -53,14 +54,10 @@ def row_chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
 
 
 def rows_size(rows: Sequence[Sequence[Any]]) -> int:
-    return sum(map(row_size, rows[::_SAMPLE_STEP])) * min(_SAMPLE_STEP, len(rows))
+    """Estimates the size of rows from a database, in which a cell may be a whole document."""
+    sample = ([str(cell) if isinstance(cell, dict | list) else cell for cell in row] for row in rows[::_SAMPLE_STEP])
+    return sum(map(row_size, sample)) * min(_SAMPLE_STEP, len(rows))
 
 
 def row_size(row: Sequence[Any]) -> int:
-    size = _CELL_BYTES * len(row)
-    for cell in row:
-        if isinstance(cell, (str, bytes)):
-            size += len(cell)
-        elif isinstance(cell, (dict, list)):
-            size += len(str(cell))
-    return size
+    return _CELL_BYTES * len(row) + sum(map(length_hint, row))

@@ -7,6 +7,7 @@ and in their own row.
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 
 from hery_pipelines.formats.base import Cell, column_letters
 from hery_pipelines.formats.xlsx.cell_reader import Converter, Converters
@@ -50,15 +51,17 @@ def read_plain_rows(piece: str, width: int, converters: Converters, *, formulas:
     if any(parts[::step]):
         return None
     numbers, attributes = parts[1::step], parts[2::step]
-    # The three parts before a row's cells become an empty cell, so that all cells are converted as one list.
-    parts[1::step] = parts[2::step] = [None] * len(numbers)
-    parts[::step] = [None] * (len(numbers) + 1)
+
+    def of_every_cell(part: int) -> list[str]:
+        """Column by column, but in one list, since a piece of a wide sheet has only a few rows."""
+        return list(chain.from_iterable(parts[start::step] for start in range(3 + part, step, 3)))
+
     try:
         hidden = {each: _is_hidden(each) for each in set(attributes)}
-        cells = _convert_cells(parts[:-1:3], parts[1::3], parts[2::3], converters, expand="&" in piece)
+        cells = _convert_cells(of_every_cell(0), of_every_cell(1), of_every_cell(2), converters, expand="&" in piece)
     except ValueError:
         return None
-    rows = (cells[start : start + width] for start in range(1, len(cells), width + 1))
+    rows = (cells[index :: len(numbers)] for index in range(len(numbers)))
     return zip(map(int, numbers), map(hidden.__getitem__, attributes), rows, strict=True)
 
 

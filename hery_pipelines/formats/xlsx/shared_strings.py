@@ -50,10 +50,10 @@ class SharedStrings:
 
     def look_up(self, text: str) -> str | BadCell:
         index = int(text)
-        if not 0 <= index < self._count:
-            raise ValueError(text)
-        if index < len(self._resident):
+        if 0 <= index < len(self._resident):
             entry = self._resident[index]
+        elif not 0 <= index < self._count:
+            raise ValueError(text)
         else:
             number, index_in_page = divmod(index - len(self._resident), PAGE_LENGTH)
             entry = (self._cache.get(number) or self._load_page(number))[index_in_page]
