@@ -232,9 +232,9 @@ class _TableResolver:
         record.changes.extend(kept_lines(plan, batch))
         for planner, rows, own in self._planner.levels(batch, plan) if self._context.options.dry_run else ():
             lookups, needed = planner.lookups, dict[str, tuple[Field, Any]]()
-            for field, name in lookups.missing(partial(own.written_values, rows)):
-                cache = lookups.cache[field.name]
-                needed[f"{lookups.caches.index(cache)} {cache.key(name)}"] = field, name
+            for field, names in lookups.missing(partial(own.written_values, rows)).items():
+                number = lookups.caches.index(lookups.cache[field.name])
+                needed |= {f"{number} {key}": (field, name) for key, name in names.items()}
             counted_earlier = self._counted_parents.get_many(needed)
             self._counted_parents.update((each, None) for each in needed)
             new_parents = [use for each, use in needed.items() if each not in counted_earlier]

@@ -1,8 +1,9 @@
 """Writes the related records that a batch's lookups name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,7 +21,7 @@ from hery_pipelines.importing.resolve.plan import Plan
 from hery_pipelines.importing.resolve.planner import Planner
 from hery_pipelines.mapping.fields import LinkedField
 from hery_pipelines.messages import listed
-from hery_pipelines.sql_types import Column, Key, Values
+from hery_pipelines.sql_types import Key, Values
 
 _NOT_FOUND_AGAIN = "a record that is created for it would not be found under this name. Add it to {} first"
 
@@ -48,8 +49,8 @@ class ParentWriter:
         """Looks again for the names that had no record, since another writer may have made one."""
         self._all_found = are_all_found(self._lookups, self._batch, plan)
         missing: dict[LookupCache, list[Any]] = {}
-        for each, name in self._missing(plan):
-            missing.setdefault(self._lookups.cache[each.name], []).append(name)
+        for each, names in self._missing(plan).items():
+            missing.setdefault(self._lookups.cache[each.name], []).extend(names.values())
         for cache in filter(missing.__contains__, self._lookups.caches):
             cache.reload(self._connection, missing[cache], loosely=True)
 
@@ -74,40 +75,41 @@ class ParentWriter:
 
         Pass the result to `keep` once it can no longer be rolled back alone.
         """
-        new, missing = NewParents(matches=beside.matches if beside else {}), self._missing(plan)
-        for each in self._lookups.fields:
+        new = NewParents(matches=beside.matches if beside else {})
+        for each, missing in self._missing(plan).items():
             cache = self._lookups.cache[each.name]
             made = new.matches.get(cache, {})
-            if names := [name for owner, name in missing if owner is each and not (made and cache.key(name) in made)]:
-                rows = [self._new_values(each, name, new) for name in names]
+            if names := {key: name for key, name in missing.items() if key not in made}:
+                values = self._new_values(each, list(names.values()), new)
                 insert = self._add if each.name in self._planner.model.with_code else self._insert
-                new.identities[each.name] = insert(each, rows)
+                new.identities[each.name] = insert(each, values)
                 created = cache.read_new(self._connection, new.identities[each.name])
-                keys = [cache.key(_name_of(each, row)) for row in rows]
+                keys = list(map(cache.key, _placed_names(each, values)) if each.link.within else names)
                 if not created.keys() >= set(keys):
                     cause = ValueError(_NOT_FOUND_AGAIN.format(each.link.target.table.name))
                     raise ModelRefusal(cause=cause, field=each.name)
-                new.matches[cache] = made | dict(zip(map(cache.key, names), take(created, keys), strict=True))
+                new.matches[cache] = made | dict(zip(names, take(created, keys), strict=True))
         return new
 
-    def _new_values(self, field: LinkedField, name: Any, new: NewParents) -> dict[Column, Any]:
+    def _new_values(self, field: LinkedField, names: list[Any], new: NewParents) -> Values:
         link, cache = field.link, self._lookups.cache[field.name]
         if not isinstance(cache, WithinCache):
-            return {link.target: name}
-        within = cache.values_within(name, new.matches)
-        if Unwritten in map(type, within):
+            return {link.target: names}
+        places = [cache.values_within(name, new.matches) for name in names]
+        if Unwritten in map(type, chain.from_iterable(places)):
             raise ModelRefusal(cause=ValueError(f"its {listed(list(link.within))} is not stored"), field=field.name)
-        return {link.target: name.name, **dict(zip(link.within.values(), within, strict=True))}
+        within = zip(link.within.values(), zip(*places, strict=True), strict=True)
+        return {link.target: [name.name for name in names], **dict(within)}
 
-    def _insert(self, field: LinkedField, rows: list[dict[Column, Any]]) -> list[Key]:
-        link, tables = field.link, self._planner.tables
-        values: Values = {each: [value] * len(rows) for each, value in link.records.new_values(tables.scope).items()}
-        values |= {column: [row[column] for row in rows] for column in rows[0]}
+    def _insert(self, field: LinkedField, values: Values) -> list[Key]:
+        link, tables, count = field.link, self._planner.tables, len(values[field.link.target])
+        fixed: Values = {each: [value] * count for each, value in link.records.new_values(tables.scope).items()}
         inserter = Inserter(link.model.table, link.identity, tables.reflected[link.model.table], link.model.defaults)
-        return inserter.insert(self._connection, values, len(rows))
+        return inserter.insert(self._connection, fixed | values, count)
 
-    def _add(self, field: LinkedField, rows: list[dict[Column, Any]]) -> list[Key]:
+    def _add(self, field: LinkedField, values: Values) -> list[Key]:
         model = self._planner.model
+        rows = (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
         with refusing(field.name), model.sessions.writing(self._connection) as session:
             parents = list(model.new_parents(session, field, rows))
             session.flush()
@@ -138,13 +140,13 @@ class ParentWriter:
         for cache in self._extended_caches:
             cache.mark_up_to_date(self._connection)
 
-    def _missing(self, plan: Plan) -> list[tuple[LinkedField, Any]]:
-        return [] if self._all_found else self._lookups.missing(partial(plan.written_values, self._batch))
+    def _missing(self, plan: Plan) -> dict[LinkedField, dict[str, Any]]:
+        return {} if self._all_found else self._lookups.missing(partial(plan.written_values, self._batch))
 
 
-def _name_of(field: LinkedField, row: Mapping[Column, Any]) -> Any:
-    link = field.link
-    return PlacedName.of(row[link.target], tuple(take(row, link.within.values()))) if link.within else row[link.target]
+def _placed_names(field: LinkedField, values: Values) -> Iterator[PlacedName]:
+    places = zip(*take(values, field.link.within.values()), strict=True)
+    return map(PlacedName.of, values[field.link.target], places)
 
 
 def are_all_found(lookups: Lookups, batch: Batch, plan: Plan) -> bool:

@@ -39,6 +39,10 @@ class Match(NamedTuple):
     row: int | None = None
 
 
+_Records = tuple[tuple[Any, ...], ...]
+"""The matches of one folded name. Plain tuples are fast to pickle, and the garbage collector passes over them."""
+
+
 class LookupCache:
     """Caches the lookups in one column. What is added after `begin` is kept only if `commit` follows."""
 
@@ -55,15 +59,14 @@ class LookupCache:
         self._unmatched: DiskDict[str, list[str]] = scratch.dictionary()
         """The names that are yet to be sought loosely, by their folded form."""
         self._has_all = False
-        self._records: DiskDict[str, list[tuple[Any, ...]]] = scratch.dictionary()
-        """The matches by folded name, as plain tuples, which are faster to pickle."""
+        self._records: DiskDict[str, _Records] = scratch.dictionary()
         self._names: DiskDict[str, Any] = scratch.dictionary()
         self._recent: dict[Any, Match] = {}
         """Recent matches, which are valid until a record is added."""
         self._mark: Any = None
         self._follows_additions = True
         """Whether the cache has every record that was added before the mark. If not, each batch has to search."""
-        self._tentative: dict[str, list[Match]] | None = None
+        self._tentative: dict[str, _Records] | None = None
         self._tentative_mark: Any = None
 
     def as_stored(self, name: Any) -> Any:
@@ -145,33 +148,25 @@ class LookupCache:
     def _add_rows(self, rows: Iterable[Sequence[Any]]) -> None:
         self.add(Match("found", name, id_) for id_, name in rows if id_ is not None and name is not None)
 
-    def add(self, records: Iterable[Match]) -> None:
-        folded = [(fold(record.name), record) for record in records]
-        known = self._known({key for key, _ in folded})
-        if folded:
+    def add(self, matches: Iterable[Match]) -> None:
+        records = list(map(tuple, matches))
+        keys = [fold(name) for _, name, _, _ in records]
+        known = self._known(set(keys))
+        if records:
             self._recent = {}
-        for key, record in folded:
-            if (others := known.get(key)) is None:
-                known[key] = [record]
-                continue
-            # Keep at most two records per name: two already make it ambiguous.
-            if record in others or sum(other.name == record.name for other in others) >= 2:
-                continue
-            if record.state == "found":  # The row that was to bring this name is written.
-                others = [other for other in others if (other.state, other.name) != ("pending", record.name)]
-            known[key] = [*others, record]
+        for key, record in zip(keys, records, strict=True):
+            known[key] = _with_record(known[key], Match._make(record)) if key in known else (record,)
         if self._tentative is None:
             self._save(known)
         else:
             self._tentative.update(known)
 
-    def _save(self, records: Mapping[str, list[Match]]) -> None:
-        self._records.update((key, list(map(tuple, records[key]))) for key in sorted(records))
+    def _save(self, records: Mapping[str, _Records]) -> None:
+        self._records.update((key, records[key]) for key in sorted(records))
 
-    def _known(self, keys: set[str]) -> dict[str, list[Match]]:
+    def _known(self, keys: set[str]) -> dict[str, _Records]:
         tentative = self._tentative or {}
-        saved = {key: list(map(Match._make, each)) for key, each in self._records.get_many(keys).items()}
-        return saved | {key: tentative[key] for key in keys & tentative.keys()}
+        return self._records.get_many(keys) | {key: tentative[key] for key in keys & tentative.keys()}
 
     def match(self, names: Sequence[Any]) -> dict[Any, Match]:
         """Returns the match of each name. The names must have been loaded."""
@@ -204,9 +199,10 @@ class LookupCache:
             elif (records := known.get(key)) is None:
                 matches[name] = Match("missing", name)
             elif len(records) == 1 and self._loose:
-                matches[name] = records[0]
+                matches[name] = Match._make(records[0])
             else:
-                fitting = [record for record in records if record.name == name] or (records if self._loose else [])
+                alike = list(map(Match._make, records))
+                fitting = [each for each in alike if each.name == name] or (alike if self._loose else [])
                 matches[name] = fitting[0] if len(fitting) == 1 else Match("ambiguous" if fitting else "missing", name)
         return matches
 
@@ -275,3 +271,13 @@ class LookupCache:
         if match.state == "found":
             return match.id
         return codec.placeholder_id(hashlib.blake2b(self.key(match.name).encode(), digest_size=16).digest())
+
+
+def _with_record(records: _Records, new: Match) -> _Records:
+    others = list(map(Match._make, records))
+    # Keep at most two records per name: two already make it ambiguous.
+    if new in others or sum(other.name == new.name for other in others) >= 2:
+        return records
+    if new.state == "found":  # The row that was to bring this name is written.
+        others = [other for other in others if (other.state, other.name) != ("pending", new.name)]
+    return tuple(map(tuple, [*others, new]))

@@ -1,6 +1,7 @@
 """Looks up the names in a batch's values, and words the faults of those that cannot be used."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -105,21 +106,27 @@ class Lookups:
         values |= self._outer_names(inner.held_by[0], inner, values_of) if inner.held_by else {}
         return {n: name.within[index] for n, name in values.items() if isinstance(name, NameWithin)}
 
-    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> list[tuple[LinkedField, Any]]:
-        """Returns the first use of each name that has no record, as a field and the name, in the order of the rows."""
-        uses = []
-        for field in self.fields:
-            values = values_of(field.name)
-            # A field that another's record holds is not written, but its record must be there for that one.
-            values = {**self._outer_names(field.held_by[0], field, values_of), **values} if field.held_by else values
-            matches = self.match(field, values.values())
-            if missing := {name for name, match in matches.items() if match.state == "missing"}:
-                uses += [(n, field, name) for n, name in field.uses_in(values) if name in missing]
-        first: dict[tuple[LookupCache, str], tuple[LinkedField, Any]] = {}
-        for _, field, name in sorted(uses, key=itemgetter(0)):
-            cache = self.cache[field.name]
-            first.setdefault((cache, cache.key(name)), (field, name))
-        return list(first.values())
+    def missing(self, values_of: Callable[[str], Mapping[int, Any]]) -> dict[LinkedField, dict[str, Any]]:
+        """Returns the names that have no record, by `key` and in the order of the rows, under their first field."""
+        missing: dict[LinkedField, dict[str, Any]] = {field: {} for field in self.fields}
+        for cache in self.caches:
+            seen = set()
+            uses = [self._missing_uses(field, values_of) for field in self.fields if self.cache[field.name] is cache]
+            for _, field, name in heapq.merge(*uses, key=itemgetter(0)):
+                if (key := cache.key(name)) not in seen:
+                    seen.add(key)
+                    missing[field][key] = name
+        return {field: names for field, names in missing.items() if names}
+
+    def _missing_uses(
+        self, field: LinkedField, values_of: Callable[[str], Mapping[int, Any]]
+    ) -> Iterator[tuple[int, LinkedField, Any]]:
+        values = values_of(field.name)
+        # A field that another's record holds is not written, but its record must be there for that one.
+        values = {**self._outer_names(field.held_by[0], field, values_of), **values} if field.held_by else values
+        if missing := self.missing_names(field, field.names_in(values.values())):
+            in_order = {n: values[n] for n in sorted(values)}
+            yield from ((n, field, name) for n, name in field.uses_in(in_order) if name in missing)
 
 
 def _normaliser(tables: TargetTables, link: Link) -> Callable[[Any], Any] | None:
