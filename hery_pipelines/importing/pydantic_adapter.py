@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import product, repeat
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +12,6 @@ from pydantic_core import ErrorDetails, PydanticUndefined, SchemaValidator, Vali
 from hery_pipelines.codecs.annotations import input_key
 from hery_pipelines.importing.batch import positions_of, take
 from hery_pipelines.importing.email_shortcut import with_email_shortcut
-from hery_pipelines.storage.chunking import chunks
 from hery_pipelines.storage.disk_dict import pickle_by_number
 
 PIECE_ROWS = 250
@@ -145,20 +143,28 @@ class SchemaAdapter:
 
         Few instances exist at a time unless the caller keeps them, which spares the garbage collector much work.
         """
-        keys = take(self._input_keys, columns)
-        classes = [set(map(type, column)) for column in columns.values()]
-        may_be_unset = [key for key, own in zip(keys, classes, strict=True) if type(UNSET) in own]
+        classes = set().union(*(map(type, column) for column in columns.values()))
         # A row that fails is validated again, so the first time must not have changed its values.
-        is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in set().union(*classes))
-        for piece in chunks(zip(*columns.values(), strict=True), PIECE_ROWS):
-            rows = list(map(dict, map(zip, repeat(keys), piece)))
-            for key, row in product(may_be_unset, rows):
-                if row[key] is UNSET:
-                    del row[key]
+        is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in classes)
+        for start in range(0, min(map(len, columns.values()), default=0), PIECE_ROWS):
+            piece = {name: column[start : start + PIECE_ROWS] for name, column in columns.items()}
+            rows = self._input_rows(piece, type(UNSET) in classes)
             results: list[Any] = self._try_many(rows) if is_repeatable else [_FAILED] * len(rows)
-            for position in positions_of(_FAILED, results):  # From the tuple, since a validator may change its input.
-                results[position] = self.row(dict(zip(columns, piece[position], strict=True)))
+            for position in positions_of(_FAILED, results):  # From the columns, since a validator may change its row.
+                results[position] = self.row({name: column[position] for name, column in piece.items()})
             yield from results
+
+    def _input_rows(self, columns: Mapping[str, Sequence[Any]], any_unset: bool) -> list[dict[str, Any]]:
+        """Fills the rows column by column, which is twice as fast as making each from its values."""
+        blank = dict.fromkeys(take(self._input_keys, columns))
+        rows = [blank.copy() for _ in next(iter(columns.values()))]
+        for name, column in columns.items():
+            key = self._input_keys[name]
+            for row, value in zip(rows, column, strict=True):
+                row[key] = value
+            for position in positions_of(UNSET, column) if any_unset else ():
+                del rows[position][key]
+        return rows
 
     def _try_many(self, rows: list[dict[str, Any]]) -> list[Any]:
         with suppress(Exception):
