@@ -21,6 +21,7 @@ BASE_SHEET = "hery.base"
 """The hidden sheet that a workbook has in place of that column."""
 SHEET_DIGITS = 15
 """The number of significant digits that a spreadsheet keeps."""
+MILLISECOND = timedelta(milliseconds=1)
 MILLISECONDS_A_DAY = 86_400_000
 
 
@@ -194,7 +195,7 @@ class Format:
 
 def serial_to_timedelta(days: float) -> timedelta:
     """Converts a spreadsheet's count of days to a duration, rounded to the millisecond as it is shown."""
-    return timedelta(milliseconds=round(days * MILLISECONDS_A_DAY))
+    return MILLISECOND * round(days * MILLISECONDS_A_DAY)
 
 
 def column_letters(index: int) -> str:

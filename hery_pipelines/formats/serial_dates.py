@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
-from hery_pipelines.formats.base import serial_to_timedelta
+from hery_pipelines.formats.base import MILLISECOND, serial_to_timedelta
 
 EPOCH_1900 = datetime(1899, 12, 30)
 EPOCH_1904 = datetime(1904, 1, 1)
@@ -12,7 +12,6 @@ EPOCH_1904 = datetime(1904, 1, 1)
 Temporal = datetime | time | timedelta
 TemporalKind = Literal["date", "utc", "time", "elapsed"]
 
-_MILLISECOND = timedelta(milliseconds=1)
 _ISO_DURATION = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?")
 
 
@@ -57,4 +56,4 @@ def from_iso(text: str, kind: TemporalKind | None) -> Temporal | None:
 
 
 def _round_to_millisecond(moment: datetime) -> datetime:
-    return moment.replace(microsecond=0) + _MILLISECOND * round(moment.microsecond / 1000)
+    return moment.replace(microsecond=0) + MILLISECOND * round(moment.microsecond / 1000)

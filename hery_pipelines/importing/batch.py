@@ -59,10 +59,8 @@ class Columns(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        def pack(name: str) -> Packed:
-            return self._packed[name] if name in self._packed else pack_column(self[name]) or pickle_value(self[name])
-
-        return Columns, (None, {name: pack(name) for name in self})
+        packed = {name: self._packed[name] if name in self._packed else _pack(self[name]) for name in self}
+        return Columns, (None, packed)
 
     def add(self, name: str, column: Sequence[Any]) -> None:
         self._names.append(name)
@@ -103,6 +101,11 @@ class Columns(Mapping[str, Sequence[Any]]):
             whole = concatenate([part.packed(name) for part in parts])
             joined.add(name, list(chain.from_iterable(part[name] for part in parts)) if whole is None else whole)
         return joined
+
+
+def _pack(column: Sequence[Any]) -> Packed:
+    has_floats = bool(column) and type(column[0]) is float  # They are pickled ten times as fast as they are printed.
+    return (None if has_floats else pack_column(column)) or pickle_value(column)
 
 
 def take(column: Sequence[T] | Mapping[Any, T], positions: Iterable[Any]) -> list[T]:
