@@ -11,15 +11,20 @@ from hery_pipelines.sql_types import Expression
 
 _NUMBER = re.compile(r"\+?[0-9]{1,40}(?:[.,][0-9]{1,30})?")
 _SAVED = r"(?:0|[1-9][0-9]{0,39})(?:[.,][0-9]{0,29}[1-9])?|[1-9](?:[.,][0-9]{1,14})?E\+[1-9][0-9]"
-SAVED_NUMBER = re.compile(rf"(?<![^\0])(?:{_SAVED})(?![^\0])")
-"""Matches a text as a spreadsheet saves a number, alone or among texts that are joined by NUL."""
+_SAVED_NUMBER = re.compile(_SAVED)
+_SAVED_AMONG = re.compile(rf"\0(?:{_SAVED})(?![^\0])")
 SHORTENED_DIGITS = 12
 """A spreadsheet shows a number of this many digits or more with an exponent."""
 
 
+def has_saved_number(joined: str) -> bool:
+    """Whether one of some texts, which are joined by NUL, is as a spreadsheet saves a number."""
+    return bool(_SAVED_AMONG.search("\0" + joined))
+
+
 def digits_kept(text: Any) -> int | None:
     """Returns how many digits of the original a text would hold, if a spreadsheet had saved it as a number."""
-    if not (isinstance(text, str) and SAVED_NUMBER.fullmatch(text)):
+    if not (isinstance(text, str) and _SAVED_NUMBER.fullmatch(text)):
         return None
     mantissa, is_shortened, _ = text.partition("E")
     return sum(map(str.isdigit, mantissa)) if is_shortened else SHEET_DIGITS
@@ -43,7 +48,7 @@ def is_at_risk(stored: Any, digits: int) -> bool:
     """Whether a spreadsheet that keeps so many digits may change a stored text."""
     if not (isinstance(stored, str) and _NUMBER.fullmatch(stored)):
         return False
-    return len(stored) >= _long_from(digits) or not SAVED_NUMBER.fullmatch(stored)
+    return len(stored) >= _long_from(digits) or not _SAVED_NUMBER.fullmatch(stored)
 
 
 def may_be_at_risk(column: Expression, digits: int) -> Expression:

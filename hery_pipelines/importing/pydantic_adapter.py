@@ -14,7 +14,7 @@ from hery_pipelines.importing.batch import positions_of, take
 from hery_pipelines.importing.email_shortcut import with_email_shortcut
 from hery_pipelines.storage.disk_dict import pickle_by_number
 
-PIECE_ROWS = 250
+PIECE_ROWS = 100
 """How many rows go to pydantic at once. A validator that crashes has them validated one by one."""
 UNSET: Any = PydanticUndefined
 """The input that asks for the field's default."""

@@ -89,7 +89,8 @@ class Journal:
 
 def _ids_to_json(ids: Sequence[Key]) -> list[Sequence[Any]]:
     """Converts ids to JSON column by column, which is shorter than row by row."""
-    return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in zip(*ids, strict=True)]
+    parts = ([each[index] for each in ids] for index in range(max(map(len, ids), default=0)))
+    return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in parts]
 
 
 def _ids_from_json(parts: list[list[Any]]) -> list[Key]:

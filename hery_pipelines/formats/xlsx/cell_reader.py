@@ -1,6 +1,8 @@
 """Converts a cell's stored text to a value, according to the cell's type and style."""
 
+import re
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from math import isfinite, nan
 
@@ -19,6 +21,8 @@ Converter = Callable[[str], Cell]
 _NO_BOOLEAN = "is stored as TRUE or FALSE, but is neither. Type the value again."
 _MAX_STYLE_LENGTH = 20
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
+# A whole day from 1927 on, which needs neither rounding nor Excel's rules for 1900.
+_is_usual_day = re.compile("[1-9][0-9]{4}").fullmatch
 
 
 class CellTooLong(ValueError):
@@ -87,6 +91,8 @@ class Converters(dict[tuple[str, str], Converter]):
         if kind := temporal_kind(code):
 
             def temporal(text: str) -> Cell:
+                if kind == "date" and _is_usual_day(text):
+                    return epoch + timedelta(int(text))
                 number = _number(float, text)
                 if not isinstance(number, float):
                     return number

@@ -48,7 +48,8 @@ class CellRules:
             cells = columns[positions[0]]
         else:
             cells = [self._join(codec, parts) for parts in zip(*take(columns, positions), strict=True)]
-        if edited := {row: self.edits[row][name] for row in self.edits.keys() & sheet_rows if name in self.edits[row]}:
+        rows = self.edits.keys() & sheet_rows if self.edits else ()
+        if edited := {row: self.edits[row][name] for row in rows if name in self.edits[row]}:
             cells = [
                 _insisting(edited[row]) if row in edited else cell for row, cell in zip(sheet_rows, cells, strict=True)
             ]

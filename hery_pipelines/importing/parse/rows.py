@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice, zip_longest
 from typing import cast
 
 from hery_pipelines.formats.base import BadCell, Cell, FileRefusal, column_letters
@@ -53,8 +55,8 @@ class BatchBuilder:
         self._longest = max(self._longest, *lengths)
         if max(lengths) > self._upload.settings.max_columns:
             check_size(rows, sheet_rows.start, self._upload.settings)
-        padded = rows if lengths == {width} else [[*row[:width], *[""] * (width - len(row))] for row in rows]
-        columns: list[Sequence[Cell]] = list(zip(*padded, strict=True))
+        columns: list[Sequence[Cell]] = list(islice(zip_longest(*rows, fillvalue=""), width))
+        columns += [("",) * len(rows)] * (width - len(columns))
         damaged = self._base.read_column(columns) if self._base else {}
         batch = self._to_batch(rows, columns, sheet_rows)
         if max(lengths) > width or any(not is_blank(columns[index]) for index in self._header.untitled):
@@ -191,4 +193,7 @@ def _clean_text(cell: str) -> Cell:
 
 
 def _blank_positions(column: Sequence[Cell]) -> list[int]:
+    with suppress(TypeError):  # Most columns are all text, and filled.
+        if all(map(str.strip, cast("Sequence[str]", column))):
+            return []
     return [n for n, cell in enumerate(column) if not cell or (type(cell) is str and cell.isspace())]

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from hery_pipelines.codecs.base import CellError
 from hery_pipelines.codecs.damage import (
-    SAVED_NUMBER,
     damaged_numbers,
     digits_kept,
+    has_saved_number,
     is_at_risk,
     is_damaged,
     may_be_at_risk,
@@ -94,7 +94,7 @@ class DamageCheck:
         text = "\0".join(
             each.joined if isinstance(each, PackedColumn) else "\0".join(map(str, each)) for each in columns
         )
-        if not SAVED_NUMBER.search(text) or ("E+" not in text and not self._stored(connection, None, SHEET_DIGITS)):
+        if not has_saved_number(text) or ("E+" not in text and not self._stored(connection, None, SHEET_DIGITS)):
             return
         new = {n: key for n in plan.creates if (key := keys[n])}
         for position, stored in self._look_up(connection, None, new, parts):
