@@ -28,8 +28,9 @@ NOT_FOR_MARIADB = (
     "test_new_reference_by_a_column_other_than_the_primary_key_is_foreseen",
     "test_table_with_no_primary_key_goes_by_its_key",
     "test_every_column_type_comes_back_exactly_though_the_model_does_not_know_it",
+    "test_case_counts_in_a_plain_key",
 )
-"""These write another database's SQL, or need a table that MariaDB cannot make or that is refused there."""
+"""These write another database's SQL, count on its collation, or need a table that MariaDB cannot make or use."""
 
 
 @compiles(sa.String, "mysql")

@@ -13,7 +13,7 @@ teams = sa.Table("teams", metadata, sa.Column("id", sa.Integer, primary_key=True
 users = sa.Table(
     "users",
     metadata,
-    sa.Column("email", sa.Text, primary_key=True),
+    sa.Column("email", sa.String(120), primary_key=True),
     sa.Column("team_id", sa.ForeignKey(teams.c.id)),
     *(sa.Column(name, sa.Text) for name in ("name", "password", "note")),
     sa.Column("age", sa.Integer),
