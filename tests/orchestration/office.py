@@ -12,6 +12,9 @@ from hery_pipelines import Consumed, Export, Resource
 
 __all__ = ["notes", "products", "steps"]
 
+while Path("start.hold").exists():  # Each run loads this module before it begins.
+    time.sleep(0.05)
+
 
 class NoteIn(BaseModel):
     code: str

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -121,10 +122,17 @@ def test_history_in_postgresql_outlasts_a_crash_and_ctrl_c_leaves_no_process(pos
 def test_sigterm_leaves_the_imports_that_had_not_begun_in_the_queue(listener, tmp_path):
     dev, names = Dev(tmp_path, listener), ["q1.csv", "q2.csv", "q3.csv"]
     with dev.running():
+        servers = dev.family()
+        Path("q1.hold").touch()
         for name in names:
             dev.launch(write(name, f"step\n{name[:2]}\n"))
+        process_at("q1")
+        Path("q1.hold").rename("start.hold")
         until(lambda: dev.states("q2.csv")[0][0] == "STARTING")
+        servers = survivors(servers)
         dev.process.terminate()
+        until(lambda: len(survivors(servers)) < len(servers))  # The signal has been passed on.
+        Path("start.hold").unlink()
         assert (dev.process.wait(), consumed()) == (0, ["q1"])
     with dev.running():
         for name in names:
