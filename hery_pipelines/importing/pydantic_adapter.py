@@ -146,24 +146,21 @@ class SchemaAdapter:
         classes = set().union(*(map(type, column) for column in columns.values()))
         # A row that fails is validated again, so the first time must not have changed its values.
         is_repeatable = not any(each.__hash__ is None or issubclass(each, BaseModel) for each in classes)
-        for start in range(0, min(map(len, columns.values()), default=0), PIECE_ROWS):
+        for start in range(0, max(map(len, columns.values()), default=0), PIECE_ROWS):
             piece = {name: column[start : start + PIECE_ROWS] for name, column in columns.items()}
-            rows = self._input_rows(piece, type(UNSET) in classes)
+            rows = self._input_rows(piece)
             results: list[Any] = self._try_many(rows) if is_repeatable else [_FAILED] * len(rows)
             for position in positions_of(_FAILED, results):  # From the columns, since a validator may change its row.
                 results[position] = self.row({name: column[position] for name, column in piece.items()})
             yield from results
 
-    def _input_rows(self, columns: Mapping[str, Sequence[Any]], any_unset: bool) -> list[dict[str, Any]]:
-        """Fills the rows column by column, which is twice as fast as making each from its values."""
-        blank = dict.fromkeys(take(self._input_keys, columns))
-        rows = [blank.copy() for _ in next(iter(columns.values()))]
-        for name, column in columns.items():
-            key = self._input_keys[name]
+    def _input_rows(self, columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+        """Fills the rows column by column, which is faster than making each from its values."""
+        rows: list[dict[str, Any]] = [{} for _ in next(iter(columns.values()))]
+        for key, column in zip(take(self._input_keys, columns), columns.values(), strict=True):
             for row, value in zip(rows, column, strict=True):
-                row[key] = value
-            for position in positions_of(UNSET, column) if any_unset else ():
-                del rows[position][key]
+                if value is not UNSET:
+                    row[key] = value
         return rows
 
     def _try_many(self, rows: list[dict[str, Any]]) -> list[Any]:

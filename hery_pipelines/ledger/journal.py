@@ -89,6 +89,7 @@ class Journal:
 
 def _ids_to_json(ids: Sequence[Key]) -> list[Sequence[Any]]:
     """Converts ids to JSON column by column, which is shorter than row by row."""
+    # Not zip(*ids), whose iterator for each row keeps the garbage collector busy.
     parts = ([each[index] for each in ids] for index in range(max(map(len, ids), default=0)))
     return [part if set(map(type, part)) <= {int, str} else list(map(to_json, part)) for part in parts]
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import islice, zip_longest
 from typing import cast
 
@@ -193,7 +192,4 @@ def _clean_text(cell: str) -> Cell:
 
 
 def _blank_positions(column: Sequence[Cell]) -> list[int]:
-    with suppress(TypeError):  # Most columns are all text, and filled.
-        if all(map(str.strip, cast("Sequence[str]", column))):
-            return []
     return [n for n, cell in enumerate(column) if not cell or (type(cell) is str and cell.isspace())]
